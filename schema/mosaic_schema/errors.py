@@ -1,0 +1,214 @@
+"""Every named refusal. The class name is the wire name, and the docstring its description."""
+
+TYPE_CHECKING = False  # Importing `typing` would cost the hook a fifth of its time.
+if TYPE_CHECKING:
+    from typing import Any, ClassVar
+
+
+class Refusal(Exception):
+    """The bus did not do what was asked. The message says why, and what to do next."""
+
+    exit_status: "ClassVar[int]" = 1
+    #: The Varlink declaration of each detail that travels beside the message.
+    fields: "ClassVar[tuple[str, ...]]" = ()
+
+    def __init__(self, message: str, **details: "Any") -> None:
+        super().__init__(message)
+        self.message = message
+        self.details = details
+        #: What the daemon records beside the name: the action, its class and target, the layer.
+        self.about: dict[str, str] = {}
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+
+class StandardRefusal(Refusal):
+    """A refusal that org.varlink.service declares."""
+
+
+class InterfaceNotFound(StandardRefusal):
+    """This socket does not serve that interface."""
+
+    fields = ("interface: string",)
+
+
+class MethodNotFound(StandardRefusal):
+    """The interface has no such method."""
+
+    fields = ("method: string",)
+
+
+class InvalidParameter(StandardRefusal):
+    """A parameter is unknown, missing or of the wrong type."""
+
+    fields = ("parameter: string",)
+
+
+class ExpectedMore(StandardRefusal):
+    """The method is a stream, and the call did not set `more`."""
+
+
+class MalformedCall(Refusal):
+    """The frame is not a Varlink call in UTF-8 JSON."""
+
+
+class FrameTooLarge(Refusal):
+    """The frame is over 1 MiB. The daemon closes the connection."""
+
+
+class TextTooLong(Refusal):
+    """A text field is over 256 KiB."""
+
+
+class ListTooLong(Refusal):
+    """A list has over 1,000 items."""
+
+
+class TooManyConnections(Refusal):
+    """The run already has 64 connections. The daemon closes this one."""
+
+
+class RateLimited(Refusal):
+    """The run has used up its writes for now."""
+
+
+class NotARun(Refusal):
+    """The caller does not descend from a live run."""
+
+
+class NotTheOperator(Refusal):
+    """The caller is another user, is or was part of a run, or cannot be inspected."""
+
+
+class NotTheHolder(Refusal):
+    """The run released its role, or lost it."""
+
+
+class RoleHeld(Refusal):
+    """Another run holds the role."""
+
+
+class RoleNotHeld(Refusal):
+    """No run holds the role."""
+
+
+class UnknownName(Refusal):
+    """No role, business, project or action has that name. The message lists those that exist."""
+
+
+class NotFound(Refusal):
+    """Nothing that the caller may see has that id."""
+
+
+class AmbiguousId(Refusal):
+    """More than one id starts with that prefix."""
+
+
+class NotPermitted(Refusal):
+    """The thing belongs to another role."""
+
+
+class KeyReused(Refusal):
+    """The idempotency key was already used for another payload."""
+
+
+class DecisionRefusal(Refusal):
+    """A refusal that concerns one decision."""
+
+    fields = ("decision: string",)
+
+
+class DecisionRequired(DecisionRefusal):
+    """The action needs an approval: its decision is open, or approved and not cited."""
+
+    exit_status = 3
+
+
+class DecisionDenied(DecisionRefusal):
+    """The decision was answered, and the answer was no."""
+
+
+class DecisionExpired(DecisionRefusal):
+    """Nobody answered the decision in the time that its raiser set."""
+
+
+class DecisionWithdrawn(DecisionRefusal):
+    """The decision was withdrawn or superseded."""
+
+
+class DecisionClosed(DecisionRefusal):
+    """The decision is no longer open."""
+
+
+class ApprovalSpent(DecisionRefusal):
+    """The approval was already used."""
+
+
+class ApprovalLapsed(DecisionRefusal):
+    """The approval was not used in time."""
+
+
+class ApprovalMismatch(DecisionRefusal):
+    """The decision is for another role, action or target."""
+
+
+class ReportingDenied(Refusal):
+    """The role has no grant for this kind of report."""
+
+
+class InvalidConfiguration(Refusal):
+    """A configuration file is missing or wrong. The message names the file, field and fix."""
+
+    fields = ("file: ?string", "reason: ?string")
+
+
+class LaunchRefused(Refusal):
+    """The run cannot be started as asked."""
+
+
+class StoreRefused(Refusal):
+    """A database is in use, aliased, altered or from a newer version."""
+
+
+class DiskFull(Refusal):
+    """The disk is full. Nothing was stored."""
+
+
+class OutcomeUnknown(Refusal):
+    """The write may or may not have been stored."""
+
+
+class InternalError(Refusal):
+    """A defect in Mosaic Bus. Nothing was stored."""
+
+
+class LocalRefusal(Refusal):
+    """A refusal that arises in the caller's own process, and never crosses the wire."""
+
+
+class Usage(LocalRefusal):
+    """The command line is wrong."""
+
+    exit_status = 2
+
+
+class DaemonUnreachable(LocalRefusal):
+    """Nothing answers on the socket. The call was not made."""
+
+    exit_status = 4
+
+
+def declared(base: type[Refusal] = Refusal) -> list[type[Refusal]]:
+    """The concrete refusals under `base`."""
+    kinds = base.__subclasses__()
+    return [leaf for kind in kinds for leaf in declared(kind)] if kinds else [base]
+
+
+def from_wire(error: str, parameters: "dict[str, Any]") -> Refusal:
+    """The exception for an error reply. A name from a newer daemon is still a `Refusal`."""
+    name = error.rpartition(".")[2]
+    kind = next((kind for kind in declared() if kind.__name__ == name), Refusal)
+    details = dict(parameters)
+    return kind(details.pop("message", error), **details)

@@ -1,0 +1,14 @@
+"""The sizes and rates that one caller may not exceed."""
+
+FRAME_BYTES = 1024 * 1024
+TEXT_BYTES = 256 * 1024
+LIST_ITEMS = 1000
+CONNECTIONS_PER_RUN = 64
+WRITES_PER_SECOND = 200
+BURST_SECONDS = 10
+WAIT_SECONDS = 7 * 24 * 3600
+
+# A listing ends with the row that takes it past PAGE_BYTES. Escapes can swell that row sixfold,
+# so clients accept more than the daemon does.
+PAGE_BYTES = 512 * 1024
+REPLY_BYTES = 32 * 1024 * 1024

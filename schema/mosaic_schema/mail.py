@@ -1,0 +1,83 @@
+"""Mail between roles."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from mosaic_schema.wire import Id, Limit, Reply, Request, Scoped, Seconds, Seq, Text
+
+MailClass = Literal[
+    "INFO",
+    "REQUEST",
+    "REPLY",
+    "ASSIGNMENT",
+    "REVIEW-REQUEST",
+    "REVIEW-RESULT",
+    "DECISION",
+    "BLOCKED",
+]
+Key = Annotated[Id, Meta(description="The same key and payload again give the first receipt.")]
+Approval = Annotated[Id, Meta(description="The id of an approved decision, where one is needed.")]
+
+
+class Message(Reply):
+    """One message. The daemon stamped everything but the class and the body."""
+
+    seq: int
+    id: str
+    at: str
+    business: str
+    from_role: str
+    from_run: str | None
+    to_role: str
+    class_: str = field(name="class")
+    in_reply_to: str | None
+    corrects: str | None
+    decision: str | None
+    task_ref: str | None
+    body: str
+
+
+class Send(Request):
+    to: Annotated[Id, Meta(description="A role of your team, `human`, or `all`.")]
+    body: Text
+    key: Key | None = None
+    class_: MailClass | None = field(name="class", default=None)
+    in_reply_to: Annotated[Id, Meta(description="The message you answer.")] | None = None
+    corrects: Annotated[Id, Meta(description="A message of yours that was wrong.")] | None = None
+    decision: Approval | None = None
+
+
+class Instruct(Send, kw_only=True):
+    business: Id | None = None
+
+
+class Sent(Reply):
+    id: str
+    ids: list[str]
+
+
+class Fetch(Request):
+    wait_seconds: Annotated[Seconds, Meta(description="Wait this long for new mail.")] | None = None
+    limit: Limit | None = None
+    after: Annotated[Seq, Meta(description="Continue after this `seq`.")] | None = None
+
+
+class Look(Scoped):
+    role: Id | None = None
+    limit: Limit | None = None
+    after: Seq | None = None
+
+
+class Messages(Reply):
+    messages: list[Message]
+    more: bool = False
+
+
+class Ack(Request):
+    ids: list[Id]
+
+
+class ReadThread(Request):
+    id: Annotated[Id, Meta(description="Any message of the thread.")]
+    after: Seq | None = None

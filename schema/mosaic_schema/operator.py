@@ -1,0 +1,75 @@
+"""The interface that the operator's tools call."""
+
+from mosaic_schema import decisions, mail, reports, runs, timeline
+from mosaic_schema.methods import Interface, Method
+from mosaic_schema.wire import Done, Nothing
+
+
+class Operator(Interface):
+    """What the human may ask of the bus. No process of a run is admitted."""
+
+    interface = "io.mosaicbus.Operator"
+
+    status = Method(runs.AskStatus, runs.TeamStatus, "operator", "read", "Who holds each role.")
+    reload = Method(
+        Nothing, runs.Reloaded, "operator", "idempotent", "Applies edited configuration files."
+    )
+    plan = Method(
+        runs.Prepare, runs.LaunchPlan, "operator", "read", "How a run of the role is to be set up."
+    )
+    launch = Method(
+        runs.Launch,
+        runs.Launched,
+        "operator",
+        "write",
+        "Records a run and claims its role. The calling process becomes its supervisor.",
+    )
+    finish = Method(
+        runs.Finish, Done, "supervisor", "write", "Ends the caller's run with its exit code."
+    )
+    revoke = Method(
+        runs.Revoke,
+        runs.Revoked,
+        "operator",
+        "write",
+        "Takes a role from its holder and stops the run, citing a decision made for the purpose.",
+    )
+
+    send = Method(mail.Instruct, mail.Sent, "operator", "keyed", "Mails a role as `human`.")
+    inbox = Method(
+        mail.Look,
+        mail.Messages,
+        "operator",
+        "read",
+        "The unacknowledged mail of the human, or of a role. Marks nothing.",
+    )
+    ack = Method(mail.Ack, Done, "operator", "idempotent", "Acknowledges the human's mail.")
+    thread = Method(mail.ReadThread, mail.Messages, "operator", "read", "A whole mail thread.")
+
+    open_decisions = Method(
+        decisions.ListDecisions, decisions.Decisions, "operator", "read", "Every open decision."
+    )
+    open = Method(
+        decisions.Open,
+        decisions.Opened,
+        "operator",
+        "idempotent",
+        "A decision with its related mail. Marks it seen.",
+    )
+    resolve = Method(
+        decisions.Resolve, decisions.Decision, "operator", "write", "Answers any open decision."
+    )
+
+    reports = Method(
+        reports.Replay, reports.Replayed, "operator", "read", "Stored reports, in sequence."
+    )
+    log = Method(
+        timeline.ReadLog, timeline.Events, "operator", "read", "A page of both stores' events."
+    )
+    follow = Method(
+        timeline.ReadLog,
+        timeline.Events,
+        "operator",
+        "stream",
+        "Like Log, and then each new event. A subscriber that stops reading is disconnected.",
+    )

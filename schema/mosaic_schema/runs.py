@@ -1,0 +1,123 @@
+"""Runs, and the roles they hold."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from mosaic_schema.reports import Grant
+from mosaic_schema.wire import Id, Line, Reply, Request, Scoped, Text
+
+
+class Identity(Reply):
+    business: str
+    project: str
+    role: str
+    run: str
+    holder: bool
+    confined: bool
+    within_role: list[str]
+    cross_role: list[str]
+    reporting: Grant
+    team: list[str]
+
+
+class Release(Request):
+    reason: Line | None = None
+
+
+class Reference(Request):
+    """Where a secret is: a file, or an environment variable. Never the secret itself."""
+
+    file: Text | None = None
+    env: Text | None = None
+
+
+class Prepare(Scoped):
+    role: Id
+    project: Id | None = None
+
+
+class LaunchPlan(Reply):
+    """What the launcher needs to know of the configuration in force."""
+
+    business: str
+    project: str
+    role: str
+    project_root: str
+    data_root: str
+    variables: dict[str, Any]
+    prompt: str
+    credentials: dict[str, Reference]
+    withheld: list[Reference]
+    protected: list[str]
+    digest: str
+
+
+class Launch(Scoped):
+    role: Id
+    digest: Annotated[Id, Meta(description="Of the plan that the launcher followed.")]
+    cwd: Text
+    workspace: Text
+    confined: bool
+    harness: Id
+    project: Id | None = None
+    unit: Line | None = None
+    address: Line | None = None
+    source_revision: Line | None = None
+    detached: bool | None = None
+    requested_by: Annotated[Id, Meta(description="The role that asked for it.")] | None = None
+
+
+class Launched(Reply):
+    run: str
+    mark: Annotated[int, Meta(description="The hard RLIMIT_LOCKS that the run must carry.")]
+
+
+class Finish(Request):
+    exit_code: Annotated[int, Meta(ge=0, le=255)]
+    stopped: bool | None = None
+
+
+class Revoke(Scoped):
+    role: Id
+    reason: Text
+
+
+class Revoked(Reply):
+    role: str
+    run: str
+    decision: str
+
+
+class AskStatus(Scoped):
+    by_person: Annotated[bool, Meta(description="Counts as the human's input.")] | None = None
+
+
+class RoleStatus(Reply):
+    """A role instance, and the run that holds it."""
+
+    business: str
+    role: str
+    unread: int
+    run: str | None = None
+    since: str | None = None
+    project: str | None = None
+    harness: str | None = None
+    confinement: str | None = None
+    network: str | None = None
+    detached: bool = False
+    paused: bool = False
+    pid: int | None = None
+
+
+class TeamStatus(Reply):
+    roles: list[RoleStatus]
+    open_decisions: int
+    unread: int
+    reload_needed: bool
+    pid: int
+    version: str
+
+
+class Reloaded(Reply):
+    businesses: list[str]
