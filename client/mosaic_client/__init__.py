@@ -1,0 +1,27 @@
+"""What an agent holds: a typed client for the bus, blocking or for trio.
+
+    with mosaic_client.Client() as bus:
+        bus.send("reviewer", "The branch is ready.")
+
+Names load on first use, so that the hook starts without msgspec and `Client` without trio.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mosaic_client.awaiting import AsyncClient
+    from mosaic_client.blocking import Client
+    from mosaic_schema.errors import Refusal
+
+__all__ = ["AsyncClient", "Client", "Refusal"]
+
+_HOMES = {
+    "AsyncClient": "mosaic_client.awaiting",
+    "Client": "mosaic_client.blocking",
+    "Refusal": "mosaic_schema.errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(__import__(_HOMES[name], fromlist=[name]), name)

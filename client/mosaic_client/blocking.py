@@ -1,0 +1,98 @@
+"""The blocking client."""
+
+import select
+import socket
+import time
+from collections.abc import Iterator
+from typing import Self
+
+from mosaic_client.address import agent_socket
+from mosaic_client.exchange import PATIENCE, Exchange
+from mosaic_schema import limits
+from mosaic_schema.agent import Agent
+from mosaic_schema.framing import Frames
+from mosaic_schema.methods import Blocking, Method, R
+from mosaic_schema.wire import Request
+
+
+class Link(Blocking):
+    """One connection, opened on first use and again after a daemon restart. Not for two threads.
+
+    Every failure is a `Refusal`. The owner closes the link, or uses it in a `with` block.
+    """
+
+    def __init__(self, path: str | None = None, *, patience: float = PATIENCE) -> None:
+        self.path = path or agent_socket()
+        self.patience = patience
+        self._socket: socket.socket | None = None
+        self._frames = Frames(limits.REPLY_BYTES)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+        self._socket, self._frames = None, Frames(limits.REPLY_BYTES)
+
+    def call(self, method: Method[..., R], request: Request) -> R:
+        exchange = Exchange(method, request, self.path, self.patience)
+        while True:
+            sent = False
+            try:
+                connection = self._connection()
+                connection.settimeout(exchange.timeout)
+                connection.sendall(exchange.frame(), socket.MSG_NOSIGNAL)
+                sent = True
+                data = self._receive(connection)
+            except OSError as error:
+                self.close()
+                time.sleep(exchange.failed(error, sent=sent))
+            except BaseException:
+                self.close()  # Or the next call would read this one's reply.
+                raise
+            else:
+                return exchange.reply(data)
+
+    def stream(self, method: Method[..., R], request: Request) -> Iterator[R]:
+        """Yields replies until the daemon goes away. The caller resumes from its own cursor."""
+        try:
+            yield self.call(method, request)
+            assert self._socket is not None
+            self._socket.settimeout(None)
+            exchange = Exchange(method, request, self.path, self.patience)
+            while True:
+                yield exchange.reply(self._receive(self._socket))
+        except OSError:
+            return
+        finally:
+            self.close()
+
+    def _connection(self) -> socket.socket:
+        if self._socket is not None and hung_up(self._socket):
+            self.close()
+        if self._socket is None:
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.connect(self.path)
+        return self._socket
+
+    def _receive(self, connection: socket.socket) -> bytes:
+        while (data := self._frames.pop()) is None:
+            if not (received := connection.recv(65536)):
+                raise ConnectionResetError("the connection was closed")
+            self._frames.feed(received)
+        return data
+
+
+def hung_up(connection: socket.socket) -> bool:
+    """Whether an idle connection is dead. Knowing before a call keeps its outcome certain."""
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+class Client(Agent, Link):
+    """The agent interface as plain calls: `Client().send("pm", "Done.")`."""

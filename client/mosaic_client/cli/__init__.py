@@ -1,0 +1,1 @@
+"""`mosaic`, the command line of an agent."""

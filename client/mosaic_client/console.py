@@ -1,0 +1,54 @@
+"""What both command lines share: text from stdin, JSON on stdout, and how a failure is told."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import msgspec
+
+from mosaic_schema.errors import MalformedCall, Refusal
+from mosaic_schema.inert import inert, inert_json
+
+
+def wants_json(arguments: list[str]) -> bool:
+    return "--json" in arguments[: arguments.index("--") if "--" in arguments else None]
+
+
+def text_or_stdin(text: str) -> str:
+    """`text`, or for `-` the whole of stdin."""
+    if text != "-":
+        return text
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeError as error:
+        raise MalformedCall(f"Standard input is not UTF-8 ({error}). Convert it first.") from None
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(inert_json(msgspec.json.encode(value).decode()).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def guarded(program: str, arguments: list[str], command: Callable[[], int]) -> int:
+    """Runs the command, and turns whatever stops it into a message and an exit status."""
+    try:
+        status = command()
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python complains as it exits.
+        return 141
+    except Refusal as error:
+        refusal, name = error, error.name
+    except OSError as error:
+        refusal, name = Refusal(f"{error}. Put that right, then retry."), "SystemError"
+    except Exception as error:
+        refusal, name = Refusal(f"A defect, please report it: {error!r}"), "InternalError"
+    if wants_json(arguments):
+        message = refusal.message.encode(errors="backslashreplace").decode()
+        print_json({"error": name, "message": message, **refusal.details})
+    else:
+        print(f"{program}: {name}: {inert(refusal.message)}", file=sys.stderr)
+    return refusal.exit_status

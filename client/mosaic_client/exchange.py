@@ -1,0 +1,92 @@
+"""One call from request to reply, retries included, without I/O. Both clients drive it."""
+
+import os
+import time
+from typing import Generic
+
+import msgspec
+
+from mosaic_schema import errors, limits
+from mosaic_schema.methods import Method, R
+from mosaic_schema.wire import Answer, Request, frame
+
+#: How long a client keeps trying to reach a daemon that is restarting.
+PATIENCE = 10.0
+#: How long a daemon may take over a call that does not wait.
+REPLY_SECONDS = 120.0
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+
+
+class Exchange(Generic[R]):
+    def __init__(
+        self, method: Method[..., R], request: Request, path: str, patience: float
+    ) -> None:
+        if method.effect == "keyed" and getattr(request, "key", None) is None:
+            # Keys that rise with time land together in the daemon's index.
+            key = f"{time.time_ns():x}{os.urandom(6).hex()}"
+            request = msgspec.structs.replace(request, key=key)
+        self._method = method
+        self._request = request
+        self._path = path
+        self._patience = patience
+        self._wait_ends = time.monotonic() + (getattr(request, "wait_seconds", None) or 0)
+        self._gives_up: float | None = None
+        self._pause = _FIRST_PAUSE
+        self._in_doubt = False
+
+    @property
+    def timeout(self) -> float:
+        return max(self._wait_ends - time.monotonic(), 0) + REPLY_SECONDS
+
+    def frame(self) -> bytes:
+        call = {"method": self._method.qualified, "parameters": self._request}
+        try:
+            data = frame(call | {"more": True} if self._method.effect == "stream" else call)
+        except UnicodeError:
+            raise errors.MalformedCall("The text is not valid UTF-8. Convert it first.") from None
+        if len(data) > limits.FRAME_BYTES:
+            raise errors.FrameTooLarge(
+                f"A call may have at most {limits.FRAME_BYTES:,} bytes. "
+                "Put long content in a file and send its path."
+            )
+        return data
+
+    def reply(self, data: bytes) -> R:
+        """The decoded reply. Raises the refusal, if it is one."""
+        answer = msgspec.json.decode(data, type=Answer)
+        if answer.error is not None:
+            raise errors.from_wire(answer.error, msgspec.json.decode(answer.parameters))
+        return msgspec.json.decode(answer.parameters, type=self._method.reply)
+
+    def failed(self, error: OSError, *, sent: bool) -> float:
+        """Seconds to pause before the next attempt. Raises when there must be none."""
+        now = time.monotonic()
+        if sent and self._method.effect == "write":
+            raise self._unknown()
+        self._in_doubt |= sent and self._method.effect == "keyed"
+        if sent and now < self._wait_ends:  # A wait outlasts a restart, however slow.
+            self._gives_up = max(now + self._patience, self._wait_ends)
+        elif self._gives_up is None:
+            self._gives_up = now + self._patience
+        if now >= self._gives_up:
+            raise self._unknown() if self._in_doubt else self._unreachable(error)
+        if getattr(self._request, "wait_seconds", None):
+            left = max(self._wait_ends - now, 0.001)
+            self._request = msgspec.structs.replace(self._request, wait_seconds=left)
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        return self._pause
+
+    def _unknown(self) -> errors.Refusal:
+        key = getattr(self._request, "key", None)
+        way = f"Repeating it with the key {key} is safe." if key else "Check before repeating it."
+        return errors.OutcomeUnknown(
+            f"The daemon went away before it answered {self._method.name}, "
+            f"which may or may not have taken effect. {way}"
+        )
+
+    def _unreachable(self, error: OSError) -> errors.Refusal:
+        return errors.DaemonUnreachable(
+            f"No daemon answers at {self._path} ({error.strerror or error}). "
+            "The operator starts it with `mosaic-busd` or `systemctl --user start mosaic-bus`."
+        )

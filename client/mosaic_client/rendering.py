@@ -1,0 +1,44 @@
+"""Plain text for people and models. What the daemon stamped stands apart from what was said."""
+
+from mosaic_schema.decisions import Decision
+from mosaic_schema.inert import one_line, quoted, short
+from mosaic_schema.mail import Message
+
+
+def header(message: Message) -> str:
+    links = (
+        ("in reply to", message.in_reply_to and short(message.in_reply_to)),
+        ("CORRECTS", message.corrects and short(message.corrects)),
+        ("decision", message.decision and short(message.decision)),
+        ("task", message.task_ref and one_line(message.task_ref)),
+    )
+    return ", ".join(
+        [
+            f"Message {short(message.id)} from {message.from_role} to {message.to_role}",
+            message.class_,
+            message.at,
+            *(f"{label} {value}" for label, value in links if value),
+        ]
+    )
+
+
+def mail(messages: list[Message]) -> str:
+    return "\n\n".join(f"{header(each)}\n{quoted(each.body)}" for each in messages) or "No mail."
+
+
+def decision(found: Decision) -> str:
+    lines = [
+        f"Decision {short(found.id)} from {found.raised_by_role} for {found.route_to}, "
+        f"{found.class_}, {found.state}"
+    ]
+    if found.action:
+        lines.append(f"Action: {found.action}\nTarget: {one_line(found.target or '')}")
+    lines.append(quoted(found.question))
+    for option in found.options:
+        advised = " (recommended)" if option.key == found.recommendation else ""
+        lines.append(f"  {one_line(option.key)}{advised}: {one_line(option.text)}")
+    if found.choice:
+        lines.append(f"Choice of {found.closed_by}: {one_line(found.choice)}")
+    if found.note:
+        lines.append(quoted(found.note))
+    return "\n".join(lines)
