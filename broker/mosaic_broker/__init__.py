@@ -1,0 +1,1 @@
+"""The daemon `mosaic-busd`, the launcher, and `busctl`."""

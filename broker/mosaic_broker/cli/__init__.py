@@ -1,0 +1,1 @@
+"""`busctl`, the command line of the operator."""

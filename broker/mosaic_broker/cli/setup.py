@@ -1,0 +1,49 @@
+"""The verbs that set the bus up."""
+
+import getpass
+import re
+from pathlib import Path
+
+import click
+
+from mosaic_broker.cli.verbs import desk, tell, verb
+from mosaic_broker.config.scaffold import scaffold
+from mosaic_broker.places import Places
+
+
+@verb("init", "init --business acme --project ~/src/shop")
+@click.option("--business", metavar="ID", help="The team's name.  [default: the project's]")
+@click.option("--project", "root", default=".", type=click.Path(path_type=Path), help="Its folder.")
+def init(business: str | None, root: Path) -> None:
+    """Write a first configuration, with four roles.
+
+    A file that exists is never overwritten.
+    """
+    root = root.expanduser().resolve()
+    project = re.sub(r"[^a-z0-9]+", "-", root.name.lower())[:63].strip("-") or "project"
+    try:
+        human = getpass.getuser()
+    except (KeyError, OSError):
+        human = "operator"
+    outcome = scaffold(Places.from_environment(), business or project, project, root, human)
+    lines = [f"{what:<8}{path}" for what, paths in outcome.items() for path in paths]
+    lines.append("\nNext: start `mosaic-busd`, then `busctl launch coder -- bash`.")
+    tell(outcome, "\n".join(lines))
+
+
+@verb("reload")
+def reload() -> None:
+    """Apply edited configuration files.
+
+    If one is invalid, the daemon keeps the last valid set.
+    """
+    reloaded = desk().reload()
+    tell(reloaded, f"Reloaded {', '.join(reloaded.businesses)}.")
+
+
+@verb("demo")
+def demo() -> None:
+    """Show the whole story, in a temporary place."""
+    from mosaic_broker.demo.story import tell_story
+
+    tell_story()

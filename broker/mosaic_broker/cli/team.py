@@ -1,0 +1,52 @@
+"""The verbs about who holds each role."""
+
+import click
+
+from mosaic_broker import phrases
+from mosaic_broker.cli.verbs import as_json, business_option, desk, tell, verb
+from mosaic_schema.inert import short
+from mosaic_schema.runs import TeamStatus
+
+
+@verb("status", "status --json")
+@business_option
+def status(business: str | None) -> None:
+    """Show who holds each role, and what waits for you."""
+    team = desk().status(by_person=not as_json(), business=business)
+    tell(team, lambda: _draw(team))
+
+
+def _draw(team: TeamStatus) -> None:
+    from mosaic_broker.cli import tables
+
+    several = len({role.business for role in team.roles}) > 1
+    tables.table(
+        ("Role", "Run", "For", "Harness", "Mode", "Network", "Unread"),
+        (
+            (
+                f"{role.business}/{role.role}" if several else role.role,
+                role.run and short(role.run),
+                role.since and phrases.age(role.since),
+                role.harness,
+                phrases.mode(role),
+                phrases.network(role),
+                role.unread,
+            )
+            for role in team.roles
+        ),
+    )
+    if team.open_decisions or team.unread:
+        print(f"\nOpen decisions: {team.open_decisions}. Mail for you: {team.unread}.", end=" ")
+        print("See `busctl inbox`.")
+    if team.reload_needed:
+        print("\nConfiguration files have changed. `busctl reload` applies them.")
+
+
+@verb("revoke coder --reason 'Stuck in a loop'")
+@click.argument("role")
+@click.option("--reason", required=True, metavar="TEXT", help="Kept in the record.")
+@business_option
+def revoke(role: str, reason: str, business: str | None) -> None:
+    """Take a role from its holder at once, and stop the run."""
+    revoked = desk().revoke(role, reason, business=business)
+    tell(revoked, f"Revoked {role} from the run {short(revoked.run)}.")

@@ -1,0 +1,1 @@
+"""Reads the system, role, business and project files into one checked `Config`."""

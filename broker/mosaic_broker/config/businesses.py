@@ -1,0 +1,165 @@
+"""Business files, with the project files that they point to."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import field
+
+from mosaic_broker.config import credentials, variables
+from mosaic_broker.config.files import check_name, invalid, read_json, shaped
+from mosaic_broker.config.model import Business, Project, Seat
+from mosaic_broker.config.roles import Definition
+from mosaic_broker.config.variables import Layer, Location
+from mosaic_schema.actions import ActionClass
+from mosaic_schema.reports import Grant
+from mosaic_schema.wire import BUS, EVERYONE, HUMAN, Request, Text
+
+
+class Arbiters(Request):
+    delivery: str | None = None
+    technical: str | None = None
+
+
+class BusinessFile(Request):
+    business_version: Literal[1]
+    id: str
+    human: Text
+    projects: dict[str, Any]
+    roles: dict[str, Any]
+    arbiters: Arbiters = field(default_factory=Arbiters)
+    vars: dict[str, Any] = field(default_factory=dict)
+    credentials: dict[str, Any] = field(default_factory=dict)
+    notifications: dict[str, Any] = field(default_factory=dict)
+
+
+class ProjectEntry(Request):
+    root: Location
+
+
+class Instance(Request):
+    definition: str
+    vars: dict[str, Any] = field(default_factory=dict)
+    credentials: dict[str, Any] = field(default_factory=dict)
+    reporting: Grant = field(default_factory=Grant)
+
+
+class ProjectFile(Request):
+    project_version: Literal[1]
+    vars: dict[str, Any] = field(default_factory=dict)
+    roles: dict[str, Any] = field(default_factory=dict)
+
+
+class ProjectRole(Request):
+    vars: dict[str, Any]
+
+
+def project_file(root: Path) -> Path:
+    return root / ".mosaic" / "project.json"
+
+
+def load_business(path: Path, system: Layer, definitions: dict[str, Definition]) -> Business:
+    file = shaped(read_json(path), BusinessFile, path)
+    check_name(file.id, path, "id")
+    if file.id != path.stem:
+        raise invalid(path, "id", f"{file.id!r} is not the file's name. Set it to {path.stem!r}.")
+    for name, entries in (("projects", file.projects), ("roles", file.roles)):
+        if not entries:
+            raise invalid(path, name, "it is empty. Add at least one.")
+    instances = {role: _instance(role, raw, path, definitions) for role, raw in file.roles.items()}
+    layers = [system, variables.layer(variables.BUSINESS, file.vars, path, "vars")]
+
+    projects = {}
+    for id, raw in file.projects.items():
+        root = _project_root(id, raw, path)
+        for_all, by_role = _project_layers(root, list(instances))
+        seats = {
+            role: _seat(role, instance, definitions, [*layers, for_all, by_role[role]], path)
+            for role, instance in instances.items()
+        }
+        projects[id] = Project(id, root, variables.resolve([*layers, for_all]).values, seats)
+        _check_tracker(projects[id], path)
+    return Business(
+        file.id,
+        path,
+        file.human,
+        _arbiters(file, path),
+        list(instances),
+        projects,
+        credentials.references(file.notifications, path, "notifications"),
+        credentials.references(file.credentials, path, "credentials"),
+    )
+
+
+def _instance(role: str, raw: Any, path: Path, definitions: dict[str, Definition]) -> Instance:
+    check_name(role, path, "roles")
+    if role in (HUMAN, EVERYONE, BUS):
+        raise invalid(path, f"roles.{role}", "the bus keeps this name for itself. Choose another.")
+    instance = shaped(raw, Instance, path, f"roles.{role}")
+    if instance.definition not in definitions:
+        problem = (
+            f"there is no roles/{instance.definition}.json. "
+            f"Write it, or use one of {', '.join(definitions)}."
+        )
+        raise invalid(path, f"roles.{role}.definition", problem)
+    return instance
+
+
+def _arbiters(file: BusinessFile, path: Path) -> dict[str, str]:
+    named = {"delivery": file.arbiters.delivery, "technical": file.arbiters.technical}
+    for domain, role in named.items():
+        if role is not None and role not in file.roles:
+            problem = f"{role!r} is not a role here. Use one of {', '.join(file.roles)}."
+            raise invalid(path, f"arbiters.{domain}", problem)
+    return {domain: role for domain, role in named.items() if role}
+
+
+def _project_root(id: str, raw: Any, path: Path) -> Path:
+    check_name(id, path, "projects")
+    root = Path(shaped(raw, ProjectEntry, path, f"projects.{id}").root).expanduser()
+    if not root.is_dir():
+        problem = f"{root} is not a folder. Create it, or correct the path."
+        raise invalid(path, f"projects.{id}.root", problem)
+    return root.resolve()
+
+
+def _project_layers(root: Path, roles: list[str]) -> tuple[Layer, dict[str, Layer]]:
+    """What the project file, if there is one, sets for everybody and for each role."""
+    path = project_file(root)
+    file = shaped(read_json(path), ProjectFile, path) if path.exists() else ProjectFile(1)
+    by_role = dict.fromkeys(roles, Layer(variables.PROJECT, {}))
+    for role, raw in file.roles.items():
+        if role not in roles:
+            problem = f"the business has no such role. Use one of {', '.join(roles)}."
+            raise invalid(path, f"roles.{role}", problem)
+        given = shaped(raw, ProjectRole, path, f"roles.{role}").vars
+        by_role[role] = variables.layer(variables.PROJECT, given, path, f"roles.{role}.vars")
+    return variables.layer(variables.PROJECT, file.vars, path, "vars"), by_role
+
+
+def _seat(
+    role: str,
+    instance: Instance,
+    definitions: dict[str, Definition],
+    layers: list[Layer],
+    path: Path,
+) -> Seat:
+    definition = definitions[instance.definition]
+    within, cross = definition.authority.within_role, definition.authority.cross_role
+    ceiling = {"tools": definition.tools, "network": definition.network}
+    own = variables.layer(variables.AGENT, instance.vars, path, f"roles.{role}.vars")
+    values, provenance = variables.resolve(
+        [Layer("role", ceiling | {"authority": within + cross}), *layers, own]
+    )
+    classes: dict[str, ActionClass] = {
+        action: "within-role" if action in within else "cross-role"
+        for action in values["authority"]
+    }
+    held = credentials.references(instance.credentials, path, f"roles.{role}.credentials")
+    return Seat(role, definition, values, provenance, classes, instance.reporting, held)
+
+
+def _check_tracker(project: Project, path: Path) -> None:
+    for key in ("tracker.baseUrl", "tracker.projectId"):
+        if project.variables["tracker.kind"] == "vikunja" and key not in project.variables:
+            problem = f"a Vikunja tracker needs it, for the project {project.id}. Set it."
+            raise invalid(path, f"vars.{key}", problem)

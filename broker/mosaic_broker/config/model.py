@@ -1,0 +1,105 @@
+"""The configuration in force, with every layer resolved."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from mosaic_broker.config.roles import Definition
+from mosaic_schema.actions import ActionClass
+from mosaic_schema.errors import UnknownName
+from mosaic_schema.reports import Grant
+from mosaic_schema.runs import Reference
+
+T = TypeVar("T")
+
+
+class Seat(Struct, frozen=True):
+    """One role instance, as it is in one project."""
+
+    role: str
+    definition: Definition
+    variables: dict[str, Any]
+    provenance: dict[str, str]
+    classes: dict[str, ActionClass]
+    grant: Grant
+    credentials: dict[str, Reference]
+
+    def class_of(self, action: str) -> ActionClass:
+        return self.classes.get(action, "gated")
+
+    def actions(self, of_class: ActionClass) -> list[str]:
+        return [action for action, found in self.classes.items() if found == of_class]
+
+
+class Project(Struct, frozen=True):
+    id: str
+    root: Path
+    variables: dict[str, Any]
+    seats: dict[str, Seat]
+
+    def seat(self, role: str) -> Seat:
+        return _pick(self.seats, role, "role")
+
+
+class Business(Struct, frozen=True):
+    id: str
+    path: Path
+    human: str
+    arbiters: dict[str, str]
+    roles: list[str]
+    projects: dict[str, Project]
+    notifications: dict[str, Reference]
+    #: The human's own, for what the daemon does in the tracker at the operator's word.
+    credentials: dict[str, Reference]
+
+    def project(self, id: str | None) -> Project:
+        return _pick(self.projects, id, "project")
+
+    @property
+    def first_project(self) -> Project:
+        """For the settings that no project file can change."""
+        return next(iter(self.projects.values()))
+
+
+class Config(Struct, frozen=True):
+    folder: Path
+    data_root: Path
+    contracts: str
+    businesses: dict[str, Business]
+
+    def business(self, id: str | None) -> Business:
+        return _pick(self.businesses, id, "business")
+
+    def scope(self, id: str | None) -> list[Business]:
+        """The business that is named, or all of them."""
+        return [self.business(id)] if id else list(self.businesses.values())
+
+    def worked_in(self) -> list[Path]:
+        """The folders in which agents work, and in which no secret may therefore lie."""
+        projects = (p for business in self.businesses.values() for p in business.projects.values())
+        return [self.data_root, *(project.root for project in projects)]
+
+    def references(self) -> list[Reference]:
+        """Where every secret is."""
+        return [
+            reference
+            for business in self.businesses.values()
+            for held in (
+                business.notifications,
+                business.credentials,
+                *(seat.credentials for seat in business.first_project.seats.values()),
+            )
+            for reference in held.values()
+        ]
+
+
+def _pick(known: Mapping[str, T], name: str | None, what: str) -> T:
+    if name is None and len(known) == 1:
+        return next(iter(known.values()))
+    if name is None:
+        raise UnknownName(f"Name the {what} with --{what}: one of {', '.join(known)}.")
+    if name not in known:
+        raise UnknownName(f"There is no {what} {name!r}. Use one of {', '.join(known)}.")
+    return known[name]

@@ -1,0 +1,91 @@
+"""What a run of a role is to be given: its variables, its prompt and its credentials."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mosaic_broker.config import credentials
+from mosaic_broker.config.model import Business, Config, Project, Seat
+from mosaic_schema.runs import LaunchPlan, Prepare
+
+_UNTOLD = ("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution.")
+
+
+def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan:
+    """`stores` are the folders of the databases, which no run may see."""
+    business = config.business(request.business)
+    project = business.project(request.project)
+    seat = project.seat(request.role)
+    own = {
+        service: reference
+        for service, reference in seat.credentials.items()
+        if service not in credentials.DAEMON_ONLY
+    }
+    plan = LaunchPlan(
+        business=business.id,
+        project=project.id,
+        role=seat.role,
+        project_root=str(project.root),
+        data_root=str(config.data_root),
+        variables=seat.variables,
+        prompt=_prompt(config, business, project, seat),
+        credentials=own,
+        withheld=[reference for reference in config.references() if reference not in own.values()],
+        protected=[str(path) for path in (config.folder, config.data_root, *stores)],
+        digest="",
+    )
+    return msgspec.structs.replace(plan, digest=digest(plan))
+
+
+def launch_facts(config: Config, seat: Seat, plan: LaunchPlan) -> dict[str, Any]:
+    """What `session.launched` records of the configuration. Credentials appear by name alone."""
+    # Paths and command lines are where a secret, or the way to one, would slip in.
+    told = _told(seat)
+    return {
+        "model": seat.variables.get("model", seat.variables.get("execution.model")),
+        "variables": told,
+        "provenance": seat.provenance,
+        "variablesDigest": digest(seat.variables),
+        "contractDigest": digest([config.contracts, seat.definition.contract]),
+        "credentials": sorted(plan.credentials),
+    }
+
+
+def digest(value: object) -> str:
+    return "sha256:" + hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def _told(seat: Seat) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in sorted(seat.variables.items())
+        if key == "execution.backend" or not key.startswith(_UNTOLD)
+    }
+
+
+def _prompt(config: Config, business: Business, project: Project, seat: Seat) -> str:
+    team = ", ".join(f"{role} ({s.definition.title})" for role, s in project.seats.items())
+    arbiters = ", ".join(f"{role} for {domain}" for domain, role in business.arbiters.items())
+    facts = [
+        f"You hold the role `{seat.role}` in the business {business.id}, project {project.id}.",
+        f"The team: {team}, and `human` ({business.human}).",
+        f"Arbiters: {arbiters or 'none, so the human decides'}.",
+        f"Yours to do: {', '.join(seat.actions('within-role')) or 'no action'}.",
+        f"An arbiter must approve: {', '.join(seat.actions('cross-role')) or 'no action'}.",
+        "The human must approve every other action.",
+    ]
+    settings = [
+        f"{key}: {json.dumps(value)}"
+        for key, value in _told(seat).items()
+        if value != [] and key != "authority"
+    ]
+    parts = (
+        config.contracts,
+        seat.definition.contract,
+        "# Your seat\n\n" + "\n".join(f"- {line}" for line in facts),
+        "# Settings\n\n" + "\n".join(f"- {line}" for line in settings),
+    )
+    return "\n\n".join(filter(None, parts)) + "\n"

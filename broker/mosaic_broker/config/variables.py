@@ -1,0 +1,192 @@
+"""The registry of variables, and how the layers that set them merge."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from msgspec import Meta
+
+from mosaic_broker.config.files import invalid, shaped
+from mosaic_broker.config.roles import Network, Tool, check_actions
+from mosaic_schema import limits
+
+SYSTEM, BUSINESS, PROJECT, AGENT = "system", "business", "project", "agent"
+_TEAM = (BUSINESS, PROJECT, AGENT)
+_SHARED = (BUSINESS, PROJECT)
+# Agents commit to the project file, so it may not choose what runs or what a sandbox shows.
+_PRIVATE = (BUSINESS, AGENT)
+
+Word = Annotated[str, Meta(pattern=r"^[^\x00-\x20]+\Z")]
+Argument = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
+Command = Annotated[list[Argument], Meta(min_length=1)]
+Location = Annotated[str, Meta(pattern=r"^(/|~/)[^\x00]*\Z")]
+Url = Annotated[str, Meta(pattern=r"^https?://[^\s@/?#]+(/[^\s?#]*)?\Z")]
+EnvName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Duration = (
+    Annotated[str, Meta(pattern=r"^ *[1-9][0-9]{0,4} ?[smhd] *\Z")]
+    | Annotated[float, Meta(gt=0, le=10**9)]
+)
+
+Merge = Callable[[Any, Any], Any]
+
+
+def override(_: Any, new: Any) -> Any:
+    return new
+
+
+def intersect(old: list[str], new: list[str]) -> list[str]:
+    return [item for item in old if item in new]
+
+
+def union(old: list[str], new: list[str]) -> list[str]:
+    return list(dict.fromkeys(old + new))
+
+
+def narrowest(old: str, new: str) -> str:
+    return min(old, new, key=get_args(Network).index)
+
+
+def lowest(old: int, new: int) -> int:
+    """Zero stands for no limit."""
+    return min(old, new) or max(old, new)
+
+
+class Variable(NamedTuple):
+    type: Any
+    layers: tuple[str, ...]
+    merge: Merge
+    default: Any
+    meaning: str
+
+
+# fmt: off
+REGISTRY = {
+    "environment": Variable(Word, (SYSTEM,), override, None,
+        "A label for this installation."),
+    "dataRoot": Variable(Location, (SYSTEM,), override, None,
+        "Holds the databases, and each role's home and clone."),
+    "execution.backend": Variable(Word, (SYSTEM,), override, None,
+        "Recorded with each launch. Runs always use bubblewrap."),
+    "execution.provider": Variable(Word, (SYSTEM,), override, None,
+        "Pi's model provider, where `model` is unset."),
+    "execution.model": Variable(Word, (SYSTEM,), override, None,
+        "The model, where `model` is unset."),
+    "harness": Variable(Word, _TEAM, override, "claude",
+        "`claude`, `pi` or `codex`. Any other name needs a `command`."),
+    "harness.args": Variable(list[Argument], _PRIVATE, override, [],
+        "Further arguments for the harness."),
+    "model": Variable(Word, _TEAM, override, None,
+        "The model, as the harness names it."),
+    "thinking": Variable(
+        Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"], _TEAM, override, None,
+        "How hard the model thinks."),
+    "command": Variable(Command, _PRIVATE, override, None,
+        "What a launch runs in place of the harness."),
+    "workspace": Variable(Literal["clone", "shared"], _PRIVATE, override, "clone",
+        "The role's own clone, or the project root."),
+    "tools": Variable(list[Tool], _TEAM, intersect, None,
+        "The harness's built-in tools. Starts from the role file."),
+    "network": Variable(Network, _TEAM, narrowest, None,
+        "`none` is enforced, `api-only` is only recorded. Starts from the role file."),
+    "authority": Variable(list[str], _TEAM, intersect, None,
+        "The actions that the role keeps. Starts from the role file."),
+    "sandbox.readOnly": Variable(list[Location], _PRIVATE, union, [],
+        "More paths that a confined run can read."),
+    "sandbox.writable": Variable(list[Location], _PRIVATE, union, [],
+        "More paths that a confined run can write."),
+    "sandbox.env": Variable(list[EnvName], _PRIVATE, union, [],
+        "More of the launcher's environment variables that a confined run gets."),
+    "git.workingBranch": Variable(Word, _TEAM, override, None,
+        "A glob for the branches that count as working. Unset, any unprotected one does."),
+    "git.protectedBranches": Variable(list[Word], _TEAM, union, ["main", "master"],
+        "Globs for the branches that only the human may let a run change."),
+    "forge.baseUrl": Variable(Url, _PRIVATE, override, None,
+        "The forge, where it is not the host of the project's remote."),
+    "issues.repo": Variable(Word, _SHARED, override, None,
+        "Where issues are filed. Told to the agent."),
+    "suites": Variable(list[str], _SHARED, override, [],
+        "The commands that test the project. Told to the agent."),
+    "review.required": Variable(bool, _SHARED, override, True,
+        "Whether a started task needs an approved review to close."),
+    "tracker.kind": Variable(Literal["local", "vikunja"], (BUSINESS,), override, "local",
+        "Where tasks live."),
+    "tracker.baseUrl": Variable(Url, (BUSINESS,), override, None,
+        "Vikunja's address, without `/api`."),
+    "tracker.projectId": Variable(Annotated[int, Meta(ge=1)], _SHARED, override, None,
+        "The number of the Vikunja project."),
+    "tracker.pollInterval": Variable(Duration, (BUSINESS,), override, "30s",
+        "How often Vikunja is checked for a person's edits."),
+    "tracker.user": Variable(Word, (AGENT,), override, None,
+        "The role's Vikunja user, if not `bot-<role>`."),
+    "decisions.approvalTtl": Variable(Duration, _PRIVATE, override, "24h",
+        "How long an approval stays usable."),
+    "decisions.stuckAfter": Variable(Duration, (BUSINESS,), override, "5m",
+        "How long a decision waits for an absent arbiter before the human is told."),
+    "delivery.command": Variable(Command, (AGENT,), override, None,
+        "Gets each of the role's messages as JSON on stdin."),
+    "limits.writesPerSecond": Variable(Count, _PRIVATE, lowest, limits.WRITES_PER_SECOND,
+        "Writes that one run may make, with a burst of ten seconds' worth. 0 for no limit."),
+    "limits.wakesPerHour": Variable(Count, _PRIVATE, lowest, 30,
+        "How often other agents may wake the role. 0 for no limit."),
+}
+# fmt: on
+
+
+class Layer(NamedTuple):
+    name: str
+    values: dict[str, Any]
+
+
+class Resolved(NamedTuple):
+    values: dict[str, Any]
+    provenance: dict[str, str]
+
+
+def layer(name: str, raw: dict[str, Any], path: Path, field: str = "") -> Layer:
+    """Checks the variables that one file sets. `field` is where they stand in it."""
+    values = {}
+    for key, value in raw.items():
+        where = f"{field}.{key}".lstrip(".")
+        if key not in REGISTRY:
+            allowed = [known for known, variable in REGISTRY.items() if name in variable.layers]
+            near = difflib.get_close_matches(key, allowed) or allowed
+            problem = f"there is no such variable. Remove it, or use one of {', '.join(near)}."
+            raise invalid(path, where, problem, "unknown-key")
+        variable = REGISTRY[key]
+        if name not in variable.layers:
+            layers = " or ".join(variable.layers)
+            problem = f"the {name} layer may not set this. Move it to the {layers} layer."
+            raise invalid(path, where, problem, "wrong-layer")
+        values[key] = shaped(value, variable.type, path, where)
+        if key == "authority":
+            check_actions(values[key], path, where)
+    return Layer(name, values)
+
+
+def resolve(layers: Iterable[Layer]) -> Resolved:
+    """Merges layers, least specific first, and notes which of them decided each value."""
+    values = {key: v.default for key, v in REGISTRY.items() if v.default is not None}
+    provenance = dict.fromkeys(values, "default")
+    for name, given in layers:
+        for key, new in given.items():
+            merge = REGISTRY[key].merge
+            # A default rate is no ceiling: the first layer to set one may raise it.
+            if key not in values or (merge is lowest and provenance[key] == "default"):
+                merge = override
+            merged = merge(values.get(key), new)
+            if merge is override or merged != values[key]:
+                provenance[key] = f"{provenance[key]}+{name}" if merge is union else name
+            values[key] = merged
+    return Resolved(values, provenance)
+
+
+def seconds(duration: float | str) -> float:
+    """A `Duration` as a number. Raises ValueError for anything else."""
+    if not isinstance(duration, str):
+        return duration
+    if not (match := re.fullmatch(r" *(\d{1,9}(?:\.\d+)?) ?([smhd]?) *", duration)):
+        raise ValueError(f"{duration!r} is not a duration such as 90s, 15m, 8h or 2d")
+    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]

@@ -1,0 +1,33 @@
+"""The operator's client."""
+
+from functools import partial
+
+from mosaic_broker.places import Places
+from mosaic_client.blocking import Link
+from mosaic_client.paging import all_messages
+from mosaic_schema.mail import Message
+from mosaic_schema.operator import Operator
+from mosaic_schema.wire import HUMAN
+
+
+class Desk(Operator, Link):
+    """The operator interface as plain calls. By default it does not wait for an absent daemon."""
+
+    def __init__(self, places: Places | None = None, *, patience: float = 0.0) -> None:
+        self.places = places or Places.from_environment()
+        self.places.check_runtime()
+        super().__init__(str(self.places.operator_socket), patience=patience)
+
+    def waiting_mail(self, role: str | None = None, business: str | None = None) -> list[Message]:
+        """A role's unacknowledged mail. By default the human's, in every business.
+
+        The notices of the human's open decisions are left out: the decisions stand for them.
+        """
+        holding = self.status(business=business).roles
+        having = {found.business for found in holding if role in (None, HUMAN, found.role)}
+        return [
+            message
+            for name in sorted(having) or [holding[0].business]
+            for message in all_messages(partial(self.inbox, role, None, business=name))
+            if not (message.to_role == HUMAN and message.decision and message.class_ == "DECISION")
+        ]

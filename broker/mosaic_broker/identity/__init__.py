@@ -1,0 +1,1 @@
+"""Establishes who is calling, from the kernel and the launch records alone."""

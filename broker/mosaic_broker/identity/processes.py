@@ -1,0 +1,100 @@
+"""What the kernel says about a process."""
+
+import errno
+import os
+import resource
+import select
+import signal
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+#: Linux ignores this limit, every child inherits it, and only privilege can raise it again.
+RLIMIT_LOCKS = 10
+_UNLIMITED = 2**63
+
+
+class Stat(NamedTuple):
+    state: str
+    parent: int
+    terminal: int
+    start_time: int
+
+
+def stat(pid: int) -> Stat:
+    """Raises OSError if the process is gone or hidden."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].split()  # The name may hold anything.
+    if len(fields) < 20:
+        raise ProcessLookupError(pid)
+    return Stat(fields[0].decode(), int(fields[1]), int(fields[4]), int(fields[19]))
+
+
+@cache
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def lock_limit(pid: int) -> int:
+    hard = resource.prlimit(pid, RLIMIT_LOCKS)[1]
+    return _UNLIMITED if hard < 0 else hard
+
+
+def run_mark() -> int:
+    """The hard limit that tells a run's processes from this one, even when they are orphaned."""
+    return min(lock_limit(0), 2**31) - 1
+
+
+def descendants(root: int) -> list[int]:
+    """Each process under `root`, parents before their children."""
+    children: dict[int, list[int]] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            children.setdefault(stat(pid).parent, []).append(pid)
+    found = children.pop(root, [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def signal_all(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+class Process:
+    """One process, held by a pidfd so that a reused pid cannot stand in for it."""
+
+    def __init__(self, pid: int, descriptor: int) -> None:
+        self.pid, self.descriptor = pid, descriptor
+        self._poll = select.poll()
+        self._poll.register(descriptor, select.POLLIN)
+
+    @classmethod
+    def find(cls, pid: int, start_time: int) -> "Process | None":
+        """The process that started then with that pid, if it still lives."""
+        try:
+            process = cls(pid, os.pidfd_open(pid))
+        except OSError as error:
+            if error.errno in (errno.ESRCH, errno.EINVAL, errno.ENOENT):  # Gone, or now a thread.
+                return None
+            raise
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if stat(pid).start_time == start_time and process.alive:
+                return process
+        process.close()
+        return None
+
+    @property
+    def alive(self) -> bool:
+        return self.descriptor >= 0 and not self._poll.poll(0)
+
+    def signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.descriptor, number)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+        self.descriptor = -1

@@ -1,0 +1,1 @@
+"""Starts and supervises a run. It runs in the launcher process, never in the daemon."""

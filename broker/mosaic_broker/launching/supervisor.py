@@ -1,0 +1,142 @@
+"""Runs a command as a run: adopts its orphans, passes on signals, and leaves nothing behind."""
+
+import ctypes
+import fcntl
+import os
+import resource
+import select
+import signal
+import subprocess
+import termios
+import time
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
+
+from mosaic_broker.identity import processes
+from mosaic_broker.launching.terminal import Terminal
+
+PAUSE, RESUME = signal.SIGUSR1, signal.SIGUSR2
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE_SECONDS = 5
+_STOPS = (signal.SIGTERM, signal.SIGHUP)
+_INTERRUPTS = (signal.SIGINT, signal.SIGQUIT)
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    #: The first process is then bubblewrap, which kills the run if it gets a signal itself.
+    confined: bool
+
+
+class Outcome(NamedTuple):
+    exit_code: int
+    stopped: bool
+
+
+def interactive() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
+class Supervisor:
+    """Make it before the run is recorded: from then on, signals wait for `run` to handle them."""
+
+    def __init__(self) -> None:
+        if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+            raise OSError(ctypes.get_errno(), "The launcher cannot become a child subreaper")
+        self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (*_STOPS, *_INTERRUPTS, PAUSE, RESUME, signal.SIGCHLD, signal.SIGWINCH):
+            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:  # nohup
+                signal.signal(number, lambda *_: None)
+        self._kill_at: float | None = None
+
+    def run(self, command: Command, mark: int) -> Outcome:
+        """`mark` is the hard RLIMIT_LOCKS that every process of the run is to carry."""
+        mark = min(mark, processes.lock_limit(0))
+        resource.setrlimit(processes.RLIMIT_LOCKS, (mark, mark))
+        with Terminal() if interactive() else nullcontext() as terminal:
+            try:
+                exit_code = self._watch(_spawn(command, terminal), command, terminal)
+            finally:
+                _kill_descendants()
+        return Outcome(exit_code, stopped=self._kill_at is not None)
+
+    def _watch(self, child: subprocess.Popen[bytes], command: Command, tty: Terminal | None) -> int:
+        while (exit_code := _reap(child)) is None:
+            reads, writes = tty.interests() if tty else ([], [])
+            patience = self._kill_at and max(self._kill_at - time.monotonic(), 0)
+            if patience == 0:
+                return 128 + signal.SIGKILL
+            readable, _, _ = select.select([self._signals, *reads], writes, [], patience)
+            if tty:
+                tty.relay(readable)
+            if self._signals in readable:
+                for number in os.read(self._signals, 256):
+                    self._handle(number, child.pid, command, tty)
+        return exit_code
+
+    def _handle(self, number: int, child: int, command: Command, tty: Terminal | None) -> None:
+        if number == signal.SIGWINCH and tty:
+            tty.resize()
+        if number in (signal.SIGWINCH, signal.SIGCHLD):
+            return
+        run = [pid for pid in processes.descendants(os.getpid()) if pid != child]
+        run = run if command.confined else [child, *run]
+        if number in _STOPS:
+            processes.signal_all(run, number)
+            processes.signal_all(run, signal.SIGCONT)
+            self._kill_at = self._kill_at or time.monotonic() + _GRACE_SECONDS
+        elif number == PAUSE:
+            _freeze(set() if not command.confined else {child})
+        elif number == RESUME:
+            processes.signal_all(run[::-1], signal.SIGCONT)  # No shell sees a stopped child.
+        elif command.confined or tty or not os.isatty(0):  # Else the terminal has told them.
+            processes.signal_all(run, number)
+
+
+def _spawn(command: Command, tty: Terminal | None) -> subprocess.Popen[bytes]:
+    def take_terminal() -> None:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    stdio = tty.inner if tty else None
+    return subprocess.Popen(
+        command.argv,
+        env=command.env,
+        cwd=command.cwd,
+        stdin=stdio,
+        stdout=stdio,
+        stderr=stdio if os.isatty(2) else None,
+        start_new_session=command.confined or tty is not None,
+        # In a sandbox the command takes it, so that Ctrl-C does not reach bubblewrap.
+        preexec_fn=take_terminal if tty and not command.confined else None,
+    )
+
+
+def _reap(child: subprocess.Popen[bytes]) -> int | None:
+    """Collects whatever has exited. The child's exit code, as a shell gives it, if it has."""
+    while child.returncode is None:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == 0:
+            return None
+        if pid == child.pid:
+            child.returncode = os.waitstatus_to_exitcode(status)
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def _freeze(frozen: set[int]) -> None:
+    """Stops every descendant not in `frozen`, and then any that were forked meanwhile."""
+    while running := [pid for pid in processes.descendants(os.getpid()) if pid not in frozen]:
+        processes.signal_all(running, signal.SIGSTOP)
+        frozen.update(running)
+
+
+def _kill_descendants() -> None:
+    gives_up = time.monotonic() + _GRACE_SECONDS  # One may have become another user's, by sudo.
+    with suppress(ChildProcessError):
+        while time.monotonic() < gives_up:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                processes.signal_all(processes.descendants(os.getpid()), signal.SIGKILL)
+                time.sleep(0.001)

@@ -1,0 +1,78 @@
+"""Short wordings that the command line and the live view share."""
+
+import json
+import time
+from datetime import datetime
+
+from mosaic_schema.decisions import Decision
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.runs import RoleStatus
+from mosaic_schema.timeline import Event
+
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+
+#: For each kind of event, or else each family, the fields of its body that say most.
+_SUMMARIES = {
+    "message.sent": ("toRole", "class", "excerpt"),
+    "message": ("toRole", "transport", "address", "detail"),
+    "decision.raised": ("routeTo", "action", "target", "excerpt"),
+    "decision": ("choice", "action", "target", "note"),
+    "session.launched": ("harness", "confinement", "model"),
+    "role": ("role", "reason"),
+    "human": ("kind", "verb"),
+    "action.refused": ("error", "method", "action", "target", "layer", "count"),
+    "report": ("source", "severity", "impact", "excerpt"),
+}
+
+
+def span(seconds: float) -> str:
+    for unit, size in _UNITS:
+        if seconds >= size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.0f}s" if seconds >= 1 or seconds == 0 else f"{seconds * 1000:.0f}ms"
+
+
+def age(at: str) -> str:
+    return span(max(int(time.time() - datetime.fromisoformat(at).timestamp()), 0))
+
+
+def clock(at: str, form: str = "%m-%d %H:%M:%S") -> str:
+    """In the operator's time zone."""
+    try:
+        return datetime.fromisoformat(at).astimezone().strftime(form)
+    except ValueError:  # An adopted report may have any text here.
+        return one_line(at)
+
+
+def matter(decision: Decision) -> str:
+    return f"{decision.action} on {decision.target}" if decision.action else decision.question
+
+
+def mode(role: RoleStatus) -> str | None:
+    return role.confinement and role.confinement + (", paused" if role.paused else "")
+
+
+def network(role: RoleStatus) -> str | None:
+    enforced = role.network == "open" or (role.network, role.confinement) == ("none", "confined")
+    return role.network and role.network + ("" if enforced else " (not enforced)")
+
+
+def summary(event: Event) -> str:
+    family = event.kind.partition(".")[0]
+    fields = _SUMMARIES.get(event.kind) or _SUMMARIES.get(family) or tuple(event.body)
+    if event.body.get("action"):
+        fields = tuple(field for field in fields if field != "excerpt")
+    shown = {field: event.body[field] for field in fields if event.body.get(field) is not None}
+    if shown.get("count") == 1:
+        del shown["count"]
+    return one_line(" ".join(f"{key}={_word(value)}" for key, value in shown.items()))
+
+
+def subject(event: Event) -> str:
+    text = event.subject or "-"
+    return one_line(short(text) if len(text) == 36 else text)
+
+
+def _word(value: object) -> str:
+    plain = isinstance(value, str) and value.isprintable() and not set(value) & set(' "=')
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)

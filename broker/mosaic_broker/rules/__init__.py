@@ -1,0 +1,1 @@
+"""What the bus does: plain functions of a transaction, a stamped caller and a payload."""

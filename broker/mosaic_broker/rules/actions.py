@@ -1,0 +1,86 @@
+"""The `Act` verb, and the two actions that the daemon carries out itself."""
+
+from typing import NamedTuple
+
+from mosaic_broker.rules import authority, claims, docket, events, holders
+from mosaic_broker.rules.callers import Actor, Holder
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.actions import ACTIONS
+from mosaic_schema.decisions import Act, Allowed, Decision
+from mosaic_schema.errors import RoleNotHeld, UnknownName
+
+CARRIED_OUT = ("role.launch", "role.revoke")
+
+
+class Start(NamedTuple):
+    """An effect: the daemon is to start the role's configured command."""
+
+    business: str
+    project: str | None
+    role: str
+    requested_by: str
+
+
+def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:
+    action, target = request.action, request.target
+    require_action(action)
+    if action in CARRIED_OUT:
+        if done := _already_carried_out(tx, caller, request):
+            return done
+        target = _role_target(tx, caller, action, target)
+    wish = authority.Wish(action, target, request.reason, expires_in=request.expires_in_seconds)
+    allowed = authority.authorise(tx, caller, wish, request.decision)
+    if action in CARRIED_OUT:
+        _perform(tx, caller, caller.project.id, allowed)
+    return allowed
+
+
+def require_action(action: str) -> None:
+    if action not in ACTIONS:
+        raise UnknownName(f"There is no action {action!r}. Use one of {', '.join(ACTIONS)}.")
+
+
+def carry_out(tx: Ledger, raiser: Actor, decision: Decision) -> str:
+    """Spends a fresh approval on the launch or revoke that it asks for. Says what came of it."""
+    action, target = decision.action or "", decision.target or ""
+    role, _, run = target.partition("@")
+    if holders.holder_of(tx, decision.business, role) != (run or None):
+        return f"Nothing was done, because {role} has changed hands since you asked."
+    authority.spend(tx, decision.id, raiser.role, None, target)
+    body = {"action": action, "class": decision.class_, "target": target, "layer": "verb"}
+    events.record(tx, raiser, "action.allowed", decision.id, **body)
+    _perform(tx, raiser, decision.project, Allowed(action, target, decision.class_, decision.id))
+    return "The bus is carrying it out. You need do nothing more."
+
+
+def _role_target(tx: Ledger, caller: Holder, action: str, target: str) -> str:
+    role, _, run = target.partition("@")
+    if action == "role.launch":
+        claims.require_free(tx, caller.business.id, caller.project.seat(target).role)
+        return target
+    held = claims.require_held(tx, caller, role)
+    if not held.id.startswith(run):
+        raise RoleNotHeld(f"The run {run} does not hold {role}. Give only the role as the target.")
+    return claims.revoke_target(held)
+
+
+def _already_carried_out(tx: Ledger, caller: Holder, request: Act) -> Allowed | None:
+    """Citing an approval that the daemon acted on confirms that, and does nothing again."""
+    if not request.decision:
+        return None
+    decision = docket.find(tx, caller, request.decision)
+    query = "SELECT target FROM approval_uses WHERE decision = ? AND role = ? AND run IS NULL"
+    target = tx.value(query, (decision.id, caller.role))
+    if target and decision.action == request.action:
+        if request.target in (target, target.partition("@")[0]):
+            return Allowed(request.action, target, decision.class_, decision.id)
+    return None
+
+
+def _perform(tx: Ledger, asker: Actor, project: str | None, allowed: Allowed) -> None:
+    role, _, run = allowed.target.partition("@")
+    if allowed.action == "role.launch":
+        tx.effects.append(Start(asker.business.id, project, role, asker.role))
+    else:
+        assert allowed.decision is not None  # No role file can list role.revoke.
+        claims.revoke(tx, holders.run_record(tx, run), asker.role, allowed.decision, None)

@@ -1,0 +1,64 @@
+"""The stamps that a rule receives. Nothing in them came from a payload."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from mosaic_broker.config.model import Business, Config, Project, Seat
+from mosaic_schema.wire import HUMAN
+
+
+class Run(Struct, frozen=True):
+    """A launch record."""
+
+    seq: int
+    at: str
+    id: str
+    business: str
+    project: str
+    role: str
+    harness: str
+    unit: str | None
+    address: str | None
+    cwd: str
+    workspace: str
+    source_revision: str | None
+    confinement: str
+    network: str
+    detached: int
+    boot_id: str
+    pid: int
+    start_time: int
+
+
+class Actor(Struct, frozen=True):
+    """Whoever a row is written for: a run, the human, or the bus itself."""
+
+    business: Business
+    role: str
+    run_id: str | None = None
+
+
+class Holder(Actor, frozen=True, kw_only=True):
+    """A run, with its role as the configuration has it at this call."""
+
+    run: Run
+    project: Project
+    seat: Seat
+
+    @classmethod
+    def of(cls, run: Run, config: Config) -> "Holder":
+        business = config.business(run.business)
+        project = business.project(run.project)
+        seat = project.seat(run.role)
+        return cls(business, run.role, run.id, run=run, project=project, seat=seat)
+
+
+class Human(Struct, frozen=True):
+    """The operator, and the process through which they act: its pid, executable and terminal."""
+
+    config: Config
+    origin: dict[str, Any]
+
+    def within(self, business: str | None) -> Actor:
+        return Actor(self.config.business(business), HUMAN)

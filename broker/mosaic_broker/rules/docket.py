@@ -1,0 +1,163 @@
+"""Stores decisions and reads their state. Who may raise or close one is settled elsewhere."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from mosaic_broker.rules import lookup, post
+from mosaic_broker.rules.callers import Actor, Holder
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.pending import candidates
+from mosaic_broker.storage.store import new_id
+from mosaic_schema.actions import ActionClass, Domain
+from mosaic_schema.decisions import Decision, Option
+from mosaic_schema.inert import one_line
+from mosaic_schema.wire import BUS, HUMAN
+
+#: Touched whenever a decision opens or closes.
+DECISIONS = "decisions"
+
+_SELECT = """
+    SELECT d.seq, d.id, d.at, business, project, raised_by_role, raised_by_run, class, action,
+        target, route_to, question, options, recommendation, task_ref, requirement_ref,
+        supersedes, expires_at,
+        CASE
+            WHEN c.op IS NULL THEN iif(expires_at <= :now, 'expired', 'open')
+            WHEN c.op != 'resolved' THEN c.op
+            WHEN action IS NULL THEN 'answered'
+            WHEN NOT c.approves THEN 'denied'
+            WHEN EXISTS (SELECT 1 FROM standing_approvals
+                WHERE decision = d.id AND op = 'withdrawn') THEN 'withdrawn'
+            WHEN (SELECT count(*) FROM approval_uses WHERE decision = d.id) >= ifnull(
+                (SELECT uses FROM standing_approvals WHERE decision = d.id), 1) THEN 'spent'
+            WHEN c.lapses_at <= :now THEN 'lapsed'
+            ELSE 'approved'
+        END,
+        EXISTS (SELECT 1 FROM decision_events WHERE decision = d.id AND op = 'seen'),
+        c.at, c."by", c.choice, c.note, c.lapses_at
+    FROM decisions d LEFT JOIN decision_events c ON c.decision = d.id AND c.op != 'seen'
+"""
+_UNCLOSED = f"d.seq IN ({candidates('open_decisions', 'decisions')}) AND c.op IS NULL"
+
+
+def select(tx: Ledger, where: str, **bindings: Any) -> Iterator[Decision]:
+    for row in tx.scan(f"{_SELECT} WHERE {where}", bindings | {"now": tx.now}):
+        fields = dict(zip(Decision.__struct_fields__, row, strict=True))
+        fields["options"] = msgspec.json.decode(fields["options"], type=list[Option])
+        fields["seen"] = bool(fields["seen"])
+        yield Decision(**fields)
+
+
+def get(tx: Ledger, id: str) -> Decision:
+    (decision,) = select(tx, "d.id = :id", id=id)
+    return decision
+
+
+def find(tx: Ledger, reader: Actor | None, prefix: str) -> Decision:
+    """A role finds the decisions of its business. None finds any."""
+    rows = lookup.starting_with(
+        tx,
+        "SELECT id FROM decisions WHERE ifnull(business = :business, 1)",
+        prefix,
+        business=reader and reader.business.id,
+    )
+    return get(tx, lookup.only([id for (id,) in rows], prefix, "decision", "the open decisions"))
+
+
+def unclosed(tx: Ledger, where: str = "1", **bindings: Any) -> Iterator[Decision]:
+    """Decisions with no closing row, oldest first. That includes any that have just expired."""
+    return select(tx, f"{_UNCLOSED} AND {where} ORDER BY d.seq", **bindings)
+
+
+def count_open(tx: Ledger) -> int:
+    return int(tx.value(f"SELECT count(*) FROM ({_SELECT} WHERE {_UNCLOSED})", {"now": tx.now}))
+
+
+def arbiter_for(raiser: Holder, domain: Domain) -> str:
+    """The domain's arbiter. A request of their own goes to the other, and failing that up."""
+    arbiters = raiser.business.arbiters
+    if arbiters.get(domain) == raiser.role:
+        domain = "technical" if domain == "delivery" else "delivery"
+    role = arbiters.get(domain)
+    if role is None or role == raiser.role:
+        return HUMAN
+    qualified = raiser.project.seat(role).class_of("decision.resolve.technical") == "within-role"
+    return role if domain == "delivery" or qualified else HUMAN
+
+
+def enter(
+    tx: Ledger,
+    raiser: Actor,
+    class_: ActionClass,
+    route_to: str,
+    question: str,
+    options: list[Option],
+    **columns: str | None,
+) -> Decision:
+    """Stores a decision, and tells whoever must answer it."""
+    id = new_id()
+    tx.append(
+        "decisions",
+        id=id,
+        business=raiser.business.id,
+        project=raiser.project.id if isinstance(raiser, Holder) else None,
+        raised_by_role=raiser.role,
+        raised_by_run=raiser.run_id,
+        route_to=route_to,
+        question=question,
+        options=msgspec.json.encode(options).decode(),
+        **columns | {"class": class_},
+    )
+    tx.topics.add(DECISIONS)
+    decision = get(tx, id)
+    if route_to != raiser.role:
+        keys = ", ".join(option.key for option in options)
+        body = f"{raiser.role} needs decision {id}: {_matter(decision)}\nThe options are {keys}."
+        post.notify(tx, raiser, route_to, "DECISION", body, decision=id, task_ref=decision.task_ref)
+    return decision
+
+
+def mark(tx: Ledger, by: Actor, decision: Decision, op: str, **columns: str | int | None) -> None:
+    via = {HUMAN: "cli", BUS: "bus"}.get(by.role, "agent")
+    fields = {"by": by.role, "by_run": by.run_id, "via": via} | columns
+    tx.append("decision_events", decision=decision.id, op=op, **fields)
+
+
+def close(
+    tx: Ledger, by: Actor, decision: Decision, op: str, **columns: str | int | None
+) -> Decision:
+    mark(tx, by, decision, op, **columns)
+    tx.topics.update((DECISIONS, decision.id))
+    if decision.route_to in (by.role, HUMAN):  # To answer is to acknowledge the request.
+        query = "SELECT seq FROM messages WHERE decision = ? AND to_role = ?"
+        for (seq,) in tx.rows(query, (decision.id, decision.route_to)):
+            post.mark_read(tx, by.run_id if by.role == decision.route_to else None, seq, op)
+    return get(tx, decision.id)
+
+
+def tell_raiser(tx: Ledger, by: Actor, decision: Decision, advice: str = "") -> None:
+    if decision.raised_by_role in (by.role, BUS):
+        return
+    outcome = f"{decision.state} by {by.role}" if decision.choice else decision.state
+    lines = [
+        f"Decision {decision.id} is {outcome}: {_matter(decision)}",
+        f"The choice is {decision.choice}." if decision.state == "answered" else "",
+        f"Note from {by.role}: {_quote(decision.note)}" if decision.note else "",
+        advice,
+    ]
+    body = "\n".join(filter(None, lines))
+    links = {"decision": decision.id, "task_ref": decision.task_ref}
+    post.notify(tx, by, decision.raised_by_role, "DECISION", body, **links)
+
+
+def _matter(decision: Decision) -> str:
+    if decision.action:
+        return f"{decision.action} on {_quote(decision.target or '')}"
+    return _quote(decision.question)
+
+
+def _quote(text: str) -> str:
+    """Somebody's words within the bus's own: on one line, and unable to end their quotes."""
+    return json.dumps(one_line(text, 2000), ensure_ascii=False)

@@ -1,0 +1,150 @@
+"""Sending, fetching and acknowledging mail."""
+
+from mosaic_broker.rules import authority, events, lookup, post
+from mosaic_broker.rules.callers import Actor, Holder, Human
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema import limits
+from mosaic_schema.errors import KeyReused, NotPermitted, UnknownName
+from mosaic_schema.mail import Ack, Fetch, Instruct, Look, Message, Messages, ReadThread, Send, Sent
+from mosaic_schema.wire import EVERYONE, HUMAN, Done
+
+_OWN = "business = :business AND :role IN (from_role, to_role)"
+
+
+def send(tx: Ledger, sender: Actor, request: Send) -> Sent:
+    recipients = _recipients(sender, request.to)
+    answered = find(tx, sender, request.in_reply_to) if request.in_reply_to else None
+    corrected = find(tx, sender, request.corrects) if request.corrects else None
+    if corrected and corrected.from_role != sender.role:
+        raise NotPermitted(f"Only {corrected.from_role} may correct that message. Reply instead.")
+    class_ = request.class_ or "INFO"
+    in_reply_to, corrects = answered and answered.id, corrected and corrected.id
+    payload = (request.to, class_, request.body, in_reply_to, corrects)
+    if request.key and (receipt := _earlier(tx, sender, request.key, payload)):
+        return receipt
+
+    # Within the role, the message's own row is the record that the action was allowed.
+    if isinstance(sender, Holder) and sender.seat.class_of("message.send") != "within-role":
+        authority.authorise(
+            tx, sender, authority.Wish("message.send", request.to), request.decision
+        )
+    links: dict[str, str | int | None] = {"key": request.key}
+    if request.to == EVERYONE:
+        links["broadcast"] = 1
+    if parent := answered or corrected:
+        links["in_reply_to"] = answered.id if answered else None
+        links["corrects"] = corrected.id if corrected else None
+        links["thread"], links["task_ref"] = _root(tx, parent), parent.task_ref
+    ids = [post.post(tx, sender, to, class_, request.body, **links) for to in recipients]
+    if answered and answered.to_role == sender.role:
+        post.mark_read(tx, sender.run_id, answered.seq, "replied")
+    return Sent(ids[0], ids)
+
+
+def instruct(tx: Ledger, human: Human, request: Instruct) -> Sent:
+    sender, before = human.within(request.business), tx.head
+    sent = send(tx, sender, request)
+    if tx.head != before:  # A repeated key is no new input.
+        events.human_input(tx, human, "instruction", "send", sender.business.id, sent.id)
+    return sent
+
+
+def fetch(tx: Ledger, caller: Holder, request: Fetch) -> Messages | None:
+    """None means that a waiting reader has nothing new yet."""
+    had = post.delivered_up_to(tx, caller.run.id)
+    found = peek(tx, caller, min(request.after or 0, had), request.limit)
+    if request.wait_seconds and not (found.messages and found.messages[-1].seq > had):
+        # Old mail alone never ends a wait. If it fills the page, the new mail gets a page.
+        if not found.more or not (found := peek(tx, caller, had, request.limit)).messages:
+            return None
+    for message in found.messages:
+        if message.seq > had:
+            post.mark_delivered(tx, caller.run.id, message.seq)
+    return found
+
+
+def peek(tx: Ledger, reader: Actor, after: int, limit: int | None) -> Messages:
+    limit = limit or limits.LIST_ITEMS
+    waiting = post.unread(tx, reader.business.id, reader.role, after, limit + 1)
+    return Messages(*lookup.page(waiting, limit))
+
+
+def look(tx: Ledger, human: Human, request: Look) -> Messages:
+    business = human.config.business(request.business)
+    role = request.role or HUMAN
+    if role != HUMAN:
+        business.first_project.seat(role)
+    return peek(tx, Actor(business, role), request.after or 0, request.limit)
+
+
+def ack(tx: Ledger, reader: Actor, request: Ack) -> Done:
+    for id in request.ids:
+        message = find(tx, reader, id)
+        if message.to_role != reader.role:
+            raise NotPermitted(f"The message {id} is for {message.to_role} to acknowledge.")
+        post.mark_read(tx, reader.run_id, message.seq)
+    return Done()
+
+
+def ack_as_human(tx: Ledger, human: Human, request: Ack) -> Done:
+    before = tx.head
+    for id in request.ids:
+        ack(tx, human.within(find(tx, None, id).business), Ack([id]))
+    if tx.head != before:
+        events.human_input(tx, human, "admin", "ack", None, None)
+    return Done()
+
+
+def thread(tx: Ledger, reader: Actor | None, request: ReadThread) -> Messages:
+    root = _root(tx, find(tx, reader, request.id))
+    where, scope = _scope(reader)
+    rows = tx.scan(
+        f"{post.MESSAGE} WHERE (id = :root OR thread = :root) AND seq > :after AND {where} "
+        "ORDER BY seq",
+        scope | {"root": root, "after": request.after or 0},
+    )
+    return Messages(*lookup.page(Message(*row) for row in rows))
+
+
+def find(tx: Ledger, reader: Actor | None, prefix: str) -> Message:
+    """A role finds only what it sent or received. The human, or None, finds anything."""
+    where, scope = _scope(reader)
+    rows = lookup.starting_with(tx, f"{post.MESSAGE} WHERE {where}", prefix, **scope)
+    lookup.only([row[1] for row in rows], prefix, "message", "the inbox")
+    return Message(*rows[0])
+
+
+def _scope(reader: Actor | None) -> tuple[str, dict[str, str | int]]:
+    if reader is None:
+        return "1", {}
+    where = "business = :business" if reader.role == HUMAN else _OWN
+    return where, {"business": reader.business.id, "role": reader.role}
+
+
+def _root(tx: Ledger, message: Message) -> str:
+    return str(tx.value("SELECT ifnull(thread, id) FROM messages WHERE seq = ?", (message.seq,)))
+
+
+def _recipients(sender: Actor, to: str) -> list[str]:
+    roles = sender.business.roles
+    if to == HUMAN or to in roles:
+        return [to]
+    if to == EVERYONE and (others := [role for role in roles if role != sender.role]):
+        return others
+    raise UnknownName(
+        f"Nobody would get mail to {to!r}. Send it to one of {', '.join(roles)}, {HUMAN}, "
+        f"or {EVERYONE} for every other role."
+    )
+
+
+def _earlier(tx: Ledger, sender: Actor, key: str, payload: tuple[object, ...]) -> Sent | None:
+    rows = tx.rows(
+        "SELECT id, iif(broadcast, 'all', to_role), class, body, in_reply_to, corrects "
+        "FROM messages WHERE key = ? AND business = ? AND from_role = ? ORDER BY seq",
+        (key, sender.business.id, sender.role),
+    )
+    if not rows:
+        return None
+    if rows[0][1:] != payload:
+        raise KeyReused(f"The key {key!r} was used for the message {rows[0][0]}. Use a new key.")
+    return Sent(rows[0][0], [row[0] for row in rows])

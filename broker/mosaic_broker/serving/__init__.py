@@ -1,0 +1,1 @@
+"""The daemon: its sockets, its connections, and the handler of each method."""

@@ -1,0 +1,54 @@
+"""What the daemon does unasked. Each chore sleeps until there is something to do."""
+
+import logging
+from functools import partial
+
+import apsw
+import trio
+
+from mosaic_broker.rules import decisions, docket, refusals
+from mosaic_broker.serving.broker import Broker
+from mosaic_broker.serving.waiting import first_of
+from mosaic_schema.errors import Refusal
+
+log = logging.getLogger(__name__)
+
+_INDEX_SECONDS = 0.05
+_RETRY_SECONDS = 5.0
+#: trio's clock stands still while the machine is suspended, and a deadline's does not.
+LONGEST_SLEEP = 60.0
+
+
+async def expire_decisions(broker: Broker) -> None:
+    while True:
+        changed = broker.bus.next_commit(docket.DECISIONS)
+        try:
+            wait = await broker.bus.submit(lambda tx: decisions.expire(tx, broker.config))
+        except Refusal:
+            wait = _RETRY_SECONDS
+        await first_of(changed, seconds=wait and min(wait + 0.001, LONGEST_SLEEP))
+        await trio.sleep(_INDEX_SECONDS)
+
+
+async def advance_index(broker: Broker) -> None:
+    stores = broker.stores
+    while True:
+        changed = broker.bus.next_commit()
+        try:
+            await trio.to_thread.run_sync(stores.pending.advance, stores.ledger.head)
+        except apsw.Error as error:  # Queries stay right without it, and only slow down.
+            log.error("cannot advance the index: %s", error)
+            await trio.sleep(_RETRY_SECONDS)
+        await changed.wait()
+        await trio.sleep(_INDEX_SECONDS)
+
+
+async def count_refusals(broker: Broker) -> None:
+    while True:
+        await trio.sleep(refusals.WINDOW_SECONDS)
+        await flush_refusals(broker)
+
+
+async def flush_refusals(broker: Broker) -> None:
+    if counts := broker.refusals.drain():
+        await broker.note(partial(refusals.record, counts=counts))

@@ -1,0 +1,106 @@
+"""One connection's caller: who it is at this call, and the ways a handler runs a rule for it."""
+
+import socket
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+import trio
+
+from mosaic_broker.identity import peers
+from mosaic_broker.identity.peers import LiveRun, Peer
+from mosaic_broker.rules import holders
+from mosaic_broker.rules.callers import Holder, Human
+from mosaic_broker.serving.broker import Broker
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema import limits
+from mosaic_schema.errors import NotARun, NotTheHolder, NotTheOperator, RateLimited, UnknownName
+
+T = TypeVar("T")
+
+
+class Session:
+    """Owns the peer's pidfd until `close`."""
+
+    def __init__(self, broker: Broker, connection: socket.socket) -> None:
+        self.broker = broker
+        self.peer: Peer | None = None
+        self.run: LiveRun | None = None
+        self._hung_up = False
+        self._waiting: trio.CancelScope | None = None
+        #: For counting connections only. Each call admits the operator afresh.
+        self.is_operator = False
+        with suppress(OSError, NotTheOperator):  # Then the caller is nobody, and each call says so.
+            self.peer = peers.peer_of(connection)
+            self.run = peers.run_above(self.peer, broker.runs)
+            self.is_operator = not self.run and bool(self.human())
+
+    def close(self) -> None:
+        if self.peer:
+            self.peer.process.close()
+
+    def live_run(self) -> LiveRun:
+        run, peer = self.run, self.peer
+        if run and peer and peer.process.alive and run.supervisor.alive:
+            return run
+        raise NotARun(
+            "This process is not part of a live run, so it has no role. "
+            "The operator starts one with `busctl launch ROLE -- COMMAND`."
+        )
+
+    def stamp(self) -> Holder:
+        """The run, with its role's authority as it is now. It may have released the role."""
+        record = self.live_run().record
+        try:
+            return Holder.of(record, self.broker.config)
+        except UnknownName:
+            raise NotTheHolder(
+                f"The role {record.role} is no longer configured. Stop working, and exit."
+            ) from None
+
+    def holder(self, tx: Ledger) -> Holder:
+        caller = self.stamp()
+        holders.require_holder(tx, caller)
+        return caller
+
+    def human(self) -> Human:
+        if not self.peer:
+            raise NotTheOperator("The daemon cannot see this process. Run busctl beside it.")
+        return Human(self.broker.config, peers.admit_operator(self.peer, self.broker.runs))
+
+    def charge(self) -> None:
+        """Counts one write against the run's rate."""
+        rate = self.stamp().seat.variables["limits.writesPerSecond"]
+        if not rate or not (run := self.run):
+            return
+        now = trio.current_time()
+        spent = max(run.spent - (now - run.spent_at) * rate, 0) if run.spent else 0
+        if spent + 1 > rate * limits.BURST_SECONDS:
+            raise RateLimited(f"A run may write {rate} times a second. Wait a second, then retry.")
+        run.spent, run.spent_at = spent + 1, now
+
+    async def write(self, rule: Callable[[Ledger, Holder], T]) -> T:
+        """Runs a rule for the role's holder. Both are checked in the rule's own transaction."""
+        return await self.broker.bus.submit(lambda tx: rule(tx, self.holder(tx)))
+
+    async def wait(
+        self, topic: Hashable, seconds: float, rule: Callable[[Ledger, Holder], T | None]
+    ) -> T | None:
+        """Runs a rule whenever `topic` is touched, until it gives a result or time runs out."""
+        with self.until_hang_up() as scope:
+            scope.relative_deadline = seconds
+            return await self.broker.bus.when(topic, lambda tx: rule(tx, self.holder(tx)))
+        return None
+
+    @contextmanager
+    def until_hang_up(self) -> Iterator[trio.CancelScope]:
+        """For waits. A write is never cancelled: its sender may hang up and still mean it."""
+        with trio.CancelScope() as self._waiting:
+            if self._hung_up:
+                self._waiting.cancel()
+            yield self._waiting
+
+    def hang_up(self) -> None:
+        self._hung_up = True
+        if self._waiting:
+            self._waiting.cancel()

@@ -1,0 +1,42 @@
+"""The two listening sockets: inherited from systemd, or bound here."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mosaic_broker.places import private_folder
+
+_FIRST_INHERITED = 3
+
+
+def inherited() -> dict[str, socket.socket]:
+    """The sockets that systemd passed, by path. Children see neither them nor the variables."""
+    given = {name: os.environ.pop(f"LISTEN_{name}", "") for name in ("PID", "FDS", "FDNAMES")}
+    if given["PID"] != str(os.getpid()):
+        return {}
+    found = [socket.socket(fileno=_FIRST_INHERITED + n) for n in range(int(given["FDS"]))]
+    for listening in found:
+        listening.set_inheritable(False)
+    return {str(listening.getsockname()): listening for listening in found}
+
+
+@contextmanager
+def listening_at(path: Path, passed: dict[str, socket.socket]) -> Iterator[socket.socket]:
+    """The caller holds the runtime folder's lock, so a socket that is already there is stale."""
+    # The folder is never removed: confined runs have it mounted, and find a new socket in it.
+    private_folder(path.parent).chmod(0o700)
+    ours = str(path) not in passed
+    with socket.socket(socket.AF_UNIX) if ours else passed[str(path)] as listening:
+        if ours:
+            path.unlink(missing_ok=True)
+            listening.bind(str(path))
+            listening.listen(socket.SOMAXCONN)
+        path.chmod(0o600)
+        listening.setblocking(False)
+        try:
+            yield listening
+        finally:
+            if ours:
+                path.unlink(missing_ok=True)

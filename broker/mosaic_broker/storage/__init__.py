@@ -1,0 +1,1 @@
+"""The two append-only databases, their one writer, and what is derived from them."""

@@ -1,0 +1,66 @@
+"""Opens a database file, with the checks and settings that both stores need."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import apsw
+
+from mosaic_broker.places import private_folder
+from mosaic_broker.storage import guards
+from mosaic_schema.errors import StoreRefused
+
+_SIDECARS = ("", "-wal", "-shm", "-journal")
+_BUSY_MILLISECONDS = 5000
+
+
+def refuse_aliases(path: Path) -> None:
+    """Refuses a link to the folder, the database or a sidecar: a second name is a second door."""
+    for candidate in (path.parent, *(Path(f"{path}{suffix}") for suffix in _SIDECARS)):
+        try:
+            found = os.lstat(candidate)
+        except FileNotFoundError:
+            continue
+        plain = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
+        if not (stat.S_ISDIR(found.st_mode) if candidate == path.parent else plain):
+            raise StoreRefused(
+                f"{candidate} is a symbolic link, has a second hard link, or is of the wrong "
+                "kind. Put the real one there, and remove its other names."
+            )
+
+
+def connect(path: Path, *, writable: bool, vfs: str | None = None) -> apsw.Connection:
+    if writable:
+        private_folder(path.parent)
+    refuse_aliases(path)
+    access = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+    flags = apsw.SQLITE_OPEN_URI | (access if writable else apsw.SQLITE_OPEN_READONLY)
+    db = apsw.Connection(str(path), flags=flags, vfs=vfs, statementcachesize=200)
+    db.set_busy_timeout(_BUSY_MILLISECONDS)
+    db.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+    return db
+
+
+def make_durable(db: apsw.Connection) -> None:
+    if db.pragma("journal_mode", "wal") != "wal":
+        raise StoreRefused(f"{db.filename} cannot use a write-ahead log. Move it to a local disk.")
+    db.execute(
+        "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
+        "PRAGMA journal_size_limit = 16777216"
+    )
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    """Turns SQLite's complaints about a file into a refusal."""
+    try:
+        yield
+    except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, UnicodeError) as error:
+        raise StoreRefused(f"{path} is damaged ({error}). {guards.RESTORE}") from None
+    except apsw.Error as error:
+        raise StoreRefused(
+            f"{path} cannot be opened ({error}). Check that it is there and yours, that the disk "
+            "has room, and that no other program is writing it."
+        ) from None

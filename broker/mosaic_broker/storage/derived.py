@@ -1,0 +1,74 @@
+"""A database that is computed from bus.sqlite, and can be thrown away."""
+
+import logging
+import threading
+import zlib
+from pathlib import Path
+
+import apsw
+
+from mosaic_broker.storage import database
+from mosaic_broker.storage.chain import Head
+from mosaic_broker.storage.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+_STRIDE = 20_000
+
+
+class Derived:
+    """`schema` declares a table `progress (seq, hash)`. `advance` takes in the rows of the attached
+    `bus` from `:after` to `:until`. After `open`, any thread may use it.
+    """
+
+    def __init__(self, path: Path, bus: Path, schema: str, advance: str) -> None:
+        self._path, self._bus, self._schema, self._advance = path, bus, schema, advance
+        self._version = zlib.crc32(schema.encode()) >> 1
+        self.lock = threading.Lock()
+        self.seq = 0
+
+    def open(self, ledger: Ledger) -> None:
+        """Starts afresh if the file is damaged, or belongs to another history."""
+        try:
+            self._connect()
+            self.seq, hash = self.db.execute("SELECT seq, hash FROM progress").get
+            current = self.db.pragma("user_version") == self._version
+            if current and ledger.hash_at(self.seq) == hash:
+                return
+        except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, TypeError):
+            pass
+        log.warning("rebuilding %s, which does not match the log", self._path.name)
+        self.db.close()
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        self._connect()
+        self.seq = 0
+
+    def advance(self, head: Head) -> None:
+        """Takes in every row up to `head`, which must have been committed."""
+        with self.lock:
+            if head.seq <= self.seq:
+                return
+            with self.db:
+                for after in range(self.seq, head.seq, _STRIDE):
+                    until = min(after + _STRIDE, head.seq)
+                    self.db.execute(self._advance, {"after": after, "until": until})
+                self.db.execute("UPDATE progress SET seq = ?, hash = ?", head)
+            self.seq = head.seq
+
+    def close(self) -> None:
+        with self.lock:
+            self.db.close()
+
+    def _connect(self) -> None:
+        self.db = database.connect(self._path, writable=True)
+        # A power cut may undo the last advances, and leaves the file consistent.
+        self.db.execute(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000;"
+            "PRAGMA journal_size_limit = 4194304"
+        ).fetchall()
+        if not self.db.pragma("user_version"):
+            with self.db:
+                self.db.execute(self._schema)
+                self.db.pragma("user_version", self._version)
+        self.db.execute("ATTACH ? AS bus", (f"{self._bus.as_uri()}?mode=ro",))

@@ -1,0 +1,60 @@
+"""Keeps the index of what is still open, so that hot queries do not slow as the log grows."""
+
+from pathlib import Path
+
+import apsw
+
+from mosaic_broker.storage import database, guards
+from mosaic_broker.storage.derived import Derived
+
+_NEW = "seq > :after AND {0}.seq <= :until"
+_READS = f"""
+    FROM bus.deliveries d CROSS JOIN bus.messages m ON m.seq = d.message
+    WHERE d.{_NEW.format("d")} AND d.op = 'read'
+"""
+_ADVANCE = f"""
+    INSERT INTO unread
+    SELECT business, to_role, seq FROM bus.messages m WHERE m.{_NEW.format("m")};
+    DELETE FROM unread WHERE (business, role, seq) IN (
+        SELECT m.business, m.to_role, m.seq {_READS});
+
+    INSERT INTO unread_counts SELECT business, to_role, sum(change) FROM (
+        SELECT business, to_role, 1 AS change FROM bus.messages m WHERE m.{_NEW.format("m")}
+        UNION ALL SELECT m.business, m.to_role, -1 {_READS}
+    ) GROUP BY 1, 2 ON CONFLICT DO UPDATE SET count = count + excluded.count;
+
+    INSERT INTO open_decisions SELECT seq FROM bus.decisions d WHERE d.{_NEW.format("d")};
+    DELETE FROM open_decisions WHERE seq IN (
+        SELECT d.seq FROM bus.decision_events e CROSS JOIN bus.decisions d ON d.id = e.decision
+        WHERE e.{_NEW.format("e")} AND e.op != 'seen');
+
+    INSERT INTO live_runs SELECT seq FROM bus.runs r WHERE r.{_NEW.format("r")};
+    DELETE FROM live_runs WHERE seq IN (
+        SELECT r.seq FROM bus.events e CROSS JOIN bus.runs r ON r.id = e.subject
+        WHERE e.{_NEW.format("e")} AND +e.kind = 'session.ended');
+"""
+
+
+def pending_index(bus: Path) -> Derived:
+    return Derived(_file(bus), bus, guards.script("pending.sql"), _ADVANCE)
+
+
+def attach(db: apsw.Connection) -> None:
+    """Lets queries on this connection to bus.sqlite read the index, as `pending`."""
+    path = _file(Path(db.filename))
+    database.refuse_aliases(path)
+    db.execute("ATTACH ? AS pending", (f"{path.as_uri()}?mode=ro",))
+
+
+def candidates(index: str, table: str) -> str:
+    """A subquery for the `seq` of each row of `table` that may still be open."""
+    return (
+        f"SELECT seq FROM pending.{index} UNION ALL SELECT seq FROM {table} WHERE seq > {INDEXED}"
+    )
+
+
+INDEXED = "(SELECT seq FROM pending.progress)"
+
+
+def _file(bus: Path) -> Path:
+    return bus.with_name("pending.sqlite")

@@ -1,0 +1,123 @@
+"""events.db: opens or adopts it, appends reports to it, and replays them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import apsw
+import msgspec
+
+from mosaic_broker.storage import database, guards
+from mosaic_broker.storage.chain import Head, link
+from mosaic_broker.storage.store import Store
+from mosaic_schema.errors import StoreRefused
+from mosaic_schema.reports import Filed, Receipt
+
+SCHEMA = "reports.sql"
+TABLE = "regulatory_events"
+_ROUTING = ("timestamp", "kind", "channel", "source", "destination", "subject")
+_NAMES = ("sequence", "event_id", *_ROUTING, "event_json")
+COLUMNS = ", ".join(_NAMES)
+
+
+class ReportStore(Store):
+    @classmethod
+    def open(cls, path: Path, *, known: bool, vfs: str | None = None) -> Self:
+        """For the daemon. `known` says that the bus has had this store before.
+
+        A store that is not known is created, or adopted from another implementation. For a known
+        one, the same signs mean that somebody removed the file or its guards.
+        """
+        if known and not path.exists():
+            raise StoreRefused(
+                f"{path} is missing, and the bus has used it before. Restore it from a backup, "
+                "or start once with --adopt-reports to go on with an empty one."
+            )
+        with database.opening(path):
+            store = cls(database.connect(path, writable=True, vfs=vfs))
+            try:
+                found = guards.schema(store.db)
+                ours = known or ("table", "regulatory_chain") in found
+                if found or known:
+                    check(store.db) if ours else _check_adoptable(store, found)
+                database.make_durable(store.db)
+                if not ours:
+                    store._adopt()
+                store.head = store.last()
+            except BaseException:
+                store.close()
+                raise
+            return store
+
+    def last(self) -> Head:
+        query = "SELECT sequence, hash FROM regulatory_chain ORDER BY sequence DESC LIMIT 1"
+        return Head(*self.row(query) or ())
+
+    def append(self, event: dict[str, Any]) -> Receipt:
+        message = event["message"]
+        text = msgspec.json.encode(event, order="sorted").decode()
+        values = (message["id"], *(message[name] for name in _ROUTING), text)
+        insert = f"INSERT INTO {TABLE} ({COLUMNS}) VALUES (NULL{', ?' * len(values)})"
+        row = self.row(f"{insert} RETURNING {COLUMNS}", values)
+        self._chain(row)
+        return _receipt(row)
+
+    def replay(self, after: int = 0) -> Iterator[Filed]:
+        query = f"SELECT {COLUMNS} FROM {TABLE} WHERE sequence > ? ORDER BY sequence"
+        for row in self.scan(query, (after,)):
+            yield Filed(row[0], msgspec.json.decode(row[-1]), _receipt(row))
+
+    def _chain(self, row: Any) -> None:
+        self.head = Head(row[0], link(self.head.hash, TABLE, row))
+        self.rows("INSERT INTO regulatory_chain VALUES (?, ?)", self.head)
+
+    def _adopt(self) -> None:
+        with self.db:
+            guards.build(self.db, SCHEMA)
+            for row in self.scan(f"SELECT {COLUMNS} FROM {TABLE} ORDER BY sequence"):
+                self._chain(row)
+
+
+def check(db: apsw.Connection) -> None:
+    guards.check_format(db)
+    _check_columns(db)
+    # An adopted store keeps its author's wording of the table, and its author's indexes.
+    found, wanted = (
+        {
+            (kind, name): sql
+            for (kind, name), sql in schema.items()
+            if kind == "trigger" or name == "regulatory_chain"
+        }
+        for schema in (guards.schema(db), guards.expected(SCHEMA))
+    )
+    guards.check_schema(db, found, wanted)
+
+
+def _check_columns(db: apsw.Connection) -> None:
+    if set(guards.columns(db, TABLE)) != set(_NAMES):
+        raise StoreRefused(f"{db.filename} has no table {TABLE} ({COLUMNS}). {guards.RESTORE}")
+
+
+def _check_adoptable(store: Store, found: guards.Schema) -> None:
+    guards.check_format(store.db)
+    _check_columns(store.db)
+    triggers = {name for kind, name in found if kind == "trigger"} - {f"{TABLE}_no_replace"}
+    if triggers != {f"{TABLE}_no_update", f"{TABLE}_no_delete"}:
+        raise StoreRefused(
+            f"{store.db.filename} was left untouched: a report store has the triggers "
+            f"{TABLE}_no_update and {TABLE}_no_delete, and no others. Restore it, or move it away."
+        )
+    broken = store.value(
+        f"SELECT min(sequence) FROM {TABLE} "
+        "WHERE iif(json_valid(event_json), event_json ->> '$.message.id', NULL) IS NOT event_id"
+    )
+    if broken is not None:
+        raise StoreRefused(
+            f"{store.db.filename} was left untouched: row {broken} does not hold the event that "
+            "it names. Restore the file, or move it away."
+        )
+
+
+def _receipt(row: Any) -> Receipt:
+    sequence, event_id, timestamp, kind, channel, *_ = row
+    return Receipt("persisted", event_id, sequence, timestamp, kind, channel)

@@ -1,0 +1,76 @@
+"""What the two stores share: a connection, a chain, a clock and the transaction in progress."""
+
+import os
+import time
+from collections.abc import Callable, Hashable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import apsw
+
+from mosaic_broker.storage.chain import Head
+
+
+class Store:
+    """A database as a rule sees it. The writer begins and ends the transactions."""
+
+    def __init__(self, db: apsw.Connection, clock: Callable[[], float] = time.time) -> None:
+        self.db = db
+        self.clock = clock
+        self.head = Head()
+        self._cursor = db.cursor()
+        self.begin_turn()
+
+    def begin_turn(self) -> None:
+        """Reads the clock, and forgets what the last transaction announced."""
+        self.time = self.clock()
+        self.now = timestamp(self.time)
+        #: What the transaction changed, for those who wait on it.
+        self.topics: set[Hashable] = set()
+        #: What must happen outside the database once the transaction has committed.
+        self.effects: list[object] = []
+
+    def rewind(self, head: Head) -> None:
+        """Follows a rollback to the point at which the chain ended in `head`."""
+        self.head = head
+
+    def later(self, seconds: float) -> str:
+        return timestamp(self.time + seconds)
+
+    def rows(self, sql: str, bindings: Any = ()) -> list[Any]:
+        return self._cursor.execute(sql, bindings).fetchall()
+
+    def row(self, sql: str, bindings: Any = ()) -> Any:
+        """The first row, or None."""
+        rows = self._cursor.execute(sql, bindings).fetchall()
+        return rows[0] if rows else None
+
+    def value(self, sql: str, bindings: Any = ()) -> Any:
+        """The first column of the first row, or None."""
+        rows = self._cursor.execute(sql, bindings).fetchall()
+        return rows[0][0] if rows else None
+
+    def scan(self, sql: str, bindings: Any = ()) -> Iterator[Any]:
+        """Rows one by one. Finish with it before awaiting anything: it pins the log."""
+        cursor = self.db.execute(sql, bindings)
+        try:
+            yield from cursor
+        finally:
+            cursor.close(force=True)
+
+    def close(self) -> None:
+        self.db.close()
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def epoch(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def new_id() -> str:
+    """A random UUID, in a quarter of the time that `uuid.uuid4` takes to give its text."""
+    h = os.urandom(16).hex()
+    return f"{h[:8]}-{h[8:12]}-4{h[13:16]}-{'89ab'[int(h[16], 16) & 3]}{h[17:20]}-{h[20:]}"

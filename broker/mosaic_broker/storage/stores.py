@@ -1,0 +1,65 @@
+"""Opens everything that the daemon stores, in the order that keeps a second daemon out."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mosaic_broker.places import bus_file, reports_file
+from mosaic_broker.storage import database, pending
+from mosaic_broker.storage.derived import Derived
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.lock import sole_owner
+from mosaic_broker.storage.reports import ReportStore
+
+#: The key in `meta` for the runtime root in use. It is "." when that is the data root, which
+#: keeps a backup valid wherever it is restored.
+RUNTIME_ROOT = "runtime_root"
+
+
+@dataclass(frozen=True)
+class Stores:
+    ledger: Ledger
+    reports: ReportStore
+    pending: Derived
+    bus_path: Path
+    reports_path: Path
+
+    @contextmanager
+    def snapshot(self) -> Iterator[tuple[Ledger, ReportStore]]:
+        """Read-only connections of the calling thread's own, for a long read."""
+        with (
+            closing(database.connect(self.bus_path, writable=False)) as bus,
+            closing(database.connect(self.reports_path, writable=False)) as reports,
+        ):
+            pending.attach(bus)
+            with bus, reports:
+                store = ReportStore(reports)
+                store.head = store.last()
+                yield Ledger(bus), store
+
+
+@contextmanager
+def open_stores(
+    data_root: Path, runtime_root: Path, *, adopt: bool = False, vfs: str | None = None
+) -> Iterator[Stores]:
+    """`adopt` accepts whatever report store is there, even if the bus remembers another."""
+    bus, reports = bus_file(data_root), reports_file(runtime_root)
+    with ExitStack() as stack:
+        for path in (bus, reports):
+            database.refuse_aliases(path)
+            stack.enter_context(sole_owner(path.parent))
+        ledger = stack.enter_context(closing(Ledger.open(bus, vfs=vfs)))
+        root = "." if runtime_root == data_root else str(runtime_root)
+        query = "SELECT 1 FROM meta WHERE key = ? AND value = ?"
+        known = bool(ledger.value(query, (RUNTIME_ROOT, root))) and not adopt
+        store = stack.enter_context(closing(ReportStore.open(reports, known=known, vfs=vfs)))
+        index = pending.pending_index(bus)
+        with database.opening(bus):
+            if not known or ledger.recall(RUNTIME_ROOT) != root:
+                ledger.append("meta", key=RUNTIME_ROOT, value=root)
+            index.open(ledger)
+            stack.callback(index.close)
+            index.advance(ledger.head)
+            pending.attach(ledger.db)
+        yield Stores(ledger, store, index, bus, reports)

@@ -1,0 +1,187 @@
+"""The one writer: commits whatever is waiting as one transaction, and answers after COMMIT."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar, cast
+
+import apsw
+import trio
+
+from mosaic_broker.storage.store import Store
+from mosaic_schema.errors import (
+    DecisionRequired,
+    DiskFull,
+    InternalError,
+    OutcomeUnknown,
+    Refusal,
+    StoreRefused,
+)
+
+log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=Store)
+T = TypeVar("T")
+
+#: The topic of every commit that wrote something.
+ANYTHING = "anything"
+FAULTS = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError, apsw.ReadOnlyError)
+
+
+class _Job:
+    __slots__ = ("error", "result", "task", "topic", "work")
+
+    def __init__(self, work: Callable[[Any], Any], topic: Hashable | None) -> None:
+        self.work, self.topic = work, topic
+        self.task = trio.lowlevel.current_task()
+        self.result: Any = None
+        self.error: Refusal | None = None
+
+    @property
+    def unready(self) -> bool:
+        return self.topic is not None and self.result is None and self.error is None
+
+
+class Writer(Generic[S]):
+    """Runs on the event loop, since a thread costs a lone client more than the sync blocks others.
+
+    A transaction begins and ends within one step of one task, so no other task ever sees
+    uncommitted rows, and a job is cancelled either before it ran or not at all.
+    """
+
+    def __init__(
+        self, store: S, on_effect: Callable[[object], None], on_fault: Callable[[str], None]
+    ) -> None:
+        self.store = store
+        self._on_effect, self._on_fault = on_effect, on_fault
+        self._queue: list[_Job] = []
+        self._parked: defaultdict[Hashable, list[_Job]] = defaultdict(list)
+        self._listeners: defaultdict[Hashable, trio.Event] = defaultdict(trio.Event)
+        self._idle = trio.lowlevel.ParkingLot()
+        self._broken = False
+
+    async def submit(self, work: Callable[[S], T]) -> T:
+        """Runs `work` in the next transaction. A refusal undoes its writes and nobody else's."""
+        return cast("T", await self._wait(_Job(work, None)))
+
+    async def when(self, topic: Hashable, work: Callable[[S], T | None]) -> T:
+        """Runs `work` now, and then in each transaction that touches `topic`, until it gives a
+        result. So the commit that stores a message also delivers it to a waiting reader.
+        """
+        return cast("T", await self._wait(_Job(work, topic)))
+
+    def next_commit(self, topic: Hashable = ANYTHING) -> trio.Event:
+        """An event that is set by the next commit to touch `topic`."""
+        return self._listeners[topic]
+
+    def announce(self, topic: Hashable) -> None:
+        if (event := self._listeners.pop(topic, None)) is not None:
+            event.set()
+
+    async def run(self) -> None:
+        while True:
+            if not self._queue:
+                await self._idle.park()
+            batch, self._queue = self._queue, []
+            self._settle(batch)
+
+    async def _wait(self, job: _Job) -> Any:
+        def abort(_: object) -> trio.lowlevel.Abort:
+            if job in self._queue:
+                self._queue.remove(job)
+            else:
+                self._parked[job.topic].remove(job)
+                if not self._parked[job.topic]:
+                    del self._parked[job.topic]
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        self._queue.append(job)
+        self._idle.unpark()
+        await trio.lowlevel.wait_task_rescheduled(abort)
+        if job.error:
+            raise job.error
+        return job.result
+
+    def _settle(self, batch: list[_Job]) -> None:
+        store = self.store
+        store.begin_turn()
+        before = store.head
+        try:
+            self._commit(batch)
+        except apsw.Error as error:
+            refusal = self._recover(error)
+            store.rewind(before)
+            for job in batch:
+                job.error = type(refusal)(refusal.message)
+        else:
+            if store.head is not before:
+                for topic in (ANYTHING, *store.topics):
+                    self.announce(topic)
+            for effect in store.effects:
+                self._on_effect(effect)
+        for job in batch:
+            if job.unready:
+                self._parked[job.topic].append(job)
+            else:
+                trio.lowlevel.reschedule(job.task)
+
+    def _commit(self, batch: list[_Job]) -> None:
+        """Adds to `batch` the parked jobs that it wakes."""
+        store = self.store
+        if self._broken:
+            raise apsw.IOError("an earlier write failed")
+        store.rows("BEGIN IMMEDIATE")
+        for job in batch:
+            self._attempt(job)
+        woken = [job for job in batch if job.unready and job.topic in store.topics]
+        for topic in store.topics & self._parked.keys():
+            woken += self._parked[topic]
+            batch += self._parked.pop(topic)
+        for job in woken:
+            self._attempt(job)
+        store.rows("COMMIT")
+
+    def _attempt(self, job: _Job) -> None:
+        store = self.store
+        head, effects = store.head, len(store.effects)
+        store.rows("SAVEPOINT job")
+        try:
+            job.result = job.work(store)
+        except DecisionRequired as pending:
+            job.error = pending  # Not a failure: the decision that it names must be stored.
+        except (*FAULTS, apsw.FullError):
+            raise
+        except Exception as error:
+            job.error = error if isinstance(error, Refusal) else defect()
+            store.rows("ROLLBACK TO job")
+            store.rewind(head)
+            del store.effects[effects:]
+        store.rows("RELEASE job")
+
+    def _recover(self, error: apsw.Error) -> Refusal:
+        """Rolls back if that is safe, and says what the batch's callers are to be told."""
+        name = self.store.db.filename
+        if isinstance(error, apsw.FullError | apsw.BusyError):
+            try:
+                if self.store.db.in_transaction:
+                    self.store.rows("ROLLBACK")
+            except apsw.Error as worse:
+                return self._recover(apsw.IOError(str(worse)))
+            log.error("cannot write %s: %s", name, error)
+            if isinstance(error, apsw.BusyError):
+                return StoreRefused(f"Another program has locked {name}. Close it, then retry.")
+            return DiskFull("The disk is full, so nothing was stored. Retry once there is room.")
+        # After a failed sync, neither the file nor the page cache can be trusted.
+        if not self._broken:
+            self._broken = True
+            self._on_fault(f"Writing {name} failed ({error}). Check the disk, then start again.")
+        return OutcomeUnknown(
+            "The disk failed during the write, which may or may not have been stored. "
+            "The daemon is stopping. Check once it is back."
+        )
+
+
+def defect() -> InternalError:
+    """Logs the exception in hand, and gives the refusal that the caller sees in its place."""
+    log.exception("a call failed unexpectedly")
+    return InternalError("Mosaic Bus hit a defect, and stored nothing. The daemon's log has it.")
