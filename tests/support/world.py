@@ -1,0 +1,121 @@
+"""A temporary installation with a real daemon, and the means to drive it."""
+
+import json
+import signal
+import subprocess
+from contextlib import closing, contextmanager, suppress
+
+import apsw
+
+from mosaic_broker.config.scaffold import scaffold
+from mosaic_broker.demo.stage import Stage
+from mosaic_broker.desk import Desk
+from mosaic_broker.places import bus_file, reports_file
+from mosaic_schema.errors import Refusal
+from mosaic_schema.operator import Operator
+from mosaic_schema.timeline import ReadLog
+from tests.support.runs import Result, Run
+
+
+class World(Stage):
+    """The business `acme` with the project `shop`. The test's own process is the operator."""
+
+    def __init__(self):
+        super().__init__()
+        scaffold(self.places, "acme", "shop", self.project, "operator")
+        self.business_file = self.places.config / "businesses" / "acme.json"
+        self.bus_file = bus_file(self.places.data)
+        self.reports_file = reports_file(self.places.data)
+        self.desk = Desk(self.places)
+        self._processes = []
+
+    def close(self):
+        with suppress(Refusal):  # Runs that were detached, or that the daemon started.
+            for role in self.desk.status().roles:
+                if role.run and role.pid not in [process.pid for process in self._processes]:
+                    self.desk.revoke(role.role, "The test is over.", business=role.business)
+                    self.wait_for("session.ended", subject=role.run)
+        for process in self._processes:
+            process.terminate()
+        for process in self._processes:
+            with process:
+                process.wait()
+        self.desk.close()
+        super().close()
+
+    def restart(self, number=signal.SIGKILL):
+        self.stop_daemon(number)
+        self.start_daemon()
+
+    def spawn(self, *argv, env=None, **options):
+        """Starts a command as the operator. It is stopped when the test ends."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [str(word) for word in argv],
+            env=self.env | (env or {}),
+            **{"cwd": self.project} | pipes | options,
+        )
+        self._processes.append(process)
+        return process
+
+    def execute(self, *argv, input="", **options):
+        process = self.spawn(*argv, stdin=subprocess.PIPE, **options)
+        out, err = process.communicate(input.encode() if isinstance(input, str) else input)
+        return Result(argv, process.returncode, out.decode(), err.decode())
+
+    def busctl(self, *arguments, **options):
+        return self.execute("busctl", *arguments, **options)
+
+    def git(self, *arguments, **options):
+        who = ("-c", "user.name=Operator", "-c", "user.email=operator@example.invalid")
+        result = self.execute("git", *who, *arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    def commit_project(self):
+        """Makes the project a repository with one commit on `main`, and returns its hash."""
+        (self.project / "README.md").write_text("A shop.\n")
+        self.git("init", "--initial-branch=main")
+        self.git("add", ".")
+        self.git("commit", "-m", "Open the shop")
+        return self.git("rev-parse", "HEAD")
+
+    def launch(self, role, *flags, confined=False):
+        return Run(self, role, *flags, *([] if confined else ["--unconfined"]))
+
+    @contextmanager
+    def editing(self, path=None, *, reload=True):
+        """The JSON of a file, by default the business's. It is saved and reloaded afterwards."""
+        path = self.places.config / path if path else self.business_file
+        content = json.loads(path.read_text())
+        yield content
+        path.write_text(json.dumps(content))
+        if reload and self.daemon:
+            self.desk.reload()
+
+    def set_variables(self, variables, role=None):
+        with self.editing() as business:
+            (business["roles"][role] if role else business)["vars"].update(variables)
+
+    def holder(self, role):
+        return next(found.run for found in self.desk.status().roles if found.role == role)
+
+    def events(self, *kinds, **filters):
+        page = self.desk.log(kinds=list(kinds), **filters)
+        assert not page.more
+        return page.events
+
+    def wait_for(self, kind, *, count=1, **filters):
+        """Blocks until the log has `count` such events, and returns the last."""
+        seen = []
+        with Desk(self.places) as desk:
+            for page in desk.stream(Operator.follow, ReadLog(kinds=[kind], **filters)):
+                if len(seen := seen + page.events) >= count:
+                    return seen[count - 1]
+        raise AssertionError(f"The daemon went away before {kind}")
+
+    def sql(self, query, *bindings, file=None):
+        """Rows from bus.sqlite, or from `file`, on a connection of the test's own."""
+        with closing(apsw.Connection(str(file or self.bus_file))) as db:
+            db.set_busy_timeout(5000)
+            return db.execute(query, bindings or None).fetchall()
