@@ -2,11 +2,12 @@
 
 import getpass
 import re
+from functools import partial
 from pathlib import Path
 
 import click
 
-from mosaic_broker.cli.verbs import desk, tell, verb
+from mosaic_broker.cli.verbs import as_json, desk, tell, verb
 from mosaic_broker.config.scaffold import scaffold
 from mosaic_broker.places import Places
 
@@ -46,4 +47,9 @@ def demo() -> None:
     """Show the whole story, in a temporary place."""
     from mosaic_broker.demo.story import tell_story
 
-    tell_story()
+    if as_json():
+        lines: list[str] = []
+        tell_story(lines.append)
+        tell({"story": lines}, "")
+    else:
+        tell_story(partial(print, flush=True))
