@@ -40,7 +40,9 @@ class Session:
             self.peer.process.close()
 
     def live_run(self) -> LiveRun:
-        run, peer = self.run, self.peer
+        peer = self.peer
+        # A launcher's connection is older than the run that it supervises.
+        run = self.run or (self.broker.runs.get(peer.process.pid) if peer else None)
         if run and peer and peer.process.alive and run.supervisor.alive:
             return run
         raise NotARun(
