@@ -2,6 +2,7 @@
 
 import errno
 import socket
+from contextlib import suppress
 from typing import Self
 
 import trio
@@ -44,8 +45,9 @@ class AsyncLink(Awaiting):
             sent = False
             try:
                 with self._connection() as connection, trio.move_on_after(exchange.timeout):
-                    await _send(connection, exchange.frame())
-                    sent = True
+                    with suppress(ConnectionError):  # A daemon that turns us away has said why.
+                        await _send(connection, exchange.frame())
+                        sent = True
                     data = await _receive(connection)
                     self._idle.append(connection.dup())
                     return exchange.reply(data)

@@ -4,6 +4,7 @@ import select
 import socket
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Self
 
 from mosaic_client.address import agent_socket
@@ -45,8 +46,9 @@ class Link(Blocking):
             try:
                 connection = self._connection()
                 connection.settimeout(exchange.timeout)
-                connection.sendall(exchange.frame(), socket.MSG_NOSIGNAL)
-                sent = True
+                with suppress(ConnectionError):  # A daemon that turns us away has said why.
+                    connection.sendall(exchange.frame(), socket.MSG_NOSIGNAL)
+                    sent = True
                 data = self._receive(connection)
             except OSError as error:
                 self.close()

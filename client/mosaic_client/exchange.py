@@ -26,11 +26,17 @@ class Exchange(Generic[R]):
             # Keys that rise with time land together in the daemon's index.
             key = f"{time.time_ns():x}{os.urandom(6).hex()}"
             request = msgspec.structs.replace(request, key=key)
+        wait = getattr(request, "wait_seconds", None) or 0
+        if not 0 <= wait <= limits.WAIT_SECONDS:  # No timer takes it, so it cannot be sent.
+            raise errors.InvalidParameter(
+                f"`waitSeconds`: give a number from 0 to {limits.WAIT_SECONDS:,}.",
+                parameter="waitSeconds",
+            )
         self._method = method
         self._request = request
         self._path = path
         self._patience = patience
-        self._wait_ends = time.monotonic() + (getattr(request, "wait_seconds", None) or 0)
+        self._wait_ends = time.monotonic() + wait
         self._gives_up: float | None = None
         self._pause = _FIRST_PAUSE
         self._in_doubt = False
