@@ -8,6 +8,8 @@ SYSTEMD_VERBS = frozenset(
     | {"get-property", "set-property"}
 )
 _OUR_OPTIONS = ("--help", "-h", "--version")
+#: The programs already handed to. One may be a version manager's shim, which leads back here.
+_TRIED = "MOSAIC_BUSCTL_TRIED"
 
 
 def is_systemds(arguments: list[str]) -> bool:
@@ -20,7 +22,8 @@ def is_systemds(arguments: list[str]) -> bool:
             for before, word in zip(arguments, rest, strict=False)
         )
     if verb.startswith("-"):  # Our options follow the verb, so a leading one is systemd's.
-        return verb in ("--user", "--system") or not SYSTEMD_VERBS.isdisjoint(rest)
+        names_a_verb = not SYSTEMD_VERBS.isdisjoint(rest)
+        return verb in ("--user", "--system") or names_a_verb or is_systemds(rest)
     return verb in SYSTEMD_VERBS
 
 
@@ -39,9 +42,11 @@ def pass_on_if_systemds(arguments: list[str]) -> None:
     """Returns only if the command line is ours."""
     if not is_systemds(arguments):
         return
+    tried = os.environ.get(_TRIED, "").split(os.pathsep)
     for path in on_path():
-        if not is_ours(path):
-            os.execv(path, ["busctl", *arguments])
+        if path not in tried and not is_ours(path):
+            env = os.environ | {_TRIED: os.pathsep.join([*tried, path])}
+            os.execve(path, ["busctl", *arguments], env)
     print(
         "busctl: this command line is for systemd's busctl, which is not on PATH. "
         "See `busctl --help` for the verbs of Mosaic Bus.",
