@@ -6,10 +6,11 @@ from typing import Any, Literal
 from msgspec import field
 
 from mosaic_broker.config import credentials, variables
-from mosaic_broker.config.files import check_name, invalid, read_json, shaped
+from mosaic_broker.config.files import check_name, invalid, present, read_json, shaped
+from mosaic_broker.config.forms import Location
 from mosaic_broker.config.model import Business, Project, Seat
 from mosaic_broker.config.roles import Definition
-from mosaic_broker.config.variables import Layer, Location
+from mosaic_broker.config.variables import Layer
 from mosaic_schema.actions import ActionClass
 from mosaic_schema.reports import Grant
 from mosaic_schema.wire import BUS, EVERYONE, HUMAN, Request, Text
@@ -125,7 +126,7 @@ def _project_root(id: str, raw: Any, path: Path) -> Path:
 def _project_layers(root: Path, roles: list[str]) -> tuple[Layer, dict[str, Layer]]:
     """What the project file, if there is one, sets for everybody and for each role."""
     path = project_file(root)
-    file = shaped(read_json(path), ProjectFile, path) if path.exists() else ProjectFile(1)
+    file = shaped(read_json(path), ProjectFile, path) if present(path) else ProjectFile(1)
     by_role = dict.fromkeys(roles, Layer(variables.PROJECT, {}))
     for role, raw in file.roles.items():
         if role not in roles:

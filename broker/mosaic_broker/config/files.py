@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from mosaic_broker.config import forms
 from mosaic_schema.errors import InvalidConfiguration
 from mosaic_schema.mistakes import explain
 
@@ -20,6 +21,15 @@ def invalid(path: Path, field: str, problem: str, reason: str = "invalid") -> In
     """The refusal for one field of one file. `problem` ends with the fix."""
     where = f"{path}: `{field}`" if field else str(path)
     return InvalidConfiguration(f"{where}: {problem}", file=str(path), reason=reason)
+
+
+def present(path: Path) -> bool:
+    """False only if an optional file is surely not there. Skipping one would lift its limits."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
 
 
 def read_text(path: Path) -> str:
@@ -56,6 +66,8 @@ def shaped(value: Any, kind: type[T], path: Path, field: str = "") -> T:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         inner, problem, fix = explain(kind, error)
+        if form := forms.wanted(problem):
+            problem, fix = "this text has the wrong form", f"Give {form}."
         where = ".".join(filter(None, (field, inner))).replace(".[", "[")
         raise invalid(path, where, f"{problem}. {fix}".strip()) from None
 

@@ -44,7 +44,8 @@ def edition(config: Config) -> dict[Path, int]:
 def _system_layer(places: Places) -> variables.Layer:
     path = places.config / "config.json"
     raw = shaped(read_json(path), dict[str, Any], path)
-    if raw.pop("configVersion", 1) != 1:
+    version = raw.pop("configVersion", 1)
+    if version != 1 or version is True:
         raise invalid(path, "configVersion", "this version reads only 1. Upgrade Mosaic Bus.")
     execution = shaped(raw.pop("execution", {}), dict[str, Any], path, "execution")
     raw |= {f"execution.{key}": value for key, value in execution.items()}

@@ -9,6 +9,16 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 from msgspec import Meta
 
 from mosaic_broker.config.files import invalid, shaped
+from mosaic_broker.config.forms import (
+    Argument,
+    Command,
+    Count,
+    Duration,
+    EnvName,
+    Location,
+    Url,
+    Word,
+)
 from mosaic_broker.config.roles import Network, Tool, check_actions
 from mosaic_schema import limits
 
@@ -17,18 +27,6 @@ _TEAM = (BUSINESS, PROJECT, AGENT)
 _SHARED = (BUSINESS, PROJECT)
 # Agents commit to the project file, so it may not choose what runs or what a sandbox shows.
 _PRIVATE = (BUSINESS, AGENT)
-
-Word = Annotated[str, Meta(pattern=r"^[^\x00-\x20]+\Z")]
-Argument = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
-Command = Annotated[list[Argument], Meta(min_length=1)]
-Location = Annotated[str, Meta(pattern=r"^(/|~/)[^\x00]*\Z")]
-Url = Annotated[str, Meta(pattern=r"^https?://[^\s@/?#]+(/[^\s?#]*)?\Z")]
-EnvName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
-Count = Annotated[int, Meta(ge=0, le=10**9)]
-Duration = (
-    Annotated[str, Meta(pattern=r"^ *[1-9][0-9]{0,4} ?[smhd] *\Z")]
-    | Annotated[float, Meta(gt=0, le=10**9)]
-)
 
 Merge = Callable[[Any, Any], Any]
 

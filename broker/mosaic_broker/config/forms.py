@@ -1,0 +1,35 @@
+"""The forms that text in a configuration file can be held to, each with its words for people."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+_WORD = Meta(pattern=r"^[^\x00-\x20]+\Z", description="one word, without spaces")
+_ARGUMENT = Meta(pattern=r"^[^\x00]*\Z", description="text without a NUL character")
+_LOCATION = Meta(pattern=r"^(/|~/)[^\x00]*\Z", description="a path that starts with / or ~/")
+_URL = Meta(
+    pattern=r"^https?://[^\s@/?#]+(/[^\s?#]*)?\Z",
+    description="an address such as https://host:3456, with no password or query",
+)
+_ENV_NAME = Meta(
+    pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z", description="an environment variable's name alone"
+)
+_DURATION = Meta(
+    pattern=r"^ *[1-9][0-9]{0,4} ?[smhd] *\Z",
+    description="a duration such as 90s, 15m, 8h or 2d, or a number of seconds",
+)
+
+Word = Annotated[str, _WORD]
+Argument = Annotated[str, _ARGUMENT]
+Command = Annotated[list[Argument], Meta(min_length=1)]
+Location = Annotated[str, _LOCATION]
+Url = Annotated[str, _URL]
+EnvName = Annotated[str, _ENV_NAME]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Duration = Annotated[str, _DURATION] | Annotated[float, Meta(gt=0, le=10**9)]
+
+
+def wanted(problem: str) -> str | None:
+    """The words for the form whose pattern a validation error quotes."""
+    forms = (_WORD, _ARGUMENT, _LOCATION, _URL, _ENV_NAME, _DURATION)
+    return next((form.description for form in forms if repr(form.pattern) in problem), None)
