@@ -107,15 +107,20 @@ def _check_adoptable(store: Store, found: guards.Schema) -> None:
             f"{store.db.filename} was left untouched: a report store has the triggers "
             f"{TABLE}_no_update and {TABLE}_no_delete, and no others. Restore it, or move it away."
         )
-    broken = store.value(
-        f"SELECT min(sequence) FROM {TABLE} "
-        "WHERE iif(json_valid(event_json), event_json ->> '$.message.id', NULL) IS NOT event_id"
-    )
-    if broken is not None:
-        raise StoreRefused(
-            f"{store.db.filename} was left untouched: row {broken} does not hold the event that "
-            "it names. Restore the file, or move it away."
-        )
+    for sequence, id, text in store.scan(f"SELECT sequence, event_id, event_json FROM {TABLE}"):
+        if not _holds(text, id):
+            raise StoreRefused(
+                f"{store.db.filename} was left untouched: row {sequence} does not hold the event "
+                "that it names. Restore the file, or move it away."
+            )
+
+
+def _holds(text: str, id: str) -> bool:
+    """Judged by the decoder that replays it, which is stricter than SQLite's."""
+    try:
+        return bool(msgspec.json.decode(text)["message"]["id"] == id)
+    except (msgspec.DecodeError, RecursionError, LookupError, TypeError):
+        return False
 
 
 def _receipt(row: Any) -> Receipt:
