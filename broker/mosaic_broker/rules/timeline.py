@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
@@ -10,6 +11,8 @@ import msgspec
 from mosaic_broker.rules import lookup
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.reports import ReportStore
+from mosaic_broker.storage.store import timestamp
+from mosaic_schema.errors import InvalidParameter
 from mosaic_schema.timeline import Event, Events, ReadLog
 
 _WINDOW = 2000
@@ -53,6 +56,7 @@ def scan(ledger: Ledger, reports: ReportStore, request: ReadLog) -> Iterator[Eve
     """The matching events: oldest first, or newest first if the request asks for the `last`."""
     given: dict[str, Any] = {name: getattr(request, name) for name in _FILTERS}
     given["kinds"] = request.kinds and msgspec.json.encode(request.kinds).decode()
+    given |= {name: _moment(given[name], name) for name in ("since", "until") if given[name]}
     where = "".join(f" AND {_FILTERS[name]}" for name, value in given.items() if value)
     backwards = bool(request.last)
 
@@ -75,3 +79,13 @@ def scan(ledger: Ledger, reports: ReportStore, request: ReadLog) -> Iterator[Eve
         key=lambda event: event.at,
         reverse=backwards,
     )
+
+
+def _moment(text: str, parameter: str) -> str:
+    """A time as the stores write it, since they compare times as text. With no zone, it is UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return timestamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    except (ValueError, OverflowError):
+        message = f"`{parameter}` is not a time. Give one such as 2026-12-24T18:00:00Z."
+        raise InvalidParameter(message, parameter=parameter) from None
