@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format pin clean
+.PHONY: demo test test-gitea test-pi bench lint format pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
 
 test: .venv/ready
 	$(BIN)/pytest -n 3
+
+test-gitea: .venv/ready .tools/gitea
+	PATH="$(CURDIR)/.tools/gitea/bin:$$PATH" $(BIN)/pytest -m gitea
+
+test-pi: .venv/ready .tools/node/bin/pi
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" $(BIN)/pytest -m pi
+
+bench: .venv/ready
+	$(BIN)/python -m tests.bench $(ONLY)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -25,6 +34,16 @@ pin:
 
 clean:
 	rm -rf .venv .tools dist
+
+.tools/gitea:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge gitea
+
+.tools/node:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'nodejs>=22.19,<25'
+
+.tools/node/bin/pi: | .tools/node
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --global --prefix $(CURDIR)/.tools/node \
+		--ignore-scripts --silent @earendil-works/pi-coding-agent@1.10.0
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -5,8 +5,10 @@ from functools import partial
 from mosaic_broker.places import Places
 from mosaic_client.blocking import Link
 from mosaic_client.paging import all_messages
+from mosaic_schema.errors import UnknownName
 from mosaic_schema.mail import Message
 from mosaic_schema.operator import Operator
+from mosaic_schema.runs import RoleStatus
 from mosaic_schema.wire import HUMAN
 
 
@@ -17,6 +19,17 @@ class Desk(Operator, Link):
         self.places = places or Places.from_environment()
         self.places.check_runtime()
         super().__init__(str(self.places.operator_socket), patience=patience)
+
+    def role_status(self, role: str, business: str | None = None) -> RoleStatus:
+        team = self.status(business=business).roles
+        match [found for found in team if found.role == role]:
+            case [found]:
+                return found
+            case []:
+                names = ", ".join(dict.fromkeys(found.role for found in team))
+                raise UnknownName(f"There is no role {role!r}. Use one of {names}.")
+            case _:
+                raise UnknownName(f"Several businesses have a {role}. Name one with --business.")
 
     def waiting_mail(self, role: str | None = None, business: str | None = None) -> list[Message]:
         """A role's unacknowledged mail. By default the human's, in every business.

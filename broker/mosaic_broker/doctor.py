@@ -163,9 +163,6 @@ def runtime(places: Places) -> Iterator[Finding]:
     given = os.environ.get("XDG_RUNTIME_DIR", "").strip()
     if Path(given) == places.runtime.parent:
         yield Finding("runtime", "ok", f"The sockets belong in {places.runtime}.")
-    elif given:  # platformdirs passes over a folder that is not private.
-        problem = f"XDG_RUNTIME_DIR ({given}) is ignored, and the sockets go in {places.runtime}."
-        yield Finding("runtime", "warn", problem, "Make it a folder of yours with mode 0700.")
     else:
         problem = f"XDG_RUNTIME_DIR is unset, so this shell looks for sockets in {places.runtime}."
         yield Finding("runtime", "warn", problem, "Set it to the folder that the daemon uses.")

@@ -24,8 +24,12 @@ class Places:
     @classmethod
     def from_environment(cls) -> Self:
         folders = PlatformDirs(APPLICATION)
-        with warnings.catch_warnings(action="ignore"):  # `check_runtime` vets the fallback.
-            return cls(folders.user_config_path, folders.user_data_path, folders.user_runtime_path)
+        # platformdirs passes over a runtime folder whose mode it dislikes, and the one it takes
+        # instead may be another bus's. `check_runtime` judges whichever folder is used.
+        given = Path(os.environ.get("XDG_RUNTIME_DIR", ""), APPLICATION)
+        with warnings.catch_warnings(action="ignore"):
+            runtime = given if given.is_absolute() else folders.user_runtime_path
+        return cls(folders.user_config_path, folders.user_data_path, runtime)
 
     @property
     def agent_socket(self) -> Path:
@@ -60,6 +64,10 @@ def private_folder(path: Path) -> Path:
         private_folder(path.parent)
     path.mkdir(mode=0o700, exist_ok=True)
     return path
+
+
+def role_home(data_root: Path, business: str, role: str) -> Path:
+    return data_root / "homes" / business / role
 
 
 def bus_file(data_root: Path) -> Path:

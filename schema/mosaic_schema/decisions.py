@@ -22,7 +22,7 @@ Lifetime = Annotated[
 class Option(Request):
     """One possible answer. Only the daemon's own options can approve anything."""
 
-    key: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]
+    key: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$(?!\n)")]
     text: Line
     approves: bool | None = None
 

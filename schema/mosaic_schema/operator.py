@@ -27,6 +27,8 @@ class Operator(Interface):
     finish = Method(
         runs.Finish, Done, "supervisor", "write", "Ends the caller's run with its exit code."
     )
+    stop = Method(runs.Halt, runs.Halted, "operator", "write", "Tells supervisors to end runs.")
+    pause = Method(runs.Pause, Done, "operator", "write", "Freezes a run, or lets it go on.")
     revoke = Method(
         runs.Revoke,
         runs.Revoked,

@@ -50,6 +50,7 @@ class LaunchPlan(Reply):
     credentials: dict[str, Reference]
     withheld: list[Reference]
     protected: list[str]
+    worked_in: list[str]
     digest: str
 
 
@@ -76,6 +77,20 @@ class Launched(Reply):
 class Finish(Request):
     exit_code: Annotated[int, Meta(ge=0, le=255)]
     stopped: bool | None = None
+
+
+class Halt(Scoped):
+    role: Annotated[Id, Meta(description="Leave out to stop every run.")] | None = None
+
+
+class Halted(Reply):
+    roles: list[str]
+    pids: list[int]
+
+
+class Pause(Scoped):
+    role: Id
+    paused: bool
 
 
 class Revoke(Scoped):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -107,3 +108,9 @@ class Run(Client):
         if client._socket is None:
             client._socket = self.connect()
         return client._socket
+
+
+def await_exit(pidfd):
+    exited = select.select([pidfd], [], [], 30)[0]
+    os.close(pidfd)
+    assert exited, "the process is still alive"

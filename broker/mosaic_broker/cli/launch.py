@@ -1,22 +1,103 @@
-"""The verb that starts a run."""
+"""The verbs that start runs."""
 
+import shlex
 from typing import Any
 
 import click
 
-from mosaic_broker.cli.verbs import business_option, desk, project_option, verb
+from mosaic_broker.cli.verbs import business_option, desk, project_option, tell, verb
 from mosaic_broker.launching import launch as launching
+from mosaic_broker.launching.detaching import detach
+from mosaic_broker.launching.seating import Options, seat
+from mosaic_schema.errors import LaunchRefused, Refusal
+from mosaic_schema.inert import short
+
+unconfined_option = click.option(
+    "--unconfined", is_flag=True, help="No sandbox. The run is recorded as advisory."
+)
 
 
-@verb("launch coder -- bash")
+@verb("launch coder", "launch coder -- bash", "launch reviewer --detach", "launch pm --dry-run")
 @click.argument("role")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
-@click.option("--unconfined", is_flag=True, help="No sandbox. The run is recorded as advisory.")
+@click.option("-d", "--detach", "detached", is_flag=True, help="In the background. Needs tmux.")
+@click.option("--dry-run", is_flag=True, help="Print what would run. Needs no daemon.")
+@unconfined_option
+@click.option("--cwd", metavar="DIR", help="Start here, within the workspace.")
+@click.option("--unit", help="The unit of work, for the run's reports.")
+@click.option("--source-revision", metavar="REV", help="For the run's reports, in place of HEAD.")
+@click.option("--address", help="Where the role's delivery command is to deliver.")
+@click.option("--requested-by", hidden=True)
 @business_option
 @project_option
-def launch(**options: Any) -> int:
-    """Run a command as the holder of a role.
+def launch(detached: bool, dry_run: bool, **given: Any) -> int:
+    """Start a role's harness, or a command, as the role's holder.
 
-    It exits with the command's status.
+    The harness works in the role's own clone, and a COMMAND in the project root. In the
+    foreground, the exit status is the command's.
     """
-    return launching.launch(desk(), launching.Options(**options))
+    options = Options(**given)
+    if dry_run:
+        _describe(options)
+    elif detached:
+        run = detach(desk(), options)
+        hint = f"`busctl attach {options.role}` shows it."
+        tell({"run": run}, f"The run {short(run)} holds {options.role}. {hint}")
+    else:
+        return launching.launch(desk(), options)
+    return 0
+
+
+def _describe(options: Options) -> None:
+    from mosaic_broker.config import loading, plans
+    from mosaic_broker.launching.environment import credential_variable
+    from mosaic_broker.places import Places
+    from mosaic_schema.runs import Prepare
+
+    places = Places.from_environment()
+    asked = Prepare(options.role, options.project, business=options.business)
+    plan = plans.plan_for(loading.load(places), asked, [])
+    seating = seat(places, plan, options)
+    command = seating.command
+    # Only what the launcher itself sets is shown. An inherited value could be a secret.
+    secrets = set(map(credential_variable, plan.credentials))
+    ours = ("MOSAIC_", "GIT_CONFIG_", "HOME", "PATH")
+    env = {
+        name: value if name.startswith(ours) and name not in secrets else "(not shown)"
+        for name, value in sorted(command.env.items())
+    }
+    sandbox = command.argv[: -len(seating.inner)]
+    lines = [
+        f"Directory:   {command.cwd}",
+        f"Command:     {shlex.join(seating.inner)}",
+        f"Sandbox:     {shlex.join(sandbox) or 'none, so the run is advisory'}",
+        "Environment:",
+        *(f"  {name}={value}" for name, value in env.items()),
+        *(f"\n{seating.kit.folder / name}:\n{text}" for name, text in seating.kit.files.items()),
+    ]
+    described = {"cwd": command.cwd, "command": seating.inner, "sandbox": sandbox, "env": env}
+    tell(described | {"files": seating.kit.files}, "\n".join(lines))
+
+
+@verb("up", "up pm coder")
+@click.argument("roles", nargs=-1)
+@unconfined_option
+@business_option
+@project_option
+def up(roles: tuple[str, ...], **given: Any) -> None:
+    """Launch every unheld role, or those named, detached."""
+    bus = desk()
+    business = given.pop("business")
+    team = bus.status(business=business).roles
+    held = {role.role for role in team if role.run}
+    started, problems = {}, []
+    for role in roles or dict.fromkeys(found.role for found in team):
+        try:
+            if role not in held:
+                started[role] = detach(bus, Options(role=role, business=business, **given))
+        except Refusal as refusal:
+            problems.append(f"{role}: {refusal.message}")
+    words = f"Started {', '.join(started)}." if started else "Started nothing."
+    if problems:
+        raise LaunchRefused("\n".join([words, *problems]))
+    tell({"runs": started}, f"{words} `busctl attach ROLE` shows a run, for a login or a prompt.")

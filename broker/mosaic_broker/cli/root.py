@@ -10,8 +10,22 @@ from mosaic_schema.errors import Usage
 
 #: Each heading of the help, with its verbs and the module that defines each.
 _SECTIONS = {
-    "Set up": {"init": "setup", "reload": "setup", "demo": "setup"},
-    "Run the team": {"status": "team", "launch": "launch", "revoke": "team"},
+    "Set up": {
+        "init": "setup",
+        "check": "settings",
+        "config": "settings",
+        "resolve-role": "settings",
+        "reload": "setup",
+        "service": "service",
+        "doctor": "doctor",
+        "demo": "setup",
+    },
+    "Run the team": {
+        "status": "team",
+        **dict.fromkeys(("launch", "up"), "launch"),
+        **dict.fromkeys(("attach", "logs", "pause", "resume", "stop", "down"), "runs"),
+        "revoke": "team",
+    },
     "Answer and instruct": {
         "inbox": "inbox",
         "open": "inbox",

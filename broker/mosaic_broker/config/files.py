@@ -51,8 +51,10 @@ def read_json(path: Path) -> Any:
             raise invalid(path, key, "it is set twice in one object. Keep one.", "syntax")
         return dict(pairs)
 
+    if not (text := read_text(path)).strip():
+        raise invalid(path, "", "the file is empty. Restore it, or remove it.", "syntax")
     try:
-        value = json.loads(read_text(path), object_pairs_hook=once_each)
+        value = json.loads(text, object_pairs_hook=once_each)
         msgspec.json.encode(value)  # JSON's escapes can spell half a character.
     except (ValueError, RecursionError) as error:
         problem = f"{error}. Correct it: JSON has no comments, single quotes or trailing commas."

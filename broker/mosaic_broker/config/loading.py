@@ -46,7 +46,9 @@ def _system_layer(places: Places) -> variables.Layer:
     raw = shaped(read_json(path), dict[str, Any], path)
     version = raw.pop("configVersion", 1)
     if version != 1 or version is True:
-        raise invalid(path, "configVersion", "this version reads only 1. Upgrade Mosaic Bus.")
+        raise invalid(
+            path, "configVersion", "only the number 1 is known. Set it, or upgrade Mosaic Bus."
+        )
     execution = shaped(raw.pop("execution", {}), dict[str, Any], path, "execution")
     raw |= {f"execution.{key}": value for key, value in execution.items()}
     return variables.layer(variables.SYSTEM, raw, path)

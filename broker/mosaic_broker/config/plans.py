@@ -35,6 +35,7 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
         credentials=own,
         withheld=[reference for reference in config.references() if reference not in own.values()],
         protected=[str(path) for path in (config.folder, config.data_root, *stores)],
+        worked_in=[str(path) for path in config.worked_in()],
         digest="",
     )
     return msgspec.structs.replace(plan, digest=digest(plan))

@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing
 from mosaic_broker.config.scaffold import scaffold
 from mosaic_broker.demo.cast import Player, Say
 from mosaic_broker.demo.stage import Stage
-from mosaic_schema.errors import InternalError
+from mosaic_broker.launching import bubblewrap
+from mosaic_schema.errors import InternalError, LaunchRefused
 from mosaic_schema.inert import short
 
 _PROPOSAL = {
@@ -34,7 +35,12 @@ _FINDING = {
 
 
 def tell_story(say: Say) -> None:
-    flags = ("--unconfined",)
+    flags: tuple[str, ...] = ()
+    try:
+        bubblewrap.require()
+    except LaunchRefused as refusal:
+        say(f"{refusal.message}\nThe demo goes on unconfined.\n")
+        flags = ("--unconfined",)
     with Stage() as stage, ExitStack() as cast:
 
         def enter(role: str) -> Player:
@@ -51,19 +57,21 @@ def tell_story(say: Say) -> None:
         coder = enter("coder")
         coder.type("mosaic inbox")
         coder.type(f"mosaic ack {short(coder.look_up('mosaic inbox')['messages'][0]['id'])}")
-        _deploy(say, human, coder)
+        _deploy(say, human, coder, confined=not flags)
         reviewer = enter("reviewer")
         _reports(say, pm, coder, reviewer)
         _crash(say, stage, human, coder)
 
 
-def _deploy(say: Say, human: Player, coder: Player) -> None:
+def _deploy(say: Say, human: Player, coder: Player, *, confined: bool) -> None:
     deploy = "mosaic act deploy --target staging"
-    say("\nA deploy needs the human. The coder cannot approve its own, through either socket.")
+    say("\nA deploy needs the human. The coder cannot approve its own.")
     coder.type(deploy, expect=3)
     decision = short(human.look_up("busctl inbox")["decisions"][0]["id"])
     coder.type(f"mosaic resolve {decision} approve", expect=1)
-    coder.type(f"busctl resolve {decision} approve", expect=1)
+    if confined:
+        say("\nIn its sandbox, the operator's socket and the databases do not exist.")
+    coder.type(f"busctl resolve {decision} approve", expect=4 if confined else 1)
     say("\nThe human approves.")
     human.type("busctl inbox")
     human.type(f"busctl resolve {decision} approve")

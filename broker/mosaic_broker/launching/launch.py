@@ -1,52 +1,45 @@
 """A launch from start to finish: plan, check, record, run, report."""
 
-import os
-import shutil
-import sysconfig
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 
 from mosaic_broker.desk import Desk
-from mosaic_broker.launching.supervisor import Command, Outcome, Supervisor
-from mosaic_schema.errors import LaunchRefused, Refusal
+from mosaic_broker.launching.seating import Options, seat
+from mosaic_broker.launching.supervisor import Outcome, Supervisor
+from mosaic_schema.errors import Refusal
+
+_NEVER_STARTED = Outcome(127, stopped=False)
 
 
-@dataclass(frozen=True)
-class Options:
-    role: str
-    command: tuple[str, ...] = ()
-    business: str | None = None
-    project: str | None = None
-    unconfined: bool = False
+def launch(desk: Desk, options: Options, detached: Callable[[str], None] | None = None) -> int:
+    """Runs the role's command to its end, and returns its exit code.
 
-
-def launch(desk: Desk, options: Options) -> int:
-    """Runs the role's command to its end, and returns its exit code."""
+    `detached` is told the run's id just before the command starts.
+    """
     plan = desk.plan(options.role, options.project, business=options.business)
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
-    env = os.environ | {"MOSAIC_BUS_SOCKET": str(desk.places.agent_socket), "PATH": path}
-    argv = list(options.command or plan.variables.get("command", ()))
-    if not argv or not shutil.which(
-        str(Path(plan.project_root, argv[0])) if "/" in argv[0] else argv[0], path=path
-    ):
-        raise LaunchRefused("There is no such command. Give one after `--`.")
-    command = Command(argv, env, plan.project_root, confined=False)
-
+    seating = seat(desk.places, plan, options)
     supervisor = Supervisor()
     launched = desk.launch(
         plan.role,
         plan.digest,
-        command.cwd,
-        command.cwd,
-        confined=False,
-        harness="command",
-        project=plan.project,
+        seating.command.cwd,
+        str(seating.workspace.path),
+        confined=seating.command.confined,
+        harness=seating.harness,
         business=plan.business,
+        project=plan.project,
+        unit=options.unit,
+        address=options.address,
+        source_revision=options.source_revision,
+        detached=detached is not None,
+        requested_by=options.requested_by,
     )
-    outcome = Outcome(127, stopped=False)
+    outcome = _NEVER_STARTED
     try:
-        outcome = supervisor.run(command, launched.mark)
+        seating.prepare()
+        if detached:
+            detached(launched.run)
+        outcome = supervisor.run(seating.command, launched.mark)
     finally:
         with suppress(Refusal):  # Then the daemon records the end when it sees us gone.
             desk.finish(outcome.exit_code, outcome.stopped)

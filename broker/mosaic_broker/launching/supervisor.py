@@ -13,9 +13,8 @@ from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from mosaic_broker.identity import processes
+from mosaic_broker.launching.signals import PAUSE, RESUME
 from mosaic_broker.launching.terminal import Terminal
-
-PAUSE, RESUME = signal.SIGUSR1, signal.SIGUSR2
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 5

@@ -12,8 +12,8 @@ import trio
 from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
 from mosaic_broker.places import Places
-from mosaic_broker.rules import claims, refusals
-from mosaic_broker.serving import agent, chores, liveness, operator, sockets
+from mosaic_broker.rules import actions, claims, control, refusals
+from mosaic_broker.serving import agent, chores, liveness, operator, sockets, starting
 from mosaic_broker.serving.broker import Broker
 from mosaic_broker.serving.connections import Listener
 from mosaic_broker.serving.dispatch import Dispatcher
@@ -27,7 +27,11 @@ from mosaic_schema.operator import Operator
 
 log = logging.getLogger(__name__)
 
-_EFFECTS: dict[type, Callable[..., Awaitable[None]]] = {claims.Stop: liveness.stop}
+_EFFECTS: dict[type, Callable[..., Awaitable[None]]] = {
+    claims.Stop: liveness.stop,
+    actions.Start: starting.start,
+    control.Freeze: starting.freeze,
+}
 _CHORES = (chores.advance_index, chores.expire_decisions, chores.count_refusals)
 
 

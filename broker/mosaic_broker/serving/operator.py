@@ -11,7 +11,17 @@ import trio
 
 from mosaic_broker.config import loading, plans
 from mosaic_broker.identity import processes
-from mosaic_broker.rules import claims, decisions, docket, events, lookup, mail, status, timeline
+from mosaic_broker.rules import (
+    claims,
+    control,
+    decisions,
+    docket,
+    events,
+    lookup,
+    mail,
+    status,
+    timeline,
+)
 from mosaic_broker.rules.callers import Human
 from mosaic_broker.serving import liveness
 from mosaic_broker.serving.dispatch import Handler, Handlers
@@ -124,6 +134,8 @@ async def follow(session: Session, request: ReadLog) -> AsyncGenerator[Reply, No
 
 
 _RULES: dict[Method[..., Any], Rule] = {
+    Operator.stop: control.stop,
+    Operator.pause: control.pause,
     Operator.revoke: claims.revoke_as_human,
     Operator.send: mail.instruct,
     Operator.inbox: mail.look,

@@ -35,6 +35,10 @@ def run(arguments: list[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    if arguments[:1] == ["git-credential"]:
+        from mosaic_client import git_credential
+
+        return git_credential.answer(arguments[1:])
     name = next((name for name in VERBS if arguments[: len(name.split())] == name.split()), None)
     if name is None:
         return _without_verb(arguments)

@@ -1,0 +1,32 @@
+"""The files that the launcher writes for a run, which a confined run can only read."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mosaic_broker.launching import installs
+from mosaic_broker.places import private_folder
+
+
+@dataclass
+class Kit:
+    folder: Path
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def mosaic(self) -> Path:
+        """In a folder of its own, so that the run's PATH gains nothing else."""
+        return self.folder / "bin" / "mosaic"
+
+    def add(self, name: str, text: str) -> str:
+        """Returns the path at which the run will find the file."""
+        self.files[name] = text
+        return str(self.folder / name)
+
+    def write(self) -> None:
+        private_folder(self.mosaic.parent)
+        for name, text in self.files.items():
+            (self.folder / name).write_text(text, "utf-8")
+        fresh = self.mosaic.with_name(f".{os.getpid()}")
+        fresh.symlink_to(installs.scripts() / "mosaic")
+        fresh.replace(self.mosaic)

@@ -1,0 +1,107 @@
+"""A confined run's view of the file system: an allow-list, as arguments for bubblewrap."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from mosaic_broker.launching.bubblewrap import NAMESPACES
+from mosaic_schema.errors import LaunchRefused
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"),
+    *("/etc/resolv.conf", "/var/lib/ca-certificates", "/sys/devices/system/cpu"),
+)
+_PRIVATE = ("/tmp", "/var/tmp", "/run")
+# File modes keep these from a user's run. They do not keep them from root's.
+_ROOTS_SECRETS = ("shadow*", "gshadow*", "ssh/ssh_host_*_key", "ssl/private", "credstore*")
+_LINKS = 40
+
+
+class Sandbox:
+    """`protected` must stay out of reach whole. `private` (the operator's home) must not be shown
+    whole, though something in it may be.
+    """
+
+    def __init__(self, protected: Iterable[Path], private: Iterable[Path]) -> None:
+        self._protected = [path.resolve() for path in protected]
+        self._private = [path.resolve() for path in private]
+        #: Each mount point, with the option that makes it and that option's source.
+        self._mounts: dict[Path, tuple[str, ...]] = {Path(path): ("--tmpfs",) for path in _PRIVATE}
+        self._mounts |= {Path("/proc"): ("--proc",), Path("/dev"): ("--dev",)}
+        self.show_programs(map(Path, _SYSTEM))
+
+    def show_programs(self, paths: Iterable[Path]) -> None:
+        """Read-only, and only those that exist. Anything protected within them is masked."""
+        for path in paths:
+            if path.exists() and not self._is_read_only(real := self.reach(path)):
+                self._mounts.setdefault(real, ("--ro-bind", str(real)))
+
+    def mount(self, path: Path, *, writable: bool) -> None:
+        """A place of the run's own, which may lie within a protected folder."""
+        real = self.reach(path)
+        self._mounts[real] = ("--bind" if writable else "--ro-bind", str(real))
+
+    def grant(self, path: Path, *, writable: bool, why: str) -> None:
+        """A path that somebody asked for. `why` names the setting, for the refusal."""
+        real = path.resolve()
+        if not real.exists():
+            raise LaunchRefused(f"{path} ({why}) does not exist. Create it, or remove the setting.")
+        for kept in (*self._protected, *self._private):
+            if kept.is_relative_to(real) or (kept in self._protected and real.is_relative_to(kept)):
+                raise LaunchRefused(
+                    f"{path} ({why}) overlaps {kept}, which no run may reach. "
+                    "Name a narrower folder, or move one of the two."
+                )
+        self.mount(path, writable=writable)
+
+    def place(self, target: Path, *option: str) -> None:
+        """Puts at `target` something other than the host's file of that name."""
+        self._mounts[target] = option
+
+    def writable(self) -> list[Path]:
+        return [path for path, option in self._mounts.items() if option[0] == "--bind"]
+
+    def shows(self, path: Path) -> bool:
+        return self._covering(path.resolve())[0] in ("--bind", "--ro-bind")
+
+    def arguments(self, cwd: Path, *, network: bool) -> list[str]:
+        self._mask()
+        arguments = [*NAMESPACES, "--die-with-parent", *([] if network else ["--unshare-net"])]
+        for target in sorted(self._mounts, key=lambda path: len(path.parts)):
+            option = self._mounts[target]
+            # A link within a bound folder is there already.
+            if option[0] != "--symlink" or self._covering(target.parent)[0] in ("", "--tmpfs"):
+                arguments += [*option, str(target)]
+        return [*arguments, "--remount-ro", "/", "--chdir", str(cwd)]
+
+    def _mask(self) -> None:
+        secrets = (path for pattern in _ROOTS_SECRETS for path in Path("/etc").glob(pattern))
+        for path in (*self._protected, *self._private, *(secrets if os.geteuid() == 0 else ())):
+            if path not in self._mounts and self._is_read_only(path) and path.exists():
+                self._mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
+
+    def _is_read_only(self, path: Path) -> bool:
+        """Whether a read-only mount already shows `path`, with no mask to come between."""
+        for above in (path, *path.parents):
+            if above in self._mounts:
+                return self._mounts[above][0] == "--ro-bind"
+            if above != path and (above in self._protected or above in self._private):
+                return False
+        return False
+
+    def _covering(self, path: Path) -> tuple[str, ...]:
+        found = (self._mounts[above] for above in (path, *path.parents) if above in self._mounts)
+        return next(found, ("",))
+
+    def reach(self, path: Path) -> Path:
+        """The real path. Each symbolic link on the way to it is recreated in the sandbox."""
+        real, rest = Path("/"), list(path.absolute().parts[1:])
+        for _ in range(_LINKS):
+            while rest and not (real / rest[0]).is_symlink():
+                real = Path(os.path.normpath(real / rest.pop(0)))
+            if not rest:
+                return real
+            link = real / rest.pop(0)
+            self._mounts.setdefault(link, ("--symlink", os.readlink(link)))
+            real, rest = Path("/"), [*(real / os.readlink(link)).parts[1:], *rest]
+        raise LaunchRefused(f"{path} is a loop of symbolic links. Mend it.")

@@ -1,0 +1,50 @@
+"""A program in a real terminal: a tmux server of the test's own."""
+
+import os
+import select
+import subprocess
+
+from tests.support.packages import need
+
+
+class Screen:
+    def __init__(self, world, *command, width=80, height=24, env=None):
+        self._tmux = [need("tmux"), "-u", "-S", str(world.root / os.urandom(3).hex())]
+        self._env = world.env | {"TERM": "xterm"} | (env or {})
+        size = ("-x", str(width), "-y", str(height))
+        self._run("-f", os.devnull, "new-session", "-d", *size, "-c", world.project, *command)
+        # A control client hears of every change to the screen, so nothing here has to sleep.
+        self._control = subprocess.Popen(
+            [*self._tmux, "-C", "attach"],
+            env=self._env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        subprocess.run([*self._tmux, "kill-server"], capture_output=True)
+        self._control.communicate()
+
+    def text(self):
+        return self._run("capture-pane", "-p")
+
+    def shows(self, *words):
+        """Waits until the screen has all of `words`, and returns it."""
+        while not all(word in (text := self.text()) for word in words):
+            changed = select.select([self._control.stdout], [], [], 30)[0]
+            assert changed, f"{words} never appeared on:\n{text}"
+            os.read(self._control.stdout.fileno(), 1 << 20)
+        return text
+
+    def press(self, *keys):
+        self._run("send-keys", *keys)
+
+    def resize(self, width, height):
+        self._run("resize-window", "-x", str(width), "-y", str(height))
+
+    def _run(self, *arguments):
+        command = [*self._tmux, *map(str, arguments)]
+        return subprocess.check_output(command, env=self._env, encoding="utf-8")
