@@ -1,0 +1,1 @@
+"""Tells which actions of the vocabulary a shell command would take."""

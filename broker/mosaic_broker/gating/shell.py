@@ -1,0 +1,447 @@
+"""Follows a bash script, without running it, to the simple commands it would run."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tree_sitter import Node
+
+from mosaic_broker.gating.programs import mentioned
+from mosaic_broker.gating.syntax import Budget, Unreadable, c_string, parse, unescape
+from mosaic_broker.gating.words import Call, digest, known, names, read_options, unknown
+from mosaic_broker.gating.wrappers import ASSIGNMENT, RUNNERS, SHELL_VALUED, SHELLS, WRAPPERS
+
+_DEPTH = 48
+_VALUE_LENGTH = 512 * 1024
+_VARIABLE = re.compile(r"\$(?:(\w+|@)|\{(\w+|@)\})")
+_PATTERN = re.compile(r"\{[^{},]*,[^{}]*\}")
+_HEREDOC_PART = re.compile(r"\\.|`[^`]*`|\$\(|\$\w+|\$\{\w+\}", re.DOTALL)
+_SUBSTITUTIONS = names("command_substitution process_substitution")
+_REDIRECTS = names("file_redirect heredoc_redirect herestring_redirect")
+_BRANCHES = names("case_item elif_clause else_clause")
+_ASSIGNERS = names("read mapfile readarray getopts")
+
+
+@dataclass
+class _Scope:
+    """What a subshell copies. Each value comes with the bits that must hold for it to be set."""
+
+    cwd: tuple[str | None, int]
+    variables: dict[str, tuple[str, int]]
+    folders: tuple[str | None, ...] = ()
+    stdin: str | None = None
+    positional: list[str] | None = None
+    #: Words and input that the grammar hangs on a statement, by the command they belong to.
+    trailing: dict[int, tuple[list[str], str | None]] = field(default_factory=dict)
+
+    def fork(self) -> "_Scope":
+        return replace(self, variables=dict(self.variables))
+
+    def folder(self, given: int) -> str | None:
+        return None if self.cwd[1] & ~given else self.cwd[0]
+
+    def value(self, name: str, given: int) -> str:
+        if name == "PWD":
+            return self.folder(given) or unknown(name)
+        if self.positional is not None and name.isdigit() and int(name) > 0:
+            return "".join(self.positional[int(name) - 1 : int(name)])
+        value, needs = self.variables.get(name, (unknown(name), 0))
+        return unknown(name) if needs & ~given else value
+
+
+def enter(cwd: str | None, path: str) -> str | None:
+    if not known(path) or (cwd is None and not os.path.isabs(path)):
+        return None
+    return os.path.join(cwd or "/", path)
+
+
+def calls_in(script: str, cwd: str | None, home: Path | None, budget: Budget) -> list[Call]:
+    """In the order they would run. Raises Unreadable."""
+    walk = _Walk(budget)
+    scope = _Scope((cwd, 0), {"HOME": (str(home), 0)} if home else {})
+    walk.script(script, scope, 0)
+    # A harness may keep its shell, and call the function later by a name that says nothing.
+    for name, (body, source) in list(walk.functions.items()):
+        if name not in walk.called:
+            walk.within(body, source, scope.fork(), 0)
+    return walk.calls
+
+
+class _Walk:
+    """Each visit takes the bits known to have succeeded, and returns those its success implies."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.calls: list[Call] = []
+        self.functions: dict[str, tuple[Node, bytes]] = {}
+        self.called: set[str] = set()
+        self._budget = budget
+        self._source = b""
+        self._depth = 0
+        self._bits = 0
+
+    def script(self, text: str, scope: _Scope, given: int) -> int:
+        return self.within(*parse(text, self._budget), scope, given)
+
+    def within(self, node: Node, source: bytes, scope: _Scope, given: int) -> int:
+        outer, self._source = self._source, source
+        given = self._visit(node, scope, given)
+        self._source = outer
+        return given
+
+    def _bit(self) -> int:
+        self._bits += 1
+        return 1 << self._bits
+
+    def _text(self, node: Node) -> str:
+        return self._between(node.start_byte, node.end_byte)
+
+    def _between(self, start: int, end: int) -> str:
+        return self._source[start:end].decode(errors="replace")
+
+    def _visit(self, node: Node, scope: _Scope, given: int) -> int:
+        self._budget.check()
+        self._depth += 1
+        if self._depth > _DEPTH:
+            raise Unreadable
+        given = _VISITS.get(node.type, _Walk._sequence)(self, node, scope, given)
+        self._depth -= 1
+        return given
+
+    def _sequence(self, node: Node, scope: _Scope, given: int) -> int:
+        result = given
+        children = node.children
+        for child, following in zip(children, [*children[1:], None], strict=False):
+            if child.is_named and following is not None and following.type == "&":
+                self._visit(child, scope.fork(), given)
+            elif child.is_named:
+                result = self._visit(child, scope, given)
+        return result
+
+    def _subshell(self, node: Node, scope: _Scope, given: int) -> int:
+        return self._sequence(node, scope.fork(), given)
+
+    def _negated(self, node: Node, scope: _Scope, given: int) -> int:
+        self._sequence(node, scope, given)
+        return given
+
+    def _conditional(self, node: Node, scope: _Scope, given: int) -> int:
+        taken = given | self._bit()
+        for child in node.named_children:
+            self._visit(child, scope, given | self._bit() if child.type in _BRANCHES else taken)
+        return given
+
+    def _loop(self, node: Node, scope: _Scope, given: int) -> int:
+        if variable := node.child_by_field_name("variable"):
+            scope.variables[self._text(variable)] = (unknown(self._text(variable)), 0)
+        # The second round sees what the first one changed.
+        for _ in range(2):
+            self._conditional(node, scope, given)
+        return given
+
+    def _list(self, node: Node, scope: _Scope, given: int) -> int:
+        # A chain nests to the left, and its length must not count as depth.
+        links = []
+        while node.type == "list":
+            first, *rest = (child for child in node.children if child.type != "comment")
+            links.append((rest[0].type, rest[-1]))
+            node = first
+        result = self._visit(node, scope, given)
+        for operator, right in reversed(links):
+            if operator == "&&":
+                result = self._visit(right, scope, result)
+            else:
+                self._visit(right, scope, given | self._bit())
+                if not re.match(r"(exit|return)\b", self._text(right)):
+                    result = given
+        return result
+
+    def _pipeline(self, node: Node, scope: _Scope, given: int) -> int:
+        fed = scope.stdin
+        for stage in node.named_children:
+            before = len(self.calls)
+            self._visit(stage, replace(scope.fork(), stdin=fed), given)
+            fed = self._output(before)
+        return given
+
+    def _output(self, before: int) -> str:
+        """What the calls made since `before` print, where that is plain to see."""
+        if len(self.calls) == before + 1:
+            call = self.calls[-1]
+            if call.program in ("echo", "printf"):
+                words = [w for w in call.arguments if w not in ("-e", "-n", "%s", "%s\\n")]
+                return " ".join(words).replace("\\n", "\n")
+            if call.program == "cat" and not call.arguments and call.stdin is not None:
+                return call.stdin
+        return unknown(digest(repr([call.arguments for call in self.calls[before:]])))
+
+    def _function(self, node: Node, scope: _Scope, given: int) -> int:
+        name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
+        if name and body:
+            self.functions[self._text(name)] = (body, self._source)
+        return given
+
+    def _assignment(self, node: Node, scope: _Scope, given: int) -> int:
+        name, value = self._assigned(node, scope, given)
+        scope.variables[name] = (value, given)
+        return given
+
+    def _assigned(self, node: Node, scope: _Scope, given: int) -> tuple[str, str]:
+        name = self._text(node.children[0])
+        right = node.child_by_field_name("value")
+        value = self._word(right, scope, given) if right else ""
+        return name, value if node.children[1].type == "=" else unknown(name)
+
+    def _redirected(self, node: Node, scope: _Scope, given: int) -> int:
+        body = node.child_by_field_name("body")
+        redirects = [child for child in node.named_children if child.type in _REDIRECTS]
+        words, fed = self._redirections(redirects, scope, given)
+        before, result = len(self.calls), given
+        if body:
+            last = body
+            while last.type in ("list", "pipeline", "negated_command"):
+                last = last.named_children[-1]
+            scope.trailing[last.id] = (words, fed)
+            outer = scope.stdin
+            if last.type != "command" and fed is not None:
+                scope.stdin = fed
+            result = self._visit(body, scope, given)
+            scope.stdin = outer
+        # The grammar puts the rest of a heredoc's first line inside the heredoc.
+        for redirect in redirects:
+            if right := redirect.child_by_field_name("right"):
+                sure = any(child.type == "&&" for child in redirect.children)
+                self._visit(right, scope, result if sure else given | self._bit())
+                result = given
+            for child in redirect.named_children:
+                if child.type == "pipeline" and child != right:
+                    output = self._output(max(before, len(self.calls) - 1))
+                    self._visit(child, replace(scope.fork(), stdin=output), given)
+        return result
+
+    def _redirections(
+        self, redirects: list[Node], scope: _Scope, given: int
+    ) -> tuple[list[str], str | None]:
+        words: list[str] = []
+        fed = None
+        for node in redirects:
+            if node.type == "herestring_redirect":
+                fed = self._word(node.named_children[-1], scope, given)
+            elif node.type == "file_redirect":
+                parts = node.children_by_field_name("destination")
+                values = [self._word(part, scope, given) for part in parts]
+                words += values[1:]
+                if node.children[0].type == "<":
+                    fed = unknown(digest(self._text(node)))
+            else:
+                for part in node.children_by_field_name("argument"):
+                    words += self._fields(part, scope, given)
+                inner = node.children_by_field_name("redirect")
+                words += self._redirections(inner, scope, given)[0]
+                fed = self._heredoc(node, scope, given)
+        return words, fed
+
+    def _heredoc(self, node: Node, scope: _Scope, given: int) -> str:
+        parts = {child.type: self._text(child) for child in node.children}
+        body = parts.get("heredoc_body", "")
+        if re.search(r"""['"\\]""", parts["heredoc_start"]):
+            return body
+        # The grammar misses backticks here, and substitutions that follow an indent.
+        pieces, at = [], 0
+        while match := _HEREDOC_PART.search(body, at):
+            self._budget.check()
+            pieces.append(body[at : match.start()])
+            text, at = match[0], match.end()
+            if text == "$(":
+                at = self._substitution_end(body, match.start())
+                text = body[match.start() : at]
+            if text.startswith("\\"):
+                pieces.append(unescape(text, quoted=True))
+            elif variable := _VARIABLE.fullmatch(text):
+                pieces.append(scope.value(variable[1] or variable[2], given))
+            else:
+                self.script(f": {text}", scope.fork(), given)
+                self.calls.pop()
+                pieces.append(unknown(digest(text)))
+        return "".join(pieces) + body[at:]
+
+    def _substitution_end(self, text: str, start: int) -> int:
+        end = start
+        while end := text.find(")", end) + 1:
+            try:
+                parse(f": {text[start:end]}", self._budget)
+            except Unreadable:
+                self._budget.check()
+            else:
+                return end
+        raise Unreadable
+
+    def _substitution(self, node: Node, scope: _Scope, given: int) -> int:
+        text = self._text(node)
+        if text.startswith("`") and "\\`" in text:
+            self.script(unescape(text[1:-1], quoted=True), scope.fork(), given)
+        else:
+            self._subshell(node, scope, given)
+        return given
+
+    def _word(self, node: Node, scope: _Scope, given: int) -> str:
+        self._budget.check()
+        text, kind = self._text(node), node.type
+        if kind == "word" and (text == "~" or text.startswith("~/")):
+            return scope.value("HOME", given) + unescape(text[1:], quoted=False)
+        if kind in ("word", "number") or not node.is_named:
+            return unescape(text, quoted=False)
+        if kind == "raw_string":
+            return text[1:-1]
+        if kind == "ansi_c_string":
+            return c_string(text[2:-1])
+        if kind == "string":
+            pieces, at = [], node.start_byte + 1
+            for child in node.named_children:
+                if child.type != "string_content":
+                    # The grammar counts leading blanks as part of an expansion.
+                    raw = self._source[child.start_byte : child.end_byte]
+                    start = child.end_byte - len(raw.lstrip())
+                    pieces.append(unescape(self._between(at, start), quoted=True))
+                    pieces.append(self._word(child, scope, given))
+                    at = child.end_byte
+            pieces.append(unescape(self._between(at, node.end_byte - 1), quoted=True))
+            return _joined(pieces)
+        if kind in ("concatenation", "command_name"):
+            word = _joined([self._word(child, scope, given) for child in node.children])
+            braces = any(self._text(child) == "{" for child in node.children)
+            return word + unknown("braces") if braces and _PATTERN.search(word) else word
+        if variable := _VARIABLE.fullmatch(text.lstrip()):
+            return scope.value(variable[1] or variable[2], given)
+        before = len(self.calls)
+        self._visit(node, scope, given)
+        if kind in _SUBSTITUTIONS and known(output := self._output(before)):
+            return output.rstrip("\n")
+        # `$(which git)` still says which program it is.
+        return unknown(f"{next(iter(mentioned(text)), 'output')}-{digest(text)}")
+
+    def _fields(self, node: Node, scope: _Scope, given: int) -> list[str]:
+        if node.type == "command_name":
+            node = node.children[0]
+        if scope.positional is not None and self._text(node) in ('"$@"', "$@"):
+            return scope.positional
+        word = self._word(node, scope, given)
+        splits = node.type in ("simple_expansion", "expansion", "command_substitution")
+        return word.split() if splits else [word]
+
+    def _command(self, node: Node, scope: _Scope, given: int) -> int:
+        words: list[str] = []
+        assigned = {}
+        redirects = []
+        for child in node.named_children:
+            if child.type == "variable_assignment":
+                name, value = self._assigned(child, scope, given)
+                assigned[name] = value
+            elif child.type in _REDIRECTS:
+                redirects.append(child)
+            elif child.type != "comment":
+                words += self._fields(child, scope, given)
+        more, fed = self._redirections(redirects, scope, given)
+        trailing, outer = scope.trailing.pop(node.id, ([], None))
+        fed = next((text for text in (fed, outer, scope.stdin) if text is not None), None)
+        return self._run(words + more + trailing, assigned, fed, scope, given)
+
+    def _run(
+        self, words: list[str], assigned: dict[str, str], fed: str | None, scope: _Scope, given: int
+    ) -> int:
+        if words and words[0] in self.functions:
+            self.called.add(words[0])
+            outer, scope.positional = scope.positional, words[1:]
+            given = self.within(*self.functions[words[0]], scope, given)
+            scope.positional = outer
+            return given
+        cwd = scope.folder(given)
+        while words:
+            self._budget.check()
+            program = os.path.basename(words[0])
+            if not known(program):
+                program = next(iter(mentioned(program.lower())), program)
+            runner = RUNNERS.get((program, "".join(words[1:2])))
+            if (wrapper := runner or WRAPPERS.get(program)) is None:
+                break
+            valued = names(f"{wrapper.valued} {wrapper.chdir} {wrapper.script}")
+            options = read_options(words[2 if runner else 1 :], valued, stop=True)
+            if options.has(*wrapper.inert.split()):
+                return given
+            for path in options.values(*wrapper.chdir.split()):
+                cwd = enter(cwd, path)
+            words = options.operands[wrapper.skip :]
+            if (script := options.last(*wrapper.script.split())) is not None:
+                words = ["sh", "-c", " ".join([script, *words])]
+            while words and (match := ASSIGNMENT.fullmatch(words[0])):
+                assigned[match[1]] = match[2]
+                words = words[1:]
+            if program == "xargs" and words:
+                slot = options.last("-I") or ("{}" if options.has("-i", "--replace") else None)
+                item = unknown("input")
+                words = [word.replace(slot, item) for word in words] if slot else [*words, item]
+        if not words:
+            return given
+        arguments = words[1:]
+        if program == "eval":
+            return self.script(" ".join(arguments), scope, given)
+        if program == "trap" and arguments:
+            self.script(arguments[0], scope.fork(), given)
+        if program in SHELLS:
+            options = read_options(arguments, SHELL_VALUED, stop=True)
+            inner = replace(scope.fork(), cwd=(cwd, 0), stdin=None, positional=options.operands[2:])
+            inner.variables |= {name: (value, 0) for name, value in assigned.items()}
+            if options.has("-c") and options.operands:
+                return self.script(options.operands[0], replace(inner, stdin=fed), given)
+            if fed and not options.has("-n") and (options.has("-s") or not options.operands):
+                return self.script(fed, inner, given)
+        if program in ("cd", "pushd", "popd"):
+            _change_folder(program, arguments, scope, given)
+        if program in _ASSIGNERS:
+            scope.variables |= {name: (unknown(name), 0) for name in arguments}
+        if program == "shift":
+            scope.positional = None
+        environment = {name: scope.value(name, given) for name in scope.variables} | assigned
+        self.calls.append(Call(program, arguments, environment, cwd, fed, self._bit(), given))
+        return given | self.calls[-1].bit
+
+
+def _joined(pieces: list[str]) -> str:
+    # `a=$a$a`, repeated, doubles each time.
+    if sum(map(len, pieces)) > _VALUE_LENGTH:
+        raise Unreadable
+    return "".join(pieces)
+
+
+def _change_folder(program: str, arguments: list[str], scope: _Scope, given: int) -> None:
+    here = scope.folder(given)
+    path = next(iter(read_options(arguments, ()).operands), scope.value("HOME", given))
+    if program == "popd":
+        there = scope.folders[-1] if scope.folders and not arguments else None
+        scope.folders = scope.folders[:-1]
+    else:
+        there = enter(here, scope.value("OLDPWD", given) if path == "-" else path)
+    if program == "pushd":
+        scope.folders += (here,)
+    scope.variables["OLDPWD"] = (here or unknown("OLDPWD"), given)
+    scope.cwd = (there and os.path.normpath(there), given)
+
+
+_VISITS: dict[str, Callable[[_Walk, Node, _Scope, int], int]] = {
+    "c_style_for_statement": _Walk._loop,
+    "case_statement": _Walk._conditional,
+    "command": _Walk._command,
+    "command_substitution": _Walk._substitution,
+    "for_statement": _Walk._loop,
+    "function_definition": _Walk._function,
+    "if_statement": _Walk._conditional,
+    "list": _Walk._list,
+    "negated_command": _Walk._negated,
+    "pipeline": _Walk._pipeline,
+    "process_substitution": _Walk._substitution,
+    "redirected_statement": _Walk._redirected,
+    "subshell": _Walk._subshell,
+    "variable_assignment": _Walk._assignment,
+    "while_statement": _Walk._loop,
+}

@@ -1,0 +1,103 @@
+"""A command's words: which are known, how options are read, and how they are safely shown."""
+
+import hashlib
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+# Private-use characters bracket a value that only the running shell would know. They are plain
+# letters to the parser, so the mark survives `eval` and `bash -c`.
+_OPEN, _CLOSE = "\ue000", "\ue001"
+_TARGET_LENGTH = 1000
+_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-)[\w-]{8,}")
+_USERINFO = re.compile(r"(?<=://)[^/\s]*@|^[^/\s:@]+:[^/\s@]*@(?!sha256:)")
+
+
+class Call(NamedTuple):
+    """One simple command, with its wrappers taken off."""
+
+    program: str
+    arguments: list[str]
+    environment: dict[str, str]
+    cwd: str | None
+    #: What is fed to it, if anything is.
+    stdin: str | None
+    #: Its own bit, and the bits of the calls that must have succeeded for it to run.
+    bit: int
+    given: int
+
+
+class Options(NamedTuple):
+    flags: list[tuple[str, str]]
+    operands: list[str]
+
+    def values(self, *names: str) -> list[str]:
+        return [value for name, value in self.flags if name in names]
+
+    def last(self, *names: str) -> str | None:
+        return next(reversed(self.values(*names)), None)
+
+    def has(self, *names: str) -> bool:
+        return bool(self.values(*names))
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def unknown(label: str) -> str:
+    return _OPEN + label + _CLOSE
+
+
+def known(*words: str) -> bool:
+    return not any(_OPEN in word for word in words)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def read_options(
+    words: Sequence[str],
+    valued: Collection[str],
+    *,
+    longs: Collection[str] = (),
+    stop: bool = False,
+) -> Options:
+    """Reads as getopt does. `longs` may be abbreviated; `stop` ends at the first operand."""
+    found = Options([], [])
+    rest = iter(words)
+    for word in rest:
+        if word == "--":
+            found.operands.extend(rest)
+        elif word.startswith("--"):
+            name, equals, value = word.partition("=")
+            if name not in longs and len(full := [n for n in longs if n.startswith(name)]) == 1:
+                name = full[0]
+            found.flags.append((name, next(rest, "") if name in valued and not equals else value))
+        elif word.startswith("-") and word != "-":
+            for end, letter in enumerate(word[1:64], 2):
+                if f"-{letter}" in valued:
+                    found.flags.append((f"-{letter}", word[end:].lstrip("=") or next(rest, "")))
+                    break
+                found.flags.append((f"-{letter}", ""))
+        else:
+            found.operands.append(word)
+            if stop:
+                found.operands.extend(rest)
+    return found
+
+
+def without_secrets(word: str) -> str:
+    """The word less its URL userinfo, with a digest in place of any query."""
+    address, mark, query = _USERINFO.sub("", word).partition("?")
+    return address + (f"?<{digest(query)}>" if mark else "")
+
+
+def as_target(text: str) -> str:
+    line = _TOKEN.sub("<hidden>", text).replace(_OPEN, "${").replace(_CLOSE, "}")
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[: _TARGET_LENGTH + 1])
+    if len(shown) <= _TARGET_LENGTH:
+        return shown
+    tail = f"... <{digest(line)}>"
+    return shown[: _TARGET_LENGTH - len(tail)] + tail
