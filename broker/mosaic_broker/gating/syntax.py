@@ -2,9 +2,10 @@
 
 import re
 import time
+from itertools import pairwise
 
 import tree_sitter_bash
-from tree_sitter import Language, Node, Parser, Point
+from tree_sitter import Language, Node, Parser, Point, Query, QueryCursor
 
 _BASH = Language(tree_sitter_bash.language())
 _SECONDS = 0.25
@@ -16,8 +17,11 @@ _C_ESCAPE = re.compile(r"\\(?:x([\da-fA-F]{1,2})|u([\da-fA-F]{1,4})|([0-7]{1,3})
 _CONTINUATION = re.compile(r"(?<=[^\s\\])(?:\\\n)+(?=\S)")
 # Recovering from an error at the end of a long pipeline is quadratic, and reads no more input,
 # so the deadline cannot interrupt it.
-_PIPES_IN_A_ROW = 400
-_ROW_END = re.compile(r"(?<![|&\\\s])[ \t]*\n")
+_PIPES = 400
+_PIPE = re.compile(rb"(?<!\|)\|(?!\|)")
+_DATA = ("heredoc_body", "heredoc_content", "string_content", "raw_string", "comment")
+_WORD_LISTS = Query(_BASH, "[(command) (file_redirect) (declaration_command)] @words")
+_LINE_END = re.compile(rb"(?<!\\)\n")
 
 
 class Unreadable(Exception):
@@ -45,30 +49,63 @@ def parse(text: str, budget: Budget) -> tuple[Node, bytes]:
     if any(line.count("<<") > _HEREDOCS_ON_A_LINE for line in lines):
         raise Unreadable
     source = _mended(lines).encode(errors="replace") + b"\n"
-    if text.count("|") > _PIPES_IN_A_ROW:
-        rows = _ROW_END.split(re.sub(r"[ \t]+", " ", text))
-        if any(row.count("|") > _PIPES_IN_A_ROW for row in rows):
-            raise Unreadable
-
-    def read(offset: int, _: Point) -> bytes:
-        return b"" if budget.spent() else source[offset : offset + _CHUNK]
-
-    root = Parser(_BASH).parse(source if len(source) <= _CHUNK else read).root_node
-    budget.check()
+    _limit_pipes(source, budget)
+    root = _tree(source, budget)
+    while len(lines) > 1 and not root.has_error and (ends := _missed_ends(root, source)):
+        spans = zip([0, *ends], [*ends, len(source)], strict=True)
+        source = b";".join(source[start:end] for start, end in spans)
+        root = _tree(source, budget)
     if root.has_error:
         raise Unreadable
     return root, source
 
 
+def _tree(source: bytes, budget: Budget) -> Node:
+    def read(offset: int, _: Point) -> bytes:
+        return b"" if budget.spent() else source[offset : offset + _CHUNK]
+
+    parser = Parser(_BASH)
+    tree = parser.parse(source) if len(source) <= _CHUNK else parser.parse(read)
+    budget.check()
+    return tree.root_node
+
+
+def _limit_pipes(source: bytes, budget: Budget) -> None:
+    """Tells pipes from the bars of a table by parsing once with letters in their place."""
+    bars = [match.start() for match in _PIPE.finditer(source)]
+    if len(bars) <= _PIPES:
+        return
+    root = _tree(_PIPE.sub(b"_", source), budget)
+    pipes = 0
+    for at in bars:
+        budget.check()
+        node = root.descendant_for_byte_range(at, at + 1)
+        pipes += node is None or node.type not in _DATA
+        if pipes > _PIPES:
+            raise Unreadable
+
+
+def _missed_ends(root: Node, source: bytes) -> list[int]:
+    """Where the grammar ran a command on into the next line, as it can after a long pipeline."""
+    ends = set()
+    for node in QueryCursor(_WORD_LISTS).captures(root).get("words", []):
+        parts = [child for child in node.children if child.type != "comment"]
+        for left, right in pairwise(parts):
+            gap = source[left.end_byte : right.start_byte + 1]
+            if _LINE_END.search(gap) or b"#" in gap[:-1]:
+                ends.add(left.end_byte)
+    return sorted(ends)
+
+
 def _mended(lines: list[str]) -> str:
     """The same script, without the spellings that the grammar reads differently from bash."""
     mended = []
-    for previous, line in zip(["", *lines], lines, strict=False):
-        # It takes a heredoc's first line for arguments if that starts with a backslash.
-        if line.startswith("\\") and "<<" in previous:
+    for previous, line in pairwise(["", *lines]):
+        # It takes a line that starts with a backslash for more words of the line before.
+        if line.startswith("\\") and not previous.endswith("\\"):
             line = f" {line}"
         # A backslash at the end of a comment continues nothing.
-        if line.endswith("\\") and line.lstrip().startswith("#"):
+        if line.endswith("\\") and not line[-2:-1].isspace() and " #" in f" {line}":
             line = f"{line} "
         mended.append(line)
     return _CONTINUATION.sub("", "\n".join(mended))
