@@ -19,6 +19,7 @@ def project_remote(root: Path) -> str | None:
         ["git", "-C", str(root), "config", *source, "--get-regexp", r"^remote\..*\.url$"],
         stdin=subprocess.DEVNULL,
         capture_output=True,
+        timeout=3,
     )
     urls = dict(line.partition(" ")[::2] for line in os.fsdecode(listed.stdout).splitlines())
     url = urls.get("remote.origin.url") or next(iter(urls.values()), None)

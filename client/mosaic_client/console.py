@@ -1,10 +1,9 @@
 """What both command lines share: text from stdin, JSON on stdout, and how a failure is told."""
 
+import json
 import os
 import sys
 from collections.abc import Callable
-
-import msgspec
 
 from mosaic_schema.errors import MalformedCall, Refusal
 from mosaic_schema.inert import inert, inert_json
@@ -25,8 +24,15 @@ def text_or_stdin(text: str) -> str:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(inert_json(msgspec.json.encode(value).decode()).encode() + b"\n")
+    document = json.dumps(value, default=_builtins, ensure_ascii=False, separators=(",", ":"))
+    sys.stdout.buffer.write(inert_json(document).encode() + b"\n")
     sys.stdout.buffer.flush()
+
+
+def _builtins(value: object) -> object:
+    import msgspec  # Whoever made the value has loaded it.
+
+    return msgspec.to_builtins(value)
 
 
 def guarded(program: str, arguments: list[str], command: Callable[[], int]) -> int:
@@ -47,8 +53,7 @@ def guarded(program: str, arguments: list[str], command: Callable[[], int]) -> i
     except Exception as error:
         refusal, name = Refusal(f"A defect, please report it: {error!r}"), "InternalError"
     if wants_json(arguments):
-        message = refusal.message.encode(errors="backslashreplace").decode()
-        print_json({"error": name, "message": message, **refusal.details})
+        print_json({"error": name, "message": refusal.message, **refusal.details})
     else:
         print(f"{program}: {name}: {inert(refusal.message)}", file=sys.stderr)
     return refusal.exit_status

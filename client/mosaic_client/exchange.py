@@ -1,11 +1,11 @@
 """One call from request to reply, retries included, without I/O. Both clients drive it."""
 
-import os
 import time
 from typing import Generic
 
 import msgspec
 
+from mosaic_client import failures
 from mosaic_schema import errors, limits
 from mosaic_schema.methods import Method, R
 from mosaic_schema.wire import Answer, Request, frame
@@ -22,10 +22,8 @@ class Exchange(Generic[R]):
     def __init__(
         self, method: Method[..., R], request: Request, path: str, patience: float
     ) -> None:
-        if method.effect == "keyed" and getattr(request, "key", None) is None:
-            # Keys that rise with time land together in the daemon's index.
-            key = f"{time.time_ns():x}{os.urandom(6).hex()}"
-            request = msgspec.structs.replace(request, key=key)
+        if method.effect == "keyed" and getattr(request, "key", "") is None:
+            request = msgspec.structs.replace(request, key=failures.fresh_key())
         wait = getattr(request, "wait_seconds", None) or 0
         if not 0 <= wait <= limits.WAIT_SECONDS:  # No timer takes it, so it cannot be sent.
             raise errors.InvalidParameter(
@@ -68,31 +66,18 @@ class Exchange(Generic[R]):
     def failed(self, error: OSError, *, sent: bool) -> float:
         """Seconds to pause before the next attempt. Raises when there must be none."""
         now = time.monotonic()
+        unknown = failures.unknown(self._method.name, getattr(self._request, "key", None))
         if sent and self._method.effect == "write":
-            raise self._unknown()
+            raise unknown
         self._in_doubt |= sent and self._method.effect == "keyed"
         if sent and now < self._wait_ends:  # A wait outlasts a restart, however slow.
             self._gives_up = max(now + self._patience, self._wait_ends)
         elif self._gives_up is None:
             self._gives_up = now + self._patience
         if now >= self._gives_up:
-            raise self._unknown() if self._in_doubt else self._unreachable(error)
+            raise unknown if self._in_doubt else failures.unreachable(self._path, error)
         if getattr(self._request, "wait_seconds", None):
             left = max(self._wait_ends - now, 0.001)
             self._request = msgspec.structs.replace(self._request, wait_seconds=left)
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         return self._pause
-
-    def _unknown(self) -> errors.Refusal:
-        key = getattr(self._request, "key", None)
-        way = f"Repeating it with the key {key} is safe." if key else "Check before repeating it."
-        return errors.OutcomeUnknown(
-            f"The daemon went away before it answered {self._method.name}, "
-            f"which may or may not have taken effect. {way}"
-        )
-
-    def _unreachable(self, error: OSError) -> errors.Refusal:
-        return errors.DaemonUnreachable(
-            f"No daemon answers at {self._path} ({error.strerror or error}). "
-            "The operator starts it with `mosaic-busd` or `systemctl --user start mosaic-bus`."
-        )

@@ -42,3 +42,21 @@ def decision(found: Decision) -> str:
     if found.note:
         lines.append(quoted(found.note))
     return "\n".join(lines)
+
+
+def cut(text: str, size: int, way_out: str) -> str:
+    """`text` in at most `size` bytes. `way_out` tells the reader how to get the rest."""
+    if len(text.encode()) <= size:
+        return text
+    note = f"\n(Cut short: {way_out}.)"
+    return text.encode()[: max(size - len(note), 0)].decode(errors="ignore") + note
+
+
+def mail_within(messages: list[Message], size: int) -> str:
+    """Every message, in about `size` bytes. Short ones stay whole, and long ones share the rest."""
+    texts = [mail([message]) for message in messages]
+    by_length = sorted(range(len(texts)), key=lambda n: len(texts[n]))
+    for done, n in enumerate(by_length):
+        texts[n] = cut(texts[n], size // (len(texts) - done) - 2, "`mosaic inbox` shows it whole")
+        size -= len(texts[n].encode()) + 2
+    return "\n\n".join(texts) or mail([])

@@ -1,6 +1,6 @@
 """The interface that agents call. A method with a `tool` name is also offered to models."""
 
-from mosaic_schema import decisions, mail, reports, runs
+from mosaic_schema import decisions, hooks, mail, reports, runs
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.wire import Done, Nothing
 
@@ -115,6 +115,21 @@ class Agent(Interface):
         "write",
         "Closes an open decision of yours that no longer needs an answer.",
         tool="withdraw_decision",
+    )
+
+    check_tool = Method(
+        hooks.ToolCall,
+        Done,
+        "run",
+        "write",
+        "For hooks: refuses a tool call that needs an approval, or spends the one that matches.",
+    )
+    nudge = Method(
+        hooks.Nudge,
+        hooks.Nudged,
+        "holder",
+        "idempotent",
+        "For hooks: mail that this run has not had, as text for its model.",
     )
 
     propose_policy_change = Method(

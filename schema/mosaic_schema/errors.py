@@ -154,6 +154,46 @@ class ApprovalMismatch(DecisionRefusal):
     """The decision is for another role, action or target."""
 
 
+class RunAlone(Refusal):
+    """The command needs an approval, which cannot be bound while other commands precede it."""
+
+
+class StaleTask(Refusal):
+    """The task has changed since the caller read it. The refusal carries it as it is now."""
+
+    fields = ("task: object",)
+
+
+class WrongTaskState(Refusal):
+    """The task is not in a state that allows this."""
+
+
+class WrongCandidate(Refusal):
+    """The verdict is for another candidate than the one under review."""
+
+
+class ReviewRequired(Refusal):
+    """The task's latest candidate has not been approved."""
+
+
+class TrackerRefused(Refusal):
+    """The tracker refuses, is too old, or is not set up. Repeating the call cannot help."""
+
+
+class TrackerUnavailable(Refusal):
+    """The tracker does not answer. Nothing was changed."""
+
+
+class TrackerPending(Refusal):
+    """The tracker stopped answering mid-change. The daemon finishes it, so do not repeat it."""
+
+
+class PathReserved(Refusal):
+    """Another role has reserved the path."""
+
+    fields = ("role: string",)
+
+
 class ReportingDenied(Refusal):
     """The role has no grant for this kind of report."""
 

@@ -1,21 +1,12 @@
 """Mail between roles."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, field
 
+from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import Id, Limit, Reply, Request, Scoped, Seconds, Seq, Text
 
-MailClass = Literal[
-    "INFO",
-    "REQUEST",
-    "REPLY",
-    "ASSIGNMENT",
-    "REVIEW-REQUEST",
-    "REVIEW-RESULT",
-    "DECISION",
-    "BLOCKED",
-]
 Key = Annotated[Id, Meta(description="The same key and payload again give the first receipt.")]
 Approval = Annotated[Id, Meta(description="The id of an approved decision, where one is needed.")]
 

@@ -93,8 +93,8 @@ def test_the_shipped_roles_have_their_authority_and_all_else_is_gated(stopped):
 
 
 MISTAKES = [
-    (SYSTEM, "configVersion", 2, "Upgrade"),
-    (SYSTEM, "configVersion", True, "Upgrade"),
+    (SYSTEM, "configVersion", 2, "upgrade"),
+    (SYSTEM, "configVersion", True, "upgrade"),
     (SYSTEM, "dataRoot", "relative/path", "starts with /"),
     (SYSTEM, "execution/speed", "fast", "Remove it"),
     (SYSTEM, "model", "big", "Move it to the business or project or agent layer"),
@@ -190,7 +190,7 @@ def test_a_file_from_another_editor_is_read_and_a_broken_one_is_named(stopped):
         (text.replace(b'"vars": {}', b'"vars": {"model": "a",}'), "line 14"),
         (text.replace(b"operator", b"op\xe9rateur"), "Save it as UTF-8"),
         (text.replace(b"operator", rb"\ud83d"), "Correct it"),
-        (b"", "Correct it"),
+        (b"", "the file is empty"),
         (b"[]", "Give an object"),
     ):
         file.write_bytes(content)

@@ -99,8 +99,15 @@ def test_linger_is_per_user(tmp_path):
     assert "loginctl enable-linger sam" in sam.fix
 
 
-def test_a_runtime_folder_that_was_passed_over_is_named(stopped, monkeypatch):
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(stopped.home))
+def test_a_missing_runtime_variable_is_named(stopped, monkeypatch):
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
     [finding] = doctor.runtime(stopped.places)
-    assert finding.level == "warn"
-    assert f"({stopped.home}) is ignored" in finding.message
+    assert (finding.level, "XDG_RUNTIME_DIR is unset" in finding.message) == ("warn", True)
+
+
+def test_the_runtime_variable_is_honoured_whatever_the_folders_mode(world):
+    world.places.runtime.parent.chmod(0o755)
+    assert world.busctl("status", "--json").json["pid"] == world.daemon.pid
+    world.places.runtime.parent.chmod(0o777)
+    assert "chmod 700" in world.busctl("status").stderr
+    world.places.runtime.parent.chmod(0o700)

@@ -37,8 +37,9 @@ class Child:
 
     def finish(self, input=b""):
         """Sends `input`, closes stdin, and waits for the command's end."""
-        with self.stdin:
+        if input:
             self.stdin.write(input.encode() if isinstance(input, str) else input)
+        self.stdin.close()
         with self.stdout, self._status, self._stderr:
             out, status = self.stdout.read(), self._status.read()
             self._stderr.seek(0)

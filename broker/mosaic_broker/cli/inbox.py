@@ -12,7 +12,8 @@ from mosaic_client.console import text_or_stdin
 from mosaic_client.paging import all_decisions
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, short
-from mosaic_schema.mail import MailClass, Message
+from mosaic_schema.mail import Message
+from mosaic_schema.mail_classes import MailClass
 
 
 @verb("inbox", "inbox coder")

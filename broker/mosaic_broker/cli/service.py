@@ -12,7 +12,7 @@ from mosaic_broker.places import Places
 _SYSTEMCTL = "systemctl --user"
 
 
-@click.group()
+@click.group(epilog="\b\nExamples:\n  busctl service install\n  busctl service uninstall")
 def service() -> None:
     """Install or remove the systemd user service."""
 

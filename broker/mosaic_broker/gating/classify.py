@@ -45,9 +45,10 @@ async def _findings(command: str, where: Surroundings) -> list[Finding]:
             findings = programs.judge(call, where)
             if call.program in ("gh", "glab", "tea") and call.arguments[1:2] == ["checkout"]:
                 git.note_checkout(call)
+        earlier = set(alone)  # One approval must not cover the same thing done twice.
         for finding in findings:
             key = (finding.action, as_target(finding.target))
-            alone[key] = alone.get(key, False) or finding.alone
+            alone[key] = key in earlier or alone.get(key, False) or finding.alone
         if len(alone) > _FINDINGS:
             raise Unreadable
         if findings:

@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ class LiveRun:
     #: The rate limit's bucket: how many writes were in it, and when.
     spent: float = 0.0
     spent_at: float = 0.0
+    dismiss_waiter: Callable[[], None] | None = None
 
 
 @dataclass

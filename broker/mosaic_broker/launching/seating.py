@@ -64,7 +64,9 @@ def seat(places: Places, plan: LaunchPlan, options: Options) -> Seating:
     cwd = (workspace.path / (options.cwd or "")).resolve()
 
     kit = Kit(places.runtime / "kits" / plan.business / plan.role)
-    wiring = harnesses.wire(plan, list(options.command), kit, places.agent_socket)
+    wiring = harnesses.wire(
+        plan, list(options.command), kit, places.agent_socket, confined=confined
+    )
     env = environment.inherited(plan, confined=confined) | wiring.env
     env["PATH"] = os.pathsep.join([str(kit.mosaic.parent), *os.get_exec_path()])
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
@@ -103,7 +105,10 @@ def _locate(name: str, workspace: Workspace, cwd: Path, kit: Kit) -> Path | None
     if relative and not workspace.shared:
         return None  # In the clone, which may not exist yet.
     if not (found := shutil.which(str(cwd / name) if relative else name)):
-        raise LaunchRefused(f"There is no program {name!r}. Install it, or give its full path.")
+        raise LaunchRefused(
+            f"There is no program {name!r} on PATH. Install it, give another command after `--`, "
+            "or set the role's `harness` or `command`."
+        )
     return Path(found).absolute()
 
 

@@ -7,7 +7,8 @@ from mosaic_broker.rules.holders import holder_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import INDEXED
 from mosaic_broker.storage.store import new_id
-from mosaic_schema.mail import MailClass, Message
+from mosaic_schema.mail import Message
+from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import BUS
 
 MESSAGE = (

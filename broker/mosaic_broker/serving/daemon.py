@@ -13,7 +13,7 @@ from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
 from mosaic_broker.places import Places
 from mosaic_broker.rules import actions, claims, control, refusals
-from mosaic_broker.serving import agent, chores, liveness, operator, sockets, starting
+from mosaic_broker.serving import agent, chores, hooks, liveness, operator, sockets, starting
 from mosaic_broker.serving.broker import Broker
 from mosaic_broker.serving.connections import Listener
 from mosaic_broker.serving.dispatch import Dispatcher
@@ -48,7 +48,7 @@ def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> 
         doors = {
             stack.enter_context(sockets.listening_at(path, passed)): dispatcher
             for path, dispatcher in (
-                (places.agent_socket, Dispatcher(Agent, agent.HANDLERS)),
+                (places.agent_socket, Dispatcher(Agent, agent.HANDLERS | hooks.HANDLERS)),
                 (places.operator_socket, Dispatcher(Operator, operator.HANDLERS)),
             )
         }

@@ -26,7 +26,7 @@ class Session:
         self.broker = broker
         self.peer: Peer | None = None
         self.run: LiveRun | None = None
-        self._hung_up = False
+        self.hung_up = False
         self._waiting: trio.CancelScope | None = None
         #: For counting connections only. Each call admits the operator afresh.
         self.is_operator = False
@@ -98,11 +98,11 @@ class Session:
     def until_hang_up(self) -> Iterator[trio.CancelScope]:
         """For waits. A write is never cancelled: its sender may hang up and still mean it."""
         with trio.CancelScope() as self._waiting:
-            if self._hung_up:
+            if self.hung_up:
                 self._waiting.cancel()
             yield self._waiting
 
     def hang_up(self) -> None:
-        self._hung_up = True
+        self.hung_up = True
         if self._waiting:
             self._waiting.cancel()

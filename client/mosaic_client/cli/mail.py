@@ -1,40 +1,12 @@
 """The verbs for mail."""
 
 from argparse import Namespace
-from typing import get_args
 
 from mosaic_client import rendering
 from mosaic_client.blocking import Client
-from mosaic_client.cli.verbs import DECISION, Output, argument, verb
-from mosaic_client.console import text_or_stdin
+from mosaic_client.cli.verbs import Output, argument, verb
 from mosaic_client.paging import all_messages
-from mosaic_schema.inert import short
-from mosaic_schema.mail import MailClass, Messages
-
-
-@verb(
-    "send",
-    "reviewer 'The branch is ready.' --class REQUEST",
-    argument("role", help="a role, human, or all"),
-    argument("text", help="the body, or - to read it from stdin"),
-    argument("--class", dest="class_", type=str.upper, choices=get_args(MailClass)),
-    argument("--reply-to", metavar="ID", help="answer this message, which acknowledges it"),
-    argument("--corrects", metavar="ID", help="correct a message that your role sent"),
-    argument("--key", help="sending again with the same key stores nothing new"),
-    DECISION,
-)
-def send(bus: Client, options: Namespace) -> Output:
-    """Mail a role."""
-    sent = bus.send(
-        options.role,
-        text_or_stdin(options.text),
-        key=options.key,
-        class_=options.class_,
-        in_reply_to=options.reply_to,
-        corrects=options.corrects,
-        decision=options.decision,
-    )
-    return sent, f"Sent {', '.join(map(short, sent.ids))}."
+from mosaic_schema.mail import Messages
 
 
 @verb(

@@ -2,16 +2,17 @@
 
 import argparse
 from importlib import import_module
-from typing import NoReturn
 
 from mosaic_client import console
-from mosaic_client.blocking import Client
 from mosaic_client.cli.verbs import VERBS
 from mosaic_schema import __version__
 from mosaic_schema.errors import Usage
 
-_MODULES = ("runs", "mail", "decisions", "reports")
-_PATIENCE = 2.0
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_MODULES = ("runs", "send", "mail", "decisions", "reports")
 _ABOUT = """\
 An agent's end of Mosaic Bus. It works only inside a run (`busctl launch`), and the
 daemon knows from the process which role is calling.
@@ -21,15 +22,20 @@ Every verb takes --help and --json. The exit status is 0 when done, 1 when refus
 
 verbs:
 """
+_FOR_HARNESSES = """
+
+for harnesses, which `busctl launch` wires up:
+  mcp             Serve the bus as MCP tools on stdio.
+  hook HARNESS    Relay the hook event on stdin."""
 
 
 class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
+    def error(self, message: str) -> "NoReturn":
         raise Usage(f"{message}. See `{self.prog} --help`.")
 
 
 def run(arguments: list[str]) -> int:
-    for module in _MODULES:
+    for module in ["send"] if arguments[:1] == ["send"] else _MODULES:
         import_module(f"mosaic_client.cli.{module}")
     return console.guarded("mosaic", arguments, lambda: _dispatch(arguments))
 
@@ -39,6 +45,10 @@ def _dispatch(arguments: list[str]) -> int:
         from mosaic_client import git_credential
 
         return git_credential.answer(arguments[1:])
+    if arguments == ["mcp"]:
+        from mosaic_client.tools.server import serve
+
+        return serve()
     name = next((name for name in VERBS if arguments[: len(name.split())] == name.split()), None)
     if name is None:
         return _without_verb(arguments)
@@ -53,8 +63,7 @@ def _dispatch(arguments: list[str]) -> int:
         parser.add_argument(*names, **settings)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(arguments[len(name.split()) :])
-    with Client(patience=_PATIENCE) as bus:
-        value, text = action(bus, options)
+    value, text = action(options)
     console.print_json(value) if options.json else print(text)
     return 0
 
@@ -63,8 +72,8 @@ def _without_verb(arguments: list[str]) -> int:
     if arguments == ["--version"]:
         print(__version__)
     elif not arguments or {"-h", "--help"} & set(arguments):
-        lines = (f"  {name:<16}{verb.action.__doc__}" for name, verb in VERBS.items())
-        print("usage: mosaic VERB ...\n\n" + _ABOUT + "\n".join(lines))
+        lines = (f"  {name:<16}{action.__doc__}" for name, (action, *_) in VERBS.items())
+        print("usage: mosaic VERB ...\n\n" + _ABOUT + "\n".join(lines) + _FOR_HARNESSES)
     else:
         near = [name for name in VERBS if name.startswith(f"{arguments[0]} ")] or list(VERBS)
         raise Usage(f"There is no verb {' '.join(arguments[:2])!r}. Use {', '.join(near)}.")

@@ -1,0 +1,86 @@
+"""The handlers that a harness's hooks call."""
+
+from functools import lru_cache, partial
+from pathlib import Path
+
+import trio
+
+from mosaic_broker.gating.verdicts import Surroundings
+from mosaic_broker.places import role_home
+from mosaic_broker.remotes import host_of, project_remote
+from mosaic_broker.rules import gates, post, wakes
+from mosaic_broker.rules.callers import Holder
+from mosaic_broker.serving.chores import LONGEST_SLEEP
+from mosaic_broker.serving.dispatch import Handlers
+from mosaic_broker.serving.sessions import Session
+from mosaic_schema.agent import Agent
+from mosaic_schema.errors import Refusal
+from mosaic_schema.hooks import Nudge, Nudged, ToolCall
+from mosaic_schema.wire import Done
+
+
+async def check_tool(session: Session, call: ToolCall) -> Done:
+    caller = session.stamp()
+    _replace_waiter(session, None)
+    try:
+        gates.check_ceiling(caller, call)
+        if call.command:
+            from mosaic_broker.gating.classify import classify  # Loads the parser.
+
+            cwd = call.cwd or caller.run.cwd
+            where = await trio.to_thread.run_sync(_surroundings, session, caller, cwd)
+            if findings := await classify(call.command, where):
+                await session.write(partial(gates.pass_command, findings=findings))
+    except Refusal as refusal:
+        refusal.about["layer"] = "hook"
+        raise
+    return Done()
+
+
+async def nudge(session: Session, request: Nudge) -> Nudged:
+    rule = partial(wakes.nudge, moment=request.moment)
+    if not request.wait_seconds:
+        if request.moment != "turn-end":
+            _replace_waiter(session, None)
+        return await session.write(rule) or Nudged()
+    run = session.live_run().record
+    with trio.move_on_after(request.wait_seconds) as waiter:
+        _replace_waiter(session, waiter)
+        # In slices, because time alone can bring the role back within its budget.
+        while not session.hung_up:
+            if found := await session.wait(
+                post.mailbox(run.business, run.role), LONGEST_SLEEP, rule
+            ):
+                return found
+    return Nudged()
+
+
+def _replace_waiter(session: Session, waiter: trio.CancelScope | None) -> None:
+    """A run has one waiter at most, and none while its agent is at work."""
+    run = session.live_run()
+    if run.dismiss_waiter:
+        run.dismiss_waiter()
+    run.dismiss_waiter = waiter.cancel if waiter else None
+
+
+def _surroundings(session: Session, caller: Holder, cwd: str) -> Surroundings:
+    variables, root = caller.seat.variables, caller.project.root
+    settings = root / ".git" / "config"
+    remote = _remote(root, settings.stat().st_mtime_ns if settings.is_file() else 0)
+    hosts = (host_of(url) for url in (remote, variables.get("forge.baseUrl")) if url)
+    home, reach = Path.home(), None
+    if caller.run.confinement == "confined":
+        # Elsewhere the run's files are not the daemon's, or are none of the run's business.
+        home = role_home(session.broker.config.data_root, caller.business.id, caller.role)
+        extra = (Path(path).expanduser().resolve() for path in variables["sandbox.writable"])
+        reach = [Path(caller.run.workspace), home, *extra]
+    branches = variables["git.protectedBranches"], variables.get("git.workingBranch")
+    return Surroundings(cwd, *branches, frozenset(filter(None, hosts)), reach, home)
+
+
+@lru_cache
+def _remote(root: Path, _edition: int) -> str | None:
+    return project_remote(root)
+
+
+HANDLERS: Handlers = {Agent.check_tool: check_tool, Agent.nudge: nudge}

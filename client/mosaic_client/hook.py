@@ -1,0 +1,119 @@
+"""`mosaic hook HARNESS`: relays one hook event to the daemon, which does the thinking.
+
+This runs on every tool call, so it imports next to nothing. A harness lets a tool call through
+when its hook crashes, so whatever goes wrong before one ends in exit status 2 and a reason.
+"""
+
+import json
+import os
+import select
+import sys
+import time
+
+from mosaic_client import relay
+from mosaic_client.address import agent_socket
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+HARNESSES = ("claude", "codex", "pi")
+SHELL_TOOLS = ("Bash", "Monitor", "PowerShell")
+EDIT_TOOLS = ("Edit", "MultiEdit", "NotebookEdit", "Write", "apply_patch")
+#: Well within the time-out that the launcher gives the harness.
+DEADLINE_SECONDS = 8
+WAIT_SECONDS = 7 * 24 * 3600
+
+PASS, BLOCK = 0, 2
+_MOMENTS = {
+    "SessionStart": "session-start",
+    "UserPromptSubmit": "turn-start",
+    "PostToolUse": "after-tool",
+    "Stop": "turn-end",
+}
+_PATCH_HEADINGS = ("*** Add File", "*** Update File", "*** Delete File", "*** Move to")
+_USAGE = """\
+usage: mosaic hook claude|codex|pi [--wait]
+
+Relays the hook event on stdin. Exit 0 passes, and exit 2 blocks with the reason on stderr.
+With --wait, waits for new mail, then prints it on stderr and exits 2, which wakes the agent.
+
+example:
+  mosaic hook claude < event.json"""
+
+
+def run(arguments: list[str]) -> int:
+    if not arguments or arguments[0] not in HARNESSES or arguments[1:] not in ([], ["--wait"]):
+        asked = arguments[-1:] in (["--help"], ["-h"])
+        print(_USAGE, file=sys.stdout if asked else sys.stderr)
+        return PASS if asked else BLOCK
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    gating = True  # Until the event shows otherwise.
+    try:
+        event = json.loads(_read_stdin(deadline))
+        name = event["hook_event_name"]
+        gating = name == "PreToolUse"
+        if gating:
+            _gate(event, deadline)
+        elif arguments[1:]:
+            return _wait()
+        elif name in _MOMENTS and "agent_id" not in event:  # Mail is not for a subagent.
+            _nudge(name, deadline)
+        return PASS
+    except OSError as error:
+        reason = f"the daemon at {agent_socket()} did not answer ({error}). Retry in a minute."
+    except BaseException as error:
+        reason = _explain(error)
+    print(f"Mosaic Bus {'blocked this' if gating else 'has no mail'}: {reason}", file=sys.stderr)
+    return BLOCK if gating else PASS
+
+
+def _explain(error: BaseException) -> str:
+    from mosaic_schema.errors import Refusal
+
+    if isinstance(error, Refusal):
+        return f"{error.name}: {error.message}"
+    return f"the hook could not read its event ({type(error).__name__}: {error}). Tell the human."
+
+
+def _gate(event: "dict[str, Any]", deadline: float) -> None:
+    tool, given = event["tool_name"], event["tool_input"]
+    call = {"cwd": event.get("cwd") or os.getcwd()}
+    if tool == "apply_patch":
+        lines = (line.strip().partition(": ") for line in given["command"].split("\n"))
+        call["paths"] = [path for heading, _, path in lines if heading in _PATCH_HEADINGS]
+    elif tool in EDIT_TOOLS:
+        call["paths"] = [given.get("file_path") or given["notebook_path"]]
+    elif tool in SHELL_TOOLS and not (tool == "Monitor" and "command" not in given):
+        call["command"] = given["command"] + ""  # Anything but text must not pass for no command.
+    else:
+        return
+    relay.call("CheckTool", call, deadline)
+
+
+def _nudge(name: str, deadline: float) -> None:
+    if text := relay.call("Nudge", {"moment": _MOMENTS[name]}, deadline)["text"]:
+        context = {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}
+        print(json.dumps({"decision": "block", "reason": text} if name == "Stop" else context))
+
+
+def _wait() -> int:
+    parameters = {"moment": "idle", "waitSeconds": WAIT_SECONDS}
+    harness = os.getppid()
+    while os.getppid() == harness:
+        try:
+            text = relay.call("Nudge", parameters, time.monotonic() + WAIT_SECONDS + 60)["text"]
+        except OSError:  # The daemon is restarting, and the agent is still idle.
+            continue
+        print(text or "", end="", file=sys.stderr)
+        return BLOCK if text else PASS
+    return PASS
+
+
+def _read_stdin(deadline: float) -> bytes:
+    data = b""
+    while select.select([0], [], [], max(deadline - time.monotonic(), 0))[0]:
+        if not (more := os.read(0, 1 << 20)):
+            return data
+        data += more
+    raise ValueError("stdin did not end in time")

@@ -1,0 +1,66 @@
+// Mosaic Bus for Pi: registers the MCP server, and relays Pi's events to `mosaic hook pi`.
+
+import { spawn } from "node:child_process";
+
+const DEADLINE_MS = 15_000;
+const BLOCK = 2;
+const TOOLS = { bash: "Bash", powershell: "PowerShell", edit: "Edit", write: "Write" };
+
+export default function mosaicBus(pi) {
+  const waiters = new Set();
+
+  // Never rejects. A hook that cannot start, or outlives its deadline, has no status.
+  function hook(event, ctx, { wait = false } = {}) {
+    return new Promise((resolve) => {
+      const limits = wait ? {} : { timeout: DEADLINE_MS, killSignal: "SIGKILL" };
+      const child = spawn("mosaic", ["hook", "pi", ...(wait ? ["--wait"] : [])], limits);
+      const output = { stdout: "", stderr: "" };
+      for (const name of Object.keys(output)) {
+        child[name].setEncoding("utf8").on("data", (text) => (output[name] += text));
+      }
+      if (wait) waiters.add(child);
+      child.on("error", (error) => resolve({ stderr: `The Mosaic Bus hook failed: ${error}` }));
+      child.on("close", (status) => {
+        waiters.delete(child);
+        resolve({ status, ...output });
+      });
+      child.stdin.on("error", () => {}).end(JSON.stringify({ cwd: ctx.cwd, ...event }));
+    });
+  }
+
+  // The model gets this in the user's role, so the text itself says where it comes from.
+  function deliver(content) {
+    const message = { customType: "mosaic-bus", content, display: true };
+    pi.sendMessage(message, { triggerTurn: true, deliverAs: "steer" });
+  }
+
+  async function bringMail(name, ctx) {
+    const { status, stdout } = await hook({ hook_event_name: name }, ctx);
+    if (status === 0 && stdout) deliver(JSON.parse(stdout).hookSpecificOutput.additionalContext);
+  }
+
+  // The daemon keeps one waiter a run, and dismisses it when the agent goes back to work.
+  function sleep(_event, ctx) {
+    hook({ hook_event_name: "Stop" }, ctx, { wait: true }).then(({ status, stderr }) => {
+      if (status === BLOCK) deliver(stderr);
+    });
+  }
+
+  pi.registerMcpServer("mosaic", { command: "mosaic", args: ["mcp"], exposure: "direct" });
+
+  pi.on("tool_call", async ({ toolName, input }, ctx) => {
+    if (!Object.hasOwn(TOOLS, toolName)) return undefined;
+    const tool_input = { command: input.command, file_path: input.path?.replace(/^@/, "") };
+    const event = { hook_event_name: "PreToolUse", tool_name: TOOLS[toolName], tool_input };
+    const { status, stderr } = await hook(event, ctx);
+    if (status === 0) return undefined;
+    return { block: true, reason: stderr || "The Mosaic Bus hook did not answer. Retry." };
+  });
+  pi.on("agent_start", (_event, ctx) => bringMail("UserPromptSubmit", ctx));
+  pi.on("turn_end", async (event, ctx) => {
+    if (event.toolResults?.length) await bringMail("PostToolUse", ctx);
+  });
+  pi.on("session_start", sleep);
+  pi.on("agent_settled", sleep);
+  pi.on("session_shutdown", () => waiters.forEach((child) => child.kill()));
+}

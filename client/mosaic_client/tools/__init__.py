@@ -1,0 +1,1 @@
+"""`mosaic mcp`: the bus as tools for a model."""

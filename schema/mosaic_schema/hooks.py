@@ -1,0 +1,25 @@
+"""What a harness's hooks ask of the bus."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mosaic_schema.wire import Reply, Request, Seconds, Text
+
+#: At turn-end and idle the agent would stop or has stopped, so mail given then is a wake-up.
+Moment = Literal["session-start", "turn-start", "after-tool", "turn-end", "idle"]
+
+
+class ToolCall(Request):
+    cwd: Text | None = None
+    command: Annotated[str, Meta(description="Shell text that is about to run.")] | None = None
+    paths: Annotated[list[Text], Meta(description="Files about to be changed.")] | None = None
+
+
+class Nudge(Request):
+    moment: Moment
+    wait_seconds: Seconds | None = None
+
+
+class Nudged(Reply):
+    text: Annotated[str, Meta(description="For the model to read.")] | None = None

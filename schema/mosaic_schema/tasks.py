@@ -1,0 +1,197 @@
+"""Tasks, their reviews, and reservations of files."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mosaic_schema.mail import Approval, Key
+from mosaic_schema.wire import Id, Line, Reply, Request, Scoped, Seq, Text
+
+State = Literal["todo", "in-progress", "in-review", "blocked", "done"]
+Verdict = Literal["approve", "changes"]
+
+Ref = Annotated[Id, Meta(description="The task's number, or its whole reference.")]
+Title = Annotated[str, Meta(min_length=1, max_length=250)]
+Priority = Annotated[int, Meta(ge=0, le=5, description="0 is unset, and 5 the most urgent.")]
+Due = Annotated[str, Meta(max_length=40, description="An ISO date or time, by default in UTC.")]
+Labels = Annotated[list[Title], Meta(max_length=20)]
+Expected = Annotated[Id, Meta(description="The task's `updated`. Refuses if it has changed since.")]
+Candidate = Annotated[Id, Meta(description="What exactly is reviewed: a commit's hash.")]
+Glob = Annotated[str, Meta(min_length=1, max_length=300)]
+
+
+class Comment(Reply):
+    """A remark on a task."""
+
+    at: str
+    role: str
+    text: str
+
+
+class Round(Reply):
+    """One request for a review, with its verdict once there is one."""
+
+    round: int
+    candidate: str
+    requested_by: str
+    verdict: str | None = None
+    reviewer: str | None = None
+    note: str | None = None
+
+
+class Task(Reply):
+    """A task as its tracker has it, with the queue's lock and review rounds."""
+
+    ref: str
+    title: str
+    description: str
+    requirement_ref: str | None
+    assignee: str | None
+    state: State
+    priority: int
+    due: str | None
+    labels: list[str]
+    url: str | None
+    updated: str
+    business: str
+    lock: str | None
+    rounds: list[Round]
+    comments: list[Comment] | None = None
+
+
+class Tasks(Reply):
+    tasks: list[Task]
+    next: Annotated[int, Meta(description="Pass as `skip` for the rest.")] | None = None
+
+
+class CreateTask(Request):
+    title: Title
+    requirement_ref: Annotated[Id, Meta(description="The requirement that the task serves.")]
+    description: Annotated[str, Meta(description="What to do, and how to tell it is done.")] | None = None
+    assignee: Id | None = None
+    priority: Priority | None = None
+    due: Due | None = None
+    labels: Labels | None = None
+    key: Key | None = None
+    decision: Approval | None = None
+
+
+class GetTask(Request):
+    ref: Ref
+
+
+class ListTasks(Request):
+    assignee: Id | None = None
+    state: State | None = None
+    skip: Seq | None = None
+
+
+class UpdateTask(Request):
+    ref: Ref
+    title: Title | None = None
+    description: str | None = None
+    labels: Labels | None = None
+    requirement_ref: Id | None = None
+    assignee: Id | None = None
+    priority: Priority | None = None
+    due: Due | None = None
+    rescope: Annotated[bool, Meta(description="The edit changes what is to be built.")] | None = None
+    reason: Annotated[Text, Meta(description="Why, for whoever must approve.")] | None = None
+    expect_updated: Expected | None = None
+    decision: Approval | None = None
+
+
+class MoveTask(Request):
+    ref: Ref
+    state: Literal["in-progress", "blocked", "done"]
+    reason: Annotated[Text, Meta(description="For `blocked`, what you need.")] | None = None
+    expect_updated: Expected | None = None
+    decision: Approval | None = None
+
+
+class CommentOnTask(Request):
+    ref: Ref
+    text: Text
+    decision: Approval | None = None
+
+
+class RequestReview(Request):
+    ref: Ref
+    candidate: Candidate
+    reviewer: Annotated[Id, Meta(description="By default, each role that reviews.")] | None = None
+    note: Text | None = None
+    decision: Approval | None = None
+
+
+class GiveVerdict(Request):
+    ref: Ref
+    verdict: Verdict
+    candidate: Candidate
+    note: Annotated[Text, Meta(description="Each finding, with its file and line.")] | None = None
+    decision: Approval | None = None
+
+
+class Reserve(Request):
+    globs: Annotated[list[Glob], Meta(max_length=50, description="Relative to the project's top.")]
+    shared: Annotated[bool, Meta(description="Others may reserve them as shared too.")] | None = None
+
+
+class Unreserve(Request):
+    globs: Annotated[list[Glob], Meta(description="As reserved. Leave out for all.")] | None = None
+
+
+class Reservation(Reply):
+    """A glob that a run holds until it releases it or ends."""
+
+    business: str
+    project: str
+    role: str
+    glob: str
+    shared: bool
+    at: str
+
+
+class Reservations(Reply):
+    reservations: list[Reservation]
+
+
+class InProject(Scoped, kw_only=True):
+    project: Id | None = None
+
+
+# The operator's requests are the agents', with the business and project that no run implies.
+
+
+class CreateTaskIn(CreateTask, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None
+
+
+class GetTaskIn(GetTask, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None
+
+
+class ListTasksIn(ListTasks, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None
+
+
+class UpdateTaskIn(UpdateTask, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None
+
+
+class MoveTaskIn(MoveTask, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None
+
+
+class CommentOnTaskIn(CommentOnTask, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None
+
+
+class GiveVerdictIn(GiveVerdict, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None

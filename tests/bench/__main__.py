@@ -1,0 +1,14 @@
+"""Runs the benchmarks that are named, or all of them. Exits 1 if a figure misses its must."""
+
+import sys
+
+from tests.bench import startup
+
+PARTS = {"startup": startup.measure}
+
+missed = False
+for name in sys.argv[1:] or PARTS:
+    for figure in PARTS[name]():
+        print(figure, flush=True)
+        missed |= figure.missed
+sys.exit(missed)

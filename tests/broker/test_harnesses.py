@@ -1,0 +1,94 @@
+"""Claude Code and Codex are not run. Stand-ins take their flags and run the hooks those name."""
+
+import itertools
+import json
+import sys
+import tomllib
+
+import pytest
+
+from tests.support.hooks import tool_event
+from tests.support.packages import need
+
+STAND_IN = f"""#!{sys.executable}
+import json, subprocess, sys, tomllib
+words = sys.argv[1:]
+if "--settings" in words:
+    settings = json.load(open(words[words.index("--settings") + 1]))
+else:
+    settings = tomllib.loads("\\n".join(b for a, b in zip(words, words[1:]) if a == "-c"))
+sys.exit(subprocess.call(settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"], shell=True))
+"""
+
+
+@pytest.fixture
+def harness(world):
+    """Sets the coder's harness, and gives what a launch would run."""
+    need("bwrap", "bubblewrap")
+    world.commit_project()
+    (folder := world.home / "stand ins").mkdir()
+    world.env["PATH"] = f"{folder}:{world.env['PATH']}"
+    for name in ("claude", "codex", "pi"):
+        (folder / name).write_text(STAND_IN)
+        (folder / name).chmod(0o755)
+
+    def choose(name, *flags):
+        limits = {"tools": ["read", "bash", "web"]}
+        world.set_variables({"harness": name, "model": "m/1", "thinking": "high"} | limits, "coder")
+        return world.busctl("launch", "coder", "--dry-run", "--json", *flags).json
+
+    return choose
+
+
+def after(words, flag):
+    return words[words.index(flag) + 1]
+
+
+def test_claude_gets_everything_by_flag(world, harness):
+    plan = harness("claude")
+    words, files = plan["command"], plan["files"]
+    assert [
+        after(words, flag) for flag in ("--model", "--effort", "--tools", "--allowedTools")
+    ] == [*("m/1", "high", "Read,Bash", "mcp__mosaic,Read,Bash")]
+    assert after(harness("claude", "--unconfined")["command"], "--allowedTools") == "mcp__mosaic"
+    assert all(part in files["prompt.md"] for part in ("# Working on the bus", "# Coder", "m/1"))
+    assert json.loads(files["claude-mcp.json"])["mcpServers"]["mosaic"]["alwaysLoad"]
+    hooks = json.loads(files["claude-settings.json"])["hooks"]
+    assert hooks["PreToolUse"][0]["hooks"][0]["onFailure"] == "block"
+    assert [hook.get("asyncRewake") for hook in hooks["Stop"][0]["hooks"]] == [None, True]
+    assert world.events("session") == []
+    assert not (world.places.data / "workspaces").exists()
+
+
+def test_codex_gets_valid_toml(harness):
+    words = harness("codex")["command"]
+    pairs = itertools.pairwise(words)
+    settings = tomllib.loads("\n".join(value for flag, value in pairs if flag == "-c"))
+    assert settings["developer_instructions"].startswith("# Working on the bus")
+    assert "MOSAIC_BUS_SOCKET" in settings["mcp_servers"]["mosaic"]["env"]
+    assert (settings["model_reasoning_effort"], settings["web_search"]) == ("high", "disabled")
+    assert len(settings["hooks"]) == 5
+
+
+def test_pi_keeps_the_bus_tools_under_the_ceiling(harness):
+    words = harness("pi")["command"]
+    assert after(words, "--tools") == "read,bash,mcp__mosaic__*"
+    assert (after(words, "--model"), after(words, "--thinking")) == ("m/1", "high")
+    assert "claude, pi, codex" in harness("t3")["message"]
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_the_configured_hook_gates_inside_the_sandbox(world, harness, name):
+    clone = harness(name)["cwd"]
+    before = sorted(world.home.rglob("*"))
+    statuses = [
+        world.busctl("launch", "coder", input=event).returncode
+        for event in (
+            tool_event(clone, "Bash", command="git push origin HEAD:cart"),
+            tool_event(clone, "Bash", command="git push origin main"),
+            tool_event(clone, "apply_patch", command="*** Update File: README.md\n"),
+        )
+    ]
+    assert statuses == [0, 2, 2 if name == "codex" else 0]  # Only Codex's ceiling needs the hook.
+    assert world.events("session.launched")[0].body["harness"] == name
+    assert sorted(world.home.rglob("*")) == before
