@@ -1,0 +1,1 @@
+"""The tracker whose tasks live in a Vikunja project."""
