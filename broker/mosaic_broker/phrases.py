@@ -7,6 +7,7 @@ from datetime import datetime
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import RoleStatus
+from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
@@ -55,6 +56,19 @@ def mode(role: RoleStatus) -> str | None:
 def network(role: RoleStatus) -> str | None:
     enforced = role.network == "open" or (role.network, role.confinement) == ("none", "confined")
     return role.network and role.network + ("" if enforced else " (not enforced)")
+
+
+def in_board_order(tasks: list[Task]) -> list[Task]:
+    """What needs attention comes first, and the most urgent first within that."""
+    states = ("blocked", "in-review", "in-progress", "todo", "done")
+    return sorted(tasks, key=lambda task: (states.index(task.state), -task.priority))
+
+
+def task_cells(task: Task) -> tuple[str, str, str | None, str | None]:
+    """Its number, state, assignee and latest review."""
+    last = task.rounds[-1] if task.rounds else None
+    review = f"{last.round}: {last.verdict or 'asked'}" if last else None
+    return task.ref.rpartition("/")[2], task.state, task.assignee, review
 
 
 def summary(event: Event) -> str:

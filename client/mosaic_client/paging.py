@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mosaic_schema.decisions import Decision, Decisions
 from mosaic_schema.mail import Message, Messages
+from mosaic_schema.tasks import Task, Tasks
 
 
 def all_messages(page_after: Callable[[int | None], Messages]) -> list[Message]:
@@ -23,3 +24,12 @@ def all_decisions(page_after: Callable[[int | None], Decisions]) -> list[Decisio
         page = page_after(found[-1].seq)
         found += page.decisions
     return sorted(found, key=lambda decision: (decision.class_ != "gated", decision.seq))
+
+
+def all_tasks(page_from: Callable[[int | None], Tasks]) -> list[Task]:
+    page = page_from(None)
+    found = page.tasks
+    while page.next:
+        page = page_from(page.next)
+        found += page.tasks
+    return found

@@ -3,6 +3,7 @@
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, quoted, short
 from mosaic_schema.mail import Message
+from mosaic_schema.tasks import Task
 
 
 def header(message: Message) -> str:
@@ -41,6 +42,36 @@ def decision(found: Decision) -> str:
         lines.append(f"Choice of {found.closed_by}: {one_line(found.choice)}")
     if found.note:
         lines.append(quoted(found.note))
+    return "\n".join(lines)
+
+
+def task_line(found: Task) -> str:
+    who = found.assignee or "unassigned"
+    return f"Task {one_line(found.ref)}, {found.state}, {who}: {one_line(found.title)}"
+
+
+def task(found: Task) -> str:
+    facts = {
+        "Requirement": found.requirement_ref,
+        "Work lock": found.lock,
+        "Priority": found.priority,
+        "Due": found.due,
+        "Labels": ", ".join(found.labels),
+        "Page": found.url,
+        "Updated": found.updated,
+    }
+    lines = [task_line(found)]
+    lines += [f"{label}: {one_line(str(value))}" for label, value in facts.items() if value]
+    lines += [quoted(found.description)] if found.description else []
+    for each in found.rounds:
+        outcome = f"{each.verdict}, from {each.reviewer}" if each.verdict else "no verdict"
+        lines.append(f"Round {each.round}, candidate {one_line(each.candidate)}: {outcome}")
+        lines += [quoted(each.note)] if each.note else []
+    for remark in found.comments or ():
+        lines += [
+            f"Comment from {one_line(remark.role)}, {one_line(remark.at)}",
+            quoted(remark.text),
+        ]
     return "\n".join(lines)
 
 

@@ -1,6 +1,6 @@
 """The interface that agents call. A method with a `tool` name is also offered to models."""
 
-from mosaic_schema import decisions, hooks, mail, reports, runs
+from mosaic_schema import decisions, hooks, mail, reports, runs, tasks
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.wire import Done, Nothing
 
@@ -115,6 +115,97 @@ class Agent(Interface):
         "write",
         "Closes an open decision of yours that no longer needs an answer.",
         tool="withdraw_decision",
+    )
+
+    create_task = Method(
+        tasks.CreateTask,
+        tasks.Task,
+        "holder",
+        "keyed",
+        "Creates a task that one role can finish and a reviewer can check. It must cite a "
+        "requirement. The assignee gets it as mail.",
+        tool="create_task",
+    )
+    list_tasks = Method(
+        tasks.ListTasks,
+        tasks.Tasks,
+        "holder",
+        "read",
+        "Lists the project's tasks. Filter by your own role to find your work.",
+        tool="list_tasks",
+    )
+    get_task = Method(
+        tasks.GetTask,
+        tasks.Task,
+        "holder",
+        "read",
+        "One task in full, with its review rounds and latest comments. Read it before you start.",
+        tool="get_task",
+    )
+    update_task = Method(
+        tasks.UpdateTask,
+        tasks.Task,
+        "holder",
+        "write",
+        "Edits, assigns, reassigns, schedules, rescopes or reprioritises a task. Give only what "
+        "changes. If it answers DecisionRequired, repeat the same call with the decision's id "
+        "once that is approved.",
+        tool="update_task",
+    )
+    move_task = Method(
+        tasks.MoveTask,
+        tasks.Task,
+        "holder",
+        "write",
+        "Starts your task (in-progress), which takes its work lock; marks it blocked, which tells "
+        "the delivery arbiter; or closes a task (done) whose latest candidate is approved.",
+        tool="move_task",
+    )
+    comment_on_task = Method(
+        tasks.CommentOnTask,
+        tasks.Task,
+        "holder",
+        "write",
+        "Leaves a note on a task for whoever reads it later. It tells nobody: for that, send mail.",
+        tool="comment_on_task",
+    )
+    request_review = Method(
+        tasks.RequestReview,
+        tasks.Task,
+        "holder",
+        "write",
+        "Asks for a review of a task that you started. Push first, and name the commit as the "
+        "candidate. The verdict arrives by mail. After any change, ask again.",
+        tool="request_review",
+    )
+    give_verdict = Method(
+        tasks.GiveVerdict,
+        tasks.Task,
+        "holder",
+        "write",
+        "Approves the candidate under review, or asks for changes. It counts for that candidate "
+        "only, and never for your own work.",
+        tool="give_verdict",
+    )
+    reserve = Method(
+        tasks.Reserve,
+        tasks.Reservations,
+        "holder",
+        "idempotent",
+        "Reserves files before you change them, so that no other role edits them meanwhile. "
+        "Reserve narrowly. Answers with everyone's reservations, also for an empty list.",
+        tool="reserve_files",
+    )
+    unreserve = Method(
+        tasks.Unreserve,
+        tasks.Reservations,
+        "holder",
+        "write",
+        "Releases files that you have finished with. The end of your run releases them too.",
+        tool="release_files",
+    )
+    list_reservations = Method(
+        Nothing, tasks.Reservations, "holder", "read", "Who has reserved what in the project."
     )
 
     check_tool = Method(

@@ -181,7 +181,7 @@ class TrackerRefused(Refusal):
 
 
 class TrackerUnavailable(Refusal):
-    """The tracker does not answer. Nothing was changed."""
+    """The tracker does not answer, so the change was not accepted."""
 
 
 class TrackerPending(Refusal):

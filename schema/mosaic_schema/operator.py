@@ -1,8 +1,8 @@
 """The interface that the operator's tools call."""
 
-from mosaic_schema import decisions, mail, reports, runs, timeline
+from mosaic_schema import decisions, mail, reports, runs, tasks, timeline
 from mosaic_schema.methods import Interface, Method
-from mosaic_schema.wire import Done, Nothing
+from mosaic_schema.wire import Done, Nothing, Scoped
 
 
 class Operator(Interface):
@@ -60,6 +60,27 @@ class Operator(Interface):
     )
     resolve = Method(
         decisions.Resolve, decisions.Decision, "operator", "write", "Answers any open decision."
+    )
+
+    create_task = Method(tasks.CreateTaskIn, tasks.Task, "operator", "keyed", "Creates a task.")
+    list_tasks = Method(tasks.ListTasksIn, tasks.Tasks, "operator", "read", "A project's board.")
+    get_task = Method(tasks.GetTaskIn, tasks.Task, "operator", "read", "One task in full.")
+    update_task = Method(tasks.UpdateTaskIn, tasks.Task, "operator", "write", "Changes a task.")
+    move_task = Method(
+        tasks.MoveTaskIn,
+        tasks.Task,
+        "operator",
+        "write",
+        "Closes a task. With a reason, it needs no approved review.",
+    )
+    comment_on_task = Method(
+        tasks.CommentOnTaskIn, tasks.Task, "operator", "write", "Comments on a task."
+    )
+    give_verdict = Method(
+        tasks.GiveVerdictIn, tasks.Task, "operator", "write", "Reviews a task's candidate."
+    )
+    list_reservations = Method(
+        Scoped, tasks.Reservations, "operator", "read", "The files that runs have reserved."
     )
 
     reports = Method(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mosaic_schema.mail import Approval, Key
-from mosaic_schema.wire import Id, Line, Reply, Request, Scoped, Seq, Text
+from mosaic_schema.wire import Id, Reply, Request, Seq, Text
 
 State = Literal["todo", "in-progress", "in-review", "blocked", "done"]
 Verdict = Literal["approve", "changes"]
@@ -67,7 +67,9 @@ class Tasks(Reply):
 class CreateTask(Request):
     title: Title
     requirement_ref: Annotated[Id, Meta(description="The requirement that the task serves.")]
-    description: Annotated[str, Meta(description="What to do, and how to tell it is done.")] | None = None
+    description: (
+        Annotated[str, Meta(description="What to do, and how to tell it is done.")] | None
+    ) = None
     assignee: Id | None = None
     priority: Priority | None = None
     due: Due | None = None
@@ -95,7 +97,9 @@ class UpdateTask(Request):
     assignee: Id | None = None
     priority: Priority | None = None
     due: Due | None = None
-    rescope: Annotated[bool, Meta(description="The edit changes what is to be built.")] | None = None
+    rescope: Annotated[bool, Meta(description="The edit changes what is to be built.")] | None = (
+        None
+    )
     reason: Annotated[Text, Meta(description="Why, for whoever must approve.")] | None = None
     expect_updated: Expected | None = None
     decision: Approval | None = None
@@ -133,7 +137,9 @@ class GiveVerdict(Request):
 
 class Reserve(Request):
     globs: Annotated[list[Glob], Meta(max_length=50, description="Relative to the project's top.")]
-    shared: Annotated[bool, Meta(description="Others may reserve them as shared too.")] | None = None
+    shared: Annotated[bool, Meta(description="Others may reserve them as shared too.")] | None = (
+        None
+    )
 
 
 class Unreserve(Request):
@@ -153,10 +159,6 @@ class Reservation(Reply):
 
 class Reservations(Reply):
     reservations: list[Reservation]
-
-
-class InProject(Scoped, kw_only=True):
-    project: Id | None = None
 
 
 # The operator's requests are the agents', with the business and project that no run implies.

@@ -33,6 +33,7 @@ _SECTIONS = {
         "send": "inbox",
         "ack": "inbox",
     },
+    "Tasks": {"tasks": "tasks", "task": "tasks", "tracker": "tracker"},
     "Look things up": {"log": "records", "thread": "records", "reports": "records"},
 }
 VERBS = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}

@@ -59,6 +59,7 @@ def tell_story(say: Say) -> None:
         coder.type(f"mosaic ack {short(coder.look_up('mosaic inbox')['messages'][0]['id'])}")
         _deploy(say, human, coder, confined=not flags)
         reviewer = enter("reviewer")
+        _task(say, human, pm, coder, reviewer)
         _reports(say, pm, coder, reviewer)
         _crash(say, stage, human, coder)
 
@@ -78,6 +79,23 @@ def _deploy(say: Say, human: Player, coder: Player, *, confined: bool) -> None:
     say("\nThe deploy is allowed once, and not twice.")
     coder.type(f"{deploy} --decision {decision}")
     coder.type(f"{deploy} --decision {decision}", expect=1)
+
+
+def _task(say: Say, human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
+    say("\nA task goes from the PM to the coder, who reserves its files.")
+    pm.type("mosaic task create 'Add discounts' --requirement REQ-7 --assignee coder")
+    coder.type("mosaic task start 1")
+    coder.type("mosaic reserve 'cart/**'")
+    say("\nThe first candidate is sent back, so the task cannot close.")
+    coder.type("mosaic review request 1 --candidate 4f1c2d9")
+    reviewer.type("mosaic review verdict 1 changes --candidate 4f1c2d9 --note 'Use cents.'")
+    pm.type("mosaic task close 1", expect=1)
+    say("\nThe second is approved, though not by its author.")
+    coder.type("mosaic review request 1 --candidate 9be07a3")
+    coder.type("mosaic review verdict 1 approve --candidate 9be07a3", expect=1)
+    reviewer.type("mosaic review verdict 1 approve --candidate 9be07a3")
+    pm.type("mosaic task close 1")
+    human.type("busctl tasks")
 
 
 def _reports(say: Say, pm: Player, coder: Player, reviewer: Player) -> None:

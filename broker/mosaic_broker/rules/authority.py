@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from mosaic_broker.rules import docket, events, standing
-from mosaic_broker.rules.callers import Holder
+from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import errors
 from mosaic_schema.actions import ActionClass, domain_of
@@ -56,7 +56,7 @@ def clear(tx: Ledger, caller: Holder, wish: Wish, cited: str | None) -> Allowed:
     return Allowed(wish.action, wish.target, class_, approval)
 
 
-def use(tx: Ledger, caller: Holder, allowed: Allowed, layer: str = "verb") -> Allowed:
+def use(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> Allowed:
     if allowed.decision:
         spend(tx, allowed.decision, caller.role, caller.run_id, allowed.target)
     body = {"action": allowed.action, "class": allowed.class_, "target": allowed.target}

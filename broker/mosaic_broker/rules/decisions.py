@@ -3,7 +3,7 @@
 from mosaic_broker.config import variables
 from mosaic_broker.config.files import repeated
 from mosaic_broker.config.model import Config
-from mosaic_broker.rules import actions, docket, events, lookup, post
+from mosaic_broker.rules import actions, conflicts, docket, events, lookup, post
 from mosaic_broker.rules.callers import Actor, Holder, Human
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
@@ -184,6 +184,8 @@ def _answer(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Deci
             f"It is good once, until {lapses_at}. Repeat the call with this id, "
             "or run the blocked command again."
         )
+    elif decision.raised_by_role == BUS:
+        conflicts.settle(tx, by, decision)
     docket.tell_raiser(tx, by, decision, advice)
     return docket.get(tx, decision.id)
 

@@ -98,17 +98,17 @@ def enter(
 ) -> Decision:
     """Stores a decision, and tells whoever must answer it."""
     id = new_id()
+    project = raiser.project.id if isinstance(raiser, Holder) else None
     tx.append(
         "decisions",
         id=id,
         business=raiser.business.id,
-        project=raiser.project.id if isinstance(raiser, Holder) else None,
         raised_by_role=raiser.role,
         raised_by_run=raiser.run_id,
         route_to=route_to,
         question=question,
         options=msgspec.json.encode(options).decode(),
-        **columns | {"class": class_},
+        **{"class": class_, "project": project} | columns,
     )
     tx.topics.add(DECISIONS)
     decision = get(tx, id)

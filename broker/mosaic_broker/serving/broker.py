@@ -1,6 +1,7 @@
 """The state of a running daemon, which every handler shares."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -41,6 +42,7 @@ class Broker:
         #: For each type of effect that a rule can ask for, the task that brings it about.
         self.effects: dict[type, Callable[..., Any]] = {}
         self.refusals = refusals.Tally()
+        self.task_turns: defaultdict[tuple[str, str], trio.Lock] = defaultdict(trio.Lock)
         self.fault: str | None = None
         self._long_reads = trio.CapacityLimiter(2)
 

@@ -13,7 +13,17 @@ from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
 from mosaic_broker.places import Places
 from mosaic_broker.rules import actions, claims, control, refusals
-from mosaic_broker.serving import agent, chores, hooks, liveness, operator, sockets, starting
+from mosaic_broker.serving import (
+    agent,
+    boards,
+    chores,
+    hooks,
+    liveness,
+    operator,
+    sockets,
+    starting,
+    tasks,
+)
 from mosaic_broker.serving.broker import Broker
 from mosaic_broker.serving.connections import Listener
 from mosaic_broker.serving.dispatch import Dispatcher
@@ -32,7 +42,12 @@ _EFFECTS: dict[type, Callable[..., Awaitable[None]]] = {
     actions.Start: starting.start,
     control.Freeze: starting.freeze,
 }
-_CHORES = (chores.advance_index, chores.expire_decisions, chores.count_refusals)
+_CHORES = (
+    chores.advance_index,
+    chores.expire_decisions,
+    chores.count_refusals,
+    boards.watch_trackers,
+)
 
 
 def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> None:
@@ -48,8 +63,11 @@ def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> 
         doors = {
             stack.enter_context(sockets.listening_at(path, passed)): dispatcher
             for path, dispatcher in (
-                (places.agent_socket, Dispatcher(Agent, agent.HANDLERS | hooks.HANDLERS)),
-                (places.operator_socket, Dispatcher(Operator, operator.HANDLERS)),
+                (
+                    places.agent_socket,
+                    Dispatcher(Agent, agent.HANDLERS | hooks.HANDLERS | tasks.AGENT),
+                ),
+                (places.operator_socket, Dispatcher(Operator, operator.HANDLERS | tasks.OPERATOR)),
             )
         }
 

@@ -1,5 +1,6 @@
 """The handlers that a harness's hooks call."""
 
+import os
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import trio
 from mosaic_broker.gating.verdicts import Surroundings
 from mosaic_broker.places import role_home
 from mosaic_broker.remotes import host_of, project_remote
-from mosaic_broker.rules import gates, post, wakes
+from mosaic_broker.rules import gates, post, reservations, wakes
 from mosaic_broker.rules.callers import Holder
 from mosaic_broker.serving.chores import LONGEST_SLEEP
 from mosaic_broker.serving.dispatch import Handlers
@@ -24,6 +25,9 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
     _replace_waiter(session, None)
     try:
         gates.check_ceiling(caller, call)
+        if call.paths:
+            paths = _in_project(caller, call.cwd or caller.run.cwd, call.paths)
+            reservations.check_edit(session.broker.read(), caller, paths)
         if call.command:
             from mosaic_broker.gating.classify import classify  # Loads the parser.
 
@@ -61,6 +65,17 @@ def _replace_waiter(session: Session, waiter: trio.CancelScope | None) -> None:
     if run.dismiss_waiter:
         run.dismiss_waiter()
     run.dismiss_waiter = waiter.cancel if waiter else None
+
+
+def _in_project(caller: Holder, cwd: str, paths: list[str]) -> list[str]:
+    """Each path from the project's top, both as written and with its links followed."""
+    written = [os.path.join(cwd, path) for path in paths if "\0" not in cwd + path]
+    return [
+        str(path.relative_to(top))
+        for path in map(Path, [*map(os.path.normpath, written), *map(os.path.realpath, written)])
+        for top in (caller.run.workspace, caller.project.root)
+        if path.is_relative_to(top)
+    ]
 
 
 def _surroundings(session: Session, caller: Holder, cwd: str) -> Surroundings:

@@ -220,6 +220,108 @@ CREATE TRIGGER deliveries_rules BEFORE INSERT ON deliveries WHEN NEW.op != 'rout
         AND holder_run = NEW.holder_run));
 END;
 
+-- Each version of each task. For the local tracker these are the tasks. For Vikunja they are what
+-- the bus last wrote or saw, which is how it tells a person's edit from its own.
+CREATE TABLE task_cards (
+    seq      INTEGER PRIMARY KEY,
+    at       TEXT NOT NULL,
+    business TEXT NOT NULL,
+    project  TEXT NOT NULL,
+    ref      TEXT NOT NULL,
+    card     TEXT CHECK (json_valid(card)),  -- NULL once the task is deleted
+    key      TEXT,                           -- on a local task's first version
+    hash     BLOB NOT NULL
+) STRICT;
+CREATE INDEX task_cards_by_ref ON task_cards (business, ref);
+CREATE INDEX task_cards_by_key ON task_cards (key) WHERE key IS NOT NULL;
+
+CREATE TABLE task_comments (
+    seq      INTEGER PRIMARY KEY,
+    at       TEXT NOT NULL,
+    business TEXT NOT NULL,
+    ref      TEXT NOT NULL,
+    role     TEXT NOT NULL,
+    key      TEXT NOT NULL,
+    body     TEXT NOT NULL,
+    hash     BLOB NOT NULL
+) STRICT;
+CREATE INDEX task_comments_by_ref ON task_comments (ref);
+
+-- A change to a task is committed here before the tracker is called, and gets its outcome after.
+-- One that a crash leaves without an outcome is carried out again. A project's run in order.
+CREATE TABLE task_intents (
+    seq      INTEGER PRIMARY KEY,
+    at       TEXT NOT NULL,
+    id       TEXT NOT NULL UNIQUE,
+    business TEXT NOT NULL,
+    project  TEXT NOT NULL,
+    role     TEXT NOT NULL,
+    run      TEXT REFERENCES runs (id),
+    key      TEXT,
+    change   TEXT NOT NULL CHECK (json_valid(change)),
+    hash     BLOB NOT NULL
+) STRICT;
+CREATE INDEX task_intents_by_project ON task_intents (business, project);
+CREATE INDEX task_intents_by_key ON task_intents (key) WHERE key IS NOT NULL;
+
+CREATE TABLE task_outcomes (
+    seq      INTEGER PRIMARY KEY,
+    at       TEXT NOT NULL,
+    business TEXT NOT NULL,
+    project  TEXT NOT NULL,
+    intent   INTEGER NOT NULL REFERENCES task_intents (seq),
+    ref      TEXT,
+    error    TEXT,  -- the refusal's name, if the tracker refused
+    hash     BLOB NOT NULL
+) STRICT;
+CREATE INDEX task_outcomes_by_intent ON task_outcomes (business, project, intent);
+
+-- The queue: work locks, and review rounds.
+CREATE TABLE task_queue (
+    seq       INTEGER PRIMARY KEY,
+    at        TEXT NOT NULL,
+    business  TEXT NOT NULL,
+    ref       TEXT NOT NULL,
+    op        TEXT NOT NULL CHECK (op IN ('lock', 'unlock', 'request', 'verdict')),
+    role      TEXT NOT NULL,
+    round     INTEGER,
+    candidate TEXT,
+    verdict   TEXT CHECK (verdict IN ('approve', 'changes')),
+    note      TEXT,
+    hash      BLOB NOT NULL
+) STRICT;
+CREATE INDEX task_queue_by_ref ON task_queue (business, ref);
+
+CREATE TRIGGER task_queue_rules BEFORE INSERT ON task_queue BEGIN
+    SELECT CASE
+        WHEN NEW.op = 'lock' AND (
+            SELECT op FROM task_queue WHERE business = NEW.business AND ref = NEW.ref
+                AND op IN ('lock', 'unlock') ORDER BY seq DESC LIMIT 1) = 'lock'
+            THEN RAISE(ABORT, 'task already locked')
+        WHEN NEW.op = 'verdict' AND EXISTS (
+            SELECT 1 FROM task_queue WHERE business = NEW.business AND ref = NEW.ref
+                AND op IN ('lock', 'request') AND role = NEW.role)
+            THEN RAISE(ABORT, 'nobody reviews their own work')
+        WHEN NEW.op = 'verdict' AND (
+            SELECT iif(op = 'request', candidate, NULL) FROM task_queue
+            WHERE business = NEW.business AND ref = NEW.ref AND op IN ('request', 'verdict')
+            ORDER BY seq DESC LIMIT 1) IS NOT NEW.candidate
+            THEN RAISE(ABORT, 'that candidate is not under review')
+    END;
+END;
+
+-- A reservation counts while its run holds the role, under the claim that it was made under.
+CREATE TABLE reservations (
+    seq    INTEGER PRIMARY KEY,
+    at     TEXT NOT NULL,
+    run    TEXT NOT NULL REFERENCES runs (id),
+    op     TEXT NOT NULL CHECK (op IN ('reserved', 'released')),
+    glob   TEXT NOT NULL,
+    shared INTEGER NOT NULL,
+    hash   BLOB NOT NULL
+) STRICT;
+CREATE INDEX reservations_by_run ON reservations (run);
+
 CREATE TABLE events (
     seq        INTEGER PRIMARY KEY,
     at         TEXT NOT NULL,
@@ -283,4 +385,8 @@ FROM standing_approvals s CROSS JOIN decisions d ON d.id = s.decision
 UNION ALL
 SELECT u.seq, u.at, d.business, 'approval.used', u.role, u.run, d.id,
     json_object('action', d.action, 'target', u.target)
-FROM approval_uses u CROSS JOIN decisions d ON d.id = u.decision;
+FROM approval_uses u CROSS JOIN decisions d ON d.id = u.decision
+UNION ALL
+SELECT v.seq, v.at, r.business, 'files.' || v.op, r.role, r.id, NULL,
+    json_object('glob', v.glob, 'shared', json(iif(v.shared, 'true', 'false')))
+FROM reservations v CROSS JOIN runs r ON r.id = v.run;

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-_MODULES = ("runs", "send", "mail", "decisions", "reports")
+_MODULES = ("runs", "send", "mail", "decisions", "tasks", "files", "reports")
 _ABOUT = """\
 An agent's end of Mosaic Bus. It works only inside a run (`busctl launch`), and the
 daemon knows from the process which role is calling.
@@ -25,8 +25,8 @@ verbs:
 _FOR_HARNESSES = """
 
 for harnesses, which `busctl launch` wires up:
-  mcp             Serve the bus as MCP tools on stdio.
-  hook HARNESS    Relay the hook event on stdin."""
+  mcp              Serve the bus as MCP tools on stdio.
+  hook HARNESS     Relay the hook event on stdin."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,7 +72,7 @@ def _without_verb(arguments: list[str]) -> int:
     if arguments == ["--version"]:
         print(__version__)
     elif not arguments or {"-h", "--help"} & set(arguments):
-        lines = (f"  {name:<16}{action.__doc__}" for name, (action, *_) in VERBS.items())
+        lines = (f"  {name:<17}{action.__doc__}" for name, (action, *_) in VERBS.items())
         print("usage: mosaic VERB ...\n\n" + _ABOUT + "\n".join(lines) + _FOR_HARNESSES)
     else:
         near = [name for name in VERBS if name.startswith(f"{arguments[0]} ")] or list(VERBS)

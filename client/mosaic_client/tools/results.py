@@ -8,6 +8,7 @@ from mosaic_client import rendering
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import inert_json
 from mosaic_schema.mail import Messages
+from mosaic_schema.tasks import Task, Tasks
 from mosaic_schema.wire import Reply
 
 #: Under the smallest limit of any harness, which is Pi's 20 KB.
@@ -23,7 +24,14 @@ def result(reply: Reply) -> tuple[str, dict[str, Any] | None]:
         return text, None
     document = inert_json(msgspec.json.encode(reply).decode())
     data = msgspec.to_builtins(reply) if len(document.encode()) <= RESULT_BYTES else None
-    text = (
-        f"id: {reply.id}\n{rendering.decision(reply)}" if isinstance(reply, Decision) else document
-    )
+    match reply:
+        case Decision():
+            text = f"id: {reply.id}\n{rendering.decision(reply)}"
+        case Task():
+            text = rendering.task(reply)
+        case Tasks():
+            newest_first = reversed(reply.tasks)
+            text = "\n".join(map(rendering.task_line, newest_first)) or "There is no such task."
+        case _:
+            text = document
     return rendering.cut(text, RESULT_BYTES, "the `mosaic` command shows it whole"), data

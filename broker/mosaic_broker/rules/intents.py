@@ -1,0 +1,191 @@
+"""Changes to tasks: stored before the tracker is called, and settled after it has answered."""
+
+import json
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from mosaic_broker.rules import authority, cards, docket, events, post, queue
+from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.cards import Card, Patch
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import new_id
+from mosaic_schema.decisions import Allowed
+from mosaic_schema.errors import Refusal
+from mosaic_schema.mail_classes import MailClass
+from mosaic_schema.tasks import State, Verdict
+
+#: Touched when an intent is stored that no caller is waiting to carry out.
+INTENTS = "intents"
+
+
+class Change(Struct, omit_defaults=True):
+    """What is to be done to a task. With no `ref` on its card, the task is to be created."""
+
+    card: Card
+    patch: Patch | None = None
+    assignee: str | None = None
+    state: State | None = None
+    comment: str | None = None
+    candidate: str | None = None
+    verdict: Verdict | None = None
+    reviewers: list[str] = field(default_factory=list)
+    note: str | None = None
+    overridden: bool = False
+    #: It brings the tracker back in line with the queue, so the queue stays as it is.
+    restores: bool = False
+    allowed: list[Allowed] = field(default_factory=list)
+
+    def touched(self) -> set[str]:
+        moved = {name for name in ("assignee", "state") if getattr(self, name)}
+        return moved.union(self.patch.given() if self.patch else ())
+
+
+class Intent(NamedTuple):
+    seq: int
+    id: str
+    project: str
+    role: str
+    run: str | None
+    change: Change
+
+
+def store(tx: Ledger, by: Actor, project: str, change: Change, key: str | None = None) -> int:
+    return tx.append(
+        "task_intents",
+        id=new_id(),
+        business=by.business.id,
+        project=project,
+        role=by.role,
+        run=by.run_id,
+        key=key,
+        change=msgspec.json.encode(change).decode(),
+    )
+
+
+def next_pending(tx: Ledger, business: str, project: str) -> Intent | None:
+    row = tx.row(
+        "SELECT seq, id, project, role, run, change FROM task_intents "
+        "WHERE business = ?1 AND project = ?2 AND seq > (SELECT ifnull(max(intent), 0) "
+        "FROM task_outcomes WHERE business = ?1 AND project = ?2) ORDER BY seq LIMIT 1",
+        (business, project),
+    )
+    return Intent._make((*row[:-1], msgspec.json.decode(row[-1], type=Change))) if row else None
+
+
+def keyed(tx: Ledger, by: Actor, key: str) -> tuple[Card, str] | None:
+    """The draft that was created under this key, and the task that it became."""
+    row = tx.row(
+        "SELECT change, o.ref FROM task_intents i JOIN task_outcomes o "
+        "ON (o.business, o.project, o.intent) = (i.business, i.project, i.seq) "
+        "WHERE key = ? AND i.business = ? AND role = ? AND error IS NULL",
+        (key, by.business.id, by.role),
+    )
+    return (msgspec.json.decode(row[0], type=Change).card, row[1]) if row else None
+
+
+def abandon(tx: Ledger, by: Actor, intent: Intent, refusal: Refusal, *, awaited: bool) -> None:
+    """The tracker refused. No approval was spent."""
+    _finish(tx, by, intent, intent.change.card.ref or None, refusal.name)
+    if not awaited:
+        body = f"A change of yours to {_name(intent.change.card)} was not made. {refusal.message}"
+        post.notify(tx, by, by.role, "BLOCKED", body)
+
+
+def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
+    """Records all that follows from the change, now that the tracker shows `card`."""
+    change = intent.change
+    _finish(tx, by, intent, card.ref, None)
+    cards.store(tx, by.business.id, intent.project, card)
+    for allowed in change.allowed:
+        # It was good when the change was stored. If it has run out since, nothing is left to spend.
+        if allowed.decision and docket.get(tx, allowed.decision).state in ("spent", "withdrawn"):
+            allowed.decision = None
+        authority.use(tx, by, allowed)
+
+    def record(kind: str, **body: object) -> None:
+        events.record(tx, by, kind, card.ref, requirementRef=card.requirement_ref, **body)
+
+    if not change.card.ref:
+        record("task.created", title=card.title)
+    if change.patch:
+        record("task.updated", fields=sorted(change.patch.given()))
+    if change.comment:
+        record("task.commented", excerpt=change.comment[:200])
+    if assignee := change.assignee or (None if change.card.ref else card.assignee):
+        record(
+            "task.assigned", assignee=assignee, previous=change.assignee and change.card.assignee
+        )
+        if not change.restores:
+            _hand_over(tx, by, change, card, assignee)
+    if change.state and change.state != change.card.state:
+        record("task.state", state=change.state, previous=change.card.state)
+    if change.candidate:
+        _review(tx, by, change, card)
+    elif change.state == "done":
+        queue.unlock(tx, by.business.id, card.ref, "closed")
+        record("task.closed", overridden=change.overridden, reason=change.note)
+    elif change.state and not change.restores:
+        _work(tx, by, change, card)
+
+
+def _finish(tx: Ledger, by: Actor, intent: Intent, ref: str | None, error: str | None) -> None:
+    where = {"business": by.business.id, "project": intent.project}
+    tx.append("task_outcomes", intent=intent.seq, ref=ref, error=error, **where)
+
+
+def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str) -> None:
+    queue.unlock(tx, by.business.id, card.ref, "reassigned")
+    task = f"{_name(card)}, for the requirement {card.requirement_ref}"
+    _mail(tx, by, [assignee], "ASSIGNMENT", card, f"You are assigned {task}.", card.description)
+    if change.assignee and change.card.assignee:
+        _mail(tx, by, [change.card.assignee], "INFO", card, f"{_name(card)} is now {assignee}'s.")
+
+
+def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
+    queued = queue.entry(tx, by.business.id, card.ref)
+    if change.state == "todo":
+        return
+    if queued.in_review:  # Going back to work withdraws the candidate.
+        queue.unlock(tx, by.business.id, card.ref, "taken out of review")
+    if queued.in_review or (change.state == "in-progress" and not queued.lock):
+        queue.append(tx, by.business.id, card.ref, "lock", by.role)
+    if change.state == "blocked":
+        _mail(tx, by, [_lead(by)], "BLOCKED", card, f"{_name(card)} is blocked.", change.note)
+
+
+def _review(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
+    rounds = queue.entry(tx, by.business.id, card.ref).rounds
+    number = len(rounds) + (not change.verdict)
+    facts = {"round": number, "candidate": change.candidate, "verdict": change.verdict}
+    op = "verdict" if change.verdict else "request"
+    queue.append(tx, by.business.id, card.ref, op, by.role, note=change.note, **facts)
+    events.record(
+        tx, by, "review.verdict" if change.verdict else "review.requested", card.ref, **facts
+    )
+    about = f"{_name(card)}, round {number}, candidate {change.candidate}"
+    if change.verdict:
+        told = [rounds[-1].requested_by, *([_lead(by)] if change.verdict == "approve" else [])]
+        _mail(
+            tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note
+        )
+    else:
+        _mail(tx, by, change.reviewers, "REVIEW-REQUEST", card, f"Review {about}.", change.note)
+
+
+def _mail(
+    tx: Ledger, by: Actor, roles: list[str], class_: MailClass, card: Card, *parts: str | None
+) -> None:
+    body = "\n\n".join(filter(None, parts))
+    for role in dict.fromkeys(roles):
+        if role != by.role:
+            post.post(tx, by, role, class_, body, task_ref=card.ref)
+
+
+def _lead(by: Actor) -> str:
+    return by.business.arbiters.get("delivery", "human")
+
+
+def _name(card: Card) -> str:
+    return f"task {card.ref} {json.dumps(card.title, ensure_ascii=False)}".replace("  ", " ", 1)

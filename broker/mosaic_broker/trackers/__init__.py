@@ -1,0 +1,1 @@
+"""Where tasks live: one interface, with a local and a Vikunja implementation."""
