@@ -1,0 +1,128 @@
+"""Keeps a snapshot of the bus current, from the daemon's stream of events."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from mosaic_broker import phrases
+from mosaic_broker.desk import Desk
+from mosaic_broker.watch.errands import explain
+from mosaic_broker.watch.scope import Scope
+from mosaic_client.paging import all_decisions, all_tasks
+from mosaic_schema.decisions import Decision
+from mosaic_schema.errors import DaemonUnreachable, Refusal
+from mosaic_schema.mail import Message
+from mosaic_schema.operator import Operator
+from mosaic_schema.runs import RoleStatus
+from mosaic_schema.tasks import Task
+from mosaic_schema.timeline import Event, ReadLog
+
+_FIRST_EVENTS, _KEPT_EVENTS = 100, 500
+_RETRY_SECONDS = 0.5
+#: However busy the team is, the daemon is asked for its state no more often than this.
+_REFRESH_SECONDS = 0.2
+
+AWAY = "The daemon is away. Waiting for it; `busctl doctor` says why."
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    roles: Sequence[RoleStatus] = ()
+    decisions: Sequence[Decision] = ()
+    mail: Sequence[Message] = ()
+    tasks: Sequence[Task] = ()
+    events: Sequence[Event] = ()
+    reload_needed: bool = False
+    #: False until the daemon has answered once: an empty list then says nothing.
+    known: bool = False
+    board_refusal: str | None = None
+    stream_trouble: str | None = None
+    state_trouble: str | None = None
+
+
+class Feed:
+    """One thread follows the stream, and another reads the state whenever it has moved.
+
+    `changed` is called from either. They are daemon threads, so that quitting never waits for a
+    socket; each owns its `Desk`.
+    """
+
+    def __init__(self, scope: Scope, changed: Callable[[], object]) -> None:
+        self.snapshot = Snapshot()
+        self._scope, self._changed = scope, changed
+        self._lock = threading.Lock()
+        self._stale, self._closed = threading.Event(), threading.Event()
+
+    def start(self) -> None:
+        for job in (self._follow, self._refresh):
+            threading.Thread(target=job, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._stale.set()
+
+    def _publish(self, **fields: Any) -> None:
+        with self._lock:
+            self.snapshot = replace(self.snapshot, **fields)
+        if not self._closed.is_set():
+            self._changed()
+
+    def _follow(self) -> None:
+        business = self._scope.business
+        request = ReadLog(last=_FIRST_EVENTS, business=business)
+        while not self._closed.is_set():
+            trouble = AWAY
+            try:
+                for page in Desk(self._scope.places).stream(Operator.follow, request):
+                    request = ReadLog(page.after, page.after_report, business=business)
+                    events = [*self.snapshot.events, *page.events][-_KEPT_EVENTS:]
+                    self._publish(events=events, stream_trouble=None)
+                    self._stale.set()
+            except Exception as error:  # A dead thread would leave a view that only looks live.
+                trouble = _trouble(error)
+            if trouble != self.snapshot.stream_trouble:
+                self._publish(stream_trouble=trouble)
+            self._closed.wait(_RETRY_SECONDS)
+
+    def _refresh(self) -> None:
+        with Desk(self._scope.places) as desk:
+            while self._stale.wait() and not self._closed.is_set():
+                self._stale.clear()
+                try:
+                    self._read(desk)
+                except Exception as error:
+                    self._publish(state_trouble=_trouble(error))
+                    self._stale.set()
+                    self._closed.wait(_RETRY_SECONDS)
+                self._closed.wait(_REFRESH_SECONDS)
+
+    def _read(self, desk: Desk) -> None:
+        business, project = self._scope.business, self._scope.project
+        team = desk.status(business=business)
+        decisions = all_decisions(desk.open_decisions)
+        tasks: list[Task] = []
+        board_refusal = None
+        for name in dict.fromkeys(role.business for role in team.roles):
+            board = partial(desk.list_tasks, None, None, business=name, project=project)
+            try:
+                tasks += all_tasks(board)
+            except DaemonUnreachable:
+                raise
+            except Refusal as refusal:  # Several projects, say. The other panels still serve.
+                board_refusal = refusal.message
+        self._publish(
+            roles=team.roles,
+            decisions=[each for each in decisions if business in (None, each.business)],
+            mail=desk.waiting_mail(business=business) if team.roles else [],
+            tasks=phrases.in_board_order(tasks),
+            reload_needed=team.reload_needed,
+            known=True,
+            board_refusal=board_refusal,
+            state_trouble=None,
+        )
+
+
+def _trouble(error: Exception) -> str:
+    return AWAY if isinstance(error, DaemonUnreachable) else explain(error)

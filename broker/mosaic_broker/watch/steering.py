@@ -1,0 +1,76 @@
+"""What the operator can do to a role. Each call returns the words for what it did."""
+
+import os
+import subprocess
+from functools import partial
+
+from textual.app import App
+
+from mosaic_broker.desk import Desk
+from mosaic_broker.launching.detaching import Screen, detach
+from mosaic_broker.launching.seating import Options
+from mosaic_broker.places import Places
+from mosaic_broker.watch import pages
+from mosaic_broker.watch.dialogs import Confirming, Layout, Writing
+from mosaic_broker.watch.scope import Scope
+from mosaic_schema.errors import RoleNotHeld
+from mosaic_schema.runs import RoleStatus
+
+
+def launch(scope: Scope, role: RoleStatus, desk: Desk) -> str:
+    options = Options(
+        role=role.role, business=role.business, project=scope.project, unconfined=scope.unconfined
+    )
+    detach(desk, options)
+    return f"Launched {role.role}."
+
+
+def pause_or_resume(role: RoleStatus, desk: Desk) -> str:
+    desk.pause(role.role, not role.paused, business=role.business)
+    return f"{'Resumed' if role.paused else 'Paused'} {role.role}."
+
+
+def attach(app: App[None], places: Places, role: RoleStatus) -> str:
+    """Gives the terminal to the run, and returns when the operator leaves it."""
+    if not role.detached:
+        raise RoleNotHeld(f"No detached run holds {role.role}, so there is no terminal to show.")
+    command = Screen(places, role.business, role.role).attach_command()
+    env = {name: value for name, value in os.environ.items() if name != "TMUX"}
+    failure: OSError | None = None
+    with app.suspend():
+        try:
+            ended = subprocess.run(command, env=env, stderr=subprocess.PIPE)
+        except OSError as error:  # Textual would not take the terminal back if this escaped.
+            failure = error
+    if failure:
+        raise failure
+    if complaint := ended.stderr.decode(errors="replace").strip():
+        raise OSError(f"tmux could not attach: {complaint}")
+    return f"Back from {role.role}."
+
+
+def describe(role: RoleStatus, desk: Desk) -> Layout:
+    unread = desk.waiting_mail(role.role, role.business)
+    elsewhere = role.run and not role.detached  # Then the kept terminal is an earlier run's.
+    shown = None if elsewhere else Screen(desk.places, role.business, role.role).text()
+    return partial(pages.role, role, unread, shown)
+
+
+def writing(places: Places, business: str, to: str) -> Writing:
+    def send(text: str, desk: Desk) -> str:
+        desk.send(to, text, business=business)
+        return f"Sent to {to}."
+
+    about = f"From you to {to} of {business}. It waits until it is acknowledged."
+    return Writing(places, f"Write to {to}", partial(pages.sentence, about), send)
+
+
+def stopping(places: Places, role: RoleStatus) -> Confirming:
+    def stop(desk: Desk) -> str:
+        if desk.role_status(role.role, role.business).run != role.run:
+            raise RoleNotHeld(f"That run of {role.role} has ended already.")
+        desk.stop(role.role, business=role.business)
+        return f"Told {role.role} to stop."
+
+    consequence = "Its run ends, and its unread mail waits for the next holder."
+    return Confirming(places, f"Stop {role.role}?", consequence, stop)

@@ -1,0 +1,185 @@
+import re
+import signal
+import sys
+
+import pytest
+
+from mosaic_schema import errors
+from mosaic_schema.decisions import Option
+from tests.support.screens import Screen
+
+OPTIONS = [Option("sqlite", "One file"), Option("postgres", "A server")]
+HOSTILE = "\x1b[2J\x1b]2;owned\x07[b]x[/b][/nope][@click=app.quit]y[/]:smile:\u202e"
+SPELLED = r"\x1b[2J\x1b]2;owned\x07[b]x[/b][/nope][@click=app.quit]y[/]:smile:\u202e"
+PARROT = "print('Say something.')\nwhile True: print('heard', input())"
+
+
+def watch(world, *flags, **options):
+    return Screen(world, "busctl", "watch", *flags, **options)
+
+
+def gated(run, target, **fields):
+    with pytest.raises(errors.DecisionRequired) as pending:
+        run.act("deploy", target, **fields)
+    return pending.value.details["decision"]
+
+
+def selected(text):
+    (line,) = [line for line in text.splitlines() if line.startswith("> ")]
+    return line
+
+
+def test_two_keys_answer_a_decision_and_opening_writes_seen(world, coder):
+    question = coder.ask("Which store?", OPTIONS, "sqlite").id
+    deploy = gated(coder, "shop to production")
+    with watch(world) as screen:
+        assert "GATED" in selected(screen.shows("Which store?", "deploy on shop"))
+        assert not coder.outcome(deploy).seen
+        screen.press("Enter", "1")
+        screen.shows("Answered approve")
+        answered = coder.outcome(deploy)
+        assert (answered.state, answered.seen) == ("approved", True)
+
+        screen.press("Enter")
+        screen.shows("sqlite (recommended): One file", "postgres: A server")
+        world.wait_for("decision.seen", subject=question)
+        screen.press("n", "We expect 2 writers.", "Enter")
+        screen.shows("We expect 2 writers.", "a digit answers with this note")
+        screen.press("2")
+        screen.shows("Nothing is waiting")
+    answered = coder.outcome(question)
+    assert (answered.choice, answered.note) == ("postgres", "We expect 2 writers.")
+    assert "status" not in [event.body["verb"] for event in world.events("human.input")]
+
+
+def test_a_changing_list_never_redirects_an_answer(world, coder):
+    first, second, third = (coder.ask(f"Store {n}?", OPTIONS, "sqlite").id for n in "ABC")
+    with watch(world) as screen:
+        screen.shows("Store C?")
+        deploy = gated(coder, "shop to production")
+        assert "Store A?" in selected(screen.shows("GATED"))
+
+        coder.withdraw(first)
+        screen.shows("no longer here")
+        screen.press("Enter", "1", "Down", "Enter")
+        screen.shows("| Store B?")
+        coder.withdraw(second)
+        screen.shows("no longer open")
+        screen.press("1")
+        screen.shows("DecisionClosed")
+    assert {each.id for each in world.desk.open_decisions().decisions} == {third, deploy}
+
+
+def test_a_role_is_launched_written_to_paused_attached_and_stopped(world):
+    world.set_variables({"command": [sys.executable, "-c", PARROT], "workspace": "shared"})
+    with watch(world, "--unconfined") as screen:
+        screen.shows("reviewer")
+        screen.press("Tab", "Down", "Down", "l")
+        assert "coder" in selected(screen.shows("Launched coder", "ADVISORY"))
+        screen.press("l")
+        screen.shows("RoleHeld")
+
+        screen.press("w", "Build q1.", "C-j", "Then rest.", "Enter")
+        screen.shows("Sent to coder", "1 unread")
+        assert [each.body for each in world.desk.waiting_mail("coder")] == ["Build q1.\nThen rest."]
+
+        screen.press("p")
+        screen.shows("PAUSED", "p resume")
+        assert world.desk.role_status("coder").paused
+        screen.press("p")
+        screen.shows("p pause")
+
+        screen.press("a")
+        screen.shows("Say something.")
+        screen.press("hello", "Enter")
+        screen.shows("heard hello")
+        screen.press("C-b", "d")
+        screen.shows("Back from coder")
+
+        screen.press("s", "n", "?")
+        screen.shows("Quit. The runs go on.")
+        assert world.holder("coder")
+        screen.press("q", "s", "y")
+        screen.shows("l launch")
+        assert world.holder("coder") is None
+
+
+def test_everything_fits_80_by_24_and_needs_no_colour(world, coder):
+    world.desk.create_task("Build the cart", "REQ-7", assignee="coder")
+    target = " ".join(f"host-{n}" for n in range(30))
+    gated(coder, target)
+    asked = coder.send("human", "Which currency?").id
+    coder.send("human", "Nearly done.")
+    with watch(world, env={"NO_COLOR": "1"}) as screen:
+        roles = ("pm", "cto", "coder", "reviewer")
+        text = screen.shows(*roles, "ADVISORY", "Build the cart", "message.sent", "q quit")
+        assert selected(text).startswith("> ! GATED")
+        styles = re.findall(r"\x1b\[([\d;]*)m", screen._run("capture-pane", "-pe"))
+        assert {code for style in styles for code in style.split(";")} <= {*"012347", "39", "49"}
+
+        screen.press("Enter")
+        quoted = re.findall(r"┃ \| (.*) ┃", screen.shows("Target", "2 deny"))
+        assert target in "".join(quoted)
+
+        screen.press("q", "Down", "Enter", "r", "Euro.", "Enter")
+        assert "Nearly done." in selected(screen.shows("Replied to coder"))
+        screen.press("a")
+        screen.shows("0 to read")
+    reply = coder.inbox().messages[-1]
+    assert (reply.body, reply.in_reply_to) == ("Euro.", asked)
+
+
+def test_it_waits_for_the_daemon_and_misses_nothing_across_a_restart(stopped):
+    with watch(stopped, height=60) as screen:
+        screen.shows("The daemon is away")
+        stopped.start_daemon()
+        stopped.desk.send("pm", "before")
+        screen.shows("excerpt=before", "1 unread")
+
+        stopped.stop_daemon(signal.SIGKILL)
+        screen.shows("The daemon is away")
+        screen.press("Tab", "w", "after", "Enter")
+        screen.shows("DaemonUnreachable")
+        stopped.start_daemon()
+        screen.press("Enter")
+        text = screen.shows("excerpt=after", "2 unread", "Mosaic Bus", "Sent to pm")
+        assert text.count("excerpt=before") == 1
+
+
+def test_escapes_and_markup_are_inert_everywhere(world, coder):
+    world.desk.create_task(HOSTILE, "REQ-7")
+    gated(coder, HOSTILE)
+    coder.ask(HOSTILE, [Option("a", HOSTILE), Option("b", "Other")], "a")
+    coder.send("human", f"{HOSTILE}\n" + "forged " * 60)
+    with watch(world, width=110, height=30) as screen:
+        assert screen.shows("1 to read").count(SPELLED) >= 4
+        screen.press("Enter")
+        screen.shows("Target", f"| {SPELLED}")
+        screen.press("2")
+        screen.shows(f"Answered deny: deploy on {SPELLED}")
+        screen.press("Enter")
+        screen.shows(f"| {SPELLED}", f"(recommended): {SPELLED}")
+        screen.press("q", "Down", "Enter")
+        text = screen.shows("Mail from coder", f"| {SPELLED}")
+        assert len(re.findall(r"┃ \| forged", text)) >= 4
+        assert "┃ forged" not in text
+        screen.press("q", "Tab", "Tab", "Enter")
+        screen.shows("REQ-7", f"| {SPELLED}")
+        assert "owned" not in screen._run("display-message", "-p", "#{pane_title}")
+
+
+def test_quitting_does_not_wait_for_a_silent_daemon(world):
+    with Screen(world, "sh", "-c", "busctl watch; echo status $?; cat") as screen:
+        screen.shows("reviewer")
+        world.daemon.send_signal(signal.SIGSTOP)
+        try:
+            screen.press("Tab", "Enter", "q", "q")
+            screen.shows("status 0")
+        finally:
+            world.daemon.send_signal(signal.SIGCONT)
+
+
+def test_it_refuses_without_a_terminal(stopped):
+    result = stopped.busctl("watch")
+    assert result.returncode == 2
+    assert "needs a terminal" in result.stderr
