@@ -183,3 +183,13 @@ def test_it_refuses_without_a_terminal(stopped):
     result = stopped.busctl("watch")
     assert result.returncode == 2
     assert "needs a terminal" in result.stderr
+
+
+def test_a_refused_board_is_explained_and_asked_for_once(world):
+    with watch(world, "--project", "nope") as screen:
+        screen.shows("There is no project 'nope'", "reviewer")
+        for count in (1, 2):
+            world.desk.send("pm", "Hello.")
+            screen.shows(f"{count} unread")
+    world.restart(signal.SIGTERM)  # Like refusals are counted in memory until then.
+    assert [event.body.get("count", 1) for event in world.events("action.refused")] == [1]

@@ -17,6 +17,7 @@ from mosaic_client.paging import all_messages
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.mail import Message
+from mosaic_schema.wire import BUS
 
 
 class Deciding(Dialog):
@@ -102,7 +103,7 @@ class Reading(Dialog):
         self._message = message
 
     def hints(self) -> dict[str, str]:
-        return {"r": "reply", "a": "acknowledge", "Esc": "close"}
+        return mail_hints(self._message) | {"Esc": "close"}
 
     def on_mount(self) -> None:
         self.fill(self._thread)
@@ -112,11 +113,16 @@ class Reading(Dialog):
         return partial(pages.letter, self._message, thread)
 
     async def action_reply(self) -> None:
-        if not self.busy:
+        if not self.busy and self._message.from_role != BUS:
             await self.app.push_screen(replying(self.places, self._message), self.finish)
 
     def action_acknowledge(self) -> None:
         self.carry_out(partial(acknowledge, self._message))
+
+
+def mail_hints(message: Message) -> dict[str, str]:
+    """Nobody would read a reply to the daemon's own notice."""
+    return ({} if message.from_role == BUS else {"r": "reply"}) | {"a": "acknowledge"}
 
 
 def acknowledge(message: Message, desk: Desk) -> str:

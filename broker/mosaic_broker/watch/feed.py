@@ -12,7 +12,7 @@ from mosaic_broker.watch.errands import explain
 from mosaic_broker.watch.scope import Scope
 from mosaic_client.paging import all_decisions, all_tasks
 from mosaic_schema.decisions import Decision
-from mosaic_schema.errors import DaemonUnreachable, Refusal
+from mosaic_schema.errors import DaemonUnreachable, UnknownName
 from mosaic_schema.mail import Message
 from mosaic_schema.operator import Operator
 from mosaic_schema.runs import RoleStatus
@@ -54,6 +54,8 @@ class Feed:
         self._scope, self._changed = scope, changed
         self._lock = threading.Lock()
         self._stale, self._closed = threading.Event(), threading.Event()
+        # Each refusal goes on the record, so a board is not asked for again until a reload.
+        self._refused_boards: dict[str, str] = {}
 
     def start(self) -> None:
         for job in (self._follow, self._refresh):
@@ -73,18 +75,27 @@ class Feed:
         business = self._scope.business
         request = ReadLog(last=_FIRST_EVENTS, business=business)
         while not self._closed.is_set():
-            trouble = AWAY
+            trouble, first = AWAY, True
             try:
                 for page in Desk(self._scope.places).stream(Operator.follow, request):
                     request = ReadLog(page.after, page.after_report, business=business)
                     events = [*self.snapshot.events, *page.events][-_KEPT_EVENTS:]
                     self._publish(events=events, stream_trouble=None)
-                    self._stale.set()
+                    self._heed(page.events, first=first)
+                    first = False
             except Exception as error:  # A dead thread would leave a view that only looks live.
                 trouble = _trouble(error)
             if trouble != self.snapshot.stream_trouble:
                 self._publish(stream_trouble=trouble)
             self._closed.wait(_RETRY_SECONDS)
+            self._refused_boards.clear()
+
+    def _heed(self, events: Sequence[Event], *, first: bool) -> None:
+        if any(event.body.get("verb") == "reload" for event in events):
+            self._refused_boards.clear()
+        # A refusal changes nothing, and one of our own would otherwise set off the next.
+        if first or any(event.kind != "action.refused" for event in events):
+            self._stale.set()
 
     def _refresh(self) -> None:
         with Desk(self._scope.places) as desk:
@@ -94,8 +105,8 @@ class Feed:
                     self._read(desk)
                 except Exception as error:
                     self._publish(state_trouble=_trouble(error))
-                    self._stale.set()
-                    self._closed.wait(_RETRY_SECONDS)
+                    if isinstance(error, DaemonUnreachable):
+                        self._stale.set()
                 self._closed.wait(_REFRESH_SECONDS)
 
     def _read(self, desk: Desk) -> None:
@@ -105,13 +116,14 @@ class Feed:
         tasks: list[Task] = []
         board_refusal = None
         for name in dict.fromkeys(role.business for role in team.roles):
+            if refused := self._refused_boards.get(name):
+                board_refusal = refused
+                continue
             board = partial(desk.list_tasks, None, None, business=name, project=project)
             try:
                 tasks += all_tasks(board)
-            except DaemonUnreachable:
-                raise
-            except Refusal as refusal:  # Several projects, say. The other panels still serve.
-                board_refusal = refusal.message
+            except UnknownName as refusal:  # Several projects, say. The other panels still serve.
+                board_refusal = self._refused_boards[name] = refusal.message
         self._publish(
             roles=team.roles,
             decisions=[each for each in decisions if business in (None, each.business)],

@@ -26,7 +26,7 @@ from mosaic_schema.mail import Message
 from mosaic_schema.runs import RoleStatus
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
-from mosaic_schema.wire import HUMAN
+from mosaic_schema.wire import BUS, HUMAN
 
 _FAR = 1_000_000
 _MOST_ROLES = 8
@@ -92,8 +92,8 @@ class Overview(Screen[None]):
         match self._selected:
             case Decision():
                 hints = {"Enter": "open, then a digit answers"}
-            case Message():
-                hints = {"Enter": "read", "r": "reply", "a": "acknowledge"}
+            case Message() as message:
+                hints = {"Enter": "read"} | answering.mail_hints(message)
             case RoleStatus(run=None):
                 hints = {"Enter": "look", "w": "write", "l": "launch"}
             case RoleStatus(paused=paused):
@@ -130,7 +130,7 @@ class Overview(Screen[None]):
     async def action_act(self, letter: str) -> None:
         places = self._scope.places
         match self._selected, letter:
-            case Message() as message, "r":
+            case Message() as message, "r" if message.from_role != BUS:
                 await self._ask(answering.replying(places, message), settles=message.id)
             case Message() as message, "a":
                 self._do(partial(answering.acknowledge, message), settles=message.id)
