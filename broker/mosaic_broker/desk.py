@@ -1,6 +1,9 @@
 """The operator's client."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
+
+from msgspec.structs import replace
 
 from mosaic_broker.places import Places
 from mosaic_client.blocking import Link
@@ -9,6 +12,7 @@ from mosaic_schema.errors import UnknownName
 from mosaic_schema.mail import Message
 from mosaic_schema.operator import Operator
 from mosaic_schema.runs import RoleStatus
+from mosaic_schema.timeline import Event, ReadLog
 from mosaic_schema.wire import HUMAN
 
 
@@ -19,6 +23,18 @@ class Desk(Operator, Link):
         self.places = places or Places.from_environment()
         self.places.check_runtime()
         super().__init__(str(self.places.operator_socket), patience=patience)
+
+    def events(
+        self, request: ReadLog, advance: Callable[[int, int], None] = lambda *_: None
+    ) -> Iterator[Event]:
+        """Every page of the log. `advance` is told how far it has come, and of how far."""
+        while True:
+            page = self.call(Operator.log, request)
+            yield from page.events
+            advance(page.after + page.after_report, page.end)
+            if not page.more:
+                return
+            request = replace(request, after=page.after, after_report=page.after_report)
 
     def role_status(self, role: str, business: str | None = None) -> RoleStatus:
         team = self.status(business=business).roles

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from mosaic_schema.errors import UnknownName
+
 ActionClass = Literal["within-role", "cross-role", "gated"]
 Domain = Literal["delivery", "technical"]
 
@@ -50,3 +52,8 @@ GATED_ONLY = frozenset(
 def domain_of(action: str) -> Domain:
     """Which arbiter rules on a cross-role use of the action."""
     return "delivery" if action.startswith("task.") else "technical"
+
+
+def require_action(action: str) -> None:
+    if action not in ACTIONS:
+        raise UnknownName(f"There is no action {action!r}. Use one of {', '.join(ACTIONS)}.")

@@ -1,6 +1,6 @@
 """The interface that agents call. A method with a `tool` name is also offered to models."""
 
-from mosaic_schema import decisions, hooks, mail, reports, runs, tasks
+from mosaic_schema import decisions, finding, hooks, mail, reports, runs, tasks
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.wire import Done, Nothing
 
@@ -54,6 +54,15 @@ class Agent(Interface):
     )
     thread = Method(
         mail.ReadThread, mail.Messages, "holder", "read", "Your role's part of a mail thread."
+    )
+    search_mail = Method(
+        finding.Search,
+        finding.Hits,
+        "holder",
+        "read",
+        "Searches all mail that your role ever sent or received, newest first. Use it to recall "
+        "what an earlier holder of your role was told.",
+        tool="search_mail",
     )
 
     act = Method(

@@ -1,6 +1,16 @@
 """The interface that the operator's tools call."""
 
-from mosaic_schema import decisions, mail, reports, runs, tasks, timeline
+from mosaic_schema import (
+    decisions,
+    finding,
+    mail,
+    measures,
+    reports,
+    runs,
+    standing,
+    tasks,
+    timeline,
+)
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.wire import Done, Nothing, Scoped
 
@@ -62,6 +72,20 @@ class Operator(Interface):
         decisions.Resolve, decisions.Decision, "operator", "write", "Answers any open decision."
     )
 
+    grant_standing = Method(
+        standing.GrantStanding,
+        standing.Standing,
+        "operator",
+        "write",
+        "Approves an action on a pattern of targets, for a number of uses and a time.",
+    )
+    list_standing = Method(
+        Scoped, standing.Standings, "operator", "read", "The standing approvals in force."
+    )
+    withdraw_standing = Method(
+        decisions.Withdraw, standing.Standing, "operator", "write", "Ends a standing approval."
+    )
+
     create_task = Method(tasks.CreateTaskIn, tasks.Task, "operator", "keyed", "Creates a task.")
     list_tasks = Method(tasks.ListTasksIn, tasks.Tasks, "operator", "read", "A project's board.")
     get_task = Method(tasks.GetTaskIn, tasks.Task, "operator", "read", "One task in full.")
@@ -88,6 +112,11 @@ class Operator(Interface):
     )
     log = Method(
         timeline.ReadLog, timeline.Events, "operator", "read", "A page of both stores' events."
+    )
+    show = Method(finding.Show, finding.Story, "operator", "read", "The story of one thing.")
+    search = Method(finding.Search, finding.Hits, "operator", "read", "Searches all text.")
+    measure = Method(
+        measures.Measure, measures.Measures, "operator", "read", "The human's input, and delays."
     )
     follow = Method(
         timeline.ReadLog,

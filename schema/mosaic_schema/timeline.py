@@ -31,6 +31,7 @@ class ReadLog(Scoped):
     subject: Id | None = None
     since: Id | None = None
     until: Id | None = None
+    whole: Annotated[bool, Meta(description="Whole texts in place of excerpts.")] | None = None
 
 
 class Events(Reply):
@@ -38,3 +39,4 @@ class Events(Reply):
     after: int
     after_report: int
     more: bool = False
+    end: Annotated[int, Meta(description="What the two cursors add up to at the end.")] = 0

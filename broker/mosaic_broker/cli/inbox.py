@@ -6,7 +6,15 @@ from typing import get_args
 import click
 
 from mosaic_broker import phrases
-from mosaic_broker.cli.verbs import business_option, desk, tell, verb
+from mosaic_broker.cli import completion
+from mosaic_broker.cli.verbs import (
+    business_option,
+    decision_argument,
+    desk,
+    role_argument,
+    tell,
+    verb,
+)
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
 from mosaic_client.paging import all_decisions
@@ -62,7 +70,7 @@ def _draw(decisions: list[Decision], messages: list[Message]) -> None:
 
 
 @verb("open 9c41", name="open")
-@click.argument("id")
+@decision_argument
 def open_decision(id: str) -> None:
     """Show a decision with its related mail, and mark it seen."""
     opened = desk().open(id)
@@ -77,8 +85,8 @@ def open_decision(id: str) -> None:
 
 
 @verb("resolve 9c41 approve", "resolve 9c41 deny --note 'Not before Monday.'")
-@click.argument("id")
-@click.argument("choice")
+@decision_argument
+@click.argument("choice", shell_complete=completion.choices)
 @click.option("--note", metavar="TEXT", help="Goes to the role that asked.")
 def resolve(id: str, choice: str, note: str | None) -> None:
     """Answer a decision with one of its options."""
@@ -87,7 +95,7 @@ def resolve(id: str, choice: str, note: str | None) -> None:
 
 
 @verb("send pm 'Build REQ-7 next.'", "send all - < notice.txt", "send coder Yes --reply-to 3f2a")
-@click.argument("role")
+@role_argument
 @click.argument("text")
 @click.option("--class", "class_", type=click.Choice(get_args(MailClass), case_sensitive=False))
 @click.option("--reply-to", "in_reply_to", metavar="ID", help="Also acknowledges that message.")

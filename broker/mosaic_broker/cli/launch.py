@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from mosaic_broker.cli.verbs import business_option, desk, project_option, tell, verb
+from mosaic_broker.cli.verbs import (
+    business_option,
+    desk,
+    project_option,
+    role_argument,
+    tell,
+    verb,
+)
 from mosaic_broker.launching import launch as launching
 from mosaic_broker.launching.detaching import detach
 from mosaic_broker.launching.seating import Options, seat
@@ -18,7 +25,7 @@ unconfined_option = click.option(
 
 
 @verb("launch coder", "launch coder -- bash", "launch reviewer --detach", "launch pm --dry-run")
-@click.argument("role")
+@role_argument
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 @click.option("-d", "--detach", "detached", is_flag=True, help="In the background. Needs tmux.")
 @click.option("--dry-run", is_flag=True, help="Print what would run. Needs no daemon.")

@@ -52,9 +52,9 @@ def log(kinds: tuple[str, ...], everything: bool, follow: bool, **filters: Any) 
         for event in _following(desk(), request):
             print_json(event) if as_json() else print(line(event), flush=True)
     elif as_json():
-        print_json({"events": list(_pages(desk(), request))})
+        print_json({"events": list(desk().events(request))})
     else:
-        for event in _pages(desk(), request):
+        for event in desk().events(request):
             print(line(event))
 
 
@@ -64,15 +64,6 @@ def line(event: Event) -> str:
         f"{phrases.clock(event.at)}  {one_line(event.kind):<18} {actor:<9} "
         f"{phrases.subject(event):<8}  {phrases.summary(event)}"
     )
-
-
-def _pages(bus: Desk, request: ReadLog) -> Iterator[Event]:
-    while True:
-        page = bus.call(Operator.log, request)
-        yield from page.events
-        if not page.more:
-            return
-        request = replace(request, after=page.after, after_report=page.after_report)
 
 
 def _following(bus: Desk, request: ReadLog) -> Iterator[Event]:

@@ -18,6 +18,7 @@ _SECTIONS = {
         "reload": "setup",
         "service": "service",
         "doctor": "doctor",
+        "completion": "setup",
         "demo": "setup",
     },
     "Run the team": {
@@ -27,14 +28,21 @@ _SECTIONS = {
         "revoke": "team",
     },
     "Answer and instruct": {
+        "watch": "watch",
         "inbox": "inbox",
         "open": "inbox",
         "resolve": "inbox",
         "send": "inbox",
         "ack": "inbox",
+        "standing": "standing",
     },
     "Tasks": {"tasks": "tasks", "task": "tasks", "tracker": "tracker"},
-    "Look things up": {"log": "records", "thread": "records", "reports": "records"},
+    "Look things up": {
+        **dict.fromkeys(("log", "thread", "reports"), "records"),
+        **dict.fromkeys(("show", "search"), "finding"),
+        "measures": "measures",
+        "export": "export",
+    },
 }
 VERBS = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
 

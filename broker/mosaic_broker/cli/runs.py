@@ -6,14 +6,20 @@ from contextlib import suppress
 
 import click
 
-from mosaic_broker.cli.verbs import business_option, desk, tell, verb
+from mosaic_broker.cli.verbs import (
+    business_option,
+    desk,
+    role_argument,
+    tell,
+    verb,
+)
 from mosaic_broker.launching.detaching import Screen
 from mosaic_schema.errors import NotFound, RoleNotHeld
 from mosaic_schema.runs import Halted
 
 
 @verb("attach coder")
-@click.argument("role")
+@role_argument
 @business_option
 def attach(role: str, business: str | None) -> None:
     """Show a detached run's terminal. Ctrl-b d leaves it running."""
@@ -26,7 +32,7 @@ def attach(role: str, business: str | None) -> None:
 
 
 @verb("logs coder", "logs coder -n 20")
-@click.argument("role")
+@role_argument
 @click.option("-n", "--lines", type=click.IntRange(1), help="Only the last ones.")
 @business_option
 def logs(role: str, lines: int | None, business: str | None) -> None:
@@ -41,7 +47,7 @@ def logs(role: str, lines: int | None, business: str | None) -> None:
 
 
 @verb("stop coder")
-@click.argument("role")
+@role_argument
 @business_option
 def stop(role: str, business: str | None) -> None:
     """Stop a role's run: SIGTERM, and SIGKILL after five seconds."""
@@ -63,7 +69,7 @@ def _await(halted: Halted) -> None:
 
 
 @verb("pause coder")
-@click.argument("role")
+@role_argument
 @business_option
 def pause(role: str, business: str | None) -> None:
     """Freeze every process of a role's run. It keeps the role."""
@@ -71,7 +77,7 @@ def pause(role: str, business: str | None) -> None:
 
 
 @verb("resume coder")
-@click.argument("role")
+@role_argument
 @business_option
 def resume(role: str, business: str | None) -> None:
     """Let a paused run go on."""

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+from click.shell_completion import get_completion_class
 
 from mosaic_broker.cli.verbs import as_json, desk, tell, verb
 from mosaic_broker.config.scaffold import scaffold
@@ -53,3 +54,13 @@ def demo() -> None:
         tell({"story": lines}, "")
     else:
         tell_story(partial(print, flush=True))
+
+
+@verb("completion bash >> ~/.bashrc", "completion fish > ~/.config/fish/completions/busctl.fish")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes verbs, roles and decisions."""
+    kind = get_completion_class(shell)
+    assert kind is not None
+    script = kind(click.get_current_context().find_root().command, {}, "busctl", "_BUSCTL_COMPLETE")
+    tell({"script": script.source()}, script.source())

@@ -3,7 +3,14 @@
 import click
 
 from mosaic_broker import phrases
-from mosaic_broker.cli.verbs import as_json, business_option, desk, tell, verb
+from mosaic_broker.cli.verbs import (
+    as_json,
+    business_option,
+    desk,
+    role_argument,
+    tell,
+    verb,
+)
 from mosaic_schema.inert import short
 from mosaic_schema.runs import TeamStatus
 
@@ -43,7 +50,7 @@ def _draw(team: TeamStatus) -> None:
 
 
 @verb("revoke coder --reason 'Stuck in a loop'")
-@click.argument("role")
+@role_argument
 @click.option("--reason", required=True, metavar="TEXT", help="Kept in the record.")
 @business_option
 def revoke(role: str, reason: str, business: str | None) -> None:

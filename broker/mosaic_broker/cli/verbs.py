@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from mosaic_broker.cli import completion
 from mosaic_broker.config import variables
 from mosaic_broker.desk import Desk
 from mosaic_client.console import print_json
@@ -12,6 +13,8 @@ from mosaic_schema.inert import inert
 
 Decorator = Callable[[Callable[..., Any]], click.Command]
 
+role_argument = click.argument("role", shell_complete=completion.roles)
+decision_argument = click.argument("id", shell_complete=completion.decisions)
 business_option = click.option("--business", metavar="ID", help="Needed if there are several.")
 project_option = click.option("--project", metavar="ID", help="Needed if there are several.")
 

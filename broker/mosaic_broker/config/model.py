@@ -42,6 +42,10 @@ class Project(Struct, frozen=True):
     def seat(self, role: str) -> Seat:
         return _pick(self.seats, role, "role")
 
+    def tracker_users(self) -> dict[str, str]:
+        seats = self.seats.items()
+        return {role: seat.variables.get("tracker.user", f"bot-{role}") for role, seat in seats}
+
 
 class Business(Struct, frozen=True):
     id: str

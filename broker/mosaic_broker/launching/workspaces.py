@@ -96,6 +96,8 @@ def _expose_remote(repository: Path, sandbox: Sandbox) -> None:
 def _clone(source: Path, target: Path, origin: str | None) -> None:
     """Makes `target` whole or not at all. With no `origin`, it is bare."""
     scratch = Path(tempfile.mkdtemp(prefix=".cloning-", dir=private_folder(target.parent)))
+    if sys.stderr.isatty():
+        print(f"busctl: cloning {source} for the first launch", file=sys.stderr)
     try:
         # --no-local copies objects. Through a hard link, a run could change the operator's.
         _git(

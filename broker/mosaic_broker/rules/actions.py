@@ -5,9 +5,9 @@ from typing import NamedTuple
 from mosaic_broker.rules import authority, claims, docket, events, holders
 from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.actions import ACTIONS
+from mosaic_schema.actions import require_action
 from mosaic_schema.decisions import Act, Allowed, Decision
-from mosaic_schema.errors import RoleNotHeld, UnknownName
+from mosaic_schema.errors import RoleNotHeld
 
 CARRIED_OUT = ("role.launch", "role.revoke")
 
@@ -33,11 +33,6 @@ def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:
     if action in CARRIED_OUT:
         _perform(tx, caller, caller.project.id, allowed)
     return allowed
-
-
-def require_action(action: str) -> None:
-    if action not in ACTIONS:
-        raise UnknownName(f"There is no action {action!r}. Use one of {', '.join(ACTIONS)}.")
 
 
 def carry_out(tx: Ledger, raiser: Actor, decision: Decision) -> str:

@@ -74,9 +74,10 @@ def _approval(
     if cited:
         decision = docket.find(tx, caller, cited)
         _check_binding(tx, caller, wish, class_, decision)
-    elif granted := standing.covering(tx, caller, wish.action, wish.target):
-        return granted
-    else:
+    if not cited or decision.state in ("open", "withdrawn"):
+        if granted := standing.covering(tx, caller, wish.action, wish.target):
+            return granted
+    if not cited:
         decision = _current(tx, caller, wish, class_) or _raise(tx, caller, wish, class_)
     if decision.state == "approved" and (cited or wish.layer == "hook"):
         return decision.id
@@ -147,7 +148,7 @@ def _raise(tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass) -> Decis
         class_,
         route,
         f"{question}\n\n{wish.reason}" if wish.reason else question,
-        standing.APPROVE_OR_DENY,
+        docket.APPROVE_OR_DENY,
         action=wish.action,
         target=wish.target,
         task_ref=wish.task_ref,

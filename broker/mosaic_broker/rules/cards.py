@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import NotFound, StaleTask
-from mosaic_schema.tasks import State
+from mosaic_schema.tasks import Comment, State
 
 
 class Card(Struct, rename="camel"):
@@ -87,6 +87,12 @@ def board(tx: Ledger, business: str, prefix: str) -> list[Card]:
         (business, prefix, prefix + ":"),  # The character after 9.
     )
     return [msgspec.json.decode(text, type=Card) for (text,) in rows]
+
+
+def comments(tx: Ledger, business: str, ref: str) -> list[Comment]:
+    """The local tracker's."""
+    query = "SELECT at, role, body FROM task_comments WHERE ref = ? AND business = ? ORDER BY seq"
+    return [Comment(*row) for row in tx.rows(query, (ref, business))]
 
 
 def store(tx: Ledger, business: str, project: str, card: Card, key: str | None = None) -> None:

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from mosaic_broker.rules import authority, docket, events, holders, post, standing
+from mosaic_broker.config.model import Config
+from mosaic_broker.rules import alerts, authority, docket, events, holders, post
 from mosaic_broker.rules.callers import Actor, Holder, Human, Run
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
@@ -87,7 +88,7 @@ def release(tx: Ledger, caller: Holder, request: Release) -> Done:
     return Done()
 
 
-def end(tx: Ledger, run: Run, exit_code: int | None, reason: str) -> None:
+def end(tx: Ledger, config: Config, run: Run, exit_code: int | None, reason: str) -> None:
     """Records the end of a run, once. `reason` is exited, stopped or vanished."""
     if holders.has_ended(tx, run):
         return
@@ -97,6 +98,8 @@ def end(tx: Ledger, run: Run, exit_code: int | None, reason: str) -> None:
     events.write(tx, "session.ended", run.business, run.role, run.id, run.id, body)
     if holders.holder_of(tx, run.business, run.role) == run.id:
         _change(tx, run, "release", run.id, f"the run {reason}")
+    if reason in ("exited", "vanished"):
+        alerts.run_ended(tx, config, run, exit_code)
 
 
 def revoke(tx: Ledger, run: Run, by: str, decision: str, reason: str | None) -> None:
@@ -109,17 +112,7 @@ def revoke_as_human(tx: Ledger, human: Human, request: Revoke) -> Revoked:
     actor = human.within(request.business)
     run = require_held(tx, actor, request.role)
     target = revoke_target(run)
-    decision = docket.enter(
-        tx,
-        actor,
-        "gated",
-        HUMAN,
-        request.reason,
-        standing.APPROVE_OR_DENY,
-        action="role.revoke",
-        target=target,
-    )
-    docket.close(tx, actor, decision, "resolved", choice="approve", approves=1)
+    decision = docket.approve_at_once(tx, actor, request.reason, "role.revoke", target)
     authority.spend(tx, decision.id, HUMAN, None, target)
     revoke(tx, run, HUMAN, decision.id, request.reason)
     events.human_input(tx, human, "admin", "revoke", run.business, run.id)

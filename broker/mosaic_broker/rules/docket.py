@@ -19,6 +19,8 @@ from mosaic_schema.wire import BUS, HUMAN
 #: Touched whenever a decision opens or closes.
 DECISIONS = "decisions"
 
+APPROVE_OR_DENY = [Option("approve", "Allow it", approves=True), Option("deny", "Refuse it")]
+
 _SELECT = """
     SELECT d.seq, d.id, d.at, business, project, raised_by_role, raised_by_run, class, action,
         target, route_to, question, options, recommendation, task_ref, requirement_ref,
@@ -119,6 +121,16 @@ def enter(
     return decision
 
 
+def approve_at_once(
+    tx: Ledger, human: Actor, question: str, action: str, target: str, **closing: str | None
+) -> Decision:
+    """A decision that the human raises and approves in one step."""
+    asked = enter(
+        tx, human, "gated", HUMAN, question, APPROVE_OR_DENY, action=action, target=target
+    )
+    return close(tx, human, asked, "resolved", choice="approve", approves=1, **closing)
+
+
 def mark(tx: Ledger, by: Actor, decision: Decision, op: str, **columns: str | int | None) -> None:
     via = {HUMAN: "cli", BUS: "bus"}.get(by.role, "agent")
     fields = {"by": by.role, "by_run": by.run_id, "via": via} | columns
@@ -130,10 +142,10 @@ def close(
 ) -> Decision:
     mark(tx, by, decision, op, **columns)
     tx.topics.update((DECISIONS, decision.id))
-    if decision.route_to in (by.role, HUMAN):  # To answer is to acknowledge the request.
-        query = "SELECT seq FROM messages WHERE decision = ? AND to_role = ?"
-        for (seq,) in tx.rows(query, (decision.id, decision.route_to)):
-            post.mark_read(tx, by.run_id if by.role == decision.route_to else None, seq, op)
+    # To answer is to acknowledge the request. And the human needs no notice of a closed one.
+    query = "SELECT seq, to_role FROM messages WHERE decision = ? AND to_role IN (?, 'human')"
+    for seq, reader in tx.rows(query, (decision.id, by.role)):
+        post.mark_read(tx, by.run_id if reader == by.role else None, seq, op)
     return get(tx, decision.id)
 
 

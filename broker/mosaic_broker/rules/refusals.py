@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.errors import Refusal
+from mosaic_schema.errors import Refusal, TrackerRefused
 
 #: How often the daemon writes the counts.
 WINDOW_SECONDS = 10.0
@@ -29,7 +29,8 @@ class Refused(NamedTuple):
         cls, refusal: Refusal, method: str | None, run: Run | None, role: str | None
     ) -> "Refused":
         business, role, id = (run.business, run.role, run.id) if run else (None, role, None)
-        about = tuple(refusal.about.items())
+        layer = {"layer": "credential"} if isinstance(refusal, TrackerRefused) else {}
+        about = tuple((refusal.about | layer).items())
         return cls(business, role, id, method, refusal.name, refusal.details.get("decision"), about)
 
 

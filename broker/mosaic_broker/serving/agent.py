@@ -6,6 +6,7 @@ from typing import Any
 from mosaic_broker import git
 from mosaic_broker.rules import actions, claims, decisions, mail, post, reports, status
 from mosaic_broker.rules.callers import Holder
+from mosaic_broker.serving import searching
 from mosaic_broker.serving.dispatch import Handler, Handlers
 from mosaic_broker.serving.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
@@ -98,4 +99,5 @@ HANDLERS: Handlers = {
     **{method: reporter(method) for method in _REPORTS},
     Agent.inbox: inbox,
     Agent.outcome: outcome,
+    Agent.search_mail: searching.search_mail,
 }

@@ -133,10 +133,9 @@ class Board:
             return LocalTracker(self.broker.bus, self.business.id, self.project.id)
         from mosaic_broker.trackers.vikunja.tracker import VikunjaTracker  # Loads httpx.
 
-        seats, settings = self.project.seats, self.project.variables
-        users = {role: seats[role].variables.get("tracker.user", f"bot-{role}") for role in seats}
+        settings = self.project.variables
         url, number = settings["tracker.baseUrl"], settings["tracker.projectId"]
-        return VikunjaTracker(url, number, users, self._token)
+        return VikunjaTracker(url, number, self.project.tracker_users(), self._token)
 
     def _token(self, role: str) -> str:
         holder = self.project.seats.get(role, self.business if role == HUMAN else None)

@@ -1,14 +1,17 @@
 """What the daemon does unasked. Each chore sleeps until there is something to do."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 import apsw
 import trio
 
+from mosaic_broker.config.model import Config
 from mosaic_broker.rules import decisions, docket, refusals
 from mosaic_broker.serving.broker import Broker
 from mosaic_broker.serving.waiting import first_of
+from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import Refusal
 
 log = logging.getLogger(__name__)
@@ -20,13 +23,20 @@ LONGEST_SLEEP = 60.0
 
 
 async def expire_decisions(broker: Broker) -> None:
+    await repeat(broker, decisions.expire, docket.DECISIONS)
+
+
+async def repeat(
+    broker: Broker, rule: Callable[[Ledger, Config], float | None], *topics: str
+) -> None:
+    """Runs the rule when a topic is touched, and after as many seconds as it returns."""
     while True:
-        changed = broker.bus.next_commit(docket.DECISIONS)
+        changes = [broker.bus.next_commit(topic) for topic in topics]
         try:
-            wait = await broker.bus.submit(lambda tx: decisions.expire(tx, broker.config))
+            wait = await broker.bus.submit(lambda tx: rule(tx, broker.config))
         except Refusal:
             wait = _RETRY_SECONDS
-        await first_of(changed, seconds=wait and min(wait + 0.001, LONGEST_SLEEP))
+        await first_of(*changes, seconds=wait and min(wait + 0.001, LONGEST_SLEEP))
         await trio.sleep(_INDEX_SECONDS)
 
 

@@ -20,6 +20,8 @@ from mosaic_broker.serving import (
     hooks,
     liveness,
     operator,
+    outbound,
+    searching,
     sockets,
     starting,
     tasks,
@@ -47,6 +49,10 @@ _CHORES = (
     chores.expire_decisions,
     chores.count_refusals,
     boards.watch_trackers,
+    outbound.keep_couriers,
+    outbound.watch_arbiters,
+    outbound.watch_findings,
+    searching.fill_index,
 )
 
 

@@ -70,7 +70,7 @@ async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:
         await trio.lowlevel.wait_readable(live.supervisor.descriptor)
     while not holders.has_ended(broker.read(), run):
         try:
-            await broker.bus.submit(lambda tx: _vanish(tx, [run]))
+            await broker.bus.submit(lambda tx: _vanish(tx, broker, [run]))
         except Refusal:  # A full disk. The role stays held until the end can be written.
             await trio.sleep(_RETRY_SECONDS)
     log.info("run %s of %s/%s ended", short(run.id), run.business, run.role)
@@ -82,9 +82,9 @@ async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:
 
 async def _record_ends(broker: Broker, dead: list[Run]) -> None:
     if dead:
-        await broker.note(lambda tx: _vanish(tx, dead))
+        await broker.note(lambda tx: _vanish(tx, broker, dead))
 
 
-def _vanish(tx: Ledger, dead: list[Run]) -> None:
+def _vanish(tx: Ledger, broker: Broker, dead: list[Run]) -> None:
     for run in dead:
-        claims.end(tx, run, None, "vanished")
+        claims.end(tx, broker.config, run, None, "vanished")

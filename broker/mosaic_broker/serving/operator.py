@@ -19,18 +19,23 @@ from mosaic_broker.rules import (
     events,
     lookup,
     mail,
+    measures,
+    standing,
     status,
+    stories,
     timeline,
 )
 from mosaic_broker.rules.callers import Human
-from mosaic_broker.serving import liveness
+from mosaic_broker.serving import liveness, searching
 from mosaic_broker.serving.dispatch import Handler, Handlers
 from mosaic_broker.serving.sessions import Session
 from mosaic_broker.serving.waiting import first_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import __version__, runs
 from mosaic_schema.errors import LaunchRefused, NotPermitted
+from mosaic_schema.finding import Show, Story
 from mosaic_schema.inert import short
+from mosaic_schema.measures import Measure, Measures
 from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
 from mosaic_schema.reports import Replay, Replayed
@@ -105,7 +110,9 @@ async def finish(session: Session, request: runs.Finish) -> Done:
     if not session.peer or session.peer.process.pid != run.pid:
         raise NotPermitted("Only the launcher reports the end of a run. To end yours, exit.")
     reason = "stopped" if request.stopped else "exited"
-    await broker.bus.submit(lambda tx: claims.end(tx, run, request.exit_code, reason))
+    await broker.bus.submit(
+        lambda tx: claims.end(tx, broker.config, run, request.exit_code, reason)
+    )
     return Done()
 
 
@@ -117,6 +124,14 @@ async def replay(session: Session, request: Replay) -> Replayed:
 
 async def read_log(session: Session, request: ReadLog) -> Events:
     return await session.broker.read_long(partial(timeline.read, request=request))
+
+
+async def show(session: Session, request: Show) -> Story:
+    return await session.broker.read_long(partial(stories.tell, request=request))
+
+
+async def measure(session: Session, request: Measure) -> Measures:
+    return await session.broker.read_long(lambda tx, _: measures.measure(tx, request))
 
 
 async def follow(session: Session, request: ReadLog) -> AsyncGenerator[Reply, None]:
@@ -136,6 +151,9 @@ async def follow(session: Session, request: ReadLog) -> AsyncGenerator[Reply, No
 _RULES: dict[Method[..., Any], Rule] = {
     Operator.stop: control.stop,
     Operator.pause: control.pause,
+    Operator.grant_standing: standing.grant,
+    Operator.list_standing: standing.listing,
+    Operator.withdraw_standing: standing.withdraw,
     Operator.revoke: claims.revoke_as_human,
     Operator.send: mail.instruct,
     Operator.inbox: mail.look,
@@ -156,4 +174,7 @@ HANDLERS: Handlers = {
     Operator.reports: replay,
     Operator.log: read_log,
     Operator.follow: follow,
+    Operator.show: show,
+    Operator.search: searching.search_all,
+    Operator.measure: measure,
 }

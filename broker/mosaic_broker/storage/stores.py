@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mosaic_broker.places import bus_file, reports_file
-from mosaic_broker.storage import database, pending
+from mosaic_broker.storage import database, pending, search
 from mosaic_broker.storage.derived import Derived
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.lock import sole_owner
@@ -22,6 +22,7 @@ class Stores:
     ledger: Ledger
     reports: ReportStore
     pending: Derived
+    search: Derived
     bus_path: Path
     reports_path: Path
 
@@ -54,12 +55,13 @@ def open_stores(
         query = "SELECT 1 FROM meta WHERE key = ? AND value = ?"
         known = bool(ledger.value(query, (RUNTIME_ROOT, root))) and not adopt
         store = stack.enter_context(closing(ReportStore.open(reports, known=known, vfs=vfs)))
-        index = pending.pending_index(bus)
+        index, words = pending.pending_index(bus), search.search_index(bus)
         with database.opening(bus):
             if not known or ledger.recall(RUNTIME_ROOT) != root:
                 ledger.append("meta", key=RUNTIME_ROOT, value=root)
-            index.open(ledger)
-            stack.callback(index.close)
+            for derived in (index, words):
+                derived.open(ledger)
+                stack.callback(derived.close)
             index.advance(ledger.head)
             pending.attach(ledger.db)
-        yield Stores(ledger, store, index, bus, reports)
+        yield Stores(ledger, store, index, words, bus, reports)

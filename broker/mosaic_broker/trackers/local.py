@@ -63,10 +63,7 @@ class LocalTracker:
         await self._writer.submit(comment)
 
     async def comments(self, role: str, ref: str) -> Sequence[Comment]:
-        query = (
-            "SELECT at, role, body FROM task_comments WHERE ref = ? AND business = ? ORDER BY seq"
-        )
-        return [Comment(*row) for row in self._writer.store.rows(query, (ref, self._business))]
+        return cards.comments(self._writer.store, self._business, ref)
 
     async def changes_since(self, role: str, cursor: Mapping[str, str]) -> Changes:
         return changes(await self.list(role), cursor)

@@ -6,6 +6,7 @@ from mosaic_client import rendering
 from mosaic_client.blocking import Client
 from mosaic_client.cli.verbs import Output, argument, verb
 from mosaic_client.paging import all_messages
+from mosaic_schema.inert import quoted, short
 from mosaic_schema.mail import Messages
 
 
@@ -33,3 +34,11 @@ def thread(bus: Client, options: Namespace) -> Output:
     """Show your role's part of a thread."""
     messages = all_messages(lambda after: bus.thread(options.id, after))
     return {"messages": messages}, rendering.mail(messages)
+
+
+@verb("search", "tax table", argument("word", nargs="+", help="end one with * for a prefix"))
+def search(bus: Client, options: Namespace) -> Output:
+    """Search your role's mail, newest first."""
+    found = bus.search_mail(" ".join(options.word))
+    lines = (f"{short(h.id)} from {h.role}, {h.at}\n{quoted(h.excerpt)}" for h in found.hits)
+    return found, "\n".join(lines) or "No mail has those words."

@@ -37,11 +37,6 @@ class Readiness(Struct, rename="camel"):
     bots: list[Bot]
 
 
-def usernames(project: Project) -> dict[str, str]:
-    seats = project.seats.items()
-    return {role: seat.variables.get("tracker.user", f"bot-{role}") for role, seat in seats}
-
-
 def spelled(scopes: dict[str, list[str]]) -> list[str]:
     return [f"{group}: {', '.join(actions)}" for group, actions in scopes.items()]
 
@@ -62,7 +57,7 @@ async def set_up(config: Config, business: Business, project: Project) -> Readin
             shares = await operator.every(Page[User], routes.SHARES, id)
         readers = {user.username for user in shares if user.permission < 1}
         bots = []
-        for role, username in usernames(project).items():
+        for role, username in project.tracker_users().items():
             problem = await _problem(config, project, transport, role)
             if not problem and username in readers:
                 problem = "The project is shared with it read-only. Let it write."

@@ -1,0 +1,1 @@
+"""Carries mail beyond the socket: notifications, and the delivery commands of roles."""

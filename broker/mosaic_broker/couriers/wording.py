@@ -1,0 +1,26 @@
+"""A message as a notification, in which nothing can ping anyone, link anywhere or be markup."""
+
+import re
+
+from mosaic_schema.inert import inert, short
+from mosaic_schema.mail import Message
+
+# Each service has its own markup and its own escapes, but none gives these look-alikes a meaning.
+_FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "@<>[]*_~`|#&\\{}"}
+_COLON = re.compile(r":(?=\S)")  # As in a link, or an emoji's code.
+_CHARACTERS, _LINES = 900, 15
+
+
+def notification(message: Message, question: str | None) -> tuple[str, str]:
+    """The title and the body. `question` is that of the decision that the message is about."""
+    what = "Decision" if message.class_ == "DECISION" and message.decision else "Mail"
+    title = f"{what} from {message.from_role} in {message.business}"
+    text = inert("\n".join(filter(None, [message.body, question])))
+    shown = "\n".join(text[:_CHARACTERS].split("\n")[:_LINES])
+    lines = [f"│ {line}" for line in (shown + "…" * (shown != text)).split("\n")]
+    way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"
+    return _plain(title), _plain("\n".join([*lines, f"busctl {way}"]))
+
+
+def _plain(text: str) -> str:
+    return _COLON.sub("\uff1a", text.translate(_FULL_WIDTH))

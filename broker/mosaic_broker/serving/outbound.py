@@ -1,0 +1,67 @@
+"""Keeps a courier on each configured route, and raises the alerts that they carry."""
+
+from functools import partial
+
+import trio
+
+from mosaic_broker.couriers.rounds import carry
+from mosaic_broker.couriers.routes import Command, Notification, Route
+from mosaic_broker.rules import alerts, claims, docket, holders
+from mosaic_broker.serving.broker import CONFIGURATION, Broker
+from mosaic_broker.serving.chores import repeat
+from mosaic_broker.serving.waiting import first_of
+
+#: A crash between a finding's commit and its notice leaves it among the last few reports.
+_REPORTS_RECHECKED = 200
+
+
+async def keep_couriers(broker: Broker) -> None:
+    running: list[tuple[Route, trio.CancelScope]] = []
+
+    async def courier(route: Route, scope: trio.CancelScope) -> None:
+        with scope:
+            await carry(broker.bus, route)
+
+    while True:
+        changes = [broker.bus.next_commit(topic) for topic in (CONFIGURATION, claims.CLAIMS)]
+        wanted = _routes(broker)
+        for route, scope in running:
+            if route not in wanted:
+                scope.cancel()
+        running = [(route, scope) for route, scope in running if not scope.cancel_called]
+        for route in wanted:
+            if all(route != other for other, _ in running):
+                running.append((route, trio.CancelScope()))
+                broker.nursery.start_soon(courier, *running[-1])
+        await first_of(*changes)
+
+
+def _routes(broker: Broker) -> list[Route]:
+    config = broker.config
+    routes: list[Route] = []
+    for business in config.businesses.values():
+        for name, url in business.notifications.items():
+            routes.append(Notification.named(config, business.id, name, url))
+        for role, seat in business.first_project.seats.items():
+            if argv := seat.variables.get("delivery.command"):
+                if run := holders.holding_run(broker.read(), business.id, role):
+                    routes.append(Command.to(config, run, argv))
+    return routes
+
+
+async def watch_arbiters(broker: Broker) -> None:
+    await repeat(broker, alerts.stuck_decisions, docket.DECISIONS, claims.CLAIMS, CONFIGURATION)
+
+
+async def watch_findings(broker: Broker) -> None:
+    reports = broker.stores.reports
+    after = max(reports.head.seq - _REPORTS_RECHECKED, 0)
+    while True:
+        filed = broker.reports.next_commit()
+        grave, after = (
+            list(filter(alerts.is_grave_finding, reports.replay(after))),
+            reports.head.seq,
+        )
+        for finding in grave:
+            await broker.note(partial(alerts.grave_finding, config=broker.config, filed=finding))
+        await filed.wait()

@@ -1,0 +1,107 @@
+"""The timeline as OTLP/JSON. A run is a trace, and what it did are spans.
+
+The two stores keep separate scopes, and meet only in the trace id, which is the run's.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from mosaic_schema import __version__
+from mosaic_schema.timeline import Event
+
+Span = dict[str, Any]
+
+_INTERNAL, _ERROR = 1, 2
+_FAMILIES = {"approval": "decision", "standing": "decision", "review": "task"}
+_OPENS = ("message.sent", "decision.raised")
+
+
+def project(events: Iterable[Event]) -> dict[str, Any]:
+    """`events` are oldest first."""
+    roots: dict[str, Span] = {}
+    spans: dict[tuple[str, ...], Span] = {}
+    scopes: dict[str, list[Span]] = {"bus": [], "reports": []}
+    for event in events:
+        # What the human and the bus do belongs to no run, and shares one trace a business.
+        trace = event.actor_run or f"operator of {event.business}"
+        if trace not in roots:
+            name = f"run {event.actor_role}" if event.actor_run else "operator"
+            roots[trace] = _span(trace, (trace,), name, event, {"run": event.actor_run})
+            scopes["bus"].append(roots[trace])
+        root, key = roots[trace], _key(event, trace)
+        if key and key not in spans:
+            family = event.kind if event.store == "reports" else key[0]
+            facts = event.body if event.kind in _OPENS or event.store == "reports" else {}
+            spans[key] = _span(trace, key, family, event, {"id": event.subject} | facts)
+            spans[key]["parentSpanId"] = root["spanId"]
+            scopes[event.store].append(spans[key])
+        span = spans[key] if key else root
+        _extend(span, event, root)
+    resource = {"attributes": _attributes({"service.name": "mosaic-bus"}, prefix="")}
+    scoped = [
+        {"scope": {"name": f"mosaic.{store}", "version": __version__}, "spans": found}
+        for store, found in scopes.items()
+    ]
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": scoped}]}
+
+
+def _key(event: Event, trace: str) -> tuple[str, ...] | None:
+    """Which span the event belongs to. None for the run's own."""
+    family = event.kind.partition(".")[0]
+    family = _FAMILIES.get(family, family)
+    if family == "task":  # Several runs work on one, so each has a span for its part.
+        return family, event.subject or "", trace
+    return (family, event.subject or "") if family in ("message", "decision", "report") else None
+
+
+def _span(trace: str, key: tuple[str, ...], name: str, first: Event, facts: dict[str, Any]) -> Span:
+    stamp = {"business": first.business, "role": first.actor_role}
+    return {
+        "traceId": trace.replace("-", "") if _is_uuid(trace) else _digest(trace, 32),
+        "spanId": _digest(" ".join(key), 16),
+        "name": name,
+        "kind": _INTERNAL,
+        "startTimeUnixNano": _nanoseconds(first.at),
+        "attributes": _attributes(stamp | facts),
+        "events": [],
+        "links": [],
+    }
+
+
+def _extend(span: Span, event: Event, root: Span) -> None:
+    at = span["endTimeUnixNano"] = root["endTimeUnixNano"] = _nanoseconds(event.at)
+    facts = {"seq": event.seq, "role": event.actor_role} | event.body
+    span["events"].append(
+        {"timeUnixNano": at, "name": event.kind, "attributes": _attributes(facts)}
+    )
+    link = {"traceId": root["traceId"], "spanId": root["spanId"]}
+    if event.actor_run and link["traceId"] != span["traceId"] and link not in span["links"]:
+        span["links"].append(link)  # The run that read the mail, or answered the decision.
+    if event.kind == "session.ended" and event.body.get("exitCode") != 0:
+        span["status"] = {"code": _ERROR, "message": event.body["reason"]}
+
+
+def _attributes(facts: dict[str, Any], prefix: str = "mosaic.") -> list[dict[str, Any]]:
+    kinds = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
+    return [
+        {
+            "key": prefix + name,
+            "value": {kinds[type(value)]: str(value) if type(value) is int else value},
+        }
+        for name, value in facts.items()
+        if type(value) in kinds
+    ]
+
+
+def _nanoseconds(at: str) -> str:
+    return str(round(datetime.fromisoformat(at).timestamp() * 1000) * 1_000_000)
+
+
+def _is_uuid(text: str) -> bool:
+    return len(text) == 36 and text.count("-") == 4 and set(text) <= set("0123456789abcdef-")
+
+
+def _digest(text: str, digits: int) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:digits]

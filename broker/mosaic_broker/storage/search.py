@@ -1,0 +1,87 @@
+"""The full-text index. It holds words and row numbers only, and is filled off the send path."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mosaic_broker.storage.derived import Derived
+from mosaic_broker.storage.reports import ReportStore
+
+_SCHEMA = """
+    CREATE TABLE progress (seq INTEGER NOT NULL, hash BLOB);
+    INSERT INTO progress VALUES (0, NULL);
+    CREATE VIRTUAL TABLE bus_words USING fts5(text, content = '', columnsize = 0);
+    CREATE VIRTUAL TABLE report_words USING fts5(text, content = '');
+"""
+_NEW = "WHERE seq > :after AND seq <= :until"
+_ADVANCE = f"""
+    INSERT INTO bus_words (rowid, text)
+    SELECT seq, body FROM bus.messages {_NEW}
+    UNION ALL SELECT seq, question FROM bus.decisions {_NEW}
+    UNION ALL SELECT seq, body FROM bus.task_comments {_NEW}
+    UNION ALL SELECT seq, (card ->> 'title') || ' ' || (card ->> 'description')
+        FROM bus.task_cards {_NEW} AND card IS NOT NULL
+    ORDER BY 1
+"""
+_MAIL = "SELECT 'message', id, at, from_role, body FROM bus.messages WHERE seq = :seq"
+_OWN_MAIL = """
+    SELECT 'message', id, at, from_role, body
+    FROM bus_words w CROSS JOIN bus.messages ON seq = w.rowid
+    WHERE bus_words MATCH :words AND business = :business AND :role IN (from_role, to_role)
+    ORDER BY w.rowid DESC
+"""
+_ANYTHING = f"""
+    {_MAIL}
+    UNION ALL SELECT 'decision', id, at, raised_by_role, question
+        FROM bus.decisions WHERE seq = :seq
+    UNION ALL SELECT 'task', ref, at, role, body FROM bus.task_comments WHERE seq = :seq
+    UNION ALL SELECT 'task', ref, at, NULL, (card ->> 'title') || ' ' || (card ->> 'description')
+        FROM bus.task_cards WHERE seq = :seq
+"""
+_REPORT_TEXT = """(
+    SELECT group_concat(atom, ' ') FROM json_tree(event_json, '$.message') WHERE type = 'text'
+    AND key NOT IN ('id', 'timestamp', 'kind', 'source', 'channel', 'destination', 'class'))"""
+
+
+def search_index(bus: Path) -> Derived:
+    return Derived(bus.with_name("search.sqlite"), bus, _SCHEMA, _ADVANCE)
+
+
+def expression(words: str) -> str:
+    """Each word as a quoted phrase, so that none is read as FTS5's own syntax."""
+    terms = re.findall(r'"([^"]+)"|([^\s"]+)', words.replace("\0", " "))
+    quoted = (f'"{phrase or word}"{"*" * word.endswith("*")}' for phrase, word in terms)
+    return " ".join(quoted) or '""'
+
+
+# Each gives rows of (kind, id, at, role, text), newest first. The caller holds the index's lock.
+
+
+def own_mail(index: Derived, words: str, business: str, role: str) -> Iterator[Any]:
+    scope = {"words": expression(words), "business": business, "role": role}
+    yield from index.db.execute(_OWN_MAIL, scope)
+
+
+def in_bus(index: Derived, words: str) -> Iterator[Any]:
+    query = "SELECT rowid FROM bus_words WHERE bus_words MATCH ? ORDER BY rowid DESC"
+    for (seq,) in index.db.execute(query, (expression(words),)):
+        yield from index.db.execute(_ANYTHING, {"seq": seq}).fetchall()
+
+
+def in_reports(index: Derived, reports: ReportStore, words: str) -> Iterator[Any]:
+    with index.db:
+        indexed = index.db.execute("SELECT ifnull(max(id), 0) FROM report_words_docsize").get
+        if indexed > reports.head.seq:  # The store was replaced.
+            index.db.execute("INSERT INTO report_words (report_words) VALUES ('delete-all')")
+            indexed = 0
+        fresh = f"SELECT sequence, {_REPORT_TEXT} FROM regulatory_events WHERE sequence > ?"
+        insert = "INSERT INTO report_words (rowid, text) VALUES (?, ?)"
+        index.db.executemany(insert, reports.scan(fresh, (indexed,)))
+    query = "SELECT rowid FROM report_words WHERE report_words MATCH ? ORDER BY rowid DESC"
+    for (sequence,) in index.db.execute(query, (expression(words),)):
+        yield from reports.rows(
+            f"SELECT 'report', event_id, timestamp, event_json ->> '$.authority.id', "
+            f"{_REPORT_TEXT} FROM regulatory_events WHERE sequence = ?",
+            (sequence,),
+        )
