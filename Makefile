@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gitea test-pi bench lint format pin clean
+.PHONY: demo test test-gitea test-pi soak bench lint format pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -14,6 +14,9 @@ test-gitea: .venv/ready .tools/gitea
 
 test-pi: .venv/ready .tools/node/bin/pi
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" $(BIN)/pytest -m pi
+
+soak: .venv/ready
+	SOAK=1 $(BIN)/pytest tests/faults
 
 bench: .venv/ready
 	$(BIN)/python -m tests.bench $(ONLY)

@@ -2,6 +2,7 @@
 
 from mosaic_schema import (
     decisions,
+    evidence,
     finding,
     mail,
     measures,
@@ -124,4 +125,11 @@ class Operator(Interface):
         "operator",
         "stream",
         "Like Log, and then each new event. A subscriber that stops reading is disconnected.",
+    )
+
+    checkpoint = Method(
+        Nothing, evidence.Checkpointed, "operator", "read", "The present end of both chains."
+    )
+    backup = Method(
+        evidence.Backup, evidence.Copied, "operator", "stream", "Copies both stores into a folder."
     )

@@ -2,9 +2,9 @@
 
 import sys
 
-from tests.bench import startup
+from tests.bench import scale, startup, throughput
 
-PARTS = {"startup": startup.measure}
+PARTS = {"throughput": throughput.measure, "scale": scale.measure, "startup": startup.measure}
 
 missed = False
 for name in sys.argv[1:] or PARTS:

@@ -43,6 +43,7 @@ _SECTIONS = {
         "measures": "measures",
         "export": "export",
     },
+    "Keep the record": dict.fromkeys(("verify", "checkpoint", "backup"), "evidence"),
 }
 VERBS = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
 

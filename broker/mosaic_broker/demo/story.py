@@ -118,4 +118,5 @@ def _crash(say: Say, stage: Stage, human: Player, coder: Player) -> None:
     coder.type("mosaic send pm 'Deployed to staging.'")
     human.type("busctl status")
     human.type("busctl reports")
+    human.type("busctl verify")
     say(f"\nThe runs carried on, and the record is whole: all {len(before)} events are there.")

@@ -5,8 +5,10 @@ import os
 import socket
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import trio
 
 from mosaic_broker.identity import processes
 from mosaic_broker.identity.processes import Process
@@ -25,6 +27,7 @@ class LiveRun:
     #: The rate limit's bucket: how many writes were in it, and when.
     spent: float = 0.0
     spent_at: float = 0.0
+    turn: trio.Lock = field(default_factory=trio.Lock)
     dismiss_waiter: Callable[[], None] | None = None
 
 

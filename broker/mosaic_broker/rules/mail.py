@@ -52,11 +52,12 @@ def instruct(tx: Ledger, human: Human, request: Instruct) -> Sent:
 def fetch(tx: Ledger, caller: Holder, request: Fetch) -> Messages | None:
     """None means that a waiting reader has nothing new yet."""
     had = post.delivered_up_to(tx, caller.run.id)
+    fresh = peek(tx, caller, had, request.limit) if request.wait_seconds else None
+    if fresh and not fresh.messages:  # Old mail alone never ends a wait.
+        return None
     found = peek(tx, caller, min(request.after or 0, had), request.limit)
-    if request.wait_seconds and not (found.messages and found.messages[-1].seq > had):
-        # Old mail alone never ends a wait. If it fills the page, the new mail gets a page.
-        if not found.more or not (found := peek(tx, caller, had, request.limit)).messages:
-            return None
+    if fresh and found.messages[-1].seq <= had:  # If it fills the page, the new mail gets a page.
+        found = fresh
     for message in found.messages:
         if message.seq > had:
             post.mark_delivered(tx, caller.run.id, message.seq)

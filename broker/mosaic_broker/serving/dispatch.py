@@ -21,6 +21,8 @@ Handlers = dict[Method[..., Any], Handler]
 Send = Callable[[bytes], Awaitable[None]]
 
 _SHOWN = 200
+#: A send up to this size is cheap, and is let in at once so that it can share a commit.
+_LIGHT_BYTES = 16 * 1024
 
 
 class Dispatcher:
@@ -44,6 +46,8 @@ class Dispatcher:
         try:
             call = decode_call(data)
             method, handler = self._methods.get(call.method) or self._unknown(call.method)
+            if method.effect != "keyed" or len(data) > _LIGHT_BYTES:
+                await session.take_turn()
             _admit(session, method, call)
             outcome = handler(session, decode_request(method.request, call.parameters))
             if isinstance(outcome, AsyncGenerator):
@@ -112,7 +116,8 @@ async def _stream(session: Session, replies: AsyncGenerator[Reply, None], send: 
     with session.until_hang_up():
         async with aclosing(replies):
             async for reply in replies:
-                await send(frame({"parameters": reply, "continues": True}))
+                last = getattr(reply, "finished", False)
+                await send(frame({"parameters": reply, "continues": not last}))
 
 
 def _as_refusal(error: Exception) -> errors.Refusal:

@@ -26,7 +26,7 @@ from mosaic_broker.rules import (
     timeline,
 )
 from mosaic_broker.rules.callers import Human
-from mosaic_broker.serving import liveness, searching
+from mosaic_broker.serving import evidence, liveness, searching
 from mosaic_broker.serving.dispatch import Handler, Handlers
 from mosaic_broker.serving.sessions import Session
 from mosaic_broker.serving.waiting import first_of
@@ -174,6 +174,8 @@ HANDLERS: Handlers = {
     Operator.reports: replay,
     Operator.log: read_log,
     Operator.follow: follow,
+    Operator.checkpoint: evidence.checkpoint,
+    Operator.backup: evidence.back_up,
     Operator.show: show,
     Operator.search: searching.search_all,
     Operator.measure: measure,

@@ -18,6 +18,8 @@ from mosaic_schema.errors import NotARun, NotTheHolder, NotTheOperator, RateLimi
 
 T = TypeVar("T")
 
+_FEW_CONNECTIONS = 4
+
 
 class Session:
     """Owns the peer's pidfd until `close`."""
@@ -69,6 +71,12 @@ class Session:
         if not self.peer:
             raise NotTheOperator("The daemon cannot see this process. Run busctl beside it.")
         return Human(self.broker.config, peers.admit_operator(self.peer, self.broker.runs))
+
+    async def take_turn(self) -> None:
+        """A run with many connections starts one costly call in each turn of the event loop."""
+        if self.run and self.run.connections > _FEW_CONNECTIONS:
+            async with self.run.turn:
+                await trio.lowlevel.checkpoint()
 
     def charge(self) -> None:
         """Counts one write against the run's rate."""

@@ -1,6 +1,7 @@
 """The hash chain: each row's hash covers the row and the hash before it."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,3 +20,23 @@ class Head(NamedTuple):
 def link(previous: bytes, table: str, values: Sequence[object]) -> bytes:
     """SHA-256 of the MessagePack array [previous hash, table name, [column values]]."""
     return hashlib.sha256(_pack((previous, table, values))).digest()
+
+
+class Checkpoint(NamedTuple):
+    """Both heads. Kept where the daemon's user cannot write, it shows a rewrite or a truncation."""
+
+    bus: Head = Head()
+    reports: Head = Head()
+
+    def __str__(self) -> str:
+        return ":".join(["mosaic1", *(f"{head.seq}:{head.hash.hex()}" for head in self)])
+
+    @classmethod
+    def all_in(cls, text: str) -> list["Checkpoint"]:
+        found = re.findall("mosaic1" + r":(\d{1,18}):([0-9a-f]{64})" * 2, text.lower())
+        if not found or len(found) != text.lower().count("mosaic1:"):
+            raise ValueError("not what `busctl checkpoint` prints, or not all of it")
+        return [
+            cls(Head(int(seq), bytes.fromhex(hash)), Head(int(other), bytes.fromhex(its_hash)))
+            for seq, hash, other, its_hash in found
+        ]

@@ -58,7 +58,7 @@ class Ledger(Store):
         return seq
 
     def recall(self, key: str) -> Any:
-        return self.value(_RECALL, (key,))
+        return self.value(RECALL, (key,))
 
     def hash_at(self, seq: int) -> bytes | None:
         found = (self.value(f"SELECT hash FROM {t} WHERE seq = ?", (seq,)) for t in self.tables)
@@ -71,13 +71,13 @@ class Ledger(Store):
         return self._shapes[table]
 
 
-_RECALL = "SELECT value FROM meta WHERE key = ? ORDER BY seq DESC LIMIT 1"
+RECALL = "SELECT value FROM meta WHERE key = ? ORDER BY seq DESC LIMIT 1"
 
 
 def check(db: apsw.Connection) -> None:
     guards.check_format(db)
     guards.check_schema(db, guards.schema(db), guards.expected(SCHEMA))
-    found = {("meta row", key): db.execute(_RECALL, (key,)).get for key in _marks()}
+    found = {("meta row", key): db.execute(RECALL, (key,)).get for key in _marks()}
     guards.check_schema(db, found, {("meta row", key): value for key, value in _marks().items()})
 
 

@@ -16,8 +16,8 @@ from mosaic_schema.reports import Filed, Receipt
 SCHEMA = "reports.sql"
 TABLE = "regulatory_events"
 _ROUTING = ("timestamp", "kind", "channel", "source", "destination", "subject")
-_NAMES = ("sequence", "event_id", *_ROUTING, "event_json")
-COLUMNS = ", ".join(_NAMES)
+NAMES = ("sequence", "event_id", *_ROUTING, "event_json")
+COLUMNS = ", ".join(NAMES)
 
 
 class ReportStore(Store):
@@ -94,7 +94,7 @@ def check(db: apsw.Connection) -> None:
 
 
 def _check_columns(db: apsw.Connection) -> None:
-    if set(guards.columns(db, TABLE)) != set(_NAMES):
+    if set(guards.columns(db, TABLE)) != set(NAMES):
         raise StoreRefused(f"{db.filename} has no table {TABLE} ({COLUMNS}). {guards.RESTORE}")
 
 

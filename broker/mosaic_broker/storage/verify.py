@@ -1,0 +1,149 @@
+"""Checks both stores from the files alone, so it works on a backup and without a daemon."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import apsw
+from msgspec import Struct, field
+
+from mosaic_broker.places import bus_file, reports_file
+from mosaic_broker.storage import database, guards, ledger, reports
+from mosaic_broker.storage.chain import Checkpoint, Head, link
+from mosaic_broker.storage.stores import RUNTIME_ROOT
+from mosaic_schema.errors import StoreRefused
+
+Advance = Callable[[int, int], None]
+#: A row's number, its table, the values that its hash covers, and that hash.
+Row = tuple[int, str, Sequence[Any], Any]
+
+_PROGRESS_ROWS = 5000
+
+
+class BadRow(Struct):
+    seq: int
+    table: str | None
+
+
+class Finding(Struct, rename="camel"):
+    """What was found in one store. It is intact if there is no problem."""
+
+    path: str
+    rows: int = 0
+    problems: list[str] = field(default_factory=list)
+    first_bad_row: BadRow | None = None
+
+    def blame(self, seq: int, table: str | None, what: str) -> None:
+        self.first_bad_row = BadRow(seq, table)
+        self.problems.insert(0, f"Row {seq}{f' in {table}' if table else ''} {what}.")
+
+
+def verify(
+    root: Path,
+    checkpoints: Sequence[Checkpoint] = (),
+    advance: Advance = lambda *_: None,
+    *,
+    backup: bool = False,
+) -> dict[str, Finding]:
+    """`root` is a data root. A `backup` has its reports inside it, wherever the daemon's are."""
+    bus_path = bus_file(root)
+    reports_path = reports_file(root if backup else root / _runtime_root(bus_path))
+    return {
+        "bus": _examine(bus_path, ledger.check, _bus_rows, [c.bus for c in checkpoints], advance),
+        "reports": _examine(
+            reports_path, reports.check, _report_rows, [c.reports for c in checkpoints], advance
+        ),
+    }
+
+
+def _runtime_root(bus: Path) -> str:
+    unreadable = suppress(apsw.Error, StoreRefused, UnicodeError)  # The examination names it.
+    with unreadable, closing(database.connect(bus, writable=False)) as db:
+        return str(db.execute(ledger.RECALL, (RUNTIME_ROOT,)).get or ".")
+    return "."
+
+
+def _examine(
+    path: Path,
+    check_schema: Callable[[apsw.Connection], None],
+    rows: Callable[[apsw.Connection], tuple[int, Iterator[Row]]],
+    anchors: list[Head],
+    advance: Advance,
+) -> Finding:
+    finding = Finding(str(path))
+    try:
+        # One transaction, so that a daemon that goes on writing changes nothing under us.
+        with database.opening(path), closing(database.connect(path, writable=False)) as db, db:
+            guards.check_format(db)
+            try:
+                check_schema(db)
+            except StoreRefused as refusal:  # Go on: the chain may say what was done meanwhile.
+                finding.problems.append(refusal.message.removesuffix(guards.RESTORE).strip())
+            _walk(finding, *rows(db), anchors, advance)
+            if (damage := db.execute("PRAGMA integrity_check(1)").get) != "ok":
+                finding.problems.append(f"SQLite finds the file damaged: {damage}.")
+    except StoreRefused as refusal:
+        finding.problems.append(refusal.message.removesuffix(guards.RESTORE).strip())
+    return finding
+
+
+def _walk(
+    finding: Finding, last: int, rows: Iterator[Row], anchors: list[Head], advance: Advance
+) -> None:
+    head, wanted = Head(), {anchor.seq for anchor in anchors}
+    for seq, table, values, hash in rows:
+        if hash is None or seq <= head.seq:
+            return finding.blame(seq, table, "was inserted")
+        if not values:
+            return finding.blame(seq, table, "was removed")
+        if hash != link(head.hash, table, values):
+            if seq > head.seq + 1:
+                return finding.blame(head.seq + 1, None, f"was removed, or row {seq} inserted")
+            return finding.blame(seq, table, "was edited, inserted or moved")
+        head = Head(seq, hash)
+        if seq in wanted and any(anchor.seq == seq and anchor != head for anchor in anchors):
+            return finding.blame(
+                seq, table, "differs from the checkpoint: it or one before it was rewritten"
+            )
+        finding.rows += 1
+        if finding.rows % _PROGRESS_ROWS == 0:
+            advance(seq, last)
+    if (reached := max([last, *wanted])) > head.seq:
+        finding.blame(head.seq + 1, None, f"is gone: the store once went on to row {reached}")
+    return None
+
+
+def _bus_rows(db: apsw.Connection) -> tuple[int, Iterator[Row]]:
+    def of(table: str) -> Iterator[Row]:
+        for *values, hash in _readable(db, table, guards.columns(db, table), "seq"):
+            yield values[0], table, values, hash
+
+    tables = guards.tables(db, ledger.SCHEMA)
+    ends = (db.execute(f"SELECT ifnull(max(seq), 0) FROM {table}").get for table in tables)
+    return max(ends, default=0), heapq.merge(*map(of, tables), key=lambda row: row[0])
+
+
+def _report_rows(db: apsw.Connection) -> tuple[int, Iterator[Row]]:
+    def joined() -> Iterator[Row]:
+        both = f"{reports.TABLE} FULL JOIN regulatory_chain USING (sequence)"
+        for *values, hash in _readable(db, both, [*reports.NAMES, "hash"], "sequence"):
+            yield values[0], reports.TABLE, values if values[1] is not None else (), hash
+
+    counted = (
+        db.table_exists(None, "sqlite_sequence")
+        and db.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = ?", (reports.TABLE,)).get
+    )
+    return counted or 0, joined()
+
+
+def _readable(db: apsw.Connection, source: str, columns: list[str], key: str) -> Iterator[Any]:
+    """Rows in order. One whose text is not UTF-8 comes last, with values that match no hash."""
+    names, before = ", ".join(f'"{column}"' for column in columns), -(2**63)
+    try:
+        for row in db.execute(f"SELECT {names} FROM {source} ORDER BY {key}"):
+            before = row[0]
+            yield row
+    except UnicodeError:
+        yield db.execute(f"SELECT min({key}), '', x'' FROM {source} WHERE {key} > ?", (before,)).get

@@ -1,0 +1,93 @@
+"""The benchmark's client, which runs as a launched run. The same loop drives the bus and Redis.
+
+It takes orders as JSON lines on stdin, and answers each with one.
+"""
+
+import json
+import os
+import socket
+import sys
+import time
+
+BODY = "x" * 300
+
+
+def connect(path):
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(path)
+    return connection
+
+
+def exchange(connection, request, end):
+    connection.sendall(request)
+    reply = connection.recv(1 << 20)
+    while not reply.endswith(end):
+        reply += connection.recv(1 << 20)
+    if reply.startswith((b"-", b'{"error"')):
+        sys.exit(reply)
+    return reply
+
+
+def call(method, **parameters):
+    envelope = {"method": f"io.mosaicbus.Agent.{method}", "parameters": parameters}
+    return json.dumps(envelope).encode() + b"\0"
+
+
+def sender(redis, to):
+    """A function that makes one durable send. The bus's has a key, as the real client's has."""
+    if redis:
+        words = ("XADD", "mail", "*", "to", to, "body", BODY)
+        command = f"*{len(words)}\r\n" + "".join(f"${len(w)}\r\n{w}\r\n" for w in words)
+        connection, request = connect(redis), command.encode()
+        return lambda: exchange(connection, request, b"\r\n")
+    template = call("Send", to=to, body=BODY, key="%x%x")
+    return lambda: exchange(bus, template % (time.time_ns(), os.getpid()), b"\0")
+
+
+def flood(redis, start, seconds):
+    send, count = sender(redis, "sink"), 0
+    time.sleep(max(start - time.monotonic(), 0))
+    while time.monotonic() < start + seconds:
+        send()
+        count += 1
+    return count
+
+
+def paced(to, count):
+    """When each send began, and how long it took."""
+    send, times = sender(None, to), []
+    for _ in range(count):
+        time.sleep(0.004)
+        start = time.monotonic()
+        send()
+        times.append((start, time.monotonic() - start))
+    return times
+
+
+def listen(count):
+    """When each message arrived."""
+    wait, times = call("Inbox", waitSeconds=3600), []
+    while len(times) < count:
+        reply = exchange(bus, wait, b"\0")
+        now = time.monotonic()
+        ids = [message["id"] for message in json.loads(reply[:-1])["parameters"]["messages"]]
+        times += [now] * len(ids)
+        time.sleep(0.001)  # Keeps the acknowledgement's commit out of the sender's time.
+        exchange(bus, call("Ack", ids=ids), b"\0")
+    return times
+
+
+def fetch(count):
+    request, times = call("Inbox", limit=10), []
+    for _ in range(count):
+        start = time.monotonic()
+        exchange(bus, request, b"\0")
+        times.append(time.monotonic() - start)
+    return times
+
+
+bus = connect(os.environ["MOSAIC_BUS_SOCKET"])
+print("null", flush=True)
+for line in sys.stdin:
+    name, *arguments = json.loads(line)
+    print(json.dumps(globals()[name](*arguments)), flush=True)
