@@ -151,7 +151,14 @@ async def test_nothing_beyond_reach_is_disclosed(own):
     (inside / "redirect").mkdir()
     (inside / "redirect/.git").write_text(f"gitdir: {own.root}/main/.git\n")
     assert (await own.classify("git push", reach=[inside]))[0].action == WORKING
-    for way in ("-C ../main", "-C link", "-C redirect", "--git-dir ../main/.git"):
+    for way in (
+        "-C ../main",
+        "-C link",
+        "-C redirect",
+        "--git-dir ../main/.git",
+        "-C a\0b",
+        r"-C $'\ud800'",
+    ):
         [finding] = await own.classify(f"git {way} push", reach=[inside])
         assert finding.target.startswith("unresolved directory")
     own.git("config", "include.path", str(own.root / "main/.git/config"))

@@ -7,7 +7,7 @@ import trio
 from mosaic_broker.gating import programs
 from mosaic_broker.gating.git_calls import GitCalls
 from mosaic_broker.gating.shell import calls_in
-from mosaic_broker.gating.syntax import Budget, Unreadable, c_string
+from mosaic_broker.gating.syntax import Budget, Unreadable, spellings
 from mosaic_broker.gating.verdicts import Finding, Surroundings
 from mosaic_broker.gating.words import as_target, digest
 
@@ -17,7 +17,7 @@ _FINDINGS = 100
 
 async def classify(command: str, where: Surroundings) -> list[Finding]:
     """Empty for routine work. Runs nothing from the command, and raises on no input."""
-    named = programs.mentioned(f"{command} {c_string(command)}" if "$'" in command else command)
+    named = programs.mentioned(spellings(command))
     if not named:
         return []
     try:

@@ -71,7 +71,11 @@ class Repositories:
         if self._where.reach is not None:
             roots = [os.path.realpath(root) for root in (*self._where.reach, also) if root]
             for path in paths:
-                if not any(map(Path(os.path.realpath(path)).is_relative_to, roots)):
+                try:
+                    real = Path(os.path.realpath(path))
+                except ValueError:  # A NUL, or half a character.
+                    raise Unresolved("directory") from None
+                if not any(map(real.is_relative_to, roots)):
                     raise Unresolved("directory")
 
     async def _open(self, cwd: str, git_dir: str | None) -> Repository:

@@ -1,6 +1,7 @@
 """Parses bash within a budget, and removes its quoting."""
 
 import re
+import sys
 import time
 from itertools import pairwise
 
@@ -12,7 +13,11 @@ _SECONDS = 0.25
 _CHUNK = 256
 _HEREDOCS_ON_A_LINE = 8
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
-_C_ESCAPE = re.compile(r"\\(?:x([\da-fA-F]{1,2})|u([\da-fA-F]{1,4})|([0-7]{1,3})|(.))", re.DOTALL)
+_C_ESCAPE = re.compile(
+    r"\\(?:(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4}|U[\da-fA-F]{1,8})|([0-7]{1,3})|c(.)|(.))",
+    re.DOTALL | re.ASCII,
+)
+_C_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
 # The grammar splits a word at a continuation, where bash joins it.
 _CONTINUATION = re.compile(r"(?<=[^\s\\])(?:\\\n)+(?=\S)")
 # Recovering from an error at the end of a long pipeline is quadratic, and reads no more input,
@@ -117,9 +122,25 @@ def unescape(text: str, *, quoted: bool) -> str:
 
 
 def c_string(text: str) -> str:
+    """The value of `$'text'`, which bash ends at a NUL."""
+    return _c_unescape(text).partition("\0")[0]
+
+
+def spellings(command: str) -> str:
+    """The command, followed by what its `$'...'` strings could make of it."""
+    if "$'" not in command:
+        return command
+    joined = _C_QUOTED.sub(lambda match: c_string(match[1]), command)
+    return f"{command} {_c_unescape(command)} {joined}"
+
+
+def _c_unescape(text: str) -> str:
     def character(match: re.Match[str]) -> str:
-        if match[4]:
-            return _CONTROLS.get(match[4], match[4])
-        return chr(int(match[3], 8) if match[3] else int(match[1] or match[2], 16))
+        hexadecimal, octal, control, other = match.groups()
+        if hexadecimal:
+            return chr(min(int(hexadecimal[1:], 16), sys.maxunicode))
+        if octal:
+            return chr(int(octal, 8) & 0xFF)
+        return chr(ord(control) & 0x1F) if control else _CONTROLS.get(other, other)
 
     return _C_ESCAPE.sub(character, text)
