@@ -120,6 +120,8 @@ MISTAKES = [
     (BUSINESS, "roles/coder/definition", "codr", "use one of coder"),
     (BUSINESS, "arbiters/delivery", "boss", "Use one of pm, cto"),
     (BUSINESS, "projects/shop/root", "/proc/self/nowhere", "correct the path"),
+    (BUSINESS, "projects/shop/root", "/" + "a" * 300, "correct the path"),
+    (ROLE, "contract", f"roles/{'a' * 300}.md", "Write roles/coder.md"),
     (BUSINESS, "projects/shop/root", "shop", "starts with /"),
     (BUSINESS, "roles/coder/reporting/proposePolicyAs", "S5", "one of S1, S3, S4"),
     (BUSINESS, "roles/coder/reporting/mutatePolicy", True, "Remove it"),
@@ -159,6 +161,15 @@ def test_no_role_can_list_a_gated_only_action(stopped):
 def test_a_contract_cannot_be_a_link_out_of_the_roles(stopped):
     contract = stopped.places.config / "roles" / "coder.md"
     contract.symlink_to(contract.rename(stopped.project / "coder.md"))
+    assert "`contract`" in refusal(stopped).message
+
+
+def test_a_loop_of_links_is_refused(stopped):
+    loop = stopped.places.config / "roles" / "loop.md"
+    loop.symlink_to(loop)
+    put(stopped, SYSTEM, "dataRoot", str(loop))
+    assert "`dataRoot`" in refusal(stopped).message
+    put(stopped, ROLE, "contract", "roles/loop.md")
     assert "`contract`" in refusal(stopped).message
 
 

@@ -1,5 +1,6 @@
 """Business files, with the project files that they point to."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -117,7 +118,7 @@ def _arbiters(file: BusinessFile, path: Path) -> dict[str, str]:
 def _project_root(id: str, raw: Any, path: Path) -> Path:
     check_name(id, path, "projects")
     root = Path(shaped(raw, ProjectEntry, path, f"projects.{id}").root).expanduser()
-    if not root.is_dir():
+    if not os.path.isdir(root):
         problem = f"{root} is not a folder. Create it, or correct the path."
         raise invalid(path, f"projects.{id}.root", problem)
     return root.resolve()

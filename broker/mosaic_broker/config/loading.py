@@ -31,7 +31,12 @@ def load(places: Places) -> Config:
 
 def data_root(places: Places) -> Path:
     """Needs only the system file, so the stores can be found when the rest is broken."""
-    return Path(_system_layer(places).values.get("dataRoot", places.data)).expanduser().resolve()
+    root = Path(_system_layer(places).values.get("dataRoot", places.data))
+    try:
+        return root.expanduser().resolve()
+    except RuntimeError as error:  # A loop of links.
+        problem = f"{error}. Correct the path."
+        raise invalid(places.config / "config.json", "dataRoot", problem) from None
 
 
 def edition(config: Config) -> dict[Path, int]:

@@ -1,5 +1,6 @@
 """Role definitions: what a role is and may do, whichever business uses it."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -108,8 +109,8 @@ def _check_authority(authority: Authority, path: Path) -> None:
 def _contract_path(contract: str, path: Path) -> Path:
     roles = path.absolute().parent
     if contract.isprintable() and contract.endswith(".md"):
-        found = (roles.parent / contract).resolve()
-        if found.is_relative_to(roles.resolve()) and found.is_file():
+        found = Path(os.path.realpath(roles.parent / contract))
+        if found.is_relative_to(roles.resolve()) and os.path.isfile(found):
             return found
     problem = f"{contract!r} is not a Markdown file in {roles}. Write roles/{path.stem}.md there."
     raise invalid(path, "contract", problem)
