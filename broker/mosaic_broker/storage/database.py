@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import apsw
@@ -50,6 +50,10 @@ def make_durable(db: apsw.Connection) -> None:
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
         "PRAGMA journal_size_limit = 16777216"
     )
+    # A daemon that died between a commit's write and its sync left rows that we can read and a
+    # power cut can still take. A retry would get a receipt for them, so they are synced first.
+    with suppress(apsw.FullError):  # The log is synced before any page of it is copied.
+        db.execute("PRAGMA main.wal_checkpoint(FULL)").fetchall()
 
 
 @contextmanager
