@@ -11,6 +11,7 @@ from mosaic_broker.identity.processes import Process
 from mosaic_broker.rules import claims, holders
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.serving.broker import Broker
+from mosaic_broker.serving.waiting import first_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import Refusal
 from mosaic_schema.inert import short
@@ -72,7 +73,7 @@ async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:
         try:
             await broker.bus.submit(lambda tx: _vanish(tx, broker, [run]))
         except Refusal:  # A full disk. The role stays held until the end can be written.
-            await trio.sleep(_RETRY_SECONDS)
+            await first_of(broker.bus.next_commit(), seconds=_RETRY_SECONDS)
     log.info("run %s of %s/%s ended", short(run.id), run.business, run.role)
     if live:
         live.supervisor.close()

@@ -1,9 +1,11 @@
 """Opens everything that the daemon stores, in the order that keeps a second daemon out."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import apsw
 
 from mosaic_broker.places import bus_file, reports_file
 from mosaic_broker.storage import database, pending, search
@@ -62,6 +64,7 @@ def open_stores(
             for derived in (index, words):
                 derived.open(ledger)
                 stack.callback(derived.close)
-            index.advance(ledger.head)
+            with suppress(apsw.FullError):  # Queries stay right without it, so reads can go on.
+                index.advance(ledger.head)
             pending.attach(ledger.db)
         yield Stores(ledger, store, index, words, bus, reports)
