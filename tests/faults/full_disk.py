@@ -1,0 +1,81 @@
+"""Fills a real, small file system under the daemon. It runs in a mount namespace of its own."""
+
+import errno
+import signal
+import subprocess
+
+import pytest
+
+from mosaic_broker.places import private_folder
+from mosaic_schema.errors import DiskFull
+from tests.faults.load import report
+from tests.support.world import World
+
+
+def fill(path):
+    with path.open("ab", buffering=0) as file, pytest.raises(OSError) as full:  # noqa: PT011, PT012
+        while True:
+            file.write(bytes(4096))
+    assert full.value.errno == errno.ENOSPC
+
+
+def until_full(write):
+    """The receipts from whatever room the files still had inside them."""
+    receipts = []
+    for _ in range(500):
+        try:
+            receipts.append(write())
+        except DiskFull:
+            return receipts
+    raise AssertionError("no write was refused")
+
+
+def story(world):
+    ballast = world.places.data / "ballast"
+    world.set_variables({"limits.writesPerSecond": 0})
+    world.start_daemon()
+    coder, pm, cto = (world.launch(role) for role in ("coder", "pm", "cto"))
+    sent, reported = [coder.send("pm", "Before.").id], [report(coder, "Before.").event_id]
+
+    def refuses_writes_and_serves_reads():
+        fill(ballast)
+        sent.extend(until_full(lambda: coder.send("pm", "Meanwhile.").id))
+        reported.extend(until_full(lambda: report(coder, "Meanwhile.").event_id))
+        assert world.holder("coder") == coder.id
+        assert pm.inbox().messages[0].body == "Before."
+        assert world.desk.inbox("pm").messages[0].body == "Before."
+        assert world.desk.log().events
+        for verb in ("status", "inbox", "log"):
+            result = world.busctl(verb)
+            assert result.returncode == 0, result
+
+    refuses_writes_and_serves_reads()
+    cto.exit()
+    world.restart(signal.SIGKILL)
+    refuses_writes_and_serves_reads()
+
+    ballast.unlink()
+    sent.append(coder.send("pm", "After.").id)
+    reported.append(report(coder, "After.").event_id)
+    world.wait_for("session.ended", subject=cto.id)
+    assert world.holder("cto") is None
+
+    world.restart(signal.SIGKILL)
+    mail = world.sql("SELECT id FROM messages WHERE from_role = 'coder' ORDER BY seq")
+    assert [id for (id,) in mail] == sent
+    query = "SELECT event_id FROM regulatory_events ORDER BY sequence"
+    assert [id for (id,) in world.sql(query, file=world.reports_file)] == reported
+    verified = world.busctl("verify", "--json")
+    assert verified.returncode == 0, verified
+    assert "Traceback" not in world.log.read_text()
+
+
+if __name__ == "__main__":
+    with World() as world:
+        data = private_folder(world.places.data)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "disk", data], check=True)
+        try:
+            story(world)
+        finally:
+            print(world.log.read_text())
+            subprocess.run(["umount", "--lazy", data], check=True)
