@@ -555,6 +555,15 @@ def config(tmp_path):
     return loading.load(places)
 
 
+def follow(bus, *steps):
+    try:
+        for step, *arguments in steps:
+            step(*arguments)
+            bus.agrees()
+    finally:
+        bus.teardown()
+
+
 def test_a_fixed_tour_agrees_with_the_model_in_every_deep_state(config, tmp_path):
     """A short random run misses a state now and then. This never does."""
     bus, deploy = Bus(config, tmp_path, Counter()), ("coder", "deploy")
@@ -587,13 +596,19 @@ def test_a_fixed_tour_agrees_with_the_model_in_every_deep_state(config, tmp_path
         (bus.withdraw, 1, None),
         (bus.see_through, ("pm", "role.revoke"), "a1", "approve", 0),
     ]
-    try:
-        for step, *arguments in tour:
-            step(*arguments)
-            bus.agrees()
-    finally:
-        bus.teardown()
+    follow(bus, *tour)
     assert DEEP - set(+bus.reached) == set()
+
+
+def test_a_standing_approval_leaves_a_request_that_has_just_expired(config, tmp_path):
+    deploy = ("coder", "deploy")
+    follow(
+        bus := Bus(config, tmp_path, Counter()),
+        (bus.act, deploy, "a1", HOUR),
+        (bus.act, deploy, "b1", None),
+        (bus.pass_time, HOUR, False),
+        (bus.grant, deploy, "*", 1, DAY),
+    )
 
 
 @pytest.mark.timeout(1800 if SOAK else 120)

@@ -26,7 +26,8 @@ def grant(tx: Ledger, human: Human, request: GrantStanding) -> Standing:
 
     # The requests that it covers need no answer of their own any more.
     where = "business = :business AND raised_by_role = :role"
-    waiting = docket.unclosed(tx, where, business=decision.business, role=role)
+    unclosed = docket.unclosed(tx, where, business=decision.business, role=role)
+    waiting = [d for d in unclosed if d.state == "open"]
     covered = [d for d in waiting if applies(tx, decision, role, d.action or "", d.target or "")]
     for asked in covered[: request.uses]:
         closed = docket.close(tx, actor, asked, "withdrawn")
