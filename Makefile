@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gitea test-pi soak bench lint format pin clean
+.PHONY: demo test test-gitea test-pi soak bench lint format docs pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -30,6 +30,9 @@ lint: .venv/ready
 format: .venv/ready
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+docs: .venv/ready
+	$(BIN)/python -m tests.manual.reference
 
 # Records the versions that are installed now, for everyone's development and for CI.
 pin:

@@ -185,7 +185,7 @@ class TrackerUnavailable(Refusal):
 
 
 class TrackerPending(Refusal):
-    """The tracker stopped answering mid-change. The daemon finishes it, so do not repeat it."""
+    """A change to a task was cut short. The daemon finishes it, so do not repeat it."""
 
 
 class PathReserved(Refusal):

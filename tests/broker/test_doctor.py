@@ -12,8 +12,8 @@ from tests.support.packages import need
 MOUNTS = """\
 /dev/sda1 / ext4 rw 0 0
 nas:/home /home nfs4 rw 0 0
-/dev/sdb1 /home/jo/local\\040disk xfs rw 0 0
-jo@nas: /mnt/far fuse.sshfs rw 0 0
+/dev/sdb1 /home/you/local\\040disk xfs rw 0 0
+you@nas: /mnt/far fuse.sshfs rw 0 0
 tmpfs /tmp tmpfs rw 0 0
 """
 
@@ -81,8 +81,8 @@ def test_a_silent_daemon_does_not_hang_the_doctor(stopped):
 @pytest.mark.parametrize(
     ("root", "level"),
     [
-        ("/home/jo/data", "fail"),
-        ("/home/jo/local disk/data", "ok"),
+        ("/home/you/data", "fail"),
+        ("/home/you/local disk/data", "ok"),
         ("/homestead", "ok"),
         ("/mnt/far", "fail"),
         ("/tmp/data", "warn"),

@@ -53,7 +53,7 @@ def test_systemd_reads_awkward_paths_as_they_were_meant(stopped, folder):
     assert "DirectoryMode: 0700" in verified.stdout
 
 
-@pytest.mark.parametrize("name", ["jo's", "two\nlines"])
+@pytest.mark.parametrize("name", ["it's", "two\nlines"])
 def test_a_path_that_systemd_cannot_start_is_refused(folder, name):
     with pytest.raises(InvalidConfiguration, match="folder"):
         service.install(folder, Path("/opt", name, "mosaic-busd"), {})

@@ -61,7 +61,7 @@ def checkpoint() -> None:
 @verb("backup /mnt/backups/monday")
 @click.argument("directory", type=click.Path(path_type=Path))
 def backup(directory: Path) -> int:
-    """Copy both stores while the daemon serves, and verify the copy."""
+    """Copy both stores while serving, and verify the copy."""
     bus, directory = desk(), directory.resolve()
     before = Checkpoint.all_in(bus.checkpoint().checkpoint)
     with progress("Copying") as advance:

@@ -1,9 +1,11 @@
 """The state of a running daemon, which every handler shares."""
 
 import logging
+import select
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
@@ -35,7 +37,10 @@ class Broker:
     ) -> None:
         self.places, self.config, self.stores, self.nursery = places, config, stores, nursery
         self.edition = loading.edition(config)
-        self.bus = Writer(stores.ledger, self._on_effect, self._on_fault)
+        #: Every connection, for asking whether any has a request that is still to be read.
+        self.arrivals = select.epoll()
+        more_coming = partial(self.arrivals.poll, 0, 1)
+        self.bus = Writer(stores.ledger, self._on_effect, self._on_fault, more_coming)
         self.reports = Writer(stores.reports, self._on_effect, self._on_fault)
         #: Live runs, by their supervisor's pid.
         self.runs: dict[int, LiveRun] = {}

@@ -16,7 +16,7 @@ from mosaic_schema.errors import Refusal
 
 log = logging.getLogger(__name__)
 
-_INDEX_SECONDS = 0.05
+_INDEX_SECONDS = 0.2
 _RETRY_SECONDS = 5.0
 #: trio's clock stands still while the machine is suspended, and a deadline's does not.
 LONGEST_SLEEP = 60.0

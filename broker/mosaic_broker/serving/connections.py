@@ -59,6 +59,7 @@ class Listener:
         connection.setblocking(False)
         with connection, closing(Session(self._broker, connection)) as session, suppress(OSError):
             self._hang_ups.register(connection, select.EPOLLONESHOT)
+            self._broker.arrivals.register(connection, select.EPOLLIN)
             self._sessions[connection.fileno()] = session
             conversation = _Conversation(connection, session, self._dispatcher)
             try:
@@ -73,6 +74,7 @@ class Listener:
             finally:
                 self._count(session, -1)
                 self._hang_ups.unregister(connection)
+                self._broker.arrivals.unregister(connection)
                 del self._sessions[connection.fileno()]
 
     def _count(self, session: Session, change: int) -> int:
@@ -118,10 +120,12 @@ class _Conversation:
     async def _send(self, data: bytes) -> None:
         rest = memoryview(data)
         while True:
-            with suppress(BlockingIOError):
-                rest = rest[self._connection.send(rest, socket.MSG_NOSIGNAL) :]
-            if not rest:
-                return
+            try:
+                rest = rest[self._connection.send(rest) :]
+                if not rest:
+                    return
+            except BlockingIOError:
+                pass
             with trio.move_on_after(SEND_SECONDS) as patience:
                 await trio.lowlevel.wait_writable(self._connection)
             if patience.cancelled_caught:

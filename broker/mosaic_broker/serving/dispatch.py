@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from types import AsyncGeneratorType
 from typing import Any
 
 from mosaic_broker.rules import refusals
@@ -49,8 +50,8 @@ class Dispatcher:
             if method.effect != "keyed" or len(data) > _LIGHT_BYTES:
                 await session.take_turn()
             _admit(session, method, call)
-            outcome = handler(session, decode_request(method.request, call.parameters))
-            if isinstance(outcome, AsyncGenerator):
+            outcome: Any = handler(session, decode_request(method.request, call.parameters))
+            if isinstance(outcome, AsyncGeneratorType):
                 return await _stream(session, outcome, send)
             reply = frame({"parameters": await outcome})
         except ConnectionError:
@@ -101,7 +102,7 @@ class Dispatcher:
 def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
     """Turns a caller away before its payload is read. Rules check again, in their transaction."""
     if method.who == "operator":
-        session.human()
+        session.admit_operator()
     elif method.who == "supervisor" or (method.who != "anyone" and method.effect == "read"):
         session.live_run()
     elif method.who != "anyone":

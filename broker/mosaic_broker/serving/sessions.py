@@ -3,10 +3,11 @@
 import socket
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
+from mosaic_broker.config.model import Config
 from mosaic_broker.identity import peers
 from mosaic_broker.identity.peers import LiveRun, Peer
 from mosaic_broker.rules import holders
@@ -30,12 +31,16 @@ class Session:
         self.run: LiveRun | None = None
         self.hung_up = False
         self._waiting: trio.CancelScope | None = None
+        self._origin: dict[str, Any] | None = None
+        self._stamped: tuple[Config, Holder] | None = None
         #: For counting connections only. Each call admits the operator afresh.
         self.is_operator = False
         with suppress(OSError, NotTheOperator):  # Then the caller is nobody, and each call says so.
             self.peer = peers.peer_of(connection)
             self.run = peers.run_above(self.peer, broker.runs)
-            self.is_operator = not self.run and bool(self.human())
+            if not self.run:
+                self.admit_operator()
+                self.is_operator = True
 
     def close(self) -> None:
         if self.peer:
@@ -54,23 +59,32 @@ class Session:
 
     def stamp(self) -> Holder:
         """The run, with its role's authority as it is now. It may have released the role."""
-        record = self.live_run().record
-        try:
-            return Holder.of(record, self.broker.config)
-        except UnknownName:
-            raise NotTheHolder(
-                f"The role {record.role} is no longer configured. Stop working, and exit."
-            ) from None
+        record, config = self.live_run().record, self.broker.config
+        if self._stamped is None or self._stamped[0] is not config:
+            try:
+                self._stamped = config, Holder.of(record, config)
+            except UnknownName:
+                raise NotTheHolder(
+                    f"The role {record.role} is no longer configured. Stop working, and exit."
+                ) from None
+        return self._stamped[1]
 
     def holder(self, tx: Ledger) -> Holder:
         caller = self.stamp()
         holders.require_holder(tx, caller)
         return caller
 
-    def human(self) -> Human:
+    def admit_operator(self) -> None:
+        self._origin = None
         if not self.peer:
             raise NotTheOperator("The daemon cannot see this process. Run busctl beside it.")
-        return Human(self.broker.config, peers.admit_operator(self.peer, self.broker.runs))
+        self._origin = peers.admit_operator(self.peer, self.broker.runs)
+
+    def human(self) -> Human:
+        """The operator, as admitted for this call."""
+        if self._origin is None:
+            raise NotTheOperator("Only the human may do this. Ask the human by mail.")
+        return Human(self.broker.config, self._origin)
 
     async def take_turn(self) -> None:
         """A run with many connections starts one costly call in each turn of the event loop."""

@@ -16,7 +16,7 @@ from mosaic_broker.serving.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.trackers.interface import Tracker
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import KeyReused, TrackerPending, TrackerUnavailable
+from mosaic_schema.errors import DiskFull, KeyReused, TrackerPending, TrackerUnavailable
 from mosaic_schema.operator import Operator
 from mosaic_schema.tasks import CreateTask, GetTask, ListTasks, Reservations, Reserve, Task, Tasks
 from mosaic_schema.wire import Scoped
@@ -83,10 +83,12 @@ async def _change(
     intent = await session.broker.bus.submit(store)
     try:
         changed = await board.drain(tracker, intent)
-    except TrackerUnavailable:
+    except (TrackerUnavailable, DiskFull) as error:
+        cause = (
+            "The disk is full" if isinstance(error, DiskFull) else "The tracker stopped answering"
+        )
         raise TrackerPending(
-            "The tracker stopped answering. Your change is stored, and the daemon makes it when "
-            "the tracker is back. Do not repeat it."
+            f"{cause}. Your change is stored, and the daemon makes it once it can. Do not repeat it."
         ) from None
     return queue.view(session.broker.read(), by.business.id, changed or card)
 

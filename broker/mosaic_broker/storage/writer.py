@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import apsw
 import trio
@@ -41,6 +41,11 @@ class _Job:
     def unready(self) -> bool:
         return self.topic is not None and self.result is None and self.error is None
 
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.result
+
 
 class Writer(Generic[S]):
     """Runs on the event loop, since a thread costs a lone client more than the sync blocks others.
@@ -50,9 +55,15 @@ class Writer(Generic[S]):
     """
 
     def __init__(
-        self, store: S, on_effect: Callable[[object], None], on_fault: Callable[[str], None]
+        self,
+        store: S,
+        on_effect: Callable[[object], None],
+        on_fault: Callable[[str], None],
+        more_coming: Callable[[], object] = lambda: True,
     ) -> None:
+        """`more_coming` says whether a request has arrived that could share the next commit."""
         self.store = store
+        self._more_coming = more_coming
         self._on_effect, self._on_fault = on_effect, on_fault
         self._queue: list[_Job] = []
         self._parked: defaultdict[Hashable, list[_Job]] = defaultdict(list)
@@ -62,13 +73,22 @@ class Writer(Generic[S]):
 
     async def submit(self, work: Callable[[S], T]) -> T:
         """Runs `work` in the next transaction. A refusal undoes its writes and nobody else's."""
-        return cast("T", await self._wait(_Job(work, None)))
+        job = _Job(work, None)
+        if self._more_coming():
+            await self._wait(job)
+        else:  # The last to arrive commits for all, which saves two turns of the event loop.
+            self._queue.append(job)
+            self._settle(running=job)
+        result: T = job.outcome()
+        return result
 
     async def when(self, topic: Hashable, work: Callable[[S], T | None]) -> T:
         """Runs `work` now, and then in each transaction that touches `topic`, until it gives a
         result. So the commit that stores a message also delivers it to a waiting reader.
         """
-        return cast("T", await self._wait(_Job(work, topic)))
+        await self._wait(job := _Job(work, topic))
+        result: T = job.outcome()
+        return result
 
     def next_commit(self, topic: Hashable = ANYTHING) -> trio.Event:
         """An event that is set by the next commit to touch `topic`."""
@@ -80,12 +100,11 @@ class Writer(Generic[S]):
 
     async def run(self) -> None:
         while True:
-            if not self._queue:
+            while not self._queue:
                 await self._idle.park()
-            batch, self._queue = self._queue, []
-            self._settle(batch)
+            self._settle()
 
-    async def _wait(self, job: _Job) -> Any:
+    async def _wait(self, job: _Job) -> None:
         def abort(_: object) -> trio.lowlevel.Abort:
             if job in self._queue:
                 self._queue.remove(job)
@@ -98,12 +117,10 @@ class Writer(Generic[S]):
         self._queue.append(job)
         self._idle.unpark()
         await trio.lowlevel.wait_task_rescheduled(abort)
-        if job.error:
-            raise job.error
-        return job.result
 
-    def _settle(self, batch: list[_Job]) -> None:
+    def _settle(self, running: _Job | None = None) -> None:
         store = self.store
+        batch, self._queue = self._queue, []
         store.begin_turn()
         before = store.head
         try:
@@ -122,7 +139,7 @@ class Writer(Generic[S]):
         for job in batch:
             if job.unready:
                 self._parked[job.topic].append(job)
-            else:
+            elif job is not running:
                 trio.lowlevel.reschedule(job.task)
 
     def _commit(self, batch: list[_Job]) -> None:

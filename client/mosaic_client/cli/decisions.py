@@ -44,7 +44,7 @@ def _shown(decision: Decision) -> Output:
     _WAIT,
 )
 def act(bus: Client, options: Namespace) -> Output:
-    """Get leave for an action. Exit 0 means go ahead, and 3 that a decision is awaited."""
+    """Get leave for an action. Go ahead only on exit status 0."""
     asked = options.action, options.target
     try:
         allowed = bus.act(*asked, options.decision, options.reason, options.expires_in)

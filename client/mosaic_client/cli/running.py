@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-_MODULES = ("runs", "send", "mail", "decisions", "tasks", "files", "reports")
+MODULES = ("runs", "send", "mail", "decisions", "tasks", "files", "reports")
 _ABOUT = """\
 An agent's end of Mosaic Bus. It works only inside a run (`busctl launch`), and the
 daemon knows from the process which role is calling.
@@ -35,7 +35,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def run(arguments: list[str]) -> int:
-    for module in ["send"] if arguments[:1] == ["send"] else _MODULES:
+    for module in ["send"] if arguments[:1] == ["send"] else MODULES:
         import_module(f"mosaic_client.cli.{module}")
     return console.guarded("mosaic", arguments, lambda: _dispatch(arguments))
 

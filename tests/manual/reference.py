@@ -1,0 +1,80 @@
+"""The tables of the manual that come from declarations. `make docs` writes them into the pages."""
+
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import click
+import msgspec
+
+from mosaic_broker.cli.root import busctl
+from mosaic_client.cli import running, verbs
+from mosaic_schema import errors
+from mosaic_schema.agent import Agent
+from mosaic_schema.operator import Operator
+
+CHECKOUT = Path(__file__).parents[2]
+PAGES = [CHECKOUT / "docs" / name for name in ("commands.md", "protocol.md")]
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join(
+        f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |\n" for line in lines
+    )
+
+
+def busctl_verbs(group=busctl, path="busctl"):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if isinstance(command, click.Group):
+            yield from busctl_verbs(command, f"{path} {name}")
+        else:
+            usage = " ".join([path, name, *command.collect_usage_pieces(context)[1:]])
+            yield f"`{usage}`", " ".join(inspect.cleandoc(command.help).split("\n\n")[0].split())
+
+
+def mosaic_verbs():
+    for module in running.MODULES:
+        declared = import_module(f"mosaic_client.cli.{module}").__name__
+        for name, (action, _, arguments) in verbs.VERBS.items():
+            if action.__module__ == declared:
+                words = [names[0].upper() for names, _ in arguments if names[0][0] != "-"]
+                yield f"`{' '.join(['mosaic', name, *words])}`", action.__doc__
+
+
+def methods(interface):
+    def fields(struct):
+        found = msgspec.structs.fields(struct)
+        return ", ".join(field.encode_name + "?" * (not field.required) for field in found)
+
+    tools = interface is Agent
+    rows = (
+        (f"`{m.name}`", fields(m.request), m.effect, *[f"`{m.tool}`" if m.tool else ""] * tools)
+        for m in interface.methods()
+    )
+    return table(("Method", "Parameters", "Effect", *["MCP tool"] * tools), rows)
+
+
+def refusals():
+    kinds = (kind for kind in errors.declared() if not issubclass(kind, errors.LocalRefusal))
+    return table(("Name", "Meaning"), ((f"`{kind.__name__}`", kind.__doc__) for kind in kinds))
+
+
+def filled(page):
+    tables = {
+        "busctl": table(("Verb", "Does"), busctl_verbs()),
+        "mosaic": table(("Verb", "Does"), mosaic_verbs()),
+        "agent": methods(Agent),
+        "operator": methods(Operator),
+        "errors": refusals(),
+    }
+    block = re.compile(r"(<!-- (?!end)(\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    return block.sub(lambda match: f"{match[1]}\n{tables[match[2]]}\n", page.read_text())
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page))
