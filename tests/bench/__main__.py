@@ -2,9 +2,14 @@
 
 import sys
 
-from tests.bench import scale, startup, throughput
+from tests.bench import breakdown, scale, startup, throughput
 
-PARTS = {"throughput": throughput.measure, "scale": scale.measure, "startup": startup.measure}
+PARTS = {
+    "throughput": throughput.measure,
+    "breakdown": breakdown.measure,
+    "scale": scale.measure,
+    "startup": startup.measure,
+}
 
 missed = False
 for name in sys.argv[1:] or PARTS:

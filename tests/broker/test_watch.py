@@ -114,7 +114,7 @@ def test_everything_fits_80_by_24_and_needs_no_colour(world, coder):
         roles = ("pm", "cto", "coder", "reviewer")
         text = screen.shows(*roles, "ADVISORY", "Build the cart", "message.sent", "q quit")
         assert selected(text).startswith("> ! GATED")
-        styles = re.findall(r"\x1b\[([\d;]*)m", screen._run("capture-pane", "-pe"))
+        styles = re.findall(r"\x1b\[([\d;]*)m", screen.tmux("capture-pane", "-pe"))
         assert {code for style in styles for code in style.split(";")} <= {*"012347", "39", "49"}
 
         screen.press("Enter")
@@ -165,7 +165,7 @@ def test_escapes_and_markup_are_inert_everywhere(world, coder):
         assert "┃ forged" not in text
         screen.press("q", "Tab", "Tab", "Enter")
         screen.shows("REQ-7", f"| {SPELLED}")
-        assert "owned" not in screen._run("display-message", "-p", "#{pane_title}")
+        assert "owned" not in screen.tmux("display-message", "-p", "#{pane_title}")
 
 
 def test_quitting_does_not_wait_for_a_silent_daemon(world):

@@ -9,13 +9,13 @@ from tests.support.packages import need
 
 class Screen:
     def __init__(self, world, *command, width=80, height=24, env=None):
-        self._tmux = [need("tmux"), "-u", "-S", str(world.root / os.urandom(3).hex())]
+        self._command = [need("tmux"), "-u", "-S", str(world.root / os.urandom(3).hex())]
         self._env = world.env | {"TERM": "xterm"} | (env or {})
         size = ("-x", str(width), "-y", str(height))
-        self._run("-f", os.devnull, "new-session", "-d", *size, "-c", world.project, *command)
+        self.tmux("-f", os.devnull, "new-session", "-d", *size, "-c", world.project, *command)
         # A control client hears of every change to the screen, so nothing here has to sleep.
         self._control = subprocess.Popen(
-            [*self._tmux, "-C", "attach"],
+            [*self._command, "-C", "attach"],
             env=self._env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -25,11 +25,11 @@ class Screen:
         return self
 
     def __exit__(self, *_):
-        subprocess.run([*self._tmux, "kill-server"], capture_output=True)
+        subprocess.run([*self._command, "kill-server"], capture_output=True)
         self._control.communicate()
 
     def text(self):
-        return self._run("capture-pane", "-p")
+        return self.tmux("capture-pane", "-p")
 
     def shows(self, *words):
         """Waits until the screen has all of `words`, and returns it."""
@@ -40,11 +40,11 @@ class Screen:
         return text
 
     def press(self, *keys):
-        self._run("send-keys", *keys)
+        self.tmux("send-keys", *keys)
 
     def resize(self, width, height):
-        self._run("resize-window", "-x", str(width), "-y", str(height))
+        self.tmux("resize-window", "-x", str(width), "-y", str(height))
 
-    def _run(self, *arguments):
-        command = [*self._tmux, *map(str, arguments)]
+    def tmux(self, *arguments):
+        command = [*self._command, *map(str, arguments)]
         return subprocess.check_output(command, env=self._env, encoding="utf-8")

@@ -49,8 +49,14 @@ def stuck_decisions(tx: Ledger, config: Config) -> float | None:
 
 
 def is_grave_finding(filed: Filed) -> bool:
-    ours = str(filed.event.get("provenance", {}).get("host")).startswith("mosaic-bus@")
-    return ours and filed.receipt.channel == "audit" and filed.event["message"]["severity"] in GRAVE
+    """An adopted report may have any shape, and is old news."""
+    match filed.event:
+        case {
+            "provenance": {"host": str(host)},
+            "message": {"channel": "audit", "severity": weight},
+        }:
+            return host.startswith("mosaic-bus@") and weight in GRAVE
+    return False
 
 
 def grave_finding(tx: Ledger, config: Config, filed: Filed) -> None:

@@ -3,7 +3,7 @@
 import logging
 import select
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 #: Touched by a reload, for the tasks that follow the configuration.
 CONFIGURATION = "configuration"
+
+_AGAIN_SECONDS = 60
 
 
 class Broker:
@@ -72,6 +74,23 @@ class Broker:
         with suppress(Refusal):
             await self.bus.submit(work)
 
+    def spawn(
+        self, task: Callable[..., Awaitable[None]], *arguments: object, again: bool = False
+    ) -> None:
+        """Starts a background task. If it fails, mail goes on, and it may be started `again`."""
+
+        async def guarded() -> None:
+            while True:
+                try:
+                    return await task(*arguments)
+                except Exception:
+                    log.exception("%s failed", task.__name__)
+                if not again:
+                    return None
+                await trio.sleep(_AGAIN_SECONDS)
+
+        self.nursery.start_soon(guarded)
+
     async def reload(self) -> None:
         """Applies the edited files, or records the refusal, raises it and keeps the old ones."""
         try:
@@ -90,7 +109,7 @@ class Broker:
         log.info("configuration reloaded")
 
     def _on_effect(self, effect: object) -> None:
-        self.nursery.start_soon(self.effects[type(effect)], self, effect)
+        self.spawn(self.effects[type(effect)], self, effect)
 
     def _on_fault(self, message: str) -> None:
         self.fault = message

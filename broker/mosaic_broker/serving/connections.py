@@ -71,6 +71,10 @@ class Listener:
                     )
                 else:
                     await conversation.run()
+            except OSError:
+                pass  # The client has gone.
+            except Exception:
+                log.exception("a connection failed")
             finally:
                 self._count(session, -1)
                 self._hang_ups.unregister(connection)

@@ -111,7 +111,7 @@ async def _start(broker: Broker) -> None:
     broker.nursery.start_soon(broker.reports.run)
     await liveness.recover(broker)
     for chore in _CHORES:
-        broker.nursery.start_soon(chore, broker)
+        broker.spawn(chore, broker, again=True)
     head, reports = broker.stores.ledger.head, broker.stores.reports.head
     log.info("%d rows, %d reports, %d live runs", head.seq, reports.seq, len(broker.runs))
 

@@ -1,6 +1,7 @@
 """`mosaic-busd`."""
 
 import argparse
+import gc
 import logging
 import os
 import resource
@@ -45,6 +46,9 @@ def main() -> int:
 
     from mosaic_broker.serving.daemon import serve
 
+    # Calls leave next to no cycles, and the collector's default pace is felt under load.
+    gc.freeze()
+    gc.set_threshold(10_000)
     try:
         serve(Places.from_environment(), options.runtime_root, adopt_reports=options.adopt_reports)
     except Refusal as refusal:

@@ -10,6 +10,7 @@ from mosaic_broker.serving.sessions import Session
 from mosaic_broker.serving.waiting import first_of
 from mosaic_broker.storage import backup
 from mosaic_broker.storage.chain import Checkpoint
+from mosaic_broker.storage.writer import defect
 from mosaic_schema.errors import Refusal
 from mosaic_schema.evidence import Backup, Checkpointed, Copied
 from mosaic_schema.wire import Nothing, Reply
@@ -33,6 +34,8 @@ async def back_up(session: Session, request: Backup) -> AsyncGenerator[Reply, No
             await trio.to_thread.run_sync(backup.copy, broker.stores, directory)
         except Refusal as refusal:
             refusals.append(refusal)
+        except Exception:
+            refusals.append(defect())
         over.set()
 
     broker.nursery.start_soon(copy)

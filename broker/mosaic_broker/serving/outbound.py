@@ -19,8 +19,11 @@ async def keep_couriers(broker: Broker) -> None:
     running: list[tuple[Route, trio.CancelScope]] = []
 
     async def courier(route: Route, scope: trio.CancelScope) -> None:
-        with scope:
-            await carry(broker.bus, route)
+        try:
+            with scope:
+                await carry(broker.bus, route)
+        finally:
+            scope.cancel()  # If it failed, the next change of roles or settings starts another.
 
     while True:
         changes = [broker.bus.next_commit(topic) for topic in (CONFIGURATION, claims.CLAIMS)]
@@ -32,7 +35,7 @@ async def keep_couriers(broker: Broker) -> None:
         for route in wanted:
             if all(route != other for other, _ in running):
                 running.append((route, trio.CancelScope()))
-                broker.nursery.start_soon(courier, *running[-1])
+                broker.spawn(courier, *running[-1])
         await first_of(*changes)
 
 

@@ -88,7 +88,7 @@ async def _change(
             "The disk is full" if isinstance(error, DiskFull) else "The tracker stopped answering"
         )
         raise TrackerPending(
-            f"{cause}. Your change is stored, and the daemon makes it once it can. Do not repeat it."
+            f"{cause}. Your change is stored, and is made as soon as it can be. Do not repeat it."
         ) from None
     return queue.view(session.broker.read(), by.business.id, changed or card)
 

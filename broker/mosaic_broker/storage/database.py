@@ -44,12 +44,15 @@ def connect(path: Path, *, writable: bool, vfs: str | None = None) -> apsw.Conne
 
 
 def make_durable(db: apsw.Connection) -> None:
+    # For a new file. A commit writes whole pages, and most hold only a few short rows.
+    db.pragma("page_size", 2048)
     if db.pragma("journal_mode", "wal") != "wal":
         raise StoreRefused(f"{db.filename} cannot use a write-ahead log. Move it to a local disk.")
     db.execute(
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
         "PRAGMA journal_size_limit = 16777216"
     )
+    db.wal_autocheckpoint(2000)
     # A daemon that died between a commit's write and its sync left rows that we can read and a
     # power cut can still take. A retry would get a receipt for them, so they are synced first.
     with suppress(apsw.FullError):  # The log is synced before any page of it is copied.

@@ -29,13 +29,14 @@ FAULTS = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError,
 
 
 class _Job:
-    __slots__ = ("error", "result", "task", "topic", "work")
+    __slots__ = ("error", "failed", "result", "task", "topic", "work")
 
     def __init__(self, work: Callable[[Any], Any], topic: Hashable | None) -> None:
         self.work, self.topic = work, topic
         self.task = trio.lowlevel.current_task()
         self.result: Any = None
         self.error: Refusal | None = None
+        self.failed = False
 
     @property
     def unready(self) -> bool:
@@ -72,7 +73,10 @@ class Writer(Generic[S]):
         self._broken = False
 
     async def submit(self, work: Callable[[S], T]) -> T:
-        """Runs `work` in the next transaction. A refusal undoes its writes and nobody else's."""
+        """Runs `work` in the next transaction. A refusal undoes its writes and nobody else's.
+
+        It may be run more than once, so it must change nothing but the store.
+        """
         job = _Job(work, None)
         if self._more_coming():
             await self._wait(job)
@@ -144,24 +148,33 @@ class Writer(Generic[S]):
 
     def _commit(self, batch: list[_Job]) -> None:
         """Adds to `batch` the parked jobs that it wakes."""
-        store = self.store
+        store, before = self.store, self.store.head
         if self._broken:
             raise apsw.IOError("an earlier write failed")
         store.rows("BEGIN IMMEDIATE")
-        for job in batch:
-            self._attempt(job)
-        woken = [job for job in batch if job.unready and job.topic in store.topics]
-        for topic in store.topics & self._parked.keys():
-            woken += self._parked[topic]
-            batch += self._parked.pop(topic)
-        for job in woken:
-            self._attempt(job)
+        # Rules nearly always refuse before they write. So there is no savepoint for each job,
+        # which would copy every page it touches: a late refusal makes the others start again.
+        while not self._attempt_all(batch):
+            store.rows("ROLLBACK; BEGIN IMMEDIATE")
+            store.rewind(before)
+            store.begin_turn()
         store.rows("COMMIT")
 
-    def _attempt(self, job: _Job) -> None:
+    def _attempt_all(self, batch: list[_Job]) -> bool:
+        topics = self.store.topics
+        if not all(self._attempt(job) for job in batch if not job.failed):
+            return False
+        woken = [job for job in batch if job.unready and job.topic in topics]
+        for topic in topics & self._parked.keys():
+            woken += self._parked[topic]
+            batch += self._parked.pop(topic)
+        return all(map(self._attempt, woken))
+
+    def _attempt(self, job: _Job) -> bool:
+        """False if the job failed after it had written something."""
         store = self.store
         head, effects = store.head, len(store.effects)
-        store.rows("SAVEPOINT job")
+        job.result = job.error = None
         try:
             job.result = job.work(store)
         except DecisionRequired as pending:
@@ -170,10 +183,8 @@ class Writer(Generic[S]):
             raise
         except Exception as error:
             job.error = error if isinstance(error, Refusal) else defect()
-            store.rows("ROLLBACK TO job")
-            store.rewind(head)
-            del store.effects[effects:]
-        store.rows("RELEASE job")
+            job.failed = store.head is not head or len(store.effects) > effects
+        return not job.failed
 
     def _recover(self, error: apsw.Error) -> Refusal:
         """Rolls back if that is safe, and says what the batch's callers are to be told."""

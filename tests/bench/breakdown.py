@@ -1,0 +1,51 @@
+"""Where the time of a send goes. The real daemon runs with a stopwatch on two of its functions."""
+
+import json
+import sys
+
+from tests.bench.figures import Figure
+from tests.bench.team import Driver, crowded_world
+from tests.bench.throughput import BOUNDS, ROUNDS, SECONDS, rate, start_redis
+
+TIMED = """
+import collections, json, time
+from mosaic_broker.serving.entry import main
+from mosaic_broker.storage.writer import Writer
+
+spent = collections.Counter()
+
+def timed(name):
+    function = getattr(Writer, name)
+    def wrapper(*arguments):
+        start = time.perf_counter()
+        function(*arguments)
+        spent.update({name: time.perf_counter() - start, f"{name} calls": 1})
+    setattr(Writer, name, wrapper)
+
+timed("_attempt")
+timed("_commit")
+main()
+print(json.dumps(spent))
+"""
+
+
+def measure():
+    for clients in BOUNDS:
+        with crowded_world(clients) as world:
+            world.start_daemon(program=(sys.executable, "-c", TIMED))
+            redis, drivers = start_redis(world), [Driver(world, f"w{n}") for n in range(clients)]
+            rounds = [(rate(drivers, None), rate(drivers, redis)) for _ in range(ROUNDS)]
+            world.stop_daemon()
+            spent = json.loads(world.log.read_text().splitlines()[-1])
+        sends, appends = (sum(rates) * SECONDS for rates in zip(*rounds, strict=True))
+        parts = {
+            "rule, SQL and hashes": spent["_attempt"],
+            "COMMIT and sync": spent["_commit"] - spent["_attempt"],
+            "sockets, trio, client": ROUNDS * SECONDS - spent["_commit"],
+        }
+        for name, seconds in parts.items():
+            share = seconds / sends / (ROUNDS * SECONDS / appends)
+            detail = (
+                f"{seconds / sends * 1e6:.0f} µs; {sends / spent['_commit calls']:.1f} a commit"
+            )
+            yield Figure(f"{clients} at once: {name}", share, "x a Redis append", detail)
