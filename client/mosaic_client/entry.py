@@ -1,5 +1,6 @@
 """`mosaic`. The verbs that programs call load nothing that only the others need."""
 
+import os
 import sys
 
 
@@ -8,7 +9,9 @@ def main() -> int:
     if verb == ["hook"]:
         from mosaic_client import hook
 
-        return hook.run(arguments)
+        status = hook.run(arguments)
+        sys.stdout.flush()
+        os._exit(status)  # Taking the interpreter down in good order costs a tenth of the time.
 
     from mosaic_client.cli.running import run
 

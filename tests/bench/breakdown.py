@@ -18,8 +18,9 @@ def timed(name):
     function = getattr(Writer, name)
     def wrapper(*arguments):
         start = time.perf_counter()
-        function(*arguments)
+        result = function(*arguments)
         spent.update({name: time.perf_counter() - start, f"{name} calls": 1})
+        return result
     setattr(Writer, name, wrapper)
 
 timed("_attempt")

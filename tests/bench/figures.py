@@ -26,4 +26,4 @@ class Figure(NamedTuple):
             if bound is not None
         ]
         figure = f"{self.value:.2f} {self.unit}"
-        return f"{self.name:<36}{figure:<26}{', '.join(verdicts):<38}{self.detail}"
+        return f"{self.name:<38}{figure:<26}{', '.join(verdicts):<38}{self.detail}"
