@@ -230,6 +230,12 @@ def test_every_descendant_is_the_run_and_none_survives_the_supervisor(world):
     assert world.holder("coder") is None
 
 
+@pytest.mark.parametrize("mode", [[], ["--unconfined"]], ids=["confined", "unconfined"])
+def test_a_script_with_no_environment_at_all_finds_the_bus(world, mode):  # Field case 2.
+    script = 'env -i "$(command -v mosaic)" whoami --json; true'
+    assert world.busctl("launch", "coder", *mode, "--", "sh", "-c", script).json["role"] == "coder"
+
+
 def test_mail_works_after_a_daemon_restart(world):
     coder = world.launch("coder", confined=True)
     for how in (signal.SIGKILL, signal.SIGTERM):
