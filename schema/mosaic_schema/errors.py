@@ -74,6 +74,10 @@ class RateLimited(Refusal):
     """The run has used up its writes for now."""
 
 
+class TooManyDecisions(Refusal):
+    """The role already has 500 open decisions."""
+
+
 class NotARun(Refusal):
     """The caller does not descend from a live run."""
 

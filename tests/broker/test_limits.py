@@ -118,3 +118,15 @@ def test_hundreds_of_idle_connections_use_up_only_their_own_runs(world, pm, code
         assert_others_are_served(world, pm)
     held[-1].sendall(call("WhoAmI"))
     assert reply(held[-1])["parameters"]["role"] == "coder"
+
+
+def test_a_role_cannot_bury_the_human_in_decisions(world, pm, coder):
+    for n in range(limits.OPEN_DECISIONS_PER_ROLE):
+        with pytest.raises(errors.DecisionRequired) as last:
+            coder.act("deploy", f"host{n}")
+    with pytest.raises(errors.TooManyDecisions):
+        coder.act("deploy", "one more")
+    coder.withdraw(last.value.details["decision"])
+    for run in (coder, pm):
+        with pytest.raises(errors.DecisionRequired):
+            run.act("deploy", "one more")

@@ -24,8 +24,9 @@ _START_SECONDS = 60
 class Stage:
     """Closing it stops the daemon and removes the folder."""
 
-    def __init__(self, parent: str | Path = "/tmp") -> None:  # Socket paths must be short.
-        self.root = Path(tempfile.mkdtemp(prefix="mosaic-", dir=parent)).resolve()
+    def __init__(self) -> None:
+        # Not in TMPDIR, which may be too long for a socket's path.
+        self.root = Path(tempfile.mkdtemp(prefix="mosaic-", dir="/tmp")).resolve()
         self.home, self.project, config, data, runtime = (
             private_folder(self.root / name) for name in ("home", "shop", "config", "data", "run")
         )

@@ -32,19 +32,20 @@ def run_ended(tx: Ledger, config: Config, run: Run, exit_code: int | None) -> No
 def stuck_decisions(tx: Ledger, config: Config) -> float | None:
     """Tells of each that has waited too long for an absent arbiter. Returns when the next will."""
     waits = []
-    for decision in list(docket.unclosed(tx, "route_to != 'human'")):
-        business, arbiter = config.businesses.get(decision.business), decision.route_to
-        if not business or holders.holder_of(tx, business.id, arbiter):
+    routed = docket.glance(tx, "d.id, d.at, business, route_to", "route_to != 'human'")
+    for id, at, name, arbiter in routed:
+        business = config.businesses.get(name)
+        if not business or holders.holder_of(tx, name, arbiter):
             continue
         patience = variables.seconds(business.first_project.variables["decisions.stuckAfter"])
-        if (wait := epoch(decision.at) + patience - tx.time) > 0:
+        if (wait := epoch(at) + patience - tx.time) > 0:
             waits.append(wait)
-        elif decision.state == "open":
+        else:
             body = (
-                f"Decision {short(decision.id)} waits for {arbiter}, which nobody holds. "
-                f"Launch {arbiter}, or answer it yourself: `busctl open {short(decision.id)}`."
+                f"Decision {short(id)} waits for {arbiter}, which nobody holds. "
+                f"Launch {arbiter}, or answer it yourself: `busctl open {short(id)}`."
             )
-            _once(tx, business, f"stuck/{decision.id}", body, decision=decision.id)
+            _once(tx, business, f"stuck/{id}", body, decision=id)
     return min(waits, default=None)
 
 

@@ -139,12 +139,12 @@ def list_open(tx: Ledger, reader: Actor | None, request: ListDecisions) -> Decis
 def expire(tx: Ledger, config: Config) -> float | None:
     """Closes each decision whose time is up. Returns the seconds until the next one's is."""
     waits = []
-    for decision in list(docket.unclosed(tx, "expires_at IS NOT NULL")):
-        if decision.state == "open":
-            waits.append(epoch(decision.expires_at or "") - tx.time)
-        elif business := config.businesses.get(decision.business):
+    for id, name, ends in docket.glance(tx, "d.id, business, expires_at", "expires_at NOT NULL"):
+        if ends > tx.now:
+            waits.append(epoch(ends) - tx.time)
+        elif business := config.businesses.get(name):
             bus = Actor(business, BUS)
-            docket.tell_raiser(tx, bus, docket.close(tx, bus, decision, "expired"))
+            docket.tell_raiser(tx, bus, docket.close(tx, bus, docket.get(tx, id), "expired"))
     return min(waits, default=None)
 
 

@@ -13,7 +13,9 @@ from mosaic_broker.storage.pending import candidates
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.actions import ActionClass, Domain
 from mosaic_schema.decisions import Decision, Option
+from mosaic_schema.errors import TooManyDecisions
 from mosaic_schema.inert import one_line
+from mosaic_schema.limits import OPEN_DECISIONS_PER_ROLE
 from mosaic_schema.wire import BUS, HUMAN
 
 #: Touched whenever a decision opens or closes.
@@ -21,7 +23,8 @@ DECISIONS = "decisions"
 
 APPROVE_OR_DENY = [Option("approve", "Allow it", approves=True), Option("deny", "Refuse it")]
 
-_SELECT = """
+_FROM = "FROM decisions d LEFT JOIN decision_events c ON c.decision = d.id AND c.op != 'seen'"
+_SELECT = f"""
     SELECT d.seq, d.id, d.at, business, project, raised_by_role, raised_by_run, class, action,
         target, route_to, question, options, recommendation, task_ref, requirement_ref,
         supersedes, expires_at,
@@ -39,7 +42,7 @@ _SELECT = """
         END,
         EXISTS (SELECT 1 FROM decision_events WHERE decision = d.id AND op = 'seen'),
         c.at, c."by", c.choice, c.note, c.lapses_at
-    FROM decisions d LEFT JOIN decision_events c ON c.decision = d.id AND c.op != 'seen'
+    {_FROM}
 """
 _UNCLOSED = f"d.seq IN ({candidates('open_decisions', 'decisions')}) AND c.op IS NULL"
 
@@ -73,8 +76,14 @@ def unclosed(tx: Ledger, where: str = "1", **bindings: Any) -> Iterator[Decision
     return select(tx, f"{_UNCLOSED} AND {where} ORDER BY d.seq", **bindings)
 
 
-def count_open(tx: Ledger) -> int:
-    return int(tx.value(f"SELECT count(*) FROM ({_SELECT} WHERE {_UNCLOSED})", {"now": tx.now}))
+def glance(tx: Ledger, columns: str, where: str = "1", **bindings: Any) -> list[Any]:
+    """Some columns of the unclosed decisions, without the texts, which may be long."""
+    query = f"SELECT {columns} {_FROM} WHERE {_UNCLOSED} AND {where}"
+    return tx.rows(query, bindings)
+
+
+def count_open(tx: Ledger, where: str = "1", **bindings: Any) -> int:
+    return int(glance(tx, "count(*)", where, **bindings)[0][0])
 
 
 def arbiter_for(raiser: Holder, domain: Domain) -> str:
@@ -99,6 +108,8 @@ def enter(
     **columns: str | None,
 ) -> Decision:
     """Stores a decision, and tells whoever must answer it."""
+    if isinstance(raiser, Holder) and route_to != raiser.role:
+        _require_room(tx, raiser)
     id = new_id()
     project = raiser.project.id if isinstance(raiser, Holder) else None
     tx.append(
@@ -162,6 +173,18 @@ def tell_raiser(tx: Ledger, by: Actor, decision: Decision, advice: str = "") -> 
     body = "\n".join(filter(None, lines))
     links = {"decision": decision.id, "task_ref": decision.task_ref}
     post.notify(tx, by, decision.raised_by_role, "DECISION", body, **links)
+
+
+def _require_room(tx: Ledger, raiser: Holder) -> None:
+    where = "business = :business AND raised_by_role = :role"
+    if (
+        count_open(tx, where, business=raiser.business.id, role=raiser.role)
+        >= OPEN_DECISIONS_PER_ROLE
+    ):
+        raise TooManyDecisions(
+            f"{raiser.role} has {OPEN_DECISIONS_PER_ROLE} open decisions. "
+            "Wait for answers, or withdraw some."
+        )
 
 
 def _matter(decision: Decision) -> str:

@@ -188,4 +188,4 @@ def _lead(by: Actor) -> str:
 
 
 def _name(card: Card) -> str:
-    return f"task {card.ref} {json.dumps(card.title, ensure_ascii=False)}".replace("  ", " ", 1)
+    return " ".join(filter(None, ["task", card.ref, json.dumps(card.title, ensure_ascii=False)]))
