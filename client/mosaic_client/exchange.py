@@ -34,6 +34,7 @@ class Exchange(Generic[R]):
         self._request = request
         self._path = path
         self._patience = patience
+        self._began = time.time()
         self._wait_ends = time.monotonic() + wait
         self._gives_up: float | None = None
         self._pause = _FIRST_PAUSE
@@ -79,5 +80,9 @@ class Exchange(Generic[R]):
         if getattr(self._request, "wait_seconds", None):
             left = max(self._wait_ends - now, 0.001)
             self._request = msgspec.structs.replace(self._request, wait_seconds=left)
+            if sent and hasattr(
+                self._request, "waiting_since"
+            ):  # The lost reply may have had mail.
+                self._request = msgspec.structs.replace(self._request, waiting_since=self._began)
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         return self._pause

@@ -99,11 +99,12 @@ def _nudge(name: str, deadline: float) -> None:
 
 def _wait() -> int:
     parameters = {"moment": "idle", "waitSeconds": WAIT_SECONDS}
-    harness = os.getppid()
+    harness, began = os.getppid(), time.time()
     while os.getppid() == harness:
         try:
             text = relay.call("Nudge", parameters, time.monotonic() + WAIT_SECONDS + 60)["text"]
         except OSError:  # The daemon is restarting, and the agent is still idle.
+            parameters["waitingSince"] = began
             continue
         print(text or "", end="", file=sys.stderr)
         return BLOCK if text else PASS

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from mosaic_schema.mail import Since
 from mosaic_schema.wire import Reply, Request, Seconds, Text
 
 #: At turn-end and idle the agent would stop or has stopped, so mail given then is a wake-up.
@@ -19,6 +20,7 @@ class ToolCall(Request):
 class Nudge(Request):
     moment: Moment
     wait_seconds: Seconds | None = None
+    waiting_since: Since | None = None
 
 
 class Nudged(Reply):

@@ -8,6 +8,10 @@ from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import Id, Limit, Reply, Request, Scoped, Seconds, Seq, Text
 
 Key = Annotated[Id, Meta(description="The same key and payload again give the first receipt.")]
+Since = Annotated[
+    float,
+    Meta(ge=0, le=2**35, description="On a retry, the Unix time at which the wait first began."),
+]
 Approval = Annotated[Id, Meta(description="The id of an approved decision, where one is needed.")]
 
 
@@ -52,6 +56,7 @@ class Fetch(Request):
     wait_seconds: Annotated[Seconds, Meta(description="Wait this long for new mail.")] | None = None
     limit: Limit | None = None
     after: Annotated[Seq, Meta(description="Continue after this `seq`.")] | None = None
+    waiting_since: Since | None = None
 
 
 class Look(Scoped):

@@ -97,6 +97,15 @@ def test_a_report_whose_reply_is_lost_is_unknown_and_never_repeated(world, revie
         assert len(world.desk.reports().reports) == count
 
 
+def test_a_wait_whose_reply_is_lost_gets_its_mail_again(world, coder):
+    waits = ((blocking, "inbox", 30), (awaiting, "inbox", 30), (blocking, "nudge", "idle", 30))
+    for n, (call, *arguments) in enumerate(waits):
+        world.desk.send("coder", f"Almost lost {n}")
+        with relay(world, coder, frame_from) as path:
+            assert f"Almost lost {n}" in repr(call(path, *arguments))
+    assert len(world.events("message.delivered")) == len(waits)
+
+
 def test_a_wait_rides_out_a_restart_longer_than_the_clients_patience(world, coder):
     def restart(_):
         world.restart()

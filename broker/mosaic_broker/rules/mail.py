@@ -51,16 +51,14 @@ def instruct(tx: Ledger, human: Human, request: Instruct) -> Sent:
 
 def fetch(tx: Ledger, caller: Holder, request: Fetch) -> Messages | None:
     """None means that a waiting reader has nothing new yet."""
-    had = post.delivered_up_to(tx, caller.run.id)
+    had = post.delivered_up_to(tx, caller.run.id, request.waiting_since)
     fresh = peek(tx, caller, had, request.limit) if request.wait_seconds else None
     if fresh and not fresh.messages:  # Old mail alone never ends a wait.
         return None
     found = peek(tx, caller, min(request.after or 0, had), request.limit)
     if fresh and found.messages[-1].seq <= had:  # If it fills the page, the new mail gets a page.
         found = fresh
-    for message in found.messages:
-        if message.seq > had:
-            post.mark_delivered(tx, caller.run.id, message.seq)
+    post.mark_fetched(tx, caller.run.id, found.messages)
     return found
 
 

@@ -6,7 +6,7 @@ from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.holders import holder_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import INDEXED
-from mosaic_broker.storage.store import new_id
+from mosaic_broker.storage.store import new_id, timestamp
 from mosaic_schema.mail import Message
 from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import BUS
@@ -84,14 +84,24 @@ def unread_counts(tx: Ledger) -> dict[tuple[str, str], int]:
     return {(business, role): count for business, role, count in tx.rows(_COUNTS)}
 
 
-def delivered_up_to(tx: Ledger, run: str) -> int:
-    """Mail is delivered oldest first, so one number tells what a run has had."""
+def delivered_up_to(tx: Ledger, run: str, before: float | None = None) -> int:
+    """Mail is delivered oldest first, so one number tells what a run has had.
+
+    A wait that lost its reply counts only what was delivered `before` it began.
+    """
     seq = tx.value(
-        "SELECT max(message) FROM deliveries "
-        "WHERE holder_run = ? AND op = 'delivered' AND transport = 'socket'",
-        (run,),
+        "SELECT message FROM deliveries WHERE holder_run = ? AND op = 'delivered' "
+        "AND transport = 'socket' AND ifnull(at < ?, 1) ORDER BY message DESC LIMIT 1",
+        (run, before and timestamp(before)),
     )
     return int(seq or 0)
+
+
+def mark_fetched(tx: Ledger, run: str, messages: list[Message]) -> None:
+    had = delivered_up_to(tx, run)
+    for message in messages:
+        if message.seq > had:
+            mark_delivered(tx, run, message.seq)
 
 
 def mark_delivered(tx: Ledger, run: str, message: int) -> None:

@@ -4,7 +4,7 @@ from mosaic_broker.rules import events, mail, post
 from mosaic_broker.rules.callers import Holder
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_client import rendering
-from mosaic_schema.hooks import Moment, Nudged
+from mosaic_schema.hooks import Nudge, Nudged
 from mosaic_schema.wire import HUMAN
 
 _HOUR = 3600
@@ -17,9 +17,9 @@ _PREFACE = (
 )
 
 
-def nudge(tx: Ledger, caller: Holder, moment: Moment) -> Nudged | None:
+def nudge(tx: Ledger, caller: Holder, request: Nudge) -> Nudged | None:
     """Mail that this run has not had, if there is any and it may be given now."""
-    had = post.delivered_up_to(tx, caller.run.id)
+    moment, had = request.moment, post.delivered_up_to(tx, caller.run.id, request.waiting_since)
     # A new session has lost its context, so it hears again of what is unacknowledged.
     found = mail.peek(tx, caller, 0 if moment == "session-start" else had, _MESSAGES)
     if not found.messages:
@@ -29,9 +29,7 @@ def nudge(tx: Ledger, caller: Holder, moment: Moment) -> Nudged | None:
         return None
     if moment in ("turn-end", "idle"):
         events.record(tx, caller, "wake.sent", None, moment=moment)
-    for message in found.messages:
-        if message.seq > had:
-            post.mark_delivered(tx, caller.run.id, message.seq)
+    post.mark_fetched(tx, caller.run.id, found.messages)
     more = "\n\nMore is waiting. Read your mail to get it." if found.more else ""
     return Nudged(f"{_PREFACE}\n\n{rendering.mail_within(found.messages, _TEXT_BYTES)}{more}")
 

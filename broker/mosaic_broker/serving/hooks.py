@@ -42,7 +42,7 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
 
 
 async def nudge(session: Session, request: Nudge) -> Nudged:
-    rule = partial(wakes.nudge, moment=request.moment)
+    rule = partial(wakes.nudge, request=request)
     if not request.wait_seconds:
         if request.moment != "turn-end":
             _replace_waiter(session, None)

@@ -6,6 +6,9 @@ import msgspec
 
 from mosaic_schema.wire import Request
 
+#: The client sets these. To a model they would be noise.
+_FOR_RETRIES = ("waitingSince",)
+
 
 def input_schema(request: type[Request]) -> dict[str, Any]:
     (root,), definitions = msgspec.json.schema_components([request], ref_template="{name}")
@@ -22,7 +25,11 @@ def input_schema(request: type[Request]) -> dict[str, Any]:
         if "items" in flat:
             flat["items"] = plain(flat["items"])
         if "properties" in flat:
-            flat["properties"] = {name: plain(field) for name, field in flat["properties"].items()}
+            flat["properties"] = {
+                name: plain(field)
+                for name, field in flat["properties"].items()
+                if name not in _FOR_RETRIES
+            }
         return flat
 
     return plain(root)
