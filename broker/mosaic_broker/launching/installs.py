@@ -46,8 +46,8 @@ def needed_by(program: Path, search_path: str, writable: Sequence[Path] = ()) ->
         yield program
         for place in (program, program.resolve()):
             for part in _installation(place):
-                ways = [above.resolve() for above in part.parents]
-                if not any(way.is_relative_to(folder) for way in ways for folder in writable):
+                ways = ((above, folder) for folder in writable for above in part.parents)
+                if not any(above.resolve().is_relative_to(folder) for above, folder in ways):
                     yield part
         if (interpreter := _interpreter(program, search_path)) is None:
             return

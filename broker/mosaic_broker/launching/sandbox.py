@@ -32,7 +32,7 @@ class Sandbox:
 
     def show_programs(self, paths: Iterable[Path]) -> None:
         """Read-only, and only those that exist. Anything protected within them is masked."""
-        for path in paths:
+        for path in dict.fromkeys(paths):
             if path.exists() and not self._is_read_only(real := self.reach(path)):
                 self._mounts.setdefault(real, ("--ro-bind", str(real)))
 
