@@ -1,8 +1,6 @@
 """The verbs that look in on a run, pause it and stop it."""
 
 import os
-import select
-from contextlib import suppress
 
 import click
 
@@ -13,6 +11,7 @@ from mosaic_broker.cli.verbs import (
     tell,
     verb,
 )
+from mosaic_broker.identity.processes import await_exit
 from mosaic_broker.launching.detaching import Screen
 from mosaic_schema.errors import NotFound, RoleNotHeld
 from mosaic_schema.runs import Halted
@@ -63,8 +62,7 @@ def down(business: str | None) -> None:
 
 def _await(halted: Halted) -> None:
     for pid in halted.pids:
-        with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as exited:
-            select.select([exited], [], [], 30)
+        await_exit(pid, 30)
     tell(halted, f"Stopped {', '.join(halted.roles) or 'nothing'}.")
 
 

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
+from mosaic_broker.identity.processes import await_exit
 from mosaic_broker.places import APPLICATION, Places, private_folder
 from mosaic_schema.errors import DaemonUnreachable
 
@@ -67,10 +68,8 @@ class Stage:
                 stdout=log,
                 stderr=log,
             )
-            exited = os.pidfd_open(self.daemon.pid)
-            heard, _, _ = select.select([ready.fileno(), exited], [], [], _START_SECONDS)
-            os.close(exited)
-            if ready.fileno() not in heard:
+            await_exit(self.daemon.pid, _START_SECONDS, [ready.fileno()])
+            if not select.select([ready], [], [], 0)[0]:
                 self.stop_daemon()
                 raise DaemonUnreachable(f"The daemon did not start:\n{self.log.read_text()}")
 

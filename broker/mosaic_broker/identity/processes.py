@@ -5,6 +5,7 @@ import os
 import resource
 import select
 import signal
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -62,6 +63,12 @@ def signal_all(pids: list[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def await_exit(pid: int, seconds: float | None = None, or_readable: Sequence[int] = ()) -> None:
+    """Blocks until the process has exited, time is up, or one of the descriptors is readable."""
+    with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as exited:
+        select.select([exited.fileno(), *or_readable], [], [], seconds)
 
 
 class Process:

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from mosaic_broker.desk import Desk
+from mosaic_broker.identity.processes import await_exit
 from mosaic_broker.launching.launch import launch
 from mosaic_broker.launching.seating import Options
 from mosaic_broker.places import Places, private_folder
@@ -72,8 +73,7 @@ def detach(desk: Desk, options: Options) -> str:
             )
             if not started.stdout.strip().isdigit():
                 raise errors.LaunchRefused(f"tmux failed: {started.stderr.strip()}. Mend that.")
-            with suppress(ProcessLookupError), open(os.pidfd_open(int(started.stdout))) as exited:
-                select.select([line, exited], [], [])
+            await_exit(int(started.stdout), or_readable=[line.fileno()])
             if not select.select([line], [], [], 0)[0]:
                 raise errors.LaunchRefused("The launcher died. Launch without --detach to see why.")
             reply = msgspec.json.decode(line.read(65536))

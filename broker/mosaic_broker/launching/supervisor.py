@@ -82,14 +82,14 @@ class Supervisor:
             tty.resize()
         if number in (signal.SIGWINCH, signal.SIGCHLD):
             return
-        run = [pid for pid in processes.descendants(os.getpid()) if pid != child]
-        run = run if command.confined else [child, *run]
+        spared = {child} if command.confined else set()
+        run = [pid for pid in processes.descendants(os.getpid()) if pid not in spared]
         if number in _STOPS:
             processes.signal_all(run, number)
             processes.signal_all(run, signal.SIGCONT)
             self._kill_at = self._kill_at or time.monotonic() + _GRACE_SECONDS
         elif number == PAUSE:
-            _freeze(set() if not command.confined else {child})
+            _freeze(spared)
         elif number == RESUME:
             processes.signal_all(run[::-1], signal.SIGCONT)  # No shell sees a stopped child.
         elif command.confined or tty or not os.isatty(0):  # Else the terminal has told them.
