@@ -11,6 +11,7 @@ from mosaic_schema.actions import ActionClass
 from mosaic_schema.errors import UnknownName
 from mosaic_schema.reports import Grant
 from mosaic_schema.runs import Reference
+from mosaic_schema.wire import HUMAN
 
 T = TypeVar("T")
 
@@ -60,6 +61,11 @@ class Business(Struct, frozen=True):
 
     def project(self, id: str | None) -> Project:
         return _pick(self.projects, id, "project")
+
+    @property
+    def lead(self) -> str:
+        """Who looks after tasks: the delivery arbiter, else the human."""
+        return self.arbiters.get("delivery", HUMAN)
 
     @property
     def first_project(self) -> Project:

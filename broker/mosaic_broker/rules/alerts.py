@@ -1,6 +1,5 @@
 """What the human is told unasked. Each is mail from the bus, and so goes out like any other."""
 
-import json
 import signal
 
 from mosaic_broker.config import variables
@@ -9,7 +8,7 @@ from mosaic_broker.rules import docket, holders, post
 from mosaic_broker.rules.callers import Actor, Run
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
-from mosaic_schema.inert import one_line, short
+from mosaic_schema.inert import short
 from mosaic_schema.reports import GRAVE, Filed
 from mosaic_schema.wire import BUS, HUMAN
 
@@ -65,7 +64,7 @@ def grave_finding(tx: Ledger, config: Config, filed: Filed) -> None:
     name, _, role = filed.event["authority"]["id"].partition("/")
     message = filed.event["message"]
     if business := config.businesses.get(name):
-        subject = json.dumps(one_line(message["subject"], 300), ensure_ascii=False)
+        subject = post.cited(message["subject"], 300)
         body = (
             f"{role} filed a {message['severity']} audit finding: {subject}. "
             f"`busctl show {short(message['id'])}` has it."

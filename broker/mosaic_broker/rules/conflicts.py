@@ -10,7 +10,7 @@ from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import WrongTaskState
 from mosaic_schema.tasks import State
-from mosaic_schema.wire import BUS, HUMAN
+from mosaic_schema.wire import BUS
 
 _OPTIONS = [
     Option("tracker", "The tracker is right: free the work lock and end any review"),
@@ -54,7 +54,7 @@ def report(
             tx,
             bus,
             "cross-role",
-            business.arbiters.get("delivery", HUMAN),
+            business.lead,
             f"A person changed task {ref}. The tracker now has {json.dumps(theirs)}, and the "
             f"queue has {json.dumps(ours)}. Which is right?",
             _OPTIONS,

@@ -1,6 +1,5 @@
 """Stores decisions and reads their state. Who may raise or close one is settled elsewhere."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,6 @@ from mosaic_broker.storage.store import new_id
 from mosaic_schema.actions import ActionClass, Domain
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import TooManyDecisions
-from mosaic_schema.inert import one_line
 from mosaic_schema.limits import OPEN_DECISIONS_PER_ROLE
 from mosaic_schema.wire import BUS, HUMAN
 
@@ -167,7 +165,7 @@ def tell_raiser(tx: Ledger, by: Actor, decision: Decision, advice: str = "") -> 
     lines = [
         f"Decision {decision.id} is {outcome}: {_matter(decision)}",
         f"The choice is {decision.choice}." if decision.state == "answered" else "",
-        f"Note from {by.role}: {_quote(decision.note)}" if decision.note else "",
+        f"Note from {by.role}: {post.cited(decision.note)}" if decision.note else "",
         advice,
     ]
     body = "\n".join(filter(None, lines))
@@ -189,10 +187,5 @@ def _require_room(tx: Ledger, raiser: Holder) -> None:
 
 def _matter(decision: Decision) -> str:
     if decision.action:
-        return f"{decision.action} on {_quote(decision.target or '')}"
-    return _quote(decision.question)
-
-
-def _quote(text: str) -> str:
-    """Somebody's words within the bus's own: on one line, and unable to end their quotes."""
-    return json.dumps(one_line(text, 2000), ensure_ascii=False)
+        return f"{decision.action} on {post.cited(decision.target or '')}"
+    return post.cited(decision.question)

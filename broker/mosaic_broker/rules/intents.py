@@ -152,7 +152,9 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     if queued.in_review or (change.state == "in-progress" and not queued.lock):
         queue.append(tx, by.business.id, card.ref, "lock", by.role)
     if change.state == "blocked":
-        _mail(tx, by, [_lead(by)], "BLOCKED", card, f"{_name(card)} is blocked.", change.note)
+        _mail(
+            tx, by, [by.business.lead], "BLOCKED", card, f"{_name(card)} is blocked.", change.note
+        )
 
 
 def _review(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
@@ -166,7 +168,10 @@ def _review(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     )
     about = f"{_name(card)}, round {number}, candidate {change.candidate}"
     if change.verdict:
-        told = [rounds[-1].requested_by, *([_lead(by)] if change.verdict == "approve" else [])]
+        told = [
+            rounds[-1].requested_by,
+            *([by.business.lead] if change.verdict == "approve" else []),
+        ]
         _mail(
             tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note
         )
@@ -181,10 +186,6 @@ def _mail(
     for role in dict.fromkeys(roles):
         if role != by.role:
             post.post(tx, by, role, class_, body, task_ref=card.ref)
-
-
-def _lead(by: Actor) -> str:
-    return by.business.arbiters.get("delivery", "human")
 
 
 def _name(card: Card) -> str:

@@ -1,5 +1,6 @@
 """Stores messages and their deliveries, for senders whose right to do so is already settled."""
 
+import json
 from collections.abc import Iterator
 
 from mosaic_broker.rules.callers import Actor
@@ -7,6 +8,7 @@ from mosaic_broker.rules.holders import holder_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import INDEXED
 from mosaic_broker.storage.store import new_id, timestamp
+from mosaic_schema.inert import one_line
 from mosaic_schema.mail import Message
 from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import BUS
@@ -73,6 +75,11 @@ def notify(
 ) -> str:
     """A message from the bus itself, within the business of `about`."""
     return post(tx, Actor(about.business, BUS), to, class_, body, **links)
+
+
+def cited(text: str, width: int = 2000) -> str:
+    """Somebody's words within a notice: on one line, and unable to end their quotes."""
+    return json.dumps(one_line(text, width), ensure_ascii=False)
 
 
 def unread(tx: Ledger, business: str, role: str, after: int, limit: int) -> Iterator[Message]:

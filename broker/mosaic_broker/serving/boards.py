@@ -148,8 +148,7 @@ class Board:
     def watcher(self) -> str:
         """Whose token polls: the delivery arbiter's, else any role's."""
         able = [role for role, seat in self.project.seats.items() if "vikunja" in seat.credentials]
-        lead = self.business.arbiters.get("delivery")
-        return lead if lead and lead in able else next(iter(able), HUMAN)
+        return self.business.lead if self.business.lead in able else next(iter(able), HUMAN)
 
 
 async def _apply(tracker: Tracker, intent: Intent, *, first_try: bool) -> Card:

@@ -61,10 +61,8 @@ async def watch_findings(broker: Broker) -> None:
     after = max(reports.head.seq - _REPORTS_RECHECKED, 0)
     while True:
         filed = broker.reports.next_commit()
-        grave, after = (
-            list(filter(alerts.is_grave_finding, reports.replay(after))),
-            reports.head.seq,
-        )
+        grave = list(filter(alerts.is_grave_finding, reports.replay(after)))
+        after = reports.head.seq
         for finding in grave:
             await broker.note(partial(alerts.grave_finding, config=broker.config, filed=finding))
         await filed.wait()
