@@ -21,6 +21,7 @@ from mosaic_broker.config import credentials, loading
 from mosaic_broker.config.model import Business, Config
 from mosaic_broker.desk import Desk
 from mosaic_broker.identity.peers import SO_PEERPIDFD
+from mosaic_broker.identity.processes import pidfd_open
 from mosaic_broker.launching import bubblewrap
 from mosaic_broker.places import Places, bus_file, reports_file
 from mosaic_schema import __version__
@@ -80,7 +81,7 @@ def examine(places: Places) -> list[Finding]:
 def kernel() -> Iterator[Finding]:
     release = f"Linux {os.uname().release}"
     try:
-        os.close(os.pidfd_open(os.getpid()))
+        os.close(pidfd_open(os.getpid()))
     except OSError as error:
         problem = f"{release} gives no pidfd ({error.strerror}), so no caller can be identified."
         yield Finding("kernel", "fail", problem, "Use Linux 5.3 or later, and allow pidfd_open.")

@@ -25,10 +25,12 @@ exec(sys.argv[3])
 print(ask(sys.argv[1], "Agent.WhoAmI"), ask(sys.argv[2], "Operator.Status"))
 """
 DAEMONISE = """
-gone = os.pidfd_open(os.getpid())
+import ctypes
+pidfd_open = lambda pid: ctypes.CDLL(None).syscall(434, pid, 0)
+gone = pidfd_open(os.getpid())
 if os.fork(): os._exit(0)
 os.setsid()
-middle = os.pidfd_open(os.getpid())
+middle = pidfd_open(os.getpid())
 if os.fork(): os._exit(0)
 import select
 select.select([gone], [], []), select.select([middle], [], [])

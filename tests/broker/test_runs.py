@@ -1,5 +1,4 @@
 import json
-import os
 import select
 import signal
 import subprocess
@@ -7,6 +6,7 @@ import sys
 
 import pytest
 
+from mosaic_broker.identity import processes
 from mosaic_schema import errors
 
 WAIT = (
@@ -74,7 +74,7 @@ def test_stdio_and_the_exit_status_pass_through_and_the_status_is_recorded(world
 
 def test_what_a_command_leaves_behind_is_ended(coder):
     pid = coder.sh("(trap '' TERM; exec setsid sleep 100) >/dev/null & echo $!").stdout
-    with open(os.pidfd_open(int(pid))) as leftover:
+    with open(processes.pidfd_open(int(pid))) as leftover:
         assert select.select([leftover], [], [], 0)[0] == []
         assert coder.exit() == 0
         assert select.select([leftover], [], [], 0)[0] == [leftover]

@@ -17,6 +17,8 @@ from pathlib import Path
 
 import apsw
 
+from mosaic_broker.identity import processes
+
 _PATIENCE = 60
 
 
@@ -64,7 +66,7 @@ class Hatchery:
         return self.wait(), output.read_text()
 
     def stop(self, number=signal.SIGTERM):
-        signal.pidfd_send_signal(self._child, number)
+        processes.pidfd_send_signal(self._child, number)
         return self.wait()
 
     def wait(self):
@@ -74,7 +76,7 @@ class Hatchery:
         return self._ask("reap")
 
     def _fork(self, argv, output, notify=None, disk=None, careless=False):
-        self._child = os.pidfd_open(self._ask([argv, str(output), notify, disk, careless]))
+        self._child = processes.pidfd_open(self._ask([argv, str(output), notify, disk, careless]))
 
     def _ask(self, order):
         print(json.dumps(order), file=self._process.stdin, flush=True)

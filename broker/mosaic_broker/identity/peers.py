@@ -48,7 +48,7 @@ def peer_of(connection: socket.socket) -> Peer:
     except OSError as error:
         if error.errno != errno.ENOPROTOOPT:  # Any other error means that the peer is gone.
             raise
-        descriptor = os.pidfd_open(pid)  # Before Linux 6.5.
+        descriptor = processes.pidfd_open(pid)  # Before Linux 6.5.
     return Peer(Process(pid, descriptor), uid)
 
 

@@ -1,5 +1,6 @@
 """What the kernel says about a process."""
 
+import ctypes
 import errno
 import os
 import resource
@@ -13,6 +14,8 @@ from typing import NamedTuple
 #: Linux ignores this limit, every child inherits it, and only privilege can raise it again.
 RLIMIT_LOCKS = 10
 _UNLIMITED = 2**63
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 class Stat(NamedTuple):
@@ -65,9 +68,24 @@ def signal_all(pids: list[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def pidfd_open(pid: int) -> int:
+    """`os` lacks this in Pythons that were built for older kernels, such as conda-forge's."""
+    return _system_call(_PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(descriptor: int, number: int) -> None:
+    _system_call(_PIDFD_SEND_SIGNAL, descriptor, number, 0, 0)
+
+
+def _system_call(*words: int) -> int:
+    if (result := int(_LIBC.syscall(*map(ctypes.c_long, words)))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
 def await_exit(pid: int, seconds: float | None = None, or_readable: Sequence[int] = ()) -> None:
     """Blocks until the process has exited, time is up, or one of the descriptors is readable."""
-    with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as exited:
+    with suppress(ProcessLookupError), open(pidfd_open(pid)) as exited:
         select.select([exited.fileno(), *or_readable], [], [], seconds)
 
 
@@ -83,7 +101,7 @@ class Process:
     def find(cls, pid: int, start_time: int) -> "Process | None":
         """The process that started then with that pid, if it still lives."""
         try:
-            process = cls(pid, os.pidfd_open(pid))
+            process = cls(pid, pidfd_open(pid))
         except OSError as error:
             if error.errno in (errno.ESRCH, errno.EINVAL, errno.ENOENT):  # Gone, or now a thread.
                 return None
@@ -100,7 +118,7 @@ class Process:
 
     def signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.descriptor, number)
+            pidfd_send_signal(self.descriptor, number)
 
     def close(self) -> None:
         os.close(self.descriptor)
