@@ -1,4 +1,3 @@
-import os
 import signal
 import socket
 import ssl
@@ -11,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from mosaic_broker.identity import processes
+from mosaic_broker.launching import bubblewrap
+from mosaic_schema.errors import LaunchRefused
 from tests.support.packages import need
 from tests.support.runs import await_exit
 
@@ -206,6 +207,73 @@ def test_tools_installed_under_the_home_start_and_show_nothing_else(world):
     assert world.busctl("launch", "coder", "--", "cli", env=env).stdout == "node tool\n"
 
 
+WRAPPER = """#!/bin/sh
+basedir=$(dirname "$(echo "$0" | sed -e 's,x,x,g')")
+if [ -x "$basedir/nodejs22" ]; then
+  exec "$basedir/nodejs22" {script} "$@"
+else
+  exec nodejs22 {script} "$@"
+fi
+"""
+
+
+@pytest.mark.parametrize(
+    ("farm", "word"),
+    [
+        ("global/5/.pnpm", '"$basedir/global/5/node_modules/cli/cli.js"'),
+        ("store/v11/links", "\"${basedir}\"/'../pnpm/global/5/node_modules/cli/cli.js'"),
+        ("global/5/.pnpm", '"$(dirname "$0")/global/5/node_modules/cli/cli.js"'),
+    ],
+)
+def test_a_shell_wrapper_in_the_home_starts_its_program(world, farm, word):  # Field case 24.
+    pnpm, node = world.home / ".local/share/pnpm", world.home / "node" / "nodejs22"
+    cli, needed = (pnpm / farm / f"{name}@1/node_modules/{name}" for name in ("cli", "needed"))
+    for folder in (cli, needed, node.parent, pnpm / "global/5/node_modules"):
+        folder.mkdir(parents=True)
+    (pnpm / "global/5/node_modules/cli").symlink_to(cli)
+    cli.with_name("needed").symlink_to(needed)
+    (needed / "data").write_text("started\n")
+    (cli / "cli.js").write_text(f"cat {cli}/../needed/data {secret_file(pnpm / 'rc', 'KEY')}")
+    for program, text in ((node, '#!/bin/sh\n. "$1"'), (pnpm / "cli", WRAPPER)):
+        program.write_text(text.replace("{script}", word))
+        program.chmod(0o755)
+    env = {"PATH": f"{pnpm}:{node.parent}:{world.env['PATH']}"}
+    result = world.busctl("launch", "coder", "--", "cli", env=env)
+    assert result.stdout == "started\n", result.stderr
+
+
+def test_a_path_that_runs_through_a_link_still_finds_its_programs(world):  # Field case 23.
+    (world.root / "current-system").symlink_to("/usr")
+    env = {"PATH": f"{world.env['PATH'].split(':')[0]}:{world.root}/current-system/bin"}
+    assert confined(world, "command -v git", env=env).stdout.startswith(str(world.root))
+
+
+def test_where_apparmor_forbids_a_sandbox_the_refusal_has_the_profile(tmp_path, monkeypatch):
+    """Field case 23. A failing script and a file stand in for bubblewrap and for the kernel."""
+    (fails := tmp_path / "bwrap").write_text("#!/bin/sh\necho Permission denied >&2; exit 1")
+    fails.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(bubblewrap, "_APPARMOR_SWITCH", tmp_path / "switch")
+    with pytest.raises(LaunchRefused, match="Allow it unprivileged"):
+        bubblewrap.require()
+    (tmp_path / "switch").write_text("1\n")
+    with pytest.raises(LaunchRefused, match=f"profile bwrap {fails} .*\n  userns,"):
+        bubblewrap.require()
+
+
+def test_no_folder_above_the_wiring_can_be_moved_or_replaced(world):  # Field case 20.
+    (tools := world.project / "vendor" / "tools").mkdir(parents=True)
+    world.set_variables({"sandbox.readOnly": [str(tools)]})
+    coder = world.launch("coder", confined=True)
+    hook = Path(coder.sh("command -v mosaic").stdout.strip())
+    for wiring in (hook, world.places.agent_socket, tools):
+        for path in (wiring, *wiring.parents[:-1]):
+            assert coder.execute("mv", path, f"{path}.old").returncode == 1, path
+            assert coder.execute("test", "-e", wiring).returncode == 0, path
+        assert coder.execute("ln", "-sfT", "/bin/true", wiring).returncode == 1
+    assert coder.sh("touch vendor/new /tmp/new && mosaic whoami").returncode == 0
+
+
 def test_links_planted_in_the_workspace_widen_no_later_sandbox(world):
     key = secret_file(world.home / ".ssh" / "id", "KEY")
     plant = f"mkdir -p t/bin; ln -s {key.parent} t/lib; printf '#!/bin/sh\ncat {key}' > t/bin/x"
@@ -222,7 +290,7 @@ def test_every_descendant_is_the_run_and_none_survives_the_supervisor(world):
         assert coder.sh(script).json["run"] == coder.id, disguise
 
     coder.sh("setsid --fork tail -f /dev/null >&- 2>&-")
-    descendants = [os.pidfd_open(pid) for pid in processes.descendants(coder.launcher.pid)]
+    descendants = list(map(processes.pidfd_open, processes.descendants(coder.launcher.pid)))
     assert len(descendants) >= 3
     coder.launcher.send_signal(signal.SIGKILL)
     for descriptor in descendants:

@@ -2,12 +2,25 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 from mosaic_schema.errors import LaunchRefused
 
 NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
 
 _OR = "or launch with --unconfined, which records the run as advisory."
+#: Ubuntu sets this from 24.04 on, and then only a program with a profile gets a user namespace.
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR = """\
+AppArmor restricts user namespaces on this machine. As root, save this as /etc/apparmor.d/bwrap:
+
+abi <abi/4.0>,
+include <tunables/global>
+profile bwrap {bwrap} flags=(unconfined) {{
+  userns,
+}}
+
+Then run `apparmor_parser --replace /etc/apparmor.d/bwrap` as root"""
 
 
 def require() -> str:
@@ -19,6 +32,12 @@ def require() -> str:
     if tried.returncode:
         raise LaunchRefused(
             f"bubblewrap cannot make a sandbox here ({tried.stderr.strip()}). "
-            f"Allow it unprivileged user namespaces, {_OR}"
+            f"{_remedy(Path(bwrap))}, {_OR}"
         )
     return bwrap
+
+
+def _remedy(bwrap: Path) -> str:
+    if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
+        return _APPARMOR.format(bwrap=bwrap.resolve())
+    return "Allow it unprivileged user namespaces"

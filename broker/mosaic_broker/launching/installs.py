@@ -1,11 +1,14 @@
-"""What a program needs in order to start: its own installation, and its interpreter's."""
+"""What a program needs in order to start: its installation, its interpreter, and what it wraps."""
 
 import os
+import re
+import shlex
 import shutil
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -17,7 +20,12 @@ import mosaic_schema
 # Of a prefix, only the folders that hold programs. The rest may hold settings and tokens.
 _PROGRAM_FOLDERS = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg")
 _VERSION_MANAGER = ("shims", "bin", "libexec", "versions", "version", "plugins", "installs")
-_INTERPRETERS = 4
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_WRAPPER_BYTES = 65536
+# How a wrapper names its own folder: a variable, or a command such as dirname.
+_OWN_FOLDER = re.compile(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\$\{(?!@)[^}]*}|\$[A-Za-z_]\w*")
+# Where Node's package managers keep a package beside those that it needs.
+_PACKAGES = re.compile(r".*?/(node_modules|\.pnpm|store/v\d+/links)(?=/)")
 
 
 def scripts() -> Path:
@@ -40,18 +48,22 @@ def needed_by(program: Path, search_path: str, writable: Sequence[Path] = ()) ->
 
     A run may have planted links in the `writable` folders, so from there only programs follow.
     """
-    for _ in range(_INTERPRETERS):
-        if not (program.is_file() and os.access(program, os.X_OK)):
-            return
-        yield program
-        for place in (program, program.resolve()):
-            for part in _installation(place):
-                ways = ((above, folder) for folder in writable for above in part.parents)
-                if not any(above.resolve().is_relative_to(folder) for above, folder in ways):
-                    yield part
-        if (interpreter := _interpreter(program, search_path)) is None:
-            return
-        program = interpreter
+
+    def planted(path: Path) -> bool:
+        return any(a.resolve().is_relative_to(w) for a in path.parents for w in writable)
+
+    found = [program] if program.is_file() and os.access(program, os.X_OK) else []
+    for each in found:
+        yield each
+        parts = [*_installation(each), *_installation(each.resolve())]
+        further = [interpreter] if (interpreter := _interpreter(each, search_path)) else []
+        if interpreter and interpreter.name in _SHELLS and not planted(each.resolve()):
+            further += (wrapped := list(_wrapped(each, search_path)))
+            own = each.resolve().parent
+            if not Path.home().is_relative_to(own):  # Its libraries lie beside such a program.
+                parts += (path.parent for path in wrapped if own in path.parent.resolve().parents)
+        yield from (part for part in parts if not planted(part))
+        found += [path for path in dict.fromkeys(further) if path not in found]
 
 
 def user_site() -> list[Path]:
@@ -61,8 +73,8 @@ def user_site() -> list[Path]:
 
 def _installation(program: Path) -> list[Path]:
     prefix, home = program.parent.parent, Path.home()
-    if "node_modules" in program.parts:
-        return [Path(*program.parts[: program.parts.index("node_modules") + 1])]
+    if packages := _PACKAGES.match(str(program)):
+        return [Path(packages[0])]
     if program.parent.name == "shims":
         return [prefix / name for name in _VERSION_MANAGER]
     if prefix == Path(site.getuserbase()):
@@ -81,7 +93,24 @@ def _interpreter(program: Path, search_path: str) -> Path | None:
     if not first.startswith(b"#!") or not (words := os.fsdecode(first[2:]).split()):
         return None
     if Path(words[0]).name != "env":
-        return Path(words[0])
+        return Path(words[0]) if os.path.isfile(words[0]) and os.access(words[0], os.X_OK) else None
     name = next((word for word in words[1:] if word[0] != "-" and "=" not in word), "")
     found = shutil.which(name, path=search_path)
     return Path(found).absolute() if found else None
+
+
+def _wrapped(script: Path, search_path: str) -> Iterator[Path]:
+    """The programs to which a shell script hands its arguments."""
+    with script.open(errors="replace") as file:
+        lines = re.findall(r"(?m)^[^#\n]*\$\{?@.*", file.read(_WRAPPER_BYTES))
+    for line in lines:
+        words: list[str] = []
+        with suppress(ValueError):  # A quotation that goes on in the next line.
+            words = shlex.split(_OWN_FOLDER.sub("%here%", line))
+        for before, word in zip(["", *words], words, strict=False):
+            path = Path(word.replace("%here%", str(script.resolve().parent)))
+            if "/" not in word and before in ("", "exec"):
+                path = Path(shutil.which(word, path=search_path) or "")
+            if path.is_absolute() and os.path.isfile(path):
+                if os.access(path, os.X_OK) or path.suffix in (".js", ".mjs", ".cjs", ".py"):
+                    yield path

@@ -10,6 +10,7 @@ from mosaic_schema.errors import LaunchRefused
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"),
     *("/etc/resolv.conf", "/var/lib/ca-certificates", "/sys/devices/system/cpu"),
+    "/run/current-system",  # NixOS's link to its programs.
 )
 _PRIVATE = ("/tmp", "/var/tmp", "/run")
 # File modes keep these from a user's run. They do not keep them from root's.
@@ -35,6 +36,12 @@ class Sandbox:
         for path in dict.fromkeys(paths):
             if path.exists() and not self._is_read_only(real := self.reach(path)):
                 self._mounts.setdefault(real, ("--ro-bind", str(real)))
+
+    def keep_ways(self, paths: Iterable[Path]) -> None:
+        """Shows nothing more. A path that leads through links to something shown still does."""
+        for path in paths:
+            if path.is_absolute() and os.path.exists(path) and self.shows(path):
+                self.reach(path)
 
     def mount(self, path: Path, *, writable: bool) -> None:
         """A place of the run's own, which may lie within a protected folder."""
@@ -66,13 +73,33 @@ class Sandbox:
 
     def arguments(self, cwd: Path, *, network: bool) -> list[str]:
         self._mask()
+        sealed = ["/", "/run", *map(str, self._pin())]
         arguments = [*NAMESPACES, "--die-with-parent", *([] if network else ["--unshare-net"])]
         for target in sorted(self._mounts, key=lambda path: len(path.parts)):
             option = self._mounts[target]
             # A link within a bound folder is there already.
             if option[0] != "--symlink" or self._covering(target.parent)[0] in ("", "--tmpfs"):
                 arguments += [*option, str(target)]
-        return [*arguments, "--remount-ro", "/", "--chdir", str(cwd)]
+        seals = (word for folder in sealed for word in ("--remount-ro", folder))
+        return [*arguments, *seals, "--chdir", str(cwd)]
+
+    def _pin(self) -> list[Path]:
+        """Keeps a run from renaming a folder above a mount, and putting its own in that place.
+
+        A mount point cannot be renamed, so each such folder becomes one. Returns those that hold
+        nothing but the way to mounts, and are to be made read-only.
+        """
+        scaffolding: list[Path] = []
+        for target, (option, *_) in sorted(self._mounts.items()):
+            for folder in (above for above in target.parents[::-1] if above not in self._mounts):
+                top = next((above for above in folder.parents if above in self._mounts), None)
+                around = self._covering(folder)[0]
+                if around == "--tmpfs" and top not in scaffolding:
+                    self._mounts[folder] = ("--tmpfs",)
+                    scaffolding.append(folder)
+                elif around == "--bind" and option != "--symlink":
+                    self._mounts[folder] = ("--bind", str(folder))
+        return scaffolding
 
     def _mask(self) -> None:
         secrets = (path for pattern in _ROOTS_SECRETS for path in Path("/etc").glob(pattern))

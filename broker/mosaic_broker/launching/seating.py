@@ -84,6 +84,7 @@ def seat(places: Places, plan: LaunchPlan, options: Options) -> Seating:
     if program:
         programs += installs.needed_by(program, env["PATH"], sandbox.writable())
     sandbox.show_programs([*programs, *(Path(env[n]) for n in environment.TRUST if env.get(n))])
+    sandbox.keep_ways(map(Path, os.get_exec_path()))
     if not sandbox.shows(cwd):
         raise LaunchRefused(f"--cwd {cwd} is outside the sandbox. Name a folder in the workspace.")
     env["HOME"] = str(home)
