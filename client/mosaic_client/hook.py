@@ -29,6 +29,7 @@ _MOMENTS = {
     "SessionStart": "session-start",
     "UserPromptSubmit": "turn-start",
     "PostToolUse": "after-tool",
+    "PostToolUseFailure": "after-tool",
     "Stop": "turn-end",
 }
 _PATCH_HEADINGS = ("*** Add File", "*** Update File", "*** Delete File", "*** Move to")
@@ -37,6 +38,7 @@ usage: mosaic hook claude|codex|pi [--wait]
 
 Relays the hook event on stdin. Exit 0 passes, and exit 2 blocks with the reason on stderr.
 With --wait, waits for new mail, then prints it on stderr and exits 2, which wakes the agent.
+After a StopFailure event, it waits until the failed turn is to be given again.
 
 example:
   mosaic hook claude < event.json"""
@@ -56,7 +58,12 @@ def run(arguments: list[str]) -> int:
         if gating:
             _gate(event, deadline)
         elif arguments[1:]:
-            return _wait()
+            failed = f"{event.get('error')}: {event.get('last_assistant_message')}"
+            text = wait(failure(failed) if name == "StopFailure" else None)
+            print(text, end="", file=sys.stderr)
+            return BLOCK if text else PASS
+        elif name in ("PermissionRequest", "Notification"):
+            say_waiting("at a prompt")
         elif name in _MOMENTS and "agent_id" not in event:  # Mail is not for a subagent.
             _nudge(name, deadline)
         return PASS
@@ -97,18 +104,32 @@ def _nudge(name: str, deadline: float) -> None:
         print(json.dumps({"decision": "block", "reason": text} if name == "Stop" else context))
 
 
-def _wait() -> int:
+def say_waiting(note: str) -> None:
+    relay.call("Signal", {"state": "waiting", "note": note}, time.monotonic() + DEADLINE_SECONDS)
+
+
+def failure(detail: str, resets_at: float | None = None) -> "dict[str, Any]":
+    """An API error as the daemon takes it. An API may quote the key that it refused."""
+    if key := os.environ.get("MOSAIC_CREDENTIAL_MODEL"):
+        detail = detail.replace(key, "(secret)")
+    detail = detail.encode(errors="replace").decode()[:1000] or "No reason was given."
+    return {"at": time.time(), "detail": detail, "resetsAt": resets_at}
+
+
+def wait(failed: "dict[str, Any] | None" = None) -> str:
+    """The text that is to wake the agent. Empty if it is at work again, or gone."""
     parameters = {"moment": "idle", "waitSeconds": WAIT_SECONDS}
     harness, began = os.getppid(), time.time()
     while os.getppid() == harness:
+        deadline = time.monotonic() + WAIT_SECONDS + 60
         try:
-            text = relay.call("Nudge", parameters, time.monotonic() + WAIT_SECONDS + 60)["text"]
+            if failed:
+                relay.call("FailTurn", failed, deadline)
+                failed = None
+            return str(relay.call("Nudge", parameters, deadline)["text"] or "")
         except OSError:  # The daemon is restarting, and the agent is still idle.
             parameters["waitingSince"] = began
-            continue
-        print(text or "", end="", file=sys.stderr)
-        return BLOCK if text else PASS
-    return PASS
+    return ""
 
 
 def _read_stdin(deadline: float) -> bytes:

@@ -8,6 +8,7 @@ const TOOLS = { bash: "Bash", powershell: "PowerShell", edit: "Edit", write: "Wr
 
 export default function mosaicBus(pi) {
   const waiters = new Set();
+  let failure;
 
   // Never rejects. A hook that cannot start, or outlives its deadline, has no status.
   function hook(event, ctx, { wait = false } = {}) {
@@ -41,7 +42,11 @@ export default function mosaicBus(pi) {
 
   // The daemon keeps one waiter a run, and dismisses it when the agent goes back to work.
   function sleep(_event, ctx) {
-    hook({ hook_event_name: "Stop" }, ctx, { wait: true }).then(({ status, stderr }) => {
+    if (process.env.MOSAIC_HEADLESS) return; // The supervisor waits instead.
+    const failed = { hook_event_name: "StopFailure", error: "Pi", last_assistant_message: failure };
+    const event = failure ? failed : { hook_event_name: "Stop" };
+    failure = undefined;
+    hook(event, ctx, { wait: true }).then(({ status, stderr }) => {
       if (status === BLOCK) deliver(stderr);
     });
   }
@@ -56,7 +61,13 @@ export default function mosaicBus(pi) {
     if (status === 0) return undefined;
     return { block: true, reason: stderr || "The Mosaic Bus hook did not answer. Retry." };
   });
-  pi.on("agent_start", (_event, ctx) => bringMail("UserPromptSubmit", ctx));
+  pi.on("agent_start", async (_event, ctx) => {
+    if (!process.env.MOSAIC_HEADLESS) await bringMail("UserPromptSubmit", ctx);
+  });
+  pi.on("message_end", ({ message }) => {
+    if (message.role !== "assistant") return;
+    failure = message.stopReason === "error" ? (message.errorMessage ?? "error") : undefined;
+  });
   pi.on("turn_end", async (event, ctx) => {
     if (event.toolResults?.length) await bringMail("PostToolUse", ctx);
   });

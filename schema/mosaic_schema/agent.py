@@ -1,6 +1,6 @@
 """The interface that agents call. A method with a `tool` name is also offered to models."""
 
-from mosaic_schema import decisions, finding, hooks, mail, reports, runs, tasks
+from mosaic_schema import activity, decisions, finding, hooks, mail, reports, runs, tasks
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.wire import Done, Nothing
 
@@ -229,7 +229,25 @@ class Agent(Interface):
         hooks.Nudged,
         "holder",
         "idempotent",
-        "For hooks: mail that this run has not had, as text for its model.",
+        "For hooks: mail that this run has not had, as text for its model. After a failed turn, "
+        "a wait ends when that turn is to be given again.",
+    )
+    signal = Method(
+        activity.Signal, Done, "run", "idempotent", "For hooks: what the run is doing now."
+    )
+    fail_turn = Method(
+        activity.Failure,
+        Done,
+        "holder",
+        "idempotent",
+        "For hooks: an error of the model's API has ended the turn.",
+    )
+    holdings = Method(
+        Nothing,
+        activity.Holdings,
+        "holder",
+        "read",
+        "The role's tasks, reviews, open decisions and branch.",
     )
 
     propose_policy_change = Method(

@@ -1,6 +1,7 @@
 """The interface that the operator's tools call."""
 
 from mosaic_schema import (
+    activity,
     decisions,
     evidence,
     finding,
@@ -37,6 +38,16 @@ class Operator(Interface):
     )
     finish = Method(
         runs.Finish, Done, "supervisor", "write", "Ends the caller's run with its exit code."
+    )
+    record_conversation = Method(
+        activity.Conversation,
+        Done,
+        "supervisor",
+        "idempotent",
+        "Names the conversation that the role's next headless run is to resume.",
+    )
+    record_turn = Method(
+        activity.Turn, Done, "supervisor", "idempotent", "Records the tokens that a turn used."
     )
     stop = Method(runs.Halt, runs.Halted, "operator", "write", "Tells supervisors to end runs.")
     pause = Method(runs.Pause, Done, "operator", "write", "Freezes a run, or lets it go on.")

@@ -1,9 +1,10 @@
 """Runs, and the roles they hold."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
+from mosaic_schema.activity import State
 from mosaic_schema.reports import Grant
 from mosaic_schema.wire import Id, Line, Reply, Request, Scoped, Text
 
@@ -67,16 +68,19 @@ class Launch(Scoped):
     source_revision: Line | None = None
     detached: bool | None = None
     requested_by: Annotated[Id, Meta(description="The role that asked for it.")] | None = None
+    headless: bool | None = None
 
 
 class Launched(Reply):
     run: str
     mark: Annotated[int, Meta(description="The hard RLIMIT_LOCKS that the run must carry.")]
+    conversation: Annotated[str, Meta(description="For a headless run to resume.")] | None = None
 
 
 class Finish(Request):
     exit_code: Annotated[int, Meta(ge=0, le=255)]
     stopped: bool | None = None
+    problem: Annotated[Text, Meta(description="What the human is to be told.")] | None = None
 
 
 class Halt(Scoped):
@@ -123,6 +127,10 @@ class RoleStatus(Reply):
     detached: bool = False
     paused: bool = False
     pid: int | None = None
+    headless: bool = False
+    state: Annotated[str, Meta(description=f"Such as {', '.join(get_args(State))}.")] | None = None
+    state_note: Annotated[str, Meta(description="Why it is in that state.")] | None = None
+    active_at: Annotated[str, Meta(description="Its last sign of life.")] | None = None
 
 
 class TeamStatus(Reply):

@@ -1,4 +1,4 @@
-"""Claude Code and Codex are not run. Stand-ins take their flags and run the hooks those name."""
+"""Each harness's flags, with stand-ins that run the hooks. tests/harnesses has the real ones."""
 
 import itertools
 import json
@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 
+from mosaic_broker.places import role_home
 from tests.support.hooks import tool_event
 from tests.support.packages import need
 
@@ -67,7 +68,23 @@ def test_codex_gets_valid_toml(harness):
     assert settings["developer_instructions"].startswith("# Working on the bus")
     assert "MOSAIC_BUS_SOCKET" in settings["mcp_servers"]["mosaic"]["env"]
     assert (settings["model_reasoning_effort"], settings["web_search"]) == ("high", "disabled")
-    assert len(settings["hooks"]) == 5
+    assert len(settings["hooks"]) == 6
+
+
+def test_what_a_person_set_in_a_roles_home_stays(world, harness):
+    cwd, home = harness("claude")["cwd"], role_home(world.places.data, "acme", "coder")
+    (home / ".codex").mkdir(parents=True)
+    own = {"theme": "light", "projects": {cwd: {"hasTrustDialogAccepted": False}}}
+    (home / ".claude.json").write_text(json.dumps(own))
+    world.busctl("launch", "coder", input=tool_event(cwd, "Bash", command="true"))
+    assert json.loads((home / ".claude.json").read_text()) == own | {"hasCompletedOnboarding": True}
+
+    world.env["KEY"] = "dummy"
+    with world.editing() as business:
+        business["roles"]["coder"]["credentials"] = {"model": {"env": "KEY"}}
+    assert 'model_provider="mosaic"' in harness("codex")["command"]
+    (home / ".codex/config.toml").write_text('\ufeffmodel_provider = "mine"\r\n')
+    assert 'model_provider="mosaic"' not in harness("codex")["command"]
 
 
 def test_pi_keeps_the_bus_tools_under_the_ceiling(harness):

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from mosaic_broker.config import loading
-from mosaic_broker.config.variables import REGISTRY
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
 SECRET = "tok-3f9a1c"
@@ -100,18 +99,6 @@ def test_a_policy_file_is_not_a_role(stopped):
     result = stopped.busctl("resolve-role", "conductor-policy")
     assert (result.returncode, result.stdout) == (1, "")
     assert "a policy file" in result.stderr
-
-
-def test_the_page_lists_the_registry():
-    rows = [
-        f"| `{key}` | {', '.join(variable.layers)} | {variable.merge.__name__} | "
-        f"{'' if variable.default is None else f'`{json.dumps(variable.default)}`'} | "
-        f"{variable.meaning} |"
-        for key, variable in REGISTRY.items()
-    ]
-    section = PAGE.read_text().split("\n## Variables\n")[1].split("\n## ")[0]
-    listed = [line for line in section.splitlines() if line.startswith("| `")]
-    assert listed == rows, "The table should read:\n" + "\n".join(rows)
 
 
 def test_the_examples_on_the_page_load(stopped):

@@ -1,6 +1,7 @@
 """The tables of the manual that come from declarations. `make docs` writes them into the pages."""
 
 import inspect
+import json
 import re
 from importlib import import_module
 from pathlib import Path
@@ -9,13 +10,14 @@ import click
 import msgspec
 
 from mosaic_broker.cli.root import busctl
+from mosaic_broker.config.variables import REGISTRY
 from mosaic_client.cli import running, verbs
 from mosaic_schema import errors
 from mosaic_schema.agent import Agent
 from mosaic_schema.operator import Operator
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = [CHECKOUT / "docs" / name for name in ("commands.md", "protocol.md")]
+PAGES = [CHECKOUT / "docs" / name for name in ("commands.md", "configuration.md", "protocol.md")]
 
 
 def table(headings, rows):
@@ -63,6 +65,12 @@ def refusals():
     return table(("Name", "Meaning"), ((f"`{kind.__name__}`", kind.__doc__) for kind in kinds))
 
 
+def variables():
+    for key, (_, layers, merge, default, meaning) in REGISTRY.items():
+        shown = "" if default is None else f"`{json.dumps(default)}`"
+        yield f"`{key}`", ", ".join(layers), merge.__name__, shown, meaning
+
+
 def filled(page):
     tables = {
         "busctl": table(("Verb", "Does"), busctl_verbs()),
@@ -70,6 +78,7 @@ def filled(page):
         "agent": methods(Agent),
         "operator": methods(Operator),
         "errors": refusals(),
+        "variables": table(("Variable", "Layers", "Merge", "Default", "Meaning"), variables()),
     }
     block = re.compile(r"(<!-- (?!end)(\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
     return block.sub(lambda match: f"{match[1]}\n{tables[match[2]]}\n", page.read_text())

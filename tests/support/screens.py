@@ -33,14 +33,26 @@ class Screen:
 
     def shows(self, *words):
         """Waits until the screen has all of `words`, and returns it."""
-        while not all(word in (text := self.text()) for word in words):
+        return self._until(lambda text: all(word in text for word in words), f"show {words}")
+
+    def hides(self, word):
+        return self._until(lambda text: word not in text, f"lose {word!r}")
+
+    def _until(self, holds, what):
+        while not holds(text := self.text()):
             changed = select.select([self._control.stdout], [], [], 30)[0]
-            assert changed, f"{words} never appeared on:\n{text}"
+            assert changed, f"The screen did not {what}:\n{text}"
             os.read(self._control.stdout.fileno(), 1 << 20)
         return text
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)
+
+    def submit(self, text):
+        """Pasted, because Codex takes an Enter right after fast typing for a new line."""
+        self.tmux("set-buffer", text, ";", "paste-buffer", "-p")
+        self.shows(text)
+        self.press("Enter")
 
     def resize(self, width, height):
         self.tmux("resize-window", "-x", str(width), "-y", str(height))

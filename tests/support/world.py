@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 from contextlib import closing, contextmanager, suppress
 
 import apsw
@@ -113,6 +114,20 @@ class World(Stage):
                 if len(seen := seen + page.events) >= count:
                     return seen[count - 1]
         raise AssertionError(f"The daemon went away before {kind}")
+
+    def await_state(self, role, state, seconds=60):
+        """A state is kept in memory and has no event, so this has to ask until it holds."""
+        deadline = time.monotonic() + seconds
+        while (found := self.desk.role_status(role)).state != state:
+            assert time.monotonic() < deadline, f"{role} is {found.state}, and never {state}"
+            time.sleep(0.02)
+        return found
+
+    def add_remote(self):
+        """Gives the committed project a bare `origin`, and returns its path."""
+        self.git("clone", "--bare", ".", remote := self.root / "remote.git")
+        self.git("remote", "add", "origin", remote)
+        return remote
 
     def sql(self, query, *bindings, file=None):
         """Rows from bus.sqlite, or from `file`, on a connection of the test's own."""

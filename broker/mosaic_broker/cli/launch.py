@@ -13,14 +13,22 @@ from mosaic_broker.cli.verbs import (
     tell,
     verb,
 )
+from mosaic_broker.identity.processes import run_mark
 from mosaic_broker.launching import launch as launching
 from mosaic_broker.launching.detaching import detach
-from mosaic_broker.launching.seating import Options, seat
+from mosaic_broker.launching.environment import credential_variable
+from mosaic_broker.launching.seating import Options, login_command, seat
+from mosaic_broker.launching.supervisor import Supervisor
+from mosaic_broker.places import Places
 from mosaic_schema.errors import LaunchRefused, Refusal
 from mosaic_schema.inert import short
+from mosaic_schema.runs import LaunchPlan, Prepare
 
 unconfined_option = click.option(
     "--unconfined", is_flag=True, help="No sandbox. The run is recorded as advisory."
+)
+fresh_option = click.option(
+    "--fresh", is_flag=True, help="A headless run starts a new conversation."
 )
 
 
@@ -30,6 +38,7 @@ unconfined_option = click.option(
 @click.option("-d", "--detach", "detached", is_flag=True, help="In the background. Needs tmux.")
 @click.option("--dry-run", is_flag=True, help="Print what would run. Needs no daemon.")
 @unconfined_option
+@fresh_option
 @click.option("--cwd", metavar="DIR", help="Start here, within the workspace.")
 @click.option("--unit", help="The unit of work, for the run's reports.")
 @click.option("--source-revision", metavar="REV", help="For the run's reports, in place of HEAD.")
@@ -55,15 +64,16 @@ def launch(detached: bool, dry_run: bool, **given: Any) -> int:
     return 0
 
 
-def _describe(options: Options) -> None:
+def _plan_from_files(places: Places, options: Options) -> LaunchPlan:
     from mosaic_broker.config import loading, plans
-    from mosaic_broker.launching.environment import credential_variable
-    from mosaic_broker.places import Places
-    from mosaic_schema.runs import Prepare
 
-    places = Places.from_environment()
     asked = Prepare(options.role, options.project, business=options.business)
-    plan = plans.plan_for(loading.load(places), asked, [])
+    return plans.plan_for(loading.load(places), asked, [])
+
+
+def _describe(options: Options) -> None:
+    places = Places.from_environment()
+    plan = _plan_from_files(places, options)
     seating = seat(places, plan, options)
     command = seating.command
     # Only what the launcher itself sets is shown. An inherited value could be a secret.
@@ -89,6 +99,7 @@ def _describe(options: Options) -> None:
 @verb("up", "up pm coder")
 @click.argument("roles", nargs=-1)
 @unconfined_option
+@fresh_option
 @business_option
 @project_option
 def up(roles: tuple[str, ...], **given: Any) -> None:
@@ -107,4 +118,20 @@ def up(roles: tuple[str, ...], **given: Any) -> None:
     words = f"Started {', '.join(started)}." if started else "Started nothing."
     if problems:
         raise LaunchRefused("\n".join([words, *problems]))
-    tell({"runs": started}, f"{words} `busctl attach ROLE` shows a run, for a login or a prompt.")
+    tell({"runs": started}, f"{words} `busctl attach ROLE` shows a run.")
+
+
+@verb("login coder", "login coder -- --device-auth")
+@role_argument
+@click.argument("more", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGUMENT...]")
+@business_option
+@project_option
+def login(more: tuple[str, ...], **given: Any) -> int:
+    """Log a role's harness in, in the role's own home.
+
+    The login runs confined, and each ARGUMENT is passed on to it. It needs no daemon. A run that
+    is waiting for its login has to be started again afterwards.
+    """
+    places = Places.from_environment()
+    command = login_command(places, _plan_from_files(places, Options(**given)), list(more))
+    return Supervisor().run(command, run_mark()).exit_code

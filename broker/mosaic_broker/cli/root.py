@@ -23,7 +23,7 @@ _SECTIONS = {
     },
     "Run the team": {
         "status": "team",
-        **dict.fromkeys(("launch", "up"), "launch"),
+        **dict.fromkeys(("login", "launch", "up"), "launch"),
         **dict.fromkeys(("attach", "logs", "pause", "resume", "stop", "down"), "runs"),
         "revoke": "team",
     },

@@ -1,6 +1,7 @@
 """The verbs that look in on a run, pause it and stop it."""
 
 import os
+import sys
 
 import click
 
@@ -11,18 +12,29 @@ from mosaic_broker.cli.verbs import (
     tell,
     verb,
 )
+from mosaic_broker.config import loading
 from mosaic_broker.identity.processes import await_exit
-from mosaic_broker.launching.detaching import Screen
+from mosaic_broker.launching.headless.transcript import Transcript
+from mosaic_broker.launching.screens import Screen, last_shown
 from mosaic_schema.errors import NotFound, RoleNotHeld
-from mosaic_schema.runs import Halted
+from mosaic_schema.runs import Halted, RoleStatus
+
+_FIRST_LINES = 200
+_FOLLOW_SECONDS = 0.2
 
 
 @verb("attach coder")
 @role_argument
 @business_option
 def attach(role: str, business: str | None) -> None:
-    """Show a detached run's terminal. Ctrl-b d leaves it running."""
+    """Show a detached run's terminal, or follow a headless run's transcript.
+
+    Ctrl-b d leaves a terminal, and Ctrl-C a transcript. The run goes on.
+    """
     found = desk().role_status(role, business)
+    if found.headless and found.pid:
+        _follow(_transcript(found), found.pid)
+        return
     if not found.detached:
         raise RoleNotHeld(f"No detached run holds {role}. Start one: `busctl launch {role} -d`.")
     command = Screen(desk().places, found.business, role).attach_command()
@@ -30,13 +42,26 @@ def attach(role: str, business: str | None) -> None:
     os.execv(command[0], command)
 
 
+def _transcript(found: RoleStatus) -> Transcript:
+    return Transcript(loading.data_root(desk().places), found.business, found.role)
+
+
+def _follow(transcript: Transcript, supervisor: int) -> None:
+    added, over = transcript.follow(), False
+    print(*(next(added) + next(added)).splitlines(keepends=True)[-_FIRST_LINES:], sep="", end="")
+    while not over:
+        sys.stdout.flush()
+        over = await_exit(supervisor, _FOLLOW_SECONDS)
+        print(next(added), end="")
+
+
 @verb("logs coder", "logs coder -n 20")
 @role_argument
 @click.option("-n", "--lines", type=click.IntRange(1), help="Only the last ones.")
 @business_option
 def logs(role: str, lines: int | None, business: str | None) -> None:
-    """Print what a role's latest detached run has shown."""
-    text = Screen(desk().places, desk().role_status(role, business).business, role).text()
+    """Print what a role's latest detached or headless run has shown."""
+    text = last_shown(desk().places, desk().role_status(role, business).business, role)
     if text is None:
         raise NotFound(
             f"{role} has had no detached run. `busctl log --role {role}` has its events."

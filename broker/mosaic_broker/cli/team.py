@@ -11,7 +11,7 @@ from mosaic_broker.cli.verbs import (
     tell,
     verb,
 )
-from mosaic_schema.inert import short
+from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import TeamStatus
 
 
@@ -28,20 +28,24 @@ def _draw(team: TeamStatus) -> None:
 
     several = len({role.business for role in team.roles}) > 1
     tables.table(
-        ("Role", "Run", "For", "Harness", "Mode", "Network", "Unread"),
+        ("Role", "State", "Active", "Run", "For", "Harness", "Mode", "Network", "Unread"),
         (
             (
                 f"{role.business}/{role.role}" if several else role.role,
+                role.state,
+                role.active_at and f"{phrases.age(role.active_at)} ago",
                 role.run and short(role.run),
                 role.since and phrases.age(role.since),
                 role.harness,
-                phrases.mode(role),
+                role.confinement,
                 phrases.network(role),
                 role.unread,
             )
             for role in team.roles
         ),
     )
+    if notes := [f"{r.role} is {r.state}: {r.state_note}." for r in team.roles if r.state_note]:
+        print("", *map(one_line, notes), sep="\n")
     if team.open_decisions or team.unread:
         print(f"\nOpen decisions: {team.open_decisions}. Mail for you: {team.unread}.", end=" ")
         print("See `busctl inbox`.")

@@ -11,7 +11,10 @@ from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Business, Config, Project, Seat
 from mosaic_schema.runs import LaunchPlan, Prepare
 
-_UNTOLD = ("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution.")
+_UNTOLD = (
+    *("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution."),
+    *("model.", "supervision."),
+)
 
 
 def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan:

@@ -74,10 +74,14 @@ REGISTRY = {
         "The model, where `model` is unset."),
     "harness": Variable(Word, _TEAM, override, "claude",
         "`claude`, `pi` or `codex`. Any other name needs a `command`."),
+    "harness.mode": Variable(Literal["interactive", "headless"], _TEAM, override, "interactive",
+        "Whether the harness has its own terminal, or is driven by the run's supervisor."),
     "harness.args": Variable(list[Argument], _PRIVATE, override, [],
         "Further arguments for the harness."),
     "model": Variable(Word, _TEAM, override, None,
         "The model, as the harness names it."),
+    "model.baseUrl": Variable(Url, _PRIVATE, override, None,
+        "The address of the model's API, as the harness's own setting takes it."),
     "thinking": Variable(
         Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"], _TEAM, override, None,
         "How hard the model thinks."),
@@ -129,6 +133,8 @@ REGISTRY = {
         "Writes that one run may make, with a burst of ten seconds' worth. 0 for no limit."),
     "limits.wakesPerHour": Variable(Count, _PRIVATE, lowest, 30,
         "How often other agents may wake the role. 0 for no limit."),
+    "supervision.stallAfter": Variable(Duration, _PRIVATE, override, "15m",
+        "How long a working run may give no sign of life before it shows as stalled."),
 }
 # fmt: on
 

@@ -12,6 +12,7 @@ import trio
 
 from mosaic_broker.identity import processes
 from mosaic_broker.identity.processes import Process
+from mosaic_broker.rules.activity import Activity
 from mosaic_broker.rules.callers import Run
 from mosaic_schema.errors import NotTheOperator
 
@@ -29,6 +30,7 @@ class LiveRun:
     spent_at: float = 0.0
     turn: trio.Lock = field(default_factory=trio.Lock)
     dismiss_waiter: Callable[[], None] | None = None
+    activity: Activity = field(default_factory=Activity)
 
 
 @dataclass

@@ -83,10 +83,11 @@ def _system_call(*words: int) -> int:
     return result
 
 
-def await_exit(pid: int, seconds: float | None = None, or_readable: Sequence[int] = ()) -> None:
-    """Blocks until the process has exited, time is up, or one of the descriptors is readable."""
+def await_exit(pid: int, seconds: float | None = None, or_readable: Sequence[int] = ()) -> bool:
+    """Whether the process exits before time is up, or one of the descriptors is readable."""
     with suppress(ProcessLookupError), open(pidfd_open(pid)) as exited:
-        select.select([exited.fileno(), *or_readable], [], [], seconds)
+        return exited.fileno() in select.select([exited.fileno(), *or_readable], [], [], seconds)[0]
+    return True
 
 
 class Process:

@@ -3,15 +3,21 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from mosaic_broker.launching import installs
-from mosaic_broker.places import private_folder
+from mosaic_broker.places import Places, private_folder
+from mosaic_schema.runs import LaunchPlan
 
 
 @dataclass
 class Kit:
     folder: Path
     files: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, places: Places, plan: LaunchPlan) -> Self:
+        return cls(places.runtime / "kits" / plan.business / plan.role)
 
     @property
     def mosaic(self) -> Path:

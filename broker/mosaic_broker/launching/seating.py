@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mosaic_broker.config import credentials
-from mosaic_broker.launching import bubblewrap, environment, harnesses, installs
+from mosaic_broker.launching import bubblewrap, environment, installs
+from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.launching.harnesses.interface import KEY_VARIABLE, Harness
 from mosaic_broker.launching.kits import Kit
 from mosaic_broker.launching.sandbox import Sandbox
 from mosaic_broker.launching.supervisor import Command, interactive
@@ -32,6 +34,7 @@ class Options(Request, kw_only=True):
     address: str | None = None
     source_revision: str | None = None
     requested_by: str | None = None
+    fresh: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,29 @@ class Seating:
     command: Command
     #: The command as the run sees it, without the sandbox around it.
     inner: list[str]
-    harness: str
+    #: None for a plain command.
+    harness: Harness | None
     workspace: Workspace
     kit: Kit
     folders: list[Path]
+
+    @property
+    def headless(self) -> bool:
+        return self.harness is not None and self.harness.headless
+
+    def running(self, inner: list[str]) -> Command:
+        """Another command in the same sandbox, with no terminal."""
+        argv = self.command.argv
+        sandbox = argv[: argv.index("--") + 1] if self.command.confined else []
+        return self.command._replace(argv=[*sandbox, *inner])
 
     def prepare(self) -> None:
         self.workspace.prepare()
         self.kit.write()
         for folder in self.folders:
             private_folder(folder)
+        if self.harness and self.command.confined:
+            self.harness.prepare_home()
         if not Path(self.command.cwd).is_dir():
             raise LaunchRefused(f"--cwd {self.command.cwd} is not a folder. Name one that is.")
 
@@ -62,40 +78,85 @@ def seat(places: Places, plan: LaunchPlan, options: Options) -> Seating:
     shared = bool(options.command) or plan.variables["workspace"] == "shared"
     workspace = Workspace.of(plan, shared=shared)
     cwd = (workspace.path / (options.cwd or "")).resolve()
+    home = role_home(Path(plan.data_root), plan.business, plan.role) if confined else Path.home()
 
-    kit = Kit(places.runtime / "kits" / plan.business / plan.role)
-    wiring = harnesses.wire(
-        plan, list(options.command), kit, places.agent_socket, confined=confined
-    )
-    env = environment.inherited(plan, confined=confined) | wiring.env
+    kit = Kit.of(places, plan)
+    env = environment.inherited(plan, confined=confined)
+    env["MOSAIC_BUS_SOCKET"] = str(places.agent_socket)
+    env["MOSAIC_SYSTEM_PROMPT"] = kit.add("prompt.md", plan.prompt)
     env["PATH"] = os.pathsep.join([str(kit.mosaic.parent), *os.get_exec_path()])
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
     env |= environment.git(plan, workspace.remote, kit.mosaic)
-    program = _locate(wiring.argv[0], workspace, cwd, kit)
+    harness, inner = None, list(options.command or plan.variables.get("command", ()))
+    if not inner:
+        harness = harness_of(plan)(plan, kit, places.agent_socket, cwd, home, confined)
+        inner = harness.command()
+        if harness.has_key:
+            env[KEY_VARIABLE] = secret(plan, "model")
+        harness.adjust(env)
+    program = _locate(inner[0], workspace, cwd, kit)
     if not confined:
-        command = Command(wiring.argv, env, str(cwd), confined=False)
-        return Seating(command, wiring.argv, wiring.harness, workspace, kit, [])
+        return Seating(Command(inner, env, str(cwd), False), inner, harness, workspace, kit, [])
 
-    home = role_home(Path(plan.data_root), plan.business, plan.role)
-    sandbox = _sandbox(places, plan, workspace)
-    sandbox.mount(home, writable=True)
+    sandbox = _sandbox(places, plan, [] if shared else [workspace.project_root])
+    workspace.expose(sandbox)
+    sandbox.mount(places.agent_socket.parent, writable=False)
     sandbox.mount(kit.folder, writable=False)
+    for service, reference in plan.credentials.items():
+        if reference.file:
+            sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
+    on_terminal = not (harness and harness.headless)
+    command = _confine(sandbox, plan, Command(inner, env, str(cwd), True), program, on_terminal)
+    folders = [home, *([workspace.path / ".mosaic"] if shared else [])]
+    return Seating(command, inner, harness, workspace, kit, folders)
+
+
+def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
+    """The harness's login, confined to the role's home, where a run may have left anything."""
+    home = private_folder(role_home(Path(plan.data_root), plan.business, plan.role))
+    harness = harness_of(plan)(plan, Kit.of(places, plan), places.agent_socket, home, home, True)
+    inner, env = [*harness.login(), *more], environment.inherited(plan, confined=True)
+    if not (found := shutil.which(inner[0])):
+        raise LaunchRefused(f"There is no program {inner[0]!r} on PATH. Install it.")
+    sandbox = _sandbox(places, plan, [Path(plan.project_root)])
+    return _confine(sandbox, plan, Command(inner, env, str(home), True), Path(found), True)
+
+
+def harness_of(plan: LaunchPlan) -> type[Harness]:
+    if (name := plan.variables["harness"]) not in HARNESSES:
+        raise LaunchRefused(
+            f"There is no profile for the harness {name!r} of {plan.role}. Set `harness` to one of "
+            f"{', '.join(HARNESSES)}, set `command`, or give a command after `--`."
+        )
+    return HARNESSES[name]
+
+
+def secret(plan: LaunchPlan, service: str) -> str:
+    label, outside = f"{service} of {plan.role}", list(map(Path, plan.worked_in))
+    return credentials.read(plan.credentials[service], label, outside)
+
+
+def _confine(
+    sandbox: Sandbox, plan: LaunchPlan, command: Command, program: Path | None, on_terminal: bool
+) -> Command:
+    home, cwd = role_home(Path(plan.data_root), plan.business, plan.role), Path(command.cwd)
+    env = command.env | {"HOME": str(home)}
+    sandbox.mount(home, writable=True)
     programs = list(installs.own())
     if program:
-        programs += installs.needed_by(program, env["PATH"], sandbox.writable())
+        programs += installs.needed_by(
+            program, os.pathsep.join(os.get_exec_path()), sandbox.writable()
+        )
     sandbox.show_programs([*programs, *(Path(env[n]) for n in environment.TRUST if env.get(n))])
     sandbox.keep_ways(map(Path, os.get_exec_path()))
     if not sandbox.shows(cwd):
         raise LaunchRefused(f"--cwd {cwd} is outside the sandbox. Name a folder in the workspace.")
-    env["HOME"] = str(home)
     if set(programs) & set(installs.user_site()):
         env |= environment.user_packages()
     arguments = sandbox.arguments(cwd, network=plan.variables["network"] != "none")
-    own_terminal = ["setsid", "--ctty", "--wait", "--"] if interactive() else []
-    argv = [bubblewrap.require(), *arguments, "--", *own_terminal, *wiring.argv]
-    folders = [home, *([workspace.path / ".mosaic"] if shared else [])]
-    command = Command(argv, env, str(cwd), confined=True)
-    return Seating(command, wiring.argv, wiring.harness, workspace, kit, folders)
+    own_terminal = ["setsid", "--ctty", "--wait", "--"] if on_terminal and interactive() else []
+    argv = [bubblewrap.require(), *arguments, "--", *own_terminal, *command.argv]
+    return command._replace(argv=argv, env=env)
 
 
 def _locate(name: str, workspace: Workspace, cwd: Path, kit: Kit) -> Path | None:
@@ -113,20 +174,13 @@ def _locate(name: str, workspace: Workspace, cwd: Path, kit: Kit) -> Path | None
     return Path(found).absolute()
 
 
-def _sandbox(places: Places, plan: LaunchPlan, workspace: Workspace) -> Sandbox:
+def _sandbox(places: Places, plan: LaunchPlan, private: list[Path]) -> Sandbox:
     secrets = [reference.file for reference in (*plan.withheld, *plan.credentials.values())]
     session = places.runtime.parent
     protected = [places.runtime, session / "bus", session / "systemd"]
     protected += map(Path, (*plan.protected, *filter(None, secrets)))
-    sandbox = Sandbox(
-        protected, [Path.home(), *([] if workspace.shared else [workspace.project_root])]
-    )
+    sandbox = Sandbox(protected, [Path.home(), *private])
     for setting, writable in (("sandbox.readOnly", False), ("sandbox.writable", True)):
         for path in plan.variables[setting]:
             sandbox.grant(Path(path).expanduser(), writable=writable, why=setting)
-    workspace.expose(sandbox)
-    sandbox.mount(places.agent_socket.parent, writable=False)
-    for service, reference in plan.credentials.items():
-        if reference.file:
-            sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
     return sandbox

@@ -10,7 +10,7 @@ import subprocess
 import termios
 import time
 from contextlib import nullcontext, suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from mosaic_broker.identity import processes
 from mosaic_broker.launching.signals import PAUSE, RESUME
@@ -35,6 +35,17 @@ class Outcome(NamedTuple):
     stopped: bool
 
 
+class Driver(Protocol):
+    """Speaks to a command on its stdio, in place of a person at a terminal."""
+
+    paused: bool
+
+    def attach(self, child: subprocess.Popen[bytes]) -> None: ...
+
+    def stop(self) -> None:
+        """Brings the command to an end in good order, within the grace that a signal gives."""
+
+
 def interactive() -> bool:
     return os.isatty(0) and os.isatty(1)
 
@@ -51,14 +62,19 @@ class Supervisor:
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:  # nohup
                 signal.signal(number, lambda *_: None)
         self._kill_at: float | None = None
+        self._driver: Driver | None = None
 
-    def run(self, command: Command, mark: int) -> Outcome:
+    def run(self, command: Command, mark: int, driver: Driver | None = None) -> Outcome:
         """`mark` is the hard RLIMIT_LOCKS that every process of the run is to carry."""
         mark = min(mark, processes.lock_limit(0))
         resource.setrlimit(processes.RLIMIT_LOCKS, (mark, mark))
-        with Terminal() if interactive() else nullcontext() as terminal:
+        self._driver = driver
+        with Terminal() if interactive() and not driver else nullcontext() as terminal:
             try:
-                exit_code = self._watch(_spawn(command, terminal), command, terminal)
+                child = _spawn(command, terminal, piped=driver is not None)
+                if driver:
+                    driver.attach(child)
+                exit_code = self._watch(child, command, terminal)
             finally:
                 _kill_descendants()
         return Outcome(exit_code, stopped=self._kill_at is not None)
@@ -84,8 +100,13 @@ class Supervisor:
             return
         spared = {child} if command.confined else set()
         run = [pid for pid in processes.descendants(os.getpid()) if pid not in spared]
-        if number in _STOPS:
-            processes.signal_all(run, number)
+        if self._driver:
+            self._driver.paused = number == PAUSE
+        if number in _STOPS or (self._driver and number in _INTERRUPTS):
+            if self._driver:
+                self._driver.stop()
+            else:
+                processes.signal_all(run, number)
             processes.signal_all(run, signal.SIGCONT)
             self._kill_at = self._kill_at or time.monotonic() + _GRACE_SECONDS
         elif number == PAUSE:
@@ -96,19 +117,19 @@ class Supervisor:
             processes.signal_all(run, number)
 
 
-def _spawn(command: Command, tty: Terminal | None) -> subprocess.Popen[bytes]:
+def _spawn(command: Command, tty: Terminal | None, *, piped: bool) -> subprocess.Popen[bytes]:
     def take_terminal() -> None:
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
-    stdio = tty.inner if tty else None
+    stdio = tty.inner if tty else subprocess.PIPE if piped else None
     return subprocess.Popen(
         command.argv,
         env=command.env,
         cwd=command.cwd,
         stdin=stdio,
         stdout=stdio,
-        stderr=stdio if os.isatty(2) else None,
-        start_new_session=command.confined or tty is not None,
+        stderr=stdio if piped or os.isatty(2) else None,
+        start_new_session=command.confined or stdio is not None,
         # In a sandbox the command takes it, so that Ctrl-C does not reach bubblewrap.
         preexec_fn=take_terminal if tty and not command.confined else None,
     )

@@ -8,23 +8,26 @@ from mosaic_broker.rules import docket, holders, post
 from mosaic_broker.rules.callers import Actor, Run
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
-from mosaic_schema.inert import short
+from mosaic_schema.inert import one_line, short
 from mosaic_schema.reports import GRAVE, Filed
 from mosaic_schema.wire import BUS, HUMAN
 
 _FATAL = {128 + n for n in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)}
 
 
-def run_ended(tx: Ledger, config: Config, run: Run, exit_code: int | None) -> None:
+def run_ended(
+    tx: Ledger, config: Config, run: Run, exit_code: int | None, problem: str | None
+) -> None:
     """For a run that nobody stopped. A command in the foreground shows its own failure."""
     unattended = run.detached or run.harness != "command"
     crashed = exit_code is None or exit_code in _FATAL or (exit_code and unattended)
-    if crashed and (business := config.businesses.get(run.business)):
+    if (crashed or problem) and (business := config.businesses.get(run.business)):
         how = "vanished" if exit_code is None else f"exited with status {exit_code}"
         body = (
             f"The run {short(run.id)} of {run.role} {how}. Its mail waits for the next holder: "
             f"`busctl launch {run.role}`."
         )
+        body += f"\n{one_line(problem, 2000)}" if problem else ""
         _once(tx, business, f"crash/{run.id}", body)
 
 

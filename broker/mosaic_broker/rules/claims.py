@@ -65,6 +65,7 @@ def launch(
         project=project.id,
         harness=request.harness,
         confinement=confinement,
+        headless=bool(request.headless),
         unit=request.unit,
         requestedBy=request.requested_by or HUMAN,
         **facts,
@@ -88,7 +89,14 @@ def release(tx: Ledger, caller: Holder, request: Release) -> Done:
     return Done()
 
 
-def end(tx: Ledger, config: Config, run: Run, exit_code: int | None, reason: str) -> None:
+def end(
+    tx: Ledger,
+    config: Config,
+    run: Run,
+    exit_code: int | None,
+    reason: str,
+    problem: str | None = None,
+) -> None:
     """Records the end of a run, once. `reason` is exited, stopped or vanished."""
     if holders.has_ended(tx, run):
         return
@@ -99,7 +107,7 @@ def end(tx: Ledger, config: Config, run: Run, exit_code: int | None, reason: str
     if holders.holder_of(tx, run.business, run.role) == run.id:
         _change(tx, run, "release", run.id, f"the run {reason}")
     if reason in ("exited", "vanished"):
-        alerts.run_ended(tx, config, run, exit_code)
+        alerts.run_ended(tx, config, run, exit_code, problem)
 
 
 def revoke(tx: Ledger, run: Run, by: str, decision: str, reason: str | None) -> None:

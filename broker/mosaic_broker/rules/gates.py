@@ -9,9 +9,9 @@ from mosaic_schema.hooks import ToolCall
 
 
 def check_ceiling(caller: Holder, call: ToolCall) -> None:
-    """Codex has no switch for each tool, so its hook keeps it under the role's ceiling."""
+    """Keeps a harness that has no switch for each tool under the role's ceiling."""
     needed = {"bash"} if call.command is not None else {"edit", "write"}
-    if caller.run.harness == "codex" and needed.isdisjoint(caller.seat.variables["tools"]):
+    if needed.isdisjoint(caller.seat.variables["tools"]):
         raise NotPermitted(f"{caller.role} has no {min(needed)} tool. Ask a role that has it.")
 
 

@@ -1,9 +1,13 @@
 """Who the caller is, and who holds each role."""
 
+from collections.abc import Mapping
+
 from mosaic_broker.config.model import Business
 from mosaic_broker.rules import holders, post
+from mosaic_broker.rules.activity import Activity, state_of
 from mosaic_broker.rules.callers import Holder, Run
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import timestamp
 from mosaic_schema.runs import Identity, RoleStatus
 from mosaic_schema.wire import HUMAN, Nothing
 
@@ -23,8 +27,10 @@ def identity(tx: Ledger, caller: Holder, _: Nothing) -> Identity:
     )
 
 
-def roles(tx: Ledger, businesses: list[Business]) -> tuple[list[RoleStatus], int]:
-    """Each role's status, and how many messages wait for the human."""
+def roles(
+    tx: Ledger, businesses: list[Business], activities: Mapping[str, Activity]
+) -> tuple[list[RoleStatus], int]:
+    """Each role's status, and how many messages wait for the human. `activities` are by run."""
     unread = post.unread_counts(tx)
     found = []
     for business in businesses:
@@ -35,8 +41,24 @@ def roles(tx: Ledger, businesses: list[Business]) -> tuple[list[RoleStatus], int
                 status.harness, status.confinement = run.harness, run.confinement
                 status.network, status.detached = run.network, bool(run.detached)
                 status.pid, status.paused = run.pid, is_paused(tx, run)
+                _add_state(tx, status, business, run, activities.get(run.id) or Activity())
             found.append(status)
     return found, sum(unread.get((business.id, HUMAN), 0) for business in businesses)
+
+
+def _add_state(
+    tx: Ledger, status: RoleStatus, business: Business, run: Run, seen: Activity
+) -> None:
+    query = (
+        "SELECT body ->> '$.headless' FROM events WHERE subject = ? AND kind = 'session.launched'"
+    )
+    status.headless, status.active_at = bool(tx.value(query, (run.id,))), timestamp(seen.at)
+    seat = business.first_project.seat(run.role)
+    status.state, status.state_note = (
+        ("paused", None)
+        if status.paused
+        else state_of(tx, run, seat, seen, headless=status.headless)
+    )
 
 
 def is_paused(tx: Ledger, run: Run) -> bool:

@@ -60,7 +60,7 @@ async def outcome(session: Session, request: AwaitOutcome) -> Decision:
 
     decision = await session.write(show)
     if decision.state == "open" and request.wait_seconds:
-        return await session.wait(decision.id, request.wait_seconds, closed) or decision
+        return await session.wait(decision.id, request.wait_seconds, closed, "waiting") or decision
     return decision
 
 

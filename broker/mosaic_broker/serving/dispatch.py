@@ -10,6 +10,7 @@ from mosaic_broker.rules import refusals
 from mosaic_broker.serving.sessions import Session
 from mosaic_broker.storage.writer import FAULTS, defect
 from mosaic_schema import __version__, errors, idl
+from mosaic_schema.agent import Agent
 from mosaic_schema.decoding import decode_call, decode_request
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.service import Describe, Description, Info, Service
@@ -103,10 +104,14 @@ def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
     """Turns a caller away before its payload is read. Rules check again, in their transaction."""
     if method.who == "operator":
         session.admit_operator()
-    elif method.who == "supervisor" or (method.who != "anyone" and method.effect == "read"):
-        session.live_run()
+    elif method.who == "supervisor":
+        session.supervised()
     elif method.who != "anyone":
-        session.charge()
+        activity = session.live_run().activity
+        if method.effect != "read":
+            session.charge()
+        if method is not Agent.nudge:  # Its moment says what the run is doing.
+            activity.saw("working")
     if call.upgrade:
         raise errors.MalformedCall("No method upgrades the connection. Leave `upgrade` out.")
     if method.effect == "stream" and (call.oneway or not call.more):

@@ -7,24 +7,30 @@ from pathlib import Path
 import trio
 
 from mosaic_broker.gating.verdicts import Surroundings
+from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.places import role_home
 from mosaic_broker.remotes import host_of, project_remote
-from mosaic_broker.rules import gates, post, reservations, wakes
+from mosaic_broker.rules import gates, post, reservations, retries, wakes
 from mosaic_broker.rules.callers import Holder
 from mosaic_broker.serving.chores import LONGEST_SLEEP
 from mosaic_broker.serving.dispatch import Handlers
 from mosaic_broker.serving.sessions import Session
+from mosaic_schema.activity import Failure, Signal
 from mosaic_schema.agent import Agent
 from mosaic_schema.errors import Refusal
 from mosaic_schema.hooks import Nudge, Nudged, ToolCall
 from mosaic_schema.wire import Done
 
+_RETRY_MARGIN = 0.01
+
 
 async def check_tool(session: Session, call: ToolCall) -> Done:
     caller = session.stamp()
     _replace_waiter(session, None)
+    session.live_run().activity.progressed = True
     try:
-        gates.check_ceiling(caller, call)
+        if (harness := HARNESSES.get(caller.run.harness)) and not harness.has_tool_switches:
+            gates.check_ceiling(caller, call)
         if call.paths:
             paths = _in_project(caller, call.cwd or caller.run.cwd, call.paths)
             reservations.check_edit(session.broker.read(), caller, paths)
@@ -42,21 +48,43 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
 
 
 async def nudge(session: Session, request: Nudge) -> Nudged:
-    rule = partial(wakes.nudge, request=request)
-    if not request.wait_seconds:
-        if request.moment != "turn-end":
-            _replace_waiter(session, None)
-        return await session.write(rule) or Nudged()
-    run = session.live_run().record
-    with trio.move_on_after(request.wait_seconds) as waiter:
+    if request.wait_seconds:
+        return await _await_wake(session, request, request.wait_seconds)
+    activity, moment = session.live_run().activity, request.moment
+    if moment in ("turn-start", "after-tool", "idle"):  # At the others, a waiter is being armed.
+        _replace_waiter(session, None)
+    activity.progressed |= moment in ("after-tool", "turn-end")
+    found = await session.write(partial(wakes.nudge, request=request))
+    activity.saw("idle" if moment in ("turn-end", "idle") and not found else "working")
+    return found or Nudged()
+
+
+async def _await_wake(session: Session, request: Nudge, seconds: float) -> Nudged:
+    live, rule = session.live_run(), partial(wakes.nudge, request=request)
+    mailbox = post.mailbox(live.record.business, live.record.role)
+    live.activity.saw("idle")
+    with trio.move_on_after(seconds) as waiter:
         _replace_waiter(session, waiter)
-        # In slices, because time alone can bring the role back within its budget.
+        # In slices, because time alone can bring a retry, or the role back within its budget.
         while not session.hung_up:
-            if found := await session.wait(
-                post.mailbox(run.business, run.role), LONGEST_SLEEP, rule
-            ):
+            retry = retries.pending(tx := session.broker.read(), live.record)
+            left = retries.seconds_left(tx, retry) if retry else 0
+            patience = min(left + _RETRY_MARGIN, LONGEST_SLEEP) if left > 0 else LONGEST_SLEEP
+            if found := await session.wait(mailbox, patience, rule):
                 return found
     return Nudged()
+
+
+async def signal(session: Session, request: Signal) -> Done:
+    session.live_run().activity.saw(request.state, request.note)
+    return Done()
+
+
+async def fail_turn(session: Session, failure: Failure) -> Done:
+    activity = session.live_run().activity
+    await session.write(partial(retries.fail, failure=failure, progressed=activity.progressed))
+    activity.progressed = False
+    return Done()
 
 
 def _replace_waiter(session: Session, waiter: trio.CancelScope | None) -> None:
@@ -98,4 +126,9 @@ def _remote(root: Path, _edition: int) -> str | None:
     return project_remote(root)
 
 
-HANDLERS: Handlers = {Agent.check_tool: check_tool, Agent.nudge: nudge}
+HANDLERS: Handlers = {
+    Agent.check_tool: check_tool,
+    Agent.nudge: nudge,
+    Agent.signal: signal,
+    Agent.fail_turn: fail_turn,
+}

@@ -29,7 +29,9 @@ async def recover(broker: Broker) -> None:
     for run in holders.live_runs(broker.read()):
         if not follow(broker, run):
             dead.append(run)
-        elif holders.was_revoked(broker.read(), run):
+            continue
+        broker.runs[run.pid].activity.saw("working")  # An idle one is about to wait again.
+        if holders.was_revoked(broker.read(), run):
             broker.nursery.start_soon(stop, broker, claims.Stop(run.id))
     await _record_ends(broker, dead)
 

@@ -24,6 +24,7 @@ from mosaic_broker.rules import (
     status,
     stories,
     timeline,
+    turns,
 )
 from mosaic_broker.rules.callers import Human
 from mosaic_broker.serving import evidence, liveness, searching
@@ -32,7 +33,8 @@ from mosaic_broker.serving.sessions import Session
 from mosaic_broker.serving.waiting import first_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import __version__, runs
-from mosaic_schema.errors import LaunchRefused, NotPermitted
+from mosaic_schema.activity import Conversation, Turn
+from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.finding import Show, Story
 from mosaic_schema.inert import short
 from mosaic_schema.measures import Measure, Measures
@@ -69,7 +71,8 @@ async def team_status(session: Session, request: runs.AskStatus) -> runs.TeamSta
             lambda tx: events.human_input(tx, human, "admin", "status", request.business, None)
         )
     tx = broker.read()
-    roles, unread = status.roles(tx, businesses)
+    activities = {live.record.id: live.activity for live in broker.runs.values()}
+    roles, unread = status.roles(tx, businesses, activities)
     edited = loading.edition(broker.config) != broker.edition
     return runs.TeamStatus(roles, docket.count_open(tx), unread, edited, os.getpid(), __version__)
 
@@ -102,17 +105,29 @@ async def launch(session: Session, request: runs.Launch) -> runs.Launched:
     )
     liveness.follow(broker, run)
     log.info("run %s holds %s/%s (%s)", short(run.id), run.business, run.role, run.confinement)
-    return runs.Launched(run.id, processes.run_mark())
+    conversation = turns.conversation_before(broker.read(), run) if request.headless else None
+    return runs.Launched(run.id, processes.run_mark(), conversation)
 
 
 async def finish(session: Session, request: runs.Finish) -> Done:
-    broker, run = session.broker, session.live_run().record
-    if not session.peer or session.peer.process.pid != run.pid:
-        raise NotPermitted("Only the launcher reports the end of a run. To end yours, exit.")
+    broker, run = session.broker, session.supervised()
     reason = "stopped" if request.stopped else "exited"
     await broker.bus.submit(
-        lambda tx: claims.end(tx, broker.config, run, request.exit_code, reason)
+        lambda tx: claims.end(tx, broker.config, run, request.exit_code, reason, request.problem)
     )
+    return Done()
+
+
+async def record_conversation(session: Session, request: Conversation) -> Done:
+    run = session.supervised()
+    await session.broker.bus.submit(lambda tx: turns.record_conversation(tx, run, request))
+    return Done()
+
+
+async def record_turn(session: Session, request: Turn) -> Done:
+    run = session.supervised()
+    session.live_run().activity.progressed |= request.output_tokens > 0
+    await session.broker.bus.submit(lambda tx: turns.record_turn(tx, run, request))
     return Done()
 
 
@@ -171,6 +186,8 @@ HANDLERS: Handlers = {
     Operator.plan: plan,
     Operator.launch: launch,
     Operator.finish: finish,
+    Operator.record_conversation: record_conversation,
+    Operator.record_turn: record_turn,
     Operator.reports: replay,
     Operator.log: read_log,
     Operator.follow: follow,

@@ -11,11 +11,19 @@ from mosaic_broker.config.model import Config
 from mosaic_broker.identity import peers
 from mosaic_broker.identity.peers import LiveRun, Peer
 from mosaic_broker.rules import holders
-from mosaic_broker.rules.callers import Holder, Human
+from mosaic_broker.rules.callers import Holder, Human, Run
 from mosaic_broker.serving.broker import Broker
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import limits
-from mosaic_schema.errors import NotARun, NotTheHolder, NotTheOperator, RateLimited, UnknownName
+from mosaic_schema.activity import State
+from mosaic_schema.errors import (
+    NotARun,
+    NotPermitted,
+    NotTheHolder,
+    NotTheOperator,
+    RateLimited,
+    UnknownName,
+)
 
 T = TypeVar("T")
 
@@ -56,6 +64,13 @@ class Session:
             "This process is not part of a live run, so it has no role. "
             "The operator starts one with `busctl launch ROLE -- COMMAND`."
         )
+
+    def supervised(self) -> Run:
+        """The run whose launcher is calling."""
+        run = self.live_run().record
+        if not self.peer or self.peer.process.pid != run.pid:
+            raise NotPermitted("Only the launcher reports on a run. To end yours, exit.")
+        return run
 
     def stamp(self) -> Holder:
         """The run, with its role's authority as it is now. It may have released the role."""
@@ -108,12 +123,22 @@ class Session:
         return await self.broker.bus.submit(lambda tx: rule(tx, self.holder(tx)))
 
     async def wait(
-        self, topic: Hashable, seconds: float, rule: Callable[[Ledger, Holder], T | None]
+        self,
+        topic: Hashable,
+        seconds: float,
+        rule: Callable[[Ledger, Holder], T | None],
+        state: State = "idle",
     ) -> T | None:
-        """Runs a rule whenever `topic` is touched, until it gives a result or time runs out."""
-        with self.until_hang_up() as scope:
+        """Runs a rule whenever `topic` is touched, until it gives a result or time runs out.
+
+        Meanwhile the run is in that `state`.
+        """
+        activity = self.live_run().activity
+        with self.until_hang_up() as scope, activity.blocked(state):
             scope.relative_deadline = seconds
-            return await self.broker.bus.when(topic, lambda tx: rule(tx, self.holder(tx)))
+            found = await self.broker.bus.when(topic, lambda tx: rule(tx, self.holder(tx)))
+            activity.saw("working")
+            return found
         return None
 
     @contextmanager

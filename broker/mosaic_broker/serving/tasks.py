@@ -5,8 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from mosaic_broker import git
 from mosaic_broker.config.model import Project
-from mosaic_broker.rules import cards, conflicts, events, intents, queue, reservations, tasks
+from mosaic_broker.rules import (
+    cards,
+    conflicts,
+    events,
+    holdings,
+    intents,
+    queue,
+    reservations,
+    tasks,
+)
 from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.rules.cards import Card
 from mosaic_broker.serving.agent import plain
@@ -15,11 +25,12 @@ from mosaic_broker.serving.dispatch import Handler, Handlers
 from mosaic_broker.serving.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.trackers.interface import Tracker
+from mosaic_schema.activity import Holdings
 from mosaic_schema.agent import Agent
 from mosaic_schema.errors import DiskFull, KeyReused, TrackerPending, TrackerUnavailable
 from mosaic_schema.operator import Operator
 from mosaic_schema.tasks import CreateTask, GetTask, ListTasks, Reservations, Reserve, Task, Tasks
-from mosaic_schema.wire import Scoped
+from mosaic_schema.wire import Nothing, Scoped
 
 Plan = Callable[[Ledger, Actor, Project, Card, Any], intents.Change]
 
@@ -112,6 +123,15 @@ async def list_tasks(session: Session, request: ListTasks) -> Tasks:
     )
 
 
+async def held(session: Session, request: Nothing) -> Holdings:
+    _, board = _caller(session, request)
+    caller = session.stamp()
+    branch = await git.query(caller.run.workspace, "symbolic-ref", "--quiet", "--short", "HEAD")
+    return await session.broker.read_long(
+        lambda tx, _: holdings.of(tx, caller, board.prefix, branch)
+    )
+
+
 async def reserve(session: Session, request: Reserve) -> Reservations:
     workspace = Path(session.live_run().record.workspace)
     request.globs = [_as_folder(glob, workspace) for glob in request.globs]
@@ -124,7 +144,7 @@ def _as_folder(glob: str, workspace: Path) -> str:
 
 async def all_reservations(session: Session, request: Scoped) -> Reservations:
     tx, scope = session.broker.read(), session.human().config.scope(request.business)
-    return Reservations([held for each in scope for held in reservations.in_business(tx, each)])
+    return Reservations([one for each in scope for one in reservations.in_business(tx, each)])
 
 
 AGENT: Handlers = {
@@ -136,6 +156,7 @@ AGENT: Handlers = {
     Agent.comment_on_task: changing(tasks.comment),
     Agent.request_review: changing(tasks.request_review),
     Agent.give_verdict: changing(tasks.verdict),
+    Agent.holdings: held,
     Agent.reserve: reserve,
     Agent.unreserve: plain(Agent.unreserve, reservations.release),
     Agent.list_reservations: plain(Agent.list_reservations, reservations.in_project),

@@ -23,6 +23,7 @@ _FIRST_EVENTS, _KEPT_EVENTS = 100, 500
 _RETRY_SECONDS = 0.5
 #: However busy the team is, the daemon is asked for its state no more often than this.
 _REFRESH_SECONDS = 0.2
+_STATE_SECONDS = 1.0
 
 AWAY = "The daemon is away. Waiting for it; `busctl doctor` says why."
 
@@ -99,10 +100,18 @@ class Feed:
 
     def _refresh(self) -> None:
         with Desk(self._scope.places) as desk:
-            while self._stale.wait() and not self._closed.is_set():
-                self._stale.clear()
+            while not self._closed.is_set():
+                # A run's state changes without an event, so it is asked for while any run lives.
+                live = any(role.run for role in self.snapshot.roles)
+                moved = self._stale.wait(_STATE_SECONDS if live else None)
+                if self._closed.is_set():
+                    return
                 try:
-                    self._read(desk)
+                    if moved:
+                        self._stale.clear()
+                        self._read(desk)
+                    else:
+                        self._publish(roles=desk.status(business=self._scope.business).roles)
                 except Exception as error:
                     self._publish(state_trouble=_trouble(error))
                     if isinstance(error, DaemonUnreachable):

@@ -93,6 +93,7 @@ def role(found: RoleStatus, unread: Sequence[Message], shown: str | None, width:
     yield from _facts(
         width,
         Run=found.run or "none holds this role",
+        State=", ".join(filter(None, [found.state, found.state_note])),
         Since=found.since and phrases.clock(found.since),
         Project=found.project,
         Harness=found.harness,

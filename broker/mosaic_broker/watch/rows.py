@@ -21,6 +21,13 @@ _Cell = tuple[str | None, str]
 
 GATED, ADVISORY = "bold red", "bold reverse yellow"
 _LONGEST_CELL = 300
+_RUN_STATES = {
+    "working": "green",
+    "waiting": "yellow",
+    "limited": "bold yellow",
+    "stalled": "bold red",
+    "paused": "bold magenta",
+}
 _STATES = {"blocked": "bold red", "in-review": "magenta", "in-progress": "cyan", "done": "dim"}
 _FAMILIES = {"decision": "yellow", "message": "blue", "task": "cyan", "session": "green"}
 
@@ -97,10 +104,16 @@ def _role(role: RoleStatus, several: bool) -> list[_Cell]:
         (key(role) if several else role.role, "bold" if role.run else ""),
         (short(role.run), "") if role.run else ("not held", "dim"),
         mode,
-        ("PAUSED" if role.paused else None, "bold magenta"),
+        _state(role.state),
         (f"{role.unread} unread" if role.unread else None, "blue"),
         (role.since and phrases.age(role.since), "dim"),
     ]
+
+
+def _state(state: str | None) -> _Cell:
+    """In capitals where the run does not go on by itself."""
+    style = _RUN_STATES.get(state or "", "dim")
+    return state.upper() if state and "bold" in style else state, style
 
 
 def _task(task: Task, several: bool) -> list[_Cell]:

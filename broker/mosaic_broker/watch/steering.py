@@ -7,7 +7,8 @@ from functools import partial
 from textual.app import App
 
 from mosaic_broker.desk import Desk
-from mosaic_broker.launching.detaching import Screen, detach
+from mosaic_broker.launching.detaching import detach
+from mosaic_broker.launching.screens import Screen, last_shown
 from mosaic_broker.launching.seating import Options
 from mosaic_broker.places import Places
 from mosaic_broker.watch import pages
@@ -51,8 +52,9 @@ def attach(app: App[None], places: Places, role: RoleStatus) -> str:
 
 def describe(role: RoleStatus, desk: Desk) -> Layout:
     unread = desk.waiting_mail(role.role, role.business)
-    elsewhere = role.run and not role.detached  # Then the kept terminal is an earlier run's.
-    shown = None if elsewhere else Screen(desk.places, role.business, role.role).text()
+    # The terminal that was kept is then an earlier run's.
+    elsewhere = role.run and not (role.detached or role.headless)
+    shown = None if elsewhere else last_shown(desk.places, role.business, role.role)
     return partial(pages.role, role, unread, shown)
 
 

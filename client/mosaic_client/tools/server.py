@@ -1,5 +1,6 @@
 """The MCP server. It passes each call on, and the daemon judges it."""
 
+import os
 from typing import Any
 
 import msgspec
@@ -37,6 +38,8 @@ def serve() -> int:
 
 async def _serve() -> None:
     async def list_tools(_: object, __: object) -> types.ListToolsResult:
+        if listed := os.environ.get("MOSAIC_TOOLS_LISTED"):  # A hook holds the first turn for it.
+            await trio.Path(listed).write_text("listed\n")
         return types.ListToolsResult(tools=[_tool(name, TOOLS[name]) for name in TOOLS])
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:

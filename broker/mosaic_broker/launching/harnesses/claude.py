@@ -1,0 +1,235 @@
+"""Claude Code. Headless, it speaks stream-json."""
+
+import fcntl
+import json
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mosaic_broker.launching.harnesses import homes, hooks
+from mosaic_broker.launching.harnesses import interface as say
+from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
+from mosaic_client import hook
+
+_TOOLS = {
+    "read": ["Read"],
+    "write": ["Write"],
+    "edit": ["Edit", "NotebookEdit"],
+    "bash": ["Bash"],
+    "grep": ["Grep"],
+    "find": ["Glob"],
+    "ls": ["Glob"],
+    "web": ["WebFetch", "WebSearch"],
+}
+_HEADLESS = (
+    *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
+    *("--permission-prompt-tool", "stdio"),
+    *("--system-prompt-snapshot", "off"),  # Or a resumed conversation keeps its first contract.
+)
+_NOBODY_TO_ASK = "Nobody is here to allow this in an unconfined run. Tell the human what you need."
+_LOOK_SECONDS = 0.5
+
+
+class StreamJson(Protocol):
+    _ready = False
+    _cost = 0.0
+    _error: str | None = None
+    _resets_at: float | None = None
+
+    def start(self, conversation: str | None) -> None:
+        self._control("initialize")
+
+    def turn(self, text: str) -> None:
+        self.send({"type": "user", "message": {"role": "user", "content": text}})
+
+    def interrupt(self) -> None:
+        self._control("interrupt")
+
+    def receive(self, message: Message) -> Iterator[Event]:
+        match message:
+            case {"type": "control_response", "response": {"request_id": "initialize"}}:
+                self._ready = True
+                yield say.Ready()
+            case {"type": "control_request", "request_id": id, "request": request}:
+                self._answer(id, request)
+            case {"type": "system", "subtype": "init", "session_id": str(id)}:
+                yield say.Named(id)
+            case {"type": "system", "subtype": "api_retry"}:
+                yield say.Retrying(f"{message.get('error')} ({message.get('error_status')})")
+            case {"type": "rate_limit_event", "rate_limit_info": limit}:
+                rejected = limit.get("status") == "rejected"
+                self._resets_at = limit.get("resetsAt") if rejected else None
+            case {"type": "assistant", "error": str(error)}:
+                self._error = error
+            case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
+                yield from _content(blocks)
+            case {"type": "result"} if not self._ready:
+                yield say.Refused(str(message.get("errors") or message.get("result")))
+            case {"type": "result"}:
+                yield from self._result(message)
+
+    def _result(self, result: Message) -> Iterator[Event]:
+        with suppress(KeyError, TypeError):  # The turn is over, whatever its figures look like.
+            usage, total = result["usage"], result["total_cost_usd"]
+            fresh = usage["input_tokens"] + usage.get("cache_creation_input_tokens", 0)
+            cached, cost = usage.get("cache_read_input_tokens", 0), max(total - self._cost, 0)
+            self._cost = total
+            yield say.Used(fresh, cached, usage["output_tokens"], cost)
+        if result.get("is_error"):
+            error = f"{self._error or 'error'}: {result.get('result') or result.get('errors')}"
+            yield say.Ended(error, "usage-limit" if self._resets_at else None, self._resets_at)
+        else:
+            yield say.Ended()
+        self._error = None
+
+    def _control(self, subtype: str) -> None:
+        request = {"request_id": subtype, "request": {"subtype": subtype}}
+        self.send({"type": "control_request"} | request)
+
+    def _answer(self, id: object, request: Message) -> None:
+        answer: Message = {"subtype": "error", "error": "Mosaic Bus does not know this request."}
+        if request.get("subtype") == "can_use_tool":
+            allow = {"behavior": "allow", "updatedInput": request.get("input")}
+            deny = {"behavior": "deny", "message": _NOBODY_TO_ASK}
+            answer = {"subtype": "success", "response": allow if self.harness.confined else deny}
+        self.send({"type": "control_response", "response": {"request_id": id} | answer})
+
+
+def _content(blocks: list[Any]) -> Iterator[Event]:
+    for block in blocks:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                yield say.Said(text)
+            case {"type": "tool_use", "name": str(tool), "input": arguments}:
+                yield say.Called(tool, arguments)
+            case {"type": "tool_result", "content": output}:
+                yield say.Returned(output)
+
+
+class Claude(Harness):
+    name = "claude"
+    tested_version = "2.1.358"
+    protocol = StreamJson
+
+    def command(self) -> list[str]:
+        settings: dict[str, Any] = {"disableAllHooks": False, "hooks": self._hooks()}
+        if self._helps_with_key:  # A key in its own variable would have to be approved.
+            settings["apiKeyHelper"] = f"printenv {say.KEY_VARIABLE}"
+        server: dict[str, Any] = self.mcp_server | {"alwaysLoad": True}
+        if not self.headless:
+            server["env"]["MOSAIC_TOOLS_LISTED"] = self._tools_listed()
+        servers = json.dumps({"mcpServers": {"mosaic": server}}, indent=2)
+        tools = list(dict.fromkeys(t for name in self.variables["tools"] for t in _TOOLS[name]))
+        thinking = self.variables.get("thinking")
+        return [
+            self.name,
+            # The prompt comes first, because several flags take all the words that follow them.
+            *(_HEADLESS if self.headless else [say.FIRST_PROMPT]),
+            *("--settings", self.kit.add("claude-settings.json", json.dumps(settings, indent=2))),
+            *("--mcp-config", self.kit.add("claude-mcp.json", servers), "--strict-mcp-config"),
+            *("--append-system-prompt-file", self.kit.add("prompt.md", self.plan.prompt)),
+            *("--tools", ",".join(tools)),
+            # Nobody is there to answer a prompt. Unconfined, the prompt is the only protection.
+            *("--allowedTools", ",".join(["mcp__mosaic", *(tools if self.confined else ())])),
+            *flag("--permission-mode", "manual" if self.confined else None),
+            *flag("--model", self.model),
+            *flag("--effort", "low" if thinking in ("off", "minimal") else thinking),
+            *self.variables["harness.args"],
+        ]
+
+    def login(self) -> list[str]:
+        return [self.name, "auth", "login"]
+
+    def resuming(self, conversation: str) -> list[str]:
+        return ["--resume", conversation]
+
+    def adjust(self, env: dict[str, str]) -> None:
+        env.setdefault("CLAUDE_CODE_MAX_RETRIES", str(say.OWN_RETRIES))
+        if self.confined:
+            env.setdefault("DISABLE_AUTOUPDATER", "1")  # Its installation is read-only.
+        if self.base_url:
+            env["ANTHROPIC_BASE_URL"] = self.base_url
+        if self._helps_with_key:
+            env.pop("ANTHROPIC_API_KEY", None)
+
+    def prepare_home(self) -> None:
+        """Adds the answers that are missing. A file that it cannot understand stays as it is."""
+        text = None if self.headless else homes.read(self.home, ".claude.json")
+        with suppress(ValueError, AttributeError, RecursionError):
+            if text is not None:
+                state = json.loads(text or "{}")
+                state.setdefault("hasCompletedOnboarding", True)
+                project = state.setdefault("projects", {}).setdefault(str(self.cwd), {})
+                project.setdefault("hasTrustDialogAccepted", True)
+                if state != json.loads(text or "{}"):
+                    homes.replace(self.home / ".claude.json", json.dumps(state, indent=2))
+
+    @property
+    def _helps_with_key(self) -> bool:
+        """Not with a variable that it reads by itself, such as CLAUDE_CODE_OAUTH_TOKEN."""
+        name = self.has_key and (self.plan.credentials["model"].env or "file")
+        own = name and name.startswith(
+            ("ANTHROPIC_AUTH", "ANTHROPIC_FOUNDRY", "CLAUDE_CODE", "AWS")
+        )
+        return bool(name) and not own
+
+    def _tools_listed(self) -> str:
+        """A file that the MCP server fills once it has listed its tools."""
+        return "/tmp/.mosaic-tools-listed" if self.confined else self.kit.add("tools-listed", "")
+
+    def _hooks(self) -> hooks.Hooks:
+        found, relay = hooks.common(self), hooks.relay(self)
+        found["PreToolUse"][0]["hooks"][0]["onFailure"] = "block"
+        found["PostToolUseFailure"] = [hooks.always(relay)]
+        if self.headless:
+            return found
+        rewake = {"asyncRewake": True}
+        waiter = hooks.waiter(self) | rewake
+        # It does not wait for an MCP server by itself, but it does wait for this hook.
+        patience = (
+            f"until [ -s {shlex.quote(self._tools_listed())} ]; do sleep 0.1; done; sleep 0.3"
+        )
+        found["SessionStart"] += [hooks.when("startup|resume", hooks.shell(patience))]
+        found["SessionStart"] += [hooks.when("clear|resume", waiter)]
+        found["UserPromptSubmit"][0]["hooks"].append(hooks.watcher(self) | rewake)
+        found["Stop"][0]["hooks"].append(waiter)
+        found["StopFailure"] = [hooks.always(waiter)]
+        found["Notification"] = [
+            hooks.when("permission_prompt|elicitation_dialog", relay),
+            hooks.when("idle_prompt", waiter),
+        ]
+        return found
+
+
+def watch() -> int:
+    """Esc ends a turn with no hook. So this waits until Claude Code's own file says `idle`."""
+    folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "sessions")
+    session, looks = json.load(sys.stdin)["session_id"], 0
+    with open(os.environ["MOSAIC_SYSTEM_PROMPT"]) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # The watcher of an earlier turn has not seen it idle yet.
+            return hook.PASS
+        while looks < 2:  # A turn that ends with a hook has its own waiter by then.
+            time.sleep(_LOOK_SECONDS)
+            if not (status := _status(folder, session)):
+                return hook.PASS
+            looks = looks + 1 if status == "idle" else 0
+    print(text := hook.wait(), end="", file=sys.stderr)
+    return hook.BLOCK if text else hook.PASS
+
+
+def _status(folder: Path, session: str) -> str | None:
+    for file in folder.glob("*.json"):
+        try:
+            state = json.loads(file.read_bytes())
+        except (OSError, ValueError):
+            return "being written"
+        if state.get("sessionId") == session:
+            return str(state.get("status"))
+    return None

@@ -1,0 +1,267 @@
+"""Codex. Headless, it speaks the JSON-RPC of its app-server."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from mosaic_broker.launching.harnesses import homes, hooks
+from mosaic_broker.launching.harnesses import interface as say
+from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
+from mosaic_client import hook
+from mosaic_schema import __version__
+
+_OPENAI = "https://api.openai.com/v1"
+_APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
+_LOOK_SECONDS = 0.2
+
+
+class AppServer(Protocol):
+    """Each request's id is its method, since only one of a kind is ever open."""
+
+    _thread: str | None = None
+    _turn: str | None = None
+    _total: object = None
+    _resets_at: float | None = None
+
+    def start(self, conversation: str | None) -> None:
+        self._thread = conversation
+        self._request("initialize", clientInfo={"name": "mosaic-bus", "version": __version__})
+
+    def turn(self, text: str) -> None:
+        self._request("turn/start", threadId=self._thread, input=[{"type": "text", "text": text}])
+
+    def interrupt(self) -> None:
+        self._request("turn/interrupt", threadId=self._thread, turnId=self._turn)
+
+    def receive(self, message: Message) -> Iterator[Event]:
+        match message:
+            case {"id": id, "method": str(method)}:
+                self._answer(id, method)
+            case {"id": "initialize", "result": _}:
+                self.send({"method": "initialized"})
+                self._request("hooks/list", cwds=[str(self.harness.cwd)])
+            case {"id": "hooks/list", "result": {"data": list(listed)}}:
+                yield from self._open([each for found in listed for each in found["hooks"]])
+            case {"id": "thread/start" | "thread/resume", "result": {"thread": {"id": str(id)}}}:
+                self._thread = id
+                yield from (say.Named(id), say.Ready())
+            case {"id": "turn/start", "error": error}:
+                yield say.Ended(json.dumps(error))
+            case {"id": "initialize" | "hooks/list" | "thread/start" | "thread/resume"}:
+                yield say.Refused(json.dumps(message.get("error", message)))
+            # A sub-agent has a thread of its own, and its turns are not the run's.
+            case {"method": str(method), "params": dict(facts)}:
+                if facts.get("threadId", self._thread) == self._thread:
+                    yield from self._notice(method, facts)
+
+    def _open(self, listed: list[Message]) -> Iterator[Event]:
+        """Codex skips a hook without a word unless it is trusted. Only ours become so."""
+        ours = [each for each in listed if each["source"] == "sessionFlags"]
+        if not any(each["eventName"] == "preToolUse" for each in ours):
+            yield say.Refused("It does not list the hook that gates its commands.")
+            return
+        trust = {each["key"]: {"trusted_hash": each["currentHash"]} for each in ours}
+        options = {"cwd": str(self.harness.cwd), "config": {"hooks.state": trust}}
+        options |= {"model": self.harness.model} if self.harness.model else {}
+        if self._thread:
+            self._request("thread/resume", threadId=self._thread, excludeTurns=True, **options)
+        else:
+            self._request("thread/start", **options)
+
+    def _notice(self, method: str, facts: Message) -> Iterator[Event]:
+        match method, facts:
+            case "turn/started", {"turn": {"id": str(id)}}:
+                self._turn = id
+            case "item/started", {"item": {"type": "commandExecution", "command": command}}:
+                yield say.Called("shell", command)
+            case "item/started", {"item": {"type": "mcpToolCall", "tool": str(tool)} as item}:
+                yield say.Called(tool, item.get("arguments"))
+            case "item/started", {"item": {"type": "fileChange", "changes": list(changes)}}:
+                yield say.Called("apply_patch", [change["path"] for change in changes])
+            case "item/completed", {"item": {"type": "agentMessage", "text": str(text)}}:
+                yield say.Said(text)
+            case "item/completed", {"item": {"type": "commandExecution" | "mcpToolCall"} as item}:
+                yield say.Returned(item.get("aggregatedOutput") or item.get("result"))
+            case "hook/completed", {"run": {"status": "blocked", "entries": entries}}:
+                yield say.Returned(entries)
+            case "thread/tokenUsage/updated", {"tokenUsage": {"total": total, "last": last}}:
+                if total != self._total and facts.get("turnId") == self._turn:  # It repeats them.
+                    cached = last["cachedInputTokens"]
+                    yield say.Used(last["inputTokens"] - cached, cached, last["outputTokens"])
+                self._total = total
+            case "account/rateLimits/updated", {"rateLimits": limits}:
+                self._resets_at = _reset(limits, "usedPercent", "resetsAt")
+            case "error", {"willRetry": True, "error": error}:
+                yield say.Retrying(str(error.get("additionalDetails") or error.get("message")))
+            case "turn/completed", {"turn": {"error": dict(error)}}:
+                detail = f"{error.get('message')} ({error.get('codexErrorInfo')})"
+                limited = error.get("codexErrorInfo") == "usageLimitExceeded"
+                yield say.Ended(detail, None, self._resets_at if limited else None)
+            case "turn/completed", _:
+                yield say.Ended()
+
+    def _request(self, method: str, **parameters: object) -> None:
+        self.send({"id": method, "method": method, "params": parameters})
+
+    def _answer(self, id: object, method: str) -> None:
+        if method in _APPROVALS:
+            decision = "accept" if self.harness.confined else "decline"
+            self.send({"id": id, "result": {"decision": decision}})
+        else:
+            reason = "Nobody is here to answer. Use the tool ask_question."
+            self.send({"id": id, "error": {"code": -32601, "message": reason}})
+
+
+class Codex(Harness):
+    name = "codex"
+    tested_version = "0.177.3"
+    protocol = AppServer
+    has_tool_switches = False
+
+    def command(self) -> list[str]:
+        thinking, tools = self.variables.get("thinking"), self.variables["tools"]
+        server = {
+            "required": True,
+            "default_tools_approval_mode": "approve",
+            "startup_timeout_sec": 30,
+            "omit_tools_from": ["deferred"],  # Or the model has to search for them.
+        }
+        settings = {
+            "developer_instructions": self.plan.prompt,
+            "mcp_servers.mosaic": self.mcp_server | server,
+            "web_search": "live" if "web" in tools else "disabled",
+            "model_reasoning_effort": {"off": "none", "max": "xhigh"}.get(thinking or "", thinking),
+            "allow_login_shell": False,  # /etc/profile would take `mosaic` off the PATH.
+            "features.shell_snapshot": False,  # It would write each credential to the disk.
+            **self._provider(),
+            **{f"hooks.{event}": entries for event, entries in self._hooks().items()},
+        }
+        if self.confined:  # Its own sandbox cuts its shell off from the socket and the remote.
+            # Where it may never ask, it refuses `rm -rf`. So it asks, and the answer is yes.
+            settings |= {"sandbox_mode": "danger-full-access", "approval_policy": "on-request"}
+            settings |= self._answers()
+        options = [
+            word
+            for key, value in settings.items()
+            if value is not None
+            for word in ("-c", f"{key}={_toml(value)}")
+        ]
+        if self.headless:
+            return [self.name, "app-server", *options, *self.variables["harness.args"]]
+        return [
+            self.name,
+            "--no-daemon",  # A shared daemon would be no part of the run.
+            "--dangerously-bypass-hook-trust",  # Or it skips the hooks without a word.
+            *options,
+            *flag("--model", self.model),
+            *self.variables["harness.args"],
+            say.FIRST_PROMPT,
+        ]
+
+    def adjust(self, env: dict[str, str]) -> None:
+        if self.headless:
+            env["NO_COLOR"] = "1"  # Its warnings go into the transcript.
+
+    def login(self) -> list[str]:
+        return [self.name, "login"]
+
+    def _own_settings(self) -> dict[str, Any]:
+        with suppress(ValueError):  # Codex itself says what is wrong with the file.
+            return tomllib.loads(homes.read(self.home, ".codex/config.toml") or "")
+        return {}
+
+    def _provider(self) -> dict[str, Any]:
+        """A provider with `env_key` needs no sign-in, and keeps the key off the disk."""
+        chosen = {"model_provider", "openai_base_url"} & self._own_settings().keys()
+        if not self.base_url and (chosen or not self.has_key):
+            return {}
+        provider = {"name": "Mosaic Bus", "base_url": self.base_url or _OPENAI}
+        retries = dict.fromkeys(("request_max_retries", "stream_max_retries"), say.OWN_RETRIES)
+        key = {"env_key": say.KEY_VARIABLE} if self.has_key else {"requires_openai_auth": True}
+        return {"model_provider": "mosaic", "model_providers.mosaic": provider | retries | key}
+
+    def _answers(self) -> dict[str, Any]:
+        """To the prompts of a first start, where the role's home has none."""
+        answers: dict[str, Any] = {"check_for_update_on_startup": False}
+        if str(self.cwd) not in self._own_settings().get("projects", {}):
+            answers["projects"] = {str(self.cwd): {"trust_level": "trusted"}}
+        return answers
+
+    def _hooks(self) -> hooks.Hooks:
+        found = hooks.common(self)
+        if not self.headless:
+            found["UserPromptSubmit"][0]["hooks"].append(hooks.watcher(self) | {"async": True})
+        return found
+
+
+def watch() -> int:
+    """No hook can wake Codex, and none runs after an error. So this follows each turn to its end
+    in the rollout file, waits for mail, and queues it.
+    """
+    event = json.load(sys.stdin)
+    if "agent_id" in event:
+        return hook.PASS
+    end, resets_at = _end_of_turn(event)
+    if end.get("type") == "turn_aborted":  # It then holds its queue back.
+        hook.say_waiting("Esc stopped it, and mail waits until a person gives it a prompt")
+    elif end and (text := hook.wait(_failure(end.get("error"), resets_at))):
+        queue = [Codex.name, "queue", "--thread", event["session_id"], f"--message={text}"]
+        return subprocess.run(queue, stdout=subprocess.DEVNULL).returncode
+    return hook.PASS
+
+
+def _end_of_turn(event: Message) -> tuple[Message, float | None]:
+    """The entry that ends the event's turn, and the reset of a limit that is used up."""
+    resets_at = None
+    for entry in _rollout(event["transcript_path"]):
+        match entry.get("payload", {}):
+            case {"type": "token_count", "rate_limits": dict(limits)}:
+                resets_at = _reset(limits, "used_percent", "resets_at")
+            case {"type": "task_complete" | "turn_aborted", "turn_id": turn} as end:
+                if turn == event["turn_id"]:
+                    return end, resets_at
+    return {}, None
+
+
+def _failure(error: Message | None, resets_at: float | None) -> Message | None:
+    if not error:
+        return None
+    limited = error.get("codex_error_info") == "usage_limit_exceeded"
+    detail = f"{error.get('message')} ({error.get('codex_error_info')})"
+    return hook.failure(detail, resets_at if limited else None)
+
+
+def _rollout(path: str) -> Iterator[Message]:
+    """The file's events from about a megabyte before its end, until Codex exits."""
+    codex, line = os.getppid(), b""
+    while not os.path.exists(path) and os.getppid() == codex:
+        time.sleep(_LOOK_SECONDS)
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - 2**20, 0))
+        while os.getppid() == codex:
+            if not (line := line + file.readline()).endswith(b"\n"):
+                time.sleep(_LOOK_SECONDS)
+                continue
+            with suppress(ValueError):
+                yield json.loads(line)
+            line = b""
+
+
+def _reset(limits: Message, used: str, resets_at: str) -> float | None:
+    """When the last of the windows that are used up opens again."""
+    windows = (limits.get(name) or {} for name in ("primary", "secondary"))
+    return max((w.get(resets_at) or 0 for w in windows if w.get(used, 0) >= 100), default=None)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,167 @@
+"""What a harness's module provides: its command line, and its side of a headless conversation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from mosaic_broker.launching.kits import Kit
+from mosaic_schema.activity import FailureKind
+from mosaic_schema.runs import LaunchPlan
+
+#: The variable in which a harness finds its `model` credential, also one that is kept in a file.
+KEY_VARIABLE = "MOSAIC_CREDENTIAL_MODEL"
+#: An interactive harness can only be woken once it has ended a turn, so it gets a first one.
+FIRST_PROMPT = "You have just taken your seat. Deal with any mail, then end your turn."
+#: The bus gives a failed turn again, and shows that. So a harness need not try for long.
+OWN_RETRIES = 2
+
+Message = dict[str, Any]
+
+
+class Ready(NamedTuple):
+    """The harness can be given a turn."""
+
+
+class Named(NamedTuple):
+    conversation: str
+
+
+class Said(NamedTuple):
+    text: str
+
+
+class Called(NamedTuple):
+    tool: str
+    arguments: object
+
+
+class Returned(NamedTuple):
+    output: object
+
+
+class Used(NamedTuple):
+    """Tokens since the last such event. `input` leaves out those that were `cached`."""
+
+    input: int
+    cached: int
+    output: int
+    cost_usd: float | None = None
+
+
+class Retrying(NamedTuple):
+    """The harness met an error, and tries again by itself."""
+
+    detail: str
+
+
+class Ended(NamedTuple):
+    """The turn is over. An error's `kind` is left out where only its words tell it."""
+
+    error: str | None = None
+    kind: FailureKind | None = None
+    resets_at: float | None = None
+
+
+class Refused(NamedTuple):
+    """The harness cannot start or resume its conversation."""
+
+    detail: str
+
+
+Event = Ready | Named | Said | Called | Returned | Used | Retrying | Ended | Refused
+
+
+class Protocol(ABC):
+    """One process's protocol, without I/O. Whatever the harness asks is answered at once."""
+
+    def __init__(self, harness: "Harness", send: Callable[[Message], None]) -> None:
+        self.harness, self.send = harness, send
+
+    @abstractmethod
+    def start(self, conversation: str | None) -> None:
+        """Leads to `Ready` or `Refused`."""
+
+    @abstractmethod
+    def turn(self, text: str) -> None:
+        """Leads to `Ended`."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Leads to `Ended` sooner."""
+
+    @abstractmethod
+    def receive(self, message: Message) -> Iterator[Event]:
+        """Nothing, for a message that it does not know."""
+
+
+@dataclass
+class Harness(ABC):
+    """A harness as one launch sets it up. It is wired by flags, for that launch alone."""
+
+    #: Also the name of its program.
+    name: ClassVar[str]
+    tested_version: ClassVar[str]
+    protocol: ClassVar[type[Protocol]]
+    #: Whether flags can keep it under the role's `tools`. If not, its hook does.
+    has_tool_switches: ClassVar[bool] = True
+
+    plan: LaunchPlan
+    kit: Kit
+    socket: Path
+    cwd: Path
+    #: The role's own, or for an unconfined run the operator's.
+    home: Path
+    confined: bool
+
+    @abstractmethod
+    def command(self) -> list[str]:
+        """Adds the files that it names to the kit."""
+
+    @abstractmethod
+    def login(self) -> list[str]:
+        """The command with which a person logs in."""
+
+    def resuming(self, conversation: str) -> list[str]:
+        """Further arguments for a headless start, unless the protocol resumes by itself."""
+        return []
+
+    def adjust(self, env: dict[str, str]) -> None:
+        """Changes the run's environment."""
+        return
+
+    def prepare_home(self) -> None:
+        """Answers first-run prompts that no flag can. Called only for a role's own home."""
+        return
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self.plan.variables
+
+    @property
+    def headless(self) -> bool:
+        return self.variables.get("harness.mode") == "headless"
+
+    @property
+    def model(self) -> str | None:
+        model: str | None = self.variables.get("model", self.variables.get("execution.model"))
+        return model
+
+    @property
+    def base_url(self) -> str | None:
+        url: str | None = self.variables.get("model.baseUrl")
+        return url
+
+    @property
+    def has_key(self) -> bool:
+        return "model" in self.plan.credentials
+
+    @property
+    def mcp_server(self) -> dict[str, Any]:
+        env = {"MOSAIC_BUS_SOCKET": str(self.socket)}
+        return {"command": str(self.kit.mosaic), "args": ["mcp"], "env": env}
+
+
+def flag(name: str, value: str | None) -> list[str]:
+    return [name, value] if value else []

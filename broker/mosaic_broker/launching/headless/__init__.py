@@ -1,0 +1,1 @@
+"""Drives a harness that has no terminal, from the run's supervisor."""

@@ -1,0 +1,70 @@
+"""Runs Python as an ordinary user, with an empty environment, from a copy of this installation.
+
+`python -m tests.support.ordinary ARGUMENT...` also gives it the harnesses in .tools/node, and a
+network that has only loopback.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from tests.support.packages import missing, need
+
+CHECKOUT = Path(__file__).parents[2]
+NOBODY = 65534
+
+
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
+
+
+def install_for_everyone(root):
+    """This installation and its interpreter may lie in root's home, so a user needs a copy."""
+    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    python = sys.executable if os.geteuid() else shutil.which(version, path="/usr/bin")
+    python = python or missing(f"needs /usr/bin/{version}")
+    subprocess.run([python, "-m", "venv", "--without-pip", root / "venv"], check=True)
+    packages = root / "venv" / "lib" / version / "site-packages"
+    copying = {"copy_function": link_or_copy, "dirs_exist_ok": True}
+    skipped = shutil.ignore_patterns("*.pth", "mypy*", "pip*", "atheris*", "*.pyi")
+    shutil.copytree(sysconfig.get_path("purelib"), packages, ignore=skipped, **copying)
+    for part in ("schema", "client", "broker"):
+        shutil.copytree(CHECKOUT / part, packages, dirs_exist_ok=True)
+    for name in ("mosaic", "busctl", "mosaic-busctl", "mosaic-busd"):
+        script = Path(sysconfig.get_path("scripts"), name).read_text()
+        copy = root / "venv" / "bin" / name
+        copy.write_text(f"#!{copy.with_name('python')}\n{script[script.index('import ') :]}")
+        copy.chmod(0o755)
+    shutil.copytree(CHECKOUT / "tests", root / "tests")
+    shutil.copy(CHECKOUT / "pyproject.toml", root)
+
+
+def python(*arguments, harnesses=False, **options):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        root, user = Path(folder), {}
+        install_for_everyone(root)
+        (home := root / "home").mkdir()
+        command, path = [root / "venv/bin/python", *arguments], [os.defpath]
+        if harnesses:
+            copying = {"symlinks": True, "copy_function": link_or_copy}
+            shutil.copytree(CHECKOUT / ".tools/node", root / "node", **copying)
+            path.insert(0, str(root / "node/bin"))
+            offline = ["--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
+            command = [need("bwrap", "bubblewrap"), *offline, *command]
+        if os.geteuid() == 0:
+            subprocess.run(["chmod", "-R", "a+rX", root], check=True)
+            os.chown(home, NOBODY, NOBODY)
+            user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        env = {"PATH": os.pathsep.join(path), "HOME": str(home), "CI": os.environ.get("CI", "")}
+        return subprocess.run(command, cwd=root, env=env, **user, **options)
+
+
+if __name__ == "__main__":
+    sys.exit(python(*sys.argv[1:], harnesses=True).returncode)
