@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gitea test-pi soak bench lint format docs pin clean
+.PHONY: demo test test-gitea test-harnesses test-pythons soak bench lint format docs pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -12,13 +12,19 @@ test: .venv/ready
 test-gitea: .venv/ready .tools/gitea
 	PATH="$(CURDIR)/.tools/gitea/bin:$$PATH" $(BIN)/pytest -m gitea
 
-test-pi: .venv/ready .tools/node/bin/pi
-	PATH="$(CURDIR)/.tools/node/bin:$$PATH" $(BIN)/pytest -m pi
+test-harnesses: .venv/ready .tools/node/ready
+	$(BIN)/python -m tests.support.ordinary -m pytest -pno:cacheprovider -m harnesses -n 3 $(ONLY)
+
+test-pythons: .tools/lowest/ready .tools/conda/ready
+	.tools/conda/bin/busctl demo
+	.tools/lowest/bin/busctl demo
+	.tools/lowest/bin/pytest -n 3 tests/broker/test_watch.py tests/client/test_mcp.py \
+		tests/broker/test_notifications.py tests/broker/test_gating.py
 
 soak: .venv/ready
 	SOAK=1 $(BIN)/pytest tests/faults
 
-bench: .venv/ready
+bench: .venv/ready .tools/node/ready
 	$(BIN)/python -m tests.bench $(ONLY)
 
 lint: .venv/ready
@@ -47,9 +53,22 @@ clean:
 .tools/node:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'nodejs>=22.19,<25'
 
-.tools/node/bin/pi: | .tools/node
+.tools/node/ready: tests/harnesses/pins.txt | .tools/node
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --global --prefix $(CURDIR)/.tools/node \
-		--ignore-scripts --silent @earendil-works/pi-coding-agent@1.10.0
+		--silent $$(cat $<)
+	touch $@
+
+.tools/conda/ready: pyproject.toml constraints.txt
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python pip
+	$(@D)/bin/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+# Each dependency at the lower bound that pyproject.toml gives it.
+.tools/lowest/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2/p' $< > $(@D)/lowest.txt
+	$(@D)/bin/pip install --quiet --constraint $(@D)/lowest.txt --editable '.[dev]'
+	touch $@
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
