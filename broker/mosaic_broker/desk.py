@@ -1,62 +1,7 @@
-"""The operator's client."""
+"""The operator's client under its first name. New programs use `mosaic_client.OperatorClient`."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-
-from msgspec.structs import replace
-
-from mosaic_broker.places import Places
-from mosaic_client.blocking import Link
-from mosaic_client.paging import all_messages
-from mosaic_schema.errors import UnknownName
-from mosaic_schema.mail import Message
-from mosaic_schema.operator import Operator
-from mosaic_schema.runs import RoleStatus
-from mosaic_schema.timeline import Event, ReadLog
-from mosaic_schema.wire import HUMAN
+from mosaic_broker.host.bus import LocalBus
 
 
-class Desk(Operator, Link):
-    """The operator interface as plain calls. By default it does not wait for an absent daemon."""
-
-    def __init__(self, places: Places | None = None, *, patience: float = 0.0) -> None:
-        self.places = places or Places.from_environment()
-        self.places.check_runtime()
-        super().__init__(str(self.places.operator_socket), patience=patience)
-
-    def events(
-        self, request: ReadLog, advance: Callable[[int, int], None] = lambda *_: None
-    ) -> Iterator[Event]:
-        """Every page of the log. `advance` is told how far it has come, and of how far."""
-        while True:
-            page = self.call(Operator.log, request)
-            yield from page.events
-            advance(page.after + page.after_report, page.end)
-            if not page.more:
-                return
-            request = replace(request, after=page.after, after_report=page.after_report)
-
-    def role_status(self, role: str, business: str | None = None) -> RoleStatus:
-        team = self.status(business=business).roles
-        match [found for found in team if found.role == role]:
-            case [found]:
-                return found
-            case []:
-                names = ", ".join(dict.fromkeys(found.role for found in team))
-                raise UnknownName(f"There is no role {role!r}. Use one of {names}.")
-            case _:
-                raise UnknownName(f"Several businesses have a {role}. Name one with --business.")
-
-    def waiting_mail(self, role: str | None = None, business: str | None = None) -> list[Message]:
-        """A role's unacknowledged mail. By default the human's, in every business.
-
-        The notices of the human's open decisions are left out: the decisions stand for them.
-        """
-        holding = self.status(business=business).roles
-        having = {found.business for found in holding if role in (None, HUMAN, found.role)}
-        return [
-            message
-            for name in sorted(having) or [holding[0].business]
-            for message in all_messages(partial(self.inbox, role, None, business=name))
-            if not (message.to_role == HUMAN and message.decision and message.class_ == "DECISION")
-        ]
+class Desk(LocalBus):
+    """`OperatorClient`, for the installation in `places`."""

@@ -1,4 +1,4 @@
-"""What an agent holds: a typed client for the bus, blocking or for trio.
+"""Typed clients for the bus: an agent's, blocking or for trio, and the operator's.
 
     with mosaic_client.Client() as bus:
         bus.send("reviewer", "The branch is ready.")
@@ -10,13 +10,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mosaic_client.awaiting import AsyncClient
     from mosaic_client.blocking import Client
+    from mosaic_client.operator import OperatorClient
     from mosaic_schema.errors import Refusal
 
-__all__ = ["AsyncClient", "Client", "Refusal"]
+__all__ = ["AsyncClient", "Client", "OperatorClient", "Refusal"]
 
 _HOMES = {
     "AsyncClient": "mosaic_client.awaiting",
     "Client": "mosaic_client.blocking",
+    "OperatorClient": "mosaic_client.operator",
     "Refusal": "mosaic_schema.errors",
 }
 

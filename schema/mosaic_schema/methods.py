@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
+from types import MethodType
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self, TypeVar, cast, overload
 
 from mosaic_schema.wire import Reply, Request
@@ -33,7 +34,8 @@ class Awaiting:
 
 
 class Method(Generic[P, R]):
-    """On its interface, the declaration. On a client, a call that takes the request's fields."""
+    # On its interface, the declaration. On a client, a call that takes the request's fields, and
+    # that `help` and `inspect` see as any other method. Hence no docstring of the class's own.
 
     def __init__(
         self,
@@ -53,6 +55,7 @@ class Method(Generic[P, R]):
         self.tool = tool
 
     def __set_name__(self, owner: type[Interface], attribute: str) -> None:
+        self.__name__, self.__qualname__ = attribute, f"{owner.__name__}.{attribute}"
         self.name = attribute.title().replace("_", "")
         self.qualified = f"{owner.interface}.{self.name}"
 
@@ -63,9 +66,22 @@ class Method(Generic[P, R]):
     @overload
     def __get__(self, client: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
     def __get__(self, client: Blocking | Awaiting | None, owner: type) -> Any:
-        if client is None:
-            return self
-        return lambda *args, **fields: client.call(self, self.request(*args, **fields))
+        return self if client is None else MethodType(self, client)
+
+    def __call__(self, client: Blocking | Awaiting, /, *args: Any, **fields: Any) -> Any:
+        return client.call(self, self.request(*args, **fields))
+
+    @property
+    def __signature__(self) -> object:
+        from mosaic_schema.signatures import signature
+
+        return signature(self.request, self.reply)
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        from mosaic_schema.signatures import docstring
+
+        return docstring(self.doc, self.request)
 
 
 class Interface:

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 
 from mosaic_broker.config import loading
-from mosaic_broker.rules import post
 from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.mail import delivery
 from mosaic_broker.storage.stores import open_stores
 from tests.bench.figures import Figure
 from tests.bench.team import Driver, crowded_world
@@ -42,10 +42,10 @@ def fill(world, rows):
             with tx.db:
                 for _ in range(min(rows // 10, 5000)):
                     seq = tx.head.seq + 1
-                    post.post(tx, sender, "coder", "INFO", "x" * 300, key=f"{count:012}")
+                    delivery.post(tx, sender, "coder", "INFO", "x" * 300, key=f"{count:012}")
                     if count % 10:
-                        post.mark_delivered(tx, "an earlier run", seq)
-                        post.mark_read(tx, "an earlier run", seq)
+                        delivery.mark_delivered(tx, "an earlier run", seq)
+                        delivery.mark_read(tx, "an earlier run", seq)
                     count += 1
         for index in (stores.pending, stores.search):  # As a daemon would have left them.
             index.advance(tx.head)

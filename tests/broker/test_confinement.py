@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker.identity import processes
+from mosaic_broker.host import processes
 from mosaic_broker.launching import bubblewrap
 from mosaic_schema.errors import LaunchRefused
 from tests.support.packages import need

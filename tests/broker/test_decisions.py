@@ -5,8 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mosaic_broker.config import loading
-from mosaic_broker.rules import actions, claims, decisions, docket
+from mosaic_broker.rules import actions, outcomes
 from mosaic_broker.rules.callers import Holder, Human
+from mosaic_broker.rules.decisions import answering, asking
+from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.runs import claims
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import errors
 from mosaic_schema.decisions import Act, Ask, Option, Resolve
@@ -57,8 +60,8 @@ class Bench:
 
     def resolve(self, id, choice, role=None):
         if role:
-            return decisions.resolve(self.tx, self.holder(role), Resolve(id, choice))
-        return decisions.resolve_as_human(self.tx, self.human, Resolve(id, choice))
+            return outcomes.resolve(self.tx, self.holder(role), Resolve(id, choice))
+        return outcomes.resolve_as_human(self.tx, self.human, Resolve(id, choice))
 
 
 @pytest.fixture
@@ -93,7 +96,7 @@ def test_a_cross_role_action_goes_to_a_qualified_arbiter_who_did_not_ask(
     with bench.world.editing() as business:
         business["arbiters"] = arbiters
 
-    decision = docket.get(bench.tx, pending(bench.act, role, action, "T-1"))
+    decision = decision_queries.get(bench.tx, pending(bench.act, role, action, "T-1"))
     assert (decision.class_, decision.route_to) == ("cross-role", route)
     with pytest.raises(errors.NotPermitted, match="their own request"):
         bench.resolve(decision.id, "approve", role)
@@ -120,7 +123,7 @@ def test_an_arbiter_who_lost_the_right_leaves_the_decision_to_the_human(bench, e
 def test_an_approval_lapses_a_day_after_it_is_given_and_an_open_decision_never_does(bench):
     used, unused = (pending(bench.act, "coder", "deploy", target) for target in "AB")
     bench.wait(1000 * HOUR)
-    assert decisions.expire(bench.tx, bench.human.config) is None
+    assert answering.expire(bench.tx, bench.human.config) is None
     for id in (used, unused):
         bench.resolve(id, "approve")
 
@@ -156,7 +159,7 @@ def test_a_denial_is_repeated_for_an_hour_and_disturbs_nobody(bench):
 
 def test_a_decision_past_its_time_cannot_be_answered_even_before_it_is_closed(bench):
     id = pending(bench.act, "coder", "deploy", "A", expires_in_seconds=60)
-    assert decisions.expire(bench.tx, bench.human.config) == pytest.approx(60, abs=0.01)
+    assert answering.expire(bench.tx, bench.human.config) == pytest.approx(60, abs=0.01)
     bench.wait(61)
     with pytest.raises(errors.DecisionClosed, match="expired"):
         bench.resolve(id, "approve")
@@ -164,7 +167,7 @@ def test_a_decision_past_its_time_cannot_be_answered_even_before_it_is_closed(be
 
 def test_a_free_question_authorises_nothing_whatever_its_options_claim(bench):
     options = [Option("approve", "Deploy A", approves=True), Option("deny", "Do not")]
-    question = decisions.ask(bench.tx, bench.holder("coder"), Ask("Deploy A?", options, "approve"))
+    question = asking.ask(bench.tx, bench.holder("coder"), Ask("Deploy A?", options, "approve"))
     answered = bench.resolve(question.id, "approve")
     assert (answered.route_to, answered.state, answered.lapses_at) == ("human", "answered", None)
     with pytest.raises(errors.ApprovalMismatch, match="a question"):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from mosaic_broker.identity import processes
+from mosaic_broker.host import processes
 from mosaic_schema import errors
 from tests.support.packages import need
 from tests.support.screens import Screen

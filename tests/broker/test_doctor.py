@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker import doctor, service
-from mosaic_broker.places import private_folder
+from mosaic_broker.busctl import doctor
+from mosaic_broker.host import service
+from mosaic_broker.host.places import private_folder
 from tests.support.packages import need
 
 MOUNTS = """\

@@ -9,7 +9,7 @@ import apsw
 import pytest
 
 from mosaic_broker.desk import Desk
-from mosaic_broker.places import bus_file, reports_file
+from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage.chain import Checkpoint, link
 from mosaic_broker.storage.verify import verify
 from mosaic_schema.errors import DaemonUnreachable

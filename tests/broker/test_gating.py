@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker import git as daemon_git
 from mosaic_broker.gating.classify import classify
 from mosaic_broker.gating.verdicts import Finding, Surroundings
+from mosaic_broker.host import git as daemon_git
 
 CORPUS = [
     json.loads(line)

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from mosaic_broker.places import role_home
+from mosaic_broker.host.places import role_home
 from tests.support.hooks import tool_event
 from tests.support.packages import need
 

@@ -12,10 +12,10 @@ import pytest
 import trio
 
 from mosaic_broker.config import loading
-from mosaic_broker.couriers import rounds
-from mosaic_broker.couriers.routes import Route
-from mosaic_broker.rules import post
+from mosaic_broker.notifications import sending
+from mosaic_broker.notifications.routes import Route
 from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.mail import delivery
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.writer import Writer
 from mosaic_schema import errors
@@ -159,10 +159,10 @@ async def test_retries_back_off_and_one_bad_message_blocks_no_other(stopped, aut
                 nursery.start_soon(bus.run)
                 for body in ("bad", "good"):
                     await bus.submit(
-                        lambda tx, body=body: post.post(tx, sender, "human", "INFO", body)
+                        lambda tx, body=body: delivery.post(tx, sender, "human", "INFO", body)
                     )
-                await rounds.carry(
+                await sending.carry(
                     bus, Picky("notification", "phone", None, "acme", "human", config)
                 )
     assert attempts[:7] == [*(("bad", at) for at in (0, 1, 3, 7, 15)), ("good", 31), ("bad", 31)]
-    assert attempts[-1][1] - attempts[-2][1] == rounds.LONGEST_PAUSE
+    assert attempts[-1][1] - attempts[-2][1] == sending.LONGEST_PAUSE

@@ -7,7 +7,7 @@ import apsw
 import msgspec
 import pytest
 
-from mosaic_broker.places import reports_file
+from mosaic_broker.host.places import reports_file
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import __version__, errors
 from mosaic_schema.agent import Agent

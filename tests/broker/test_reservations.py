@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from mosaic_broker.rules import globs
+from mosaic_broker.rules.reservations import globs
 from mosaic_schema import errors
 from tests.support.hooks import tool_event
 

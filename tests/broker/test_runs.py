@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mosaic_broker.identity import processes
+from mosaic_broker.host import processes
 from mosaic_schema import errors
 
 WAIT = (

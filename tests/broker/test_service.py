@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker import service
-from mosaic_broker.places import private_folder
+from mosaic_broker.host import service
+from mosaic_broker.host.places import private_folder
 from mosaic_schema.errors import InvalidConfiguration
 from tests.support.packages import need
 

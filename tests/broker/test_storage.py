@@ -8,7 +8,7 @@ import pytest
 import trio
 import trio.testing
 
-from mosaic_broker.places import bus_file, reports_file
+from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.writer import Writer

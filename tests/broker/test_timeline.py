@@ -4,7 +4,8 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from mosaic_broker.desk import Desk
-from mosaic_broker.rules import events, timeline
+from mosaic_broker.rules import events
+from mosaic_broker.rules.record import timeline
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import errors
 from mosaic_schema.operator import Operator

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from mosaic_broker.places import bus_file
-from mosaic_broker.rules.cards import Card, Patch
+from mosaic_broker.host.places import bus_file
+from mosaic_broker.rules.tasks.cards import Card, Patch
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import Writer
 from mosaic_broker.trackers.local import LocalTracker

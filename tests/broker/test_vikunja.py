@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from mosaic_broker.rules.cards import Card, Patch
+from mosaic_broker.rules.tasks.cards import Card, Patch
 from mosaic_broker.trackers.vikunja import prose, transport
 from mosaic_broker.trackers.vikunja.tracker import VikunjaTracker
 from mosaic_schema.errors import NotFound, TrackerRefused, TrackerUnavailable

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker.cli import handover, root
+from mosaic_broker.busctl import handover, root
 from mosaic_client.cli import running
 from mosaic_client.cli.verbs import VERBS
 

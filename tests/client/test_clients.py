@@ -10,6 +10,7 @@ import trio
 
 import mosaic_client
 from mosaic_client import AsyncClient, Client
+from mosaic_client.operator import OperatorClient
 from mosaic_schema import errors
 
 RECONNECTING = """
@@ -145,9 +146,9 @@ def test_what_fails_before_the_daemon_is_reached_is_a_refusal_too(call, tmp_path
             call("inbox", seconds)
 
 
-def test_the_public_names_are_the_two_clients_and_their_error():
+def test_the_public_names_are_the_clients_and_their_error():
     found = [getattr(mosaic_client, name) for name in mosaic_client.__all__]
-    assert found == [AsyncClient, Client, errors.Refusal]
+    assert found == [AsyncClient, Client, OperatorClient, errors.Refusal]
     assert not hasattr(mosaic_client, "Desk")
 
 

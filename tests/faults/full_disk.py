@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from mosaic_broker.places import private_folder
+from mosaic_broker.host.places import private_folder
 from mosaic_schema.errors import DiskFull
 from tests.faults.load import report
 from tests.support.world import World

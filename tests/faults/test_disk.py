@@ -11,7 +11,7 @@ import pytest
 
 from mosaic_schema import errors
 from tests.faults import trials
-from tests.faults.hatchery import Hatchery
+from tests.faults.fork_server import ForkServer
 from tests.faults.load import report
 from tests.support import packages
 
@@ -99,7 +99,7 @@ class Rig:
 
 @pytest.fixture
 def rig(stopped):
-    with Hatchery(stopped) as daemon:
+    with ForkServer(stopped) as daemon:
         yield Rig(stopped, daemon)
 
 

@@ -5,7 +5,7 @@ import signal
 from collections import Counter
 
 from tests.faults import trials
-from tests.faults.hatchery import Hatchery
+from tests.faults.fork_server import ForkServer
 from tests.faults.load import Load
 
 pytestmark = trials.MARKS
@@ -17,7 +17,7 @@ LONGEST_LIFE = 150  # In calls.
 def test_kills_under_load_lose_nothing_and_double_nothing(stopped):
     world, dice = stopped, trials.dice()
     world.set_variables({"limits.writesPerSecond": 0})
-    with Hatchery(world) as daemon:
+    with ForkServer(world) as daemon:
         assert daemon.start()
         struck = 0
         with Load(world) as load:

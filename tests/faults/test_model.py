@@ -23,9 +23,17 @@ from hypothesis.stateful import (
 
 from mosaic_broker.config import loading
 from mosaic_broker.config.scaffold import scaffold
-from mosaic_broker.places import Places, bus_file
-from mosaic_broker.rules import actions, claims, decisions, docket, holders, mail, post, standing
+from mosaic_broker.host.places import Places, bus_file
+from mosaic_broker.rules import actions, outcomes
 from mosaic_broker.rules.callers import Actor, Holder, Human
+from mosaic_broker.rules.decisions import answering, asking, standing
+from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.mail import messages
+from mosaic_broker.rules.mail import queries as mail_queries
+from mosaic_broker.rules.queries import holder_of
+from mosaic_broker.rules.runs import claims
+from mosaic_broker.rules.runs import queries as run_queries
+from mosaic_broker.rules.runs.lifecycle import require_holder
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.writer import Writer
 from mosaic_schema import errors
@@ -185,7 +193,7 @@ class Bus(RuleBasedStateMachine):
         def work(tx):
             caller = Holder.of(run.record, self.config)
             if verb is not claims.claim:
-                holders.require_holder(tx, caller)
+                require_holder(tx, caller)
             return verb(tx, caller, request)
 
         return self.write(work, refusal)
@@ -278,7 +286,7 @@ class Bus(RuleBasedStateMachine):
         key=st.sampled_from([None, "k", "l"]),
     )
     def send(self, sender, to, body, key, answered=None):
-        verb, kind = (mail.instruct, Instruct) if sender == HUMAN else (mail.send, Send)
+        verb, kind = (messages.instruct, Instruct) if sender == HUMAN else (messages.send, Send)
         request = kind(to, body, key, in_reply_to=answered and answered.id)
         if earlier := self.receipts.get((sender, key)):
             same = earlier[0] == request
@@ -319,7 +327,7 @@ class Bus(RuleBasedStateMachine):
     def fetch(self, role, limit, waits):
         run, inbox = self.seat(role), self.inbox(role)
         for wait in (False, *waits):
-            found = self.call(role, mail.fetch, Fetch(wait_seconds=float(wait), limit=limit))
+            found = self.call(role, messages.fetch, Fetch(wait_seconds=float(wait), limit=limit))
             offered = inbox
             if wait and run.had.issuperset(inbox[:limit]):
                 offered = [letter for letter in inbox if letter not in run.had]
@@ -343,7 +351,7 @@ class Bus(RuleBasedStateMachine):
         role, refusal = stranger or letters[0].to, None
         if wrong := next((letter for letter in letters if letter.to != role), None):
             refusal = errors.NotPermitted if wrong in self.seen_by(role) else errors.NotFound
-        verb = mail.ack_as_human if role == HUMAN else mail.ack
+        verb = messages.ack_as_human if role == HUMAN else messages.ack
         self.call(role, verb, Ack([letter.id for letter in letters]), refusal)
         for letter in letters:
             letter.read |= not refusal
@@ -438,7 +446,7 @@ class Bus(RuleBasedStateMachine):
             refusal = errors.NotPermitted
         elif case.state(self.now) != "open":
             refusal = errors.DecisionClosed
-        verb = decisions.resolve_as_human if by == HUMAN else decisions.resolve
+        verb = outcomes.resolve_as_human if by == HUMAN else outcomes.resolve
         self.call(by, verb, Resolve(case.id, "deny" if deny else "approve"), refusal)
         if refusal:
             return
@@ -459,7 +467,7 @@ class Bus(RuleBasedStateMachine):
         refusal = (
             None if state == ("approved" if case.standing else "open") else errors.DecisionClosed
         )
-        verb = standing.withdraw if by == HUMAN else decisions.withdraw
+        verb = standing.withdraw if by == HUMAN else asking.withdraw
         self.call(by, verb, Withdraw(case.id), errors.NotPermitted if stranger else refusal)
         if not (stranger or refusal):
             self.close(case, case.role, "withdrawn")
@@ -484,7 +492,7 @@ class Bus(RuleBasedStateMachine):
         """The daemon's sweep may come late, and nothing may depend on it."""
         self.now += seconds
         if sweep:
-            self.write(lambda tx: decisions.expire(tx, self.config))
+            self.write(lambda tx: answering.expire(tx, self.config))
             for case in self.asked():
                 if not case.closed and case.state(self.now) == "expired":
                     self.close(case, BUS, "expired")
@@ -531,20 +539,20 @@ class Bus(RuleBasedStateMachine):
         tx.begin_turn()
         assert not self.effects
         live = {run.record.id for run in self.runs if not run.ended}
-        assert {run.id for run in holders.live_runs(tx)} == live
-        held = {role: id for role in ROLES if (id := holders.holder_of(tx, "acme", role))}
+        assert {run.id for run in run_queries.live_runs(tx)} == live
+        held = {role: id for role in ROLES if (id := holder_of(tx, "acme", role))}
         assert held == {role: run.record.id for role, run in self.holder.items()}
 
-        counts = post.unread_counts(tx)
+        counts = mail_queries.unread_counts(tx)
         for role in (*ROLES, HUMAN):
             inbox, reader = self.inbox(role), Actor(self.config.business(None), role)
-            self.compare(mail.peek(tx, reader, 0, None).messages, inbox)
+            self.compare(messages.peek(tx, reader, 0, None).messages, inbox)
             assert counts.get(("acme", role), 0) == len(inbox)
 
         states = {id: case.state(self.now) for id, case in self.cases.items()}
-        found = {d.id: (d.state, d.route_to) for d in docket.select(tx, "1")}
+        found = {d.id: (d.state, d.route_to) for d in decision_queries.select(tx, "1")}
         assert found == {id: (states[id], case.route) for id, case in self.cases.items()}
-        listed = decisions.list_open(tx, None, ListDecisions()).decisions
+        listed = answering.list_open(tx, None, ListDecisions()).decisions
         assert [d.id for d in listed] == [id for id in states if states[id] == "open"]
 
 

@@ -5,7 +5,7 @@ import shutil
 import socket
 from pathlib import Path
 
-from mosaic_broker.places import role_home
+from mosaic_broker.host.places import role_home
 from tests.harnesses.model import KEY
 
 _OWN_COPIES = Path(__file__).parents[2] / "node" / "bin"

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from mosaic_broker.cli.root import busctl
+from mosaic_broker.busctl.root import busctl
 from mosaic_broker.config.variables import REGISTRY
 from mosaic_client.cli import running, verbs
 from mosaic_schema import errors

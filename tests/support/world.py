@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager, suppress
 
 import apsw
 
+from mosaic_broker.busctl.demo.stage import Stage
 from mosaic_broker.config.scaffold import scaffold
-from mosaic_broker.demo.stage import Stage
 from mosaic_broker.desk import Desk
-from mosaic_broker.places import bus_file, reports_file
+from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_schema.errors import Refusal
 from mosaic_schema.operator import Operator
 from mosaic_schema.timeline import ReadLog

@@ -78,8 +78,9 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
             role: _seat(role, instance, definitions, [*layers, for_all, by_role[role]], path)
             for role, instance in instances.items()
         }
-        projects[id] = Project(id, root, variables.resolve([*layers, for_all]).values, seats)
-        _check_tracker(projects[id], path)
+        values = variables.resolve([*layers, for_all]).values
+        _check_tracker(values, id, path)
+        projects[id] = Project(id, root, variables.settings_of(values), seats)
     return Business(
         file.id,
         path,
@@ -157,11 +158,20 @@ def _seat(
         for action in values["authority"]
     }
     held = credentials.references(instance.credentials, path, f"roles.{role}.credentials")
-    return Seat(role, definition, values, provenance, classes, instance.reporting, held)
+    return Seat(
+        role,
+        definition,
+        variables.settings_of(values),
+        values,
+        provenance,
+        classes,
+        instance.reporting,
+        held,
+    )
 
 
-def _check_tracker(project: Project, path: Path) -> None:
+def _check_tracker(values: dict[str, Any], project: str, path: Path) -> None:
     for key in ("tracker.baseUrl", "tracker.projectId"):
-        if project.variables["tracker.kind"] == "vikunja" and key not in project.variables:
-            problem = f"a Vikunja tracker needs it, for the project {project.id}. Set it."
+        if values["tracker.kind"] == "vikunja" and key not in values:
+            problem = f"a Vikunja tracker needs it, for the project {project}. Set it."
             raise invalid(path, f"vars.{key}", problem)

@@ -8,7 +8,7 @@ from mosaic_broker.config.businesses import load_business, project_file
 from mosaic_broker.config.files import files_in, invalid, read_json, read_text, shaped
 from mosaic_broker.config.model import Config
 from mosaic_broker.config.roles import is_policy, load_definition
-from mosaic_broker.places import Places
+from mosaic_broker.host.places import Places
 
 
 def load(places: Places) -> Config:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from mosaic_broker.config.roles import Definition
+from mosaic_broker.config.variables import Settings
 from mosaic_schema.actions import ActionClass
 from mosaic_schema.errors import UnknownName
 from mosaic_schema.reports import Grant
@@ -21,6 +22,8 @@ class Seat(Struct, frozen=True):
 
     role: str
     definition: Definition
+    settings: Settings
+    #: The same by their keys, for showing them and for the wire.
     variables: dict[str, Any]
     provenance: dict[str, str]
     classes: dict[str, ActionClass]
@@ -37,15 +40,19 @@ class Seat(Struct, frozen=True):
 class Project(Struct, frozen=True):
     id: str
     root: Path
-    variables: dict[str, Any]
+    settings: Settings
     seats: dict[str, Seat]
 
     def seat(self, role: str) -> Seat:
         return _pick(self.seats, role, "role")
 
+    def vikunja(self) -> tuple[str, int]:
+        """Its address and the project's number there, which loading has found to be set."""
+        return self.settings.tracker_base_url or "", self.settings.tracker_project_id or 0
+
     def tracker_users(self) -> dict[str, str]:
         seats = self.seats.items()
-        return {role: seat.variables.get("tracker.user", f"bot-{role}") for role, seat in seats}
+        return {role: seat.settings.tracker_user or f"bot-{role}" for role, seat in seats}
 
 
 class Business(Struct, frozen=True):

@@ -9,6 +9,7 @@ import msgspec
 
 from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Business, Config, Project, Seat
+from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan, Prepare
 
 _UNTOLD = (
@@ -44,12 +45,18 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
     return msgspec.structs.replace(plan, digest=digest(plan))
 
 
-def launch_facts(config: Config, seat: Seat, plan: LaunchPlan) -> dict[str, Any]:
-    """What `session.launched` records of the configuration. Credentials appear by name alone."""
+def launch_facts(config: Config, plan: LaunchPlan, followed: str) -> dict[str, Any]:
+    """What `session.launched` records of the configuration. Credentials appear by name alone.
+
+    `followed` is the digest of the plan that the launcher had.
+    """
+    if followed != plan.digest:
+        raise LaunchRefused("The configuration was reloaded during the launch. Launch again.")
+    seat = config.business(plan.business).project(plan.project).seat(plan.role)
     # Paths and command lines are where a secret, or the way to one, would slip in.
     told = _told(seat)
     return {
-        "model": seat.variables.get("model", seat.variables.get("execution.model")),
+        "model": seat.settings.model or seat.settings.execution_model,
         "variables": told,
         "provenance": seat.provenance,
         "variablesDigest": digest(seat.variables),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mosaic_broker.config.files import check_name, invalid
-from mosaic_broker.places import Places, private_folder
+from mosaic_broker.host.places import Places, private_folder
 
 _SHIPPED = Path(__file__).parent / "shipped"
 

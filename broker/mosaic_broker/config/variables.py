@@ -1,12 +1,13 @@
-"""The registry of variables, and how the layers that set them merge."""
+"""The variables, and how the layers that set them merge."""
 
 import difflib
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
-from msgspec import Meta
+from msgspec import Meta, Struct, convert, field, structs
 
 from mosaic_broker.config.files import invalid, shaped
 from mosaic_broker.config.forms import (
@@ -60,83 +61,145 @@ class Variable(NamedTuple):
     meaning: str
 
 
+_DECLARED: dict[str, tuple[tuple[str, ...], Merge, Any, str]] = {}
+
+
+def _variable(
+    key: str, layers: tuple[str, ...], merge: Merge, default: Any, meaning: str, unset: Any = None
+) -> Any:
+    """`unset` stands in for a value that only a role has, where there is no role."""
+    _DECLARED[key] = layers, merge, default, meaning
+    return field(name=key, default_factory=lambda: unset if default is None else default)
+
+
 # fmt: off
-REGISTRY = {
-    "environment": Variable(Word, (SYSTEM,), override, None,
-        "A label for this installation."),
-    "dataRoot": Variable(Location, (SYSTEM,), override, None,
-        "Holds the databases, and each role's home and clone."),
-    "execution.backend": Variable(Word, (SYSTEM,), override, None,
-        "Recorded with each launch. Runs always use bubblewrap."),
-    "execution.provider": Variable(Word, (SYSTEM,), override, None,
-        "Pi's model provider, where `model` is unset."),
-    "execution.model": Variable(Word, (SYSTEM,), override, None,
-        "The model, where `model` is unset."),
-    "harness": Variable(Word, _TEAM, override, "claude",
-        "`claude`, `pi` or `codex`. Any other name needs a `command`."),
-    "harness.mode": Variable(Literal["interactive", "headless"], _TEAM, override, "interactive",
-        "Whether the harness has its own terminal, or is driven by the run's supervisor."),
-    "harness.args": Variable(list[Argument], _PRIVATE, override, [],
-        "Further arguments for the harness."),
-    "model": Variable(Word, _TEAM, override, None,
-        "The model, as the harness names it."),
-    "model.baseUrl": Variable(Url, _PRIVATE, override, None,
-        "The address of the model's API, as the harness's own setting takes it."),
-    "thinking": Variable(
-        Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"], _TEAM, override, None,
-        "How hard the model thinks."),
-    "command": Variable(Command, _PRIVATE, override, None,
-        "What a launch runs in place of the harness."),
-    "workspace": Variable(Literal["clone", "shared"], _PRIVATE, override, "clone",
-        "The role's own clone, or the project root."),
-    "tools": Variable(list[Tool], _TEAM, intersect, None,
-        "The harness's built-in tools. Starts from the role file."),
-    "network": Variable(Network, _TEAM, narrowest, None,
-        "`none` is enforced, `api-only` is only recorded. Starts from the role file."),
-    "authority": Variable(list[str], _TEAM, intersect, None,
-        "The actions that the role keeps. Starts from the role file."),
-    "sandbox.readOnly": Variable(list[Location], _PRIVATE, union, [],
-        "More paths that a confined run can read."),
-    "sandbox.writable": Variable(list[Location], _PRIVATE, union, [],
-        "More paths that a confined run can write."),
-    "sandbox.env": Variable(list[EnvName], _PRIVATE, union, [],
-        "More of the launcher's environment variables that a confined run gets."),
-    "git.workingBranch": Variable(Word, _TEAM, override, None,
-        "A glob for the branches that count as working. Unset, any unprotected one does."),
-    "git.protectedBranches": Variable(list[Word], _TEAM, union, ["main", "master"],
-        "Globs for the branches that only the human may let a run change."),
-    "forge.baseUrl": Variable(Url, _PRIVATE, override, None,
-        "The forge, where it is not the host of the project's remote."),
-    "issues.repo": Variable(Word, _SHARED, override, None,
-        "Where issues are filed. Told to the agent."),
-    "suites": Variable(list[str], _SHARED, override, [],
-        "The commands that test the project. Told to the agent."),
-    "review.required": Variable(bool, _SHARED, override, True,
-        "Whether a started task needs an approved review to close."),
-    "tracker.kind": Variable(Literal["local", "vikunja"], (BUSINESS,), override, "local",
-        "Where tasks live."),
-    "tracker.baseUrl": Variable(Url, (BUSINESS,), override, None,
-        "Vikunja's address, without `/api`."),
-    "tracker.projectId": Variable(Annotated[int, Meta(ge=1)], _SHARED, override, None,
-        "The number of the Vikunja project."),
-    "tracker.pollInterval": Variable(Duration, (BUSINESS,), override, "30s",
-        "How often Vikunja is checked for a person's edits."),
-    "tracker.user": Variable(Word, (AGENT,), override, None,
-        "The role's Vikunja user, if not `bot-<role>`."),
-    "decisions.approvalTtl": Variable(Duration, _PRIVATE, override, "24h",
-        "How long an approval stays usable."),
-    "decisions.stuckAfter": Variable(Duration, (BUSINESS,), override, "5m",
-        "How long a decision waits for an absent arbiter before the human is told."),
-    "delivery.command": Variable(Command, (AGENT,), override, None,
-        "Gets each of the role's messages as JSON on stdin."),
-    "limits.writesPerSecond": Variable(Count, _PRIVATE, lowest, limits.WRITES_PER_SECOND,
-        "Writes that one run may make, with a burst of ten seconds' worth. 0 for no limit."),
-    "limits.wakesPerHour": Variable(Count, _PRIVATE, lowest, 30,
-        "How often other agents may wake the role. 0 for no limit."),
-    "supervision.stallAfter": Variable(Duration, _PRIVATE, override, "15m",
-        "How long a working run may give no sign of life before it shows as stalled."),
-}
+class Settings(Struct, frozen=True):
+    """Every variable, declared once, with its value where the layers have been merged."""
+
+    environment: Word | None = _variable(
+        "environment", (SYSTEM,), override, None,
+        "A label for this installation.")
+    data_root: Location | None = _variable(
+        "dataRoot", (SYSTEM,), override, None,
+        "Holds the databases, and each role's home and clone.")
+    execution_backend: Word | None = _variable(
+        "execution.backend", (SYSTEM,), override, None,
+        "Recorded with each launch. Runs always use bubblewrap.")
+    execution_provider: Word | None = _variable(
+        "execution.provider", (SYSTEM,), override, None,
+        "Pi's model provider, where `model` is unset.")
+    execution_model: Word | None = _variable(
+        "execution.model", (SYSTEM,), override, None,
+        "The model, where `model` is unset.")
+    harness: Word = _variable(
+        "harness", _TEAM, override, "claude",
+        "`claude`, `pi` or `codex`. Any other name needs a `command`.")
+    harness_mode: Literal["interactive", "headless"] = _variable(
+        "harness.mode", _TEAM, override, "interactive",
+        "Whether the harness has its own terminal, or is driven by the run's supervisor.")
+    harness_args: list[Argument] = _variable(
+        "harness.args", _PRIVATE, override, [],
+        "Further arguments for the harness.")
+    model: Word | None = _variable(
+        "model", _TEAM, override, None,
+        "The model, as the harness names it.")
+    model_base_url: Url | None = _variable(
+        "model.baseUrl", _PRIVATE, override, None,
+        "The address of the model's API, as the harness's own setting takes it.")
+    thinking: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | None = _variable(
+        "thinking", _TEAM, override, None,
+        "How hard the model thinks.")
+    command: Command | None = _variable(
+        "command", _PRIVATE, override, None,
+        "What a launch runs in place of the harness.")
+    workspace: Literal["clone", "shared"] = _variable(
+        "workspace", _PRIVATE, override, "clone",
+        "The role's own clone, or the project root.")
+    tools: list[Tool] = _variable(
+        "tools", _TEAM, intersect, None,
+        "The harness's built-in tools. Starts from the role file.", unset=[])
+    network: Network = _variable(
+        "network", _TEAM, narrowest, None,
+        "`none` is enforced, `api-only` is only recorded. Starts from the role file.", unset="none")
+    authority: list[str] = _variable(
+        "authority", _TEAM, intersect, None,
+        "The actions that the role keeps. Starts from the role file.", unset=[])
+    sandbox_read_only: list[Location] = _variable(
+        "sandbox.readOnly", _PRIVATE, union, [],
+        "More paths that a confined run can read.")
+    sandbox_writable: list[Location] = _variable(
+        "sandbox.writable", _PRIVATE, union, [],
+        "More paths that a confined run can write.")
+    sandbox_env: list[EnvName] = _variable(
+        "sandbox.env", _PRIVATE, union, [],
+        "More of the launcher's environment variables that a confined run gets.")
+    working_branch: Word | None = _variable(
+        "git.workingBranch", _TEAM, override, None,
+        "A glob for the branches that count as working. Unset, any unprotected one does.")
+    protected_branches: list[Word] = _variable(
+        "git.protectedBranches", _TEAM, union, ["main", "master"],
+        "Globs for the branches that only the human may let a run change.")
+    forge_base_url: Url | None = _variable(
+        "forge.baseUrl", _PRIVATE, override, None,
+        "The forge, where it is not the host of the project's remote.")
+    issues_repo: Word | None = _variable(
+        "issues.repo", _SHARED, override, None,
+        "Where issues are filed. Told to the agent.")
+    suites: list[str] = _variable(
+        "suites", _SHARED, override, [],
+        "The commands that test the project. Told to the agent.")
+    review_required: bool = _variable(
+        "review.required", _SHARED, override, True,
+        "Whether a started task needs an approved review to close.")
+    tracker_kind: Literal["local", "vikunja"] = _variable(
+        "tracker.kind", (BUSINESS,), override, "local",
+        "Where tasks live.")
+    tracker_base_url: Url | None = _variable(
+        "tracker.baseUrl", (BUSINESS,), override, None,
+        "Vikunja's address, without `/api`.")
+    tracker_project_id: Annotated[int, Meta(ge=1)] | None = _variable(
+        "tracker.projectId", _SHARED, override, None,
+        "The number of the Vikunja project.")
+    poll_interval: Duration = _variable(
+        "tracker.pollInterval", (BUSINESS,), override, "30s",
+        "How often Vikunja is checked for a person's edits.")
+    tracker_user: Word | None = _variable(
+        "tracker.user", (AGENT,), override, None,
+        "The role's Vikunja user, if not `bot-<role>`.")
+    approval_ttl: Duration = _variable(
+        "decisions.approvalTtl", _PRIVATE, override, "24h",
+        "How long an approval stays usable.")
+    stuck_after: Duration = _variable(
+        "decisions.stuckAfter", (BUSINESS,), override, "5m",
+        "How long a decision waits for an absent arbiter before the human is told.")
+    delivery_command: Command | None = _variable(
+        "delivery.command", (AGENT,), override, None,
+        "Gets each of the role's messages as JSON on stdin.")
+    writes_per_second: Count = _variable(
+        "limits.writesPerSecond", _PRIVATE, lowest, limits.WRITES_PER_SECOND,
+        "Writes that one run may make, with a burst of ten seconds' worth. 0 for no limit.")
+    wakes_per_hour: Count = _variable(
+        "limits.wakesPerHour", _PRIVATE, lowest, 30,
+        "How often other agents may wake the role. 0 for no limit.")
+    stall_after: Duration = _variable(
+        "supervision.stallAfter", _PRIVATE, override, "15m",
+        "How long a working run may give no sign of life before it shows as stalled.")
 # fmt: on
+
+
+def _as_set(kind: Any) -> Any:
+    """A file leaves a variable out, and never sets it to null."""
+    return get_args(kind)[0] if NoneType in get_args(kind) else kind
+
+
+REGISTRY = {
+    found.encode_name: Variable(_as_set(found.type), *_DECLARED[found.encode_name])
+    for found in structs.fields(Settings)
+}
+
+
+def settings_of(values: dict[str, Any]) -> Settings:
+    return convert(values, Settings)
 
 
 class Layer(NamedTuple):
@@ -149,11 +212,11 @@ class Resolved(NamedTuple):
     provenance: dict[str, str]
 
 
-def layer(name: str, raw: dict[str, Any], path: Path, field: str = "") -> Layer:
-    """Checks the variables that one file sets. `field` is where they stand in it."""
+def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
+    """Checks the variables that one file sets. `place` is where they stand in it."""
     values = {}
     for key, value in raw.items():
-        where = f"{field}.{key}".lstrip(".")
+        where = f"{place}.{key}".lstrip(".")
         if key not in REGISTRY:
             allowed = [known for known, variable in REGISTRY.items() if name in variable.layers]
             near = difflib.get_close_matches(key, allowed) or allowed

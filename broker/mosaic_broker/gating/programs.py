@@ -16,7 +16,7 @@ from mosaic_broker.gating.words import (
     read_options,
     without_secrets,
 )
-from mosaic_broker.remotes import host_of
+from mosaic_broker.host.remotes import host_of
 
 MERGE, MINT, DEPLOY = "git.merge.protected", "credential.mint", "deploy"
 POLICY, MESSAGE = "policy.change", "message.external"

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mosaic_broker import git
 from mosaic_broker.gating.verdicts import Surroundings
+from mosaic_broker.host import git
 
 HEADS, TAGS = "refs/heads/", "refs/tags/"
 

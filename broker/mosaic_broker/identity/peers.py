@@ -10,10 +10,10 @@ from typing import Any
 
 import trio
 
-from mosaic_broker.identity import processes
-from mosaic_broker.identity.processes import Process
-from mosaic_broker.rules.activity import Activity
+from mosaic_broker.host import processes
+from mosaic_broker.host.processes import Process
 from mosaic_broker.rules.callers import Run
+from mosaic_broker.rules.runs.activity import Activity
 from mosaic_schema.errors import NotTheOperator
 
 SO_PEERPIDFD = 77

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from mosaic_broker.desk import Desk
-from mosaic_broker.identity.processes import await_exit
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.places import private_folder
+from mosaic_broker.host.processes import await_exit
 from mosaic_broker.launching.launch import launch
+from mosaic_broker.launching.preparation import Options
 from mosaic_broker.launching.screens import Screen, find_tmux, run_tmux
-from mosaic_broker.launching.seating import Options
-from mosaic_broker.places import private_folder
 from mosaic_client.console import guarded
 from mosaic_schema import errors
 
@@ -27,12 +27,12 @@ set -s set-clipboard off
 """
 
 
-def detach(desk: Desk, options: Options) -> str:
+def detach(bus: LocalBus, options: Options) -> str:
     """Returns the run's id once it holds its role. Raises whatever refused the launch."""
-    plan = desk.plan(options.role, options.project, business=options.business)
+    plan = bus.plan(options.role, options.project, business=options.business)
     options = msgspec.structs.replace(options, business=plan.business)
     tmux = find_tmux()
-    server = private_folder(desk.places.operator_socket.parent) / os.urandom(4).hex()
+    server = private_folder(bus.places.operator_socket.parent) / os.urandom(4).hex()
     order, answer, settings = (server.with_suffix(end) for end in (".order", ".answer", ".conf"))
     try:
         order.write_bytes(msgspec.json.encode(options))
@@ -60,8 +60,8 @@ def detach(desk: Desk, options: Options) -> str:
 
 def _launch_in_pane(server: Path) -> int:
     options = msgspec.json.decode(server.with_suffix(".order").read_bytes(), type=Options)
-    desk = Desk()
-    screen = Screen(desk.places, options.business or "", options.role)
+    bus = LocalBus()
+    screen = Screen(bus.places, options.business or "", options.role)
     answered = False
 
     def answer(**reply: str) -> None:
@@ -76,7 +76,7 @@ def _launch_in_pane(server: Path) -> int:
         answer(run=run)
 
     try:
-        exit_code = launch(desk, options, seated)
+        exit_code = launch(bus, options, seated)
         if screen.socket.exists() and screen.socket.samefile(server):
             screen.keep(server)
         return exit_code

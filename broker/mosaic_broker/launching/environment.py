@@ -6,7 +6,8 @@ import shlex
 import site
 from pathlib import Path
 
-from mosaic_broker.remotes import host_of, is_local
+from mosaic_broker.config.variables import settings_of
+from mosaic_broker.host.remotes import host_of, is_local
 from mosaic_schema.runs import LaunchPlan
 
 #: Variables that name certificate files, which a confined run must then be shown.
@@ -25,11 +26,11 @@ _FORGES = ("gitea", "forgejo", "github", "gitlab", "git")
 def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
     """What the run gets of the launcher's environment. Never another role's secret."""
 
+    passed = settings_of(plan.variables).sandbox_env
+
     def allowed(name: str, value: str) -> bool:
         open_proxy = _PROXIES.fullmatch(name) and "@" not in value
-        return bool(
-            _INHERITED.fullmatch(name) or open_proxy or name in plan.variables["sandbox.env"]
-        )
+        return bool(_INHERITED.fullmatch(name) or open_proxy or name in passed)
 
     withheld = {reference.env for reference in plan.withheld}.union(_OUTSIDE_ONLY)
     return {
@@ -70,7 +71,7 @@ def git(plan: LaunchPlan, remote: str | None, mosaic: Path) -> dict[str, str]:
     service = next((name for name in _FORGES if name in plan.credentials), None)
     if service and remote and not is_local(remote):
         web = re.match(r"https?://[^/]+", remote)
-        forge = plan.variables.get("forge.baseUrl") or f"https://{host_of(remote)}"
+        forge = settings_of(plan.variables).forge_base_url or f"https://{host_of(remote)}"
         forge = web[0] if web else forge.rstrip("/")
         helper = [str(mosaic), "git-credential", plan.role, credential_variable(service)]
         settings.append((f"credential.{forge}.helper", f"!{shlex.join(helper)}"))

@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from mosaic_broker.config import loading
+from mosaic_broker.host.places import Places
 from mosaic_broker.launching.headless.transcript import Transcript
-from mosaic_broker.places import Places
 from mosaic_schema import errors
 
 

@@ -12,7 +12,7 @@ import time
 from contextlib import nullcontext, suppress
 from typing import NamedTuple, Protocol
 
-from mosaic_broker.identity import processes
+from mosaic_broker.host import processes
 from mosaic_broker.launching.signals import PAUSE, RESUME
 from mosaic_broker.launching.terminal import Terminal
 

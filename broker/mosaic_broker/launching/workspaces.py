@@ -8,9 +8,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from mosaic_broker.host.places import private_folder
+from mosaic_broker.host.remotes import is_local, project_remote
 from mosaic_broker.launching.sandbox import Sandbox
-from mosaic_broker.places import private_folder
-from mosaic_broker.remotes import is_local, project_remote
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
 

@@ -1,13 +1,20 @@
-"""The `Act` verb, and the two actions that the daemon carries out itself."""
+"""Actions as a run takes them: `Act`, sending mail, and the two that the daemon carries out."""
 
 from typing import NamedTuple
 
-from mosaic_broker.rules import authority, claims, docket, events, holders
+from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor, Holder
+from mosaic_broker.rules.decisions import authority
+from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.mail import messages
+from mosaic_broker.rules.queries import holder_of
+from mosaic_broker.rules.runs import claims
+from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.actions import require_action
 from mosaic_schema.decisions import Act, Allowed, Decision
 from mosaic_schema.errors import RoleNotHeld
+from mosaic_schema.mail import Send, Sent
 
 CARRIED_OUT = ("role.launch", "role.revoke")
 
@@ -35,11 +42,21 @@ def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:
     return allowed
 
 
+def send_mail(tx: Ledger, caller: Holder, request: Send) -> Sent:
+    # Within the role, the message's own row is the record that the action was allowed.
+    if caller.seat.class_of("message.send") == "within-role":
+        return messages.send(tx, caller, request)
+    wish = authority.Wish("message.send", request.to)
+    return messages.send(
+        tx, caller, request, lambda: authority.authorise(tx, caller, wish, request.decision)
+    )
+
+
 def carry_out(tx: Ledger, raiser: Actor, decision: Decision) -> str:
     """Spends a fresh approval on the launch or revoke that it asks for. Says what came of it."""
     action, target = decision.action or "", decision.target or ""
     role, _, run = target.partition("@")
-    if holders.holder_of(tx, decision.business, role) != (run or None):
+    if holder_of(tx, decision.business, role) != (run or None):
         return f"Nothing was done, because {role} has changed hands since you asked."
     authority.spend(tx, decision.id, raiser.role, None, target)
     body = {"action": action, "class": decision.class_, "target": target, "layer": "verb"}
@@ -63,9 +80,8 @@ def _already_carried_out(tx: Ledger, caller: Holder, request: Act) -> Allowed | 
     """Citing an approval that the daemon acted on confirms that, and does nothing again."""
     if not request.decision:
         return None
-    decision = docket.find(tx, caller, request.decision)
-    query = "SELECT target FROM approval_uses WHERE decision = ? AND role = ? AND run IS NULL"
-    target = tx.value(query, (decision.id, caller.role))
+    decision = decision_queries.find(tx, caller, request.decision)
+    target = decision_queries.carried_out_on(tx, decision.id, caller.role)
     if target and decision.action == request.action:
         if request.target in (target, target.partition("@")[0]):
             return Allowed(request.action, target, decision.class_, decision.id)
@@ -78,4 +94,4 @@ def _perform(tx: Ledger, asker: Actor, project: str | None, allowed: Allowed) ->
         tx.effects.append(Start(asker.business.id, project, role, asker.role))
     else:
         assert allowed.decision is not None  # No role file can list role.revoke.
-        claims.revoke(tx, holders.run_record(tx, run), asker.role, allowed.decision, None)
+        claims.revoke(tx, run_queries.run_record(tx, run), asker.role, allowed.decision, None)

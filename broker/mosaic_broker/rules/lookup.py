@@ -1,22 +1,14 @@
-"""Finds a row by the start of its id, and cuts listings into pages."""
+"""Settles what the start of an id means, and cuts listings into pages."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from mosaic_broker.storage.store import Store
 from mosaic_schema import limits
 from mosaic_schema.errors import AmbiguousId, NotFound
 
 T = TypeVar("T")
-
-
-def starting_with(tx: Store, query: str, prefix: str, **scope: Any) -> list[Any]:
-    """A few rows of `query` whose `id` starts with `prefix`. `query` ends in a WHERE clause."""
-    prefix = prefix.strip().lower()
-    bindings = scope | {"low": prefix, "high": prefix and prefix + "\U0010ffff"}
-    return tx.rows(f"{query} AND id >= :low AND id < :high ORDER BY id LIMIT 4", bindings)
 
 
 def only(ids: list[str], prefix: str, what: str, listing: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import apsw
 
-from mosaic_broker.places import bus_file, private_folder, reports_file
+from mosaic_broker.host.places import bus_file, private_folder, reports_file
 from mosaic_broker.storage import database
 from mosaic_broker.storage.stores import Stores
 from mosaic_schema.errors import DiskFull, InvalidParameter

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import apsw
 
-from mosaic_broker.places import private_folder
+from mosaic_broker.host.places import private_folder
 from mosaic_broker.storage import guards
 from mosaic_schema.errors import StoreRefused
 

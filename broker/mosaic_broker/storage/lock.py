@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mosaic_broker.places import private_folder
+from mosaic_broker.host.places import private_folder
 from mosaic_schema.errors import StoreRefused
 
 

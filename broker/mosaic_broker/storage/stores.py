@@ -7,7 +7,7 @@ from pathlib import Path
 
 import apsw
 
-from mosaic_broker.places import bus_file, reports_file
+from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage import database, pending, search
 from mosaic_broker.storage.derived import Derived
 from mosaic_broker.storage.ledger import Ledger

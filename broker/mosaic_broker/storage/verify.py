@@ -9,7 +9,7 @@ from typing import Any
 import apsw
 from msgspec import Struct, field
 
-from mosaic_broker.places import bus_file, reports_file
+from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage import database, guards, ledger, reports
 from mosaic_broker.storage.chain import Checkpoint, Head, link
 from mosaic_broker.storage.stores import RUNTIME_ROOT

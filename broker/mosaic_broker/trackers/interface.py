@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from mosaic_broker.rules.cards import Card, Patch
+from mosaic_broker.rules.tasks.cards import Card, Patch
 from mosaic_schema.tasks import Comment, State
 
 

@@ -11,10 +11,10 @@ import trio
 from tests.faults.fuzz.engine import fuzz
 
 with atheris.instrument_imports(include=["mosaic_broker.gating"]):
-    from mosaic_broker import git
     from mosaic_broker.gating import classify
     from mosaic_broker.gating.syntax import Unreadable
     from mosaic_broker.gating.verdicts import Surroundings
+    from mosaic_broker.host import git
     from mosaic_schema.actions import ACTIONS
 
 HERE = Path.cwd()

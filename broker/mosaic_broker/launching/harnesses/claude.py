@@ -124,22 +124,25 @@ class Claude(Harness):
         if not self.headless:
             server["env"]["MOSAIC_TOOLS_LISTED"] = self._tools_listed()
         servers = json.dumps({"mcpServers": {"mosaic": server}}, indent=2)
-        tools = list(dict.fromkeys(t for name in self.variables["tools"] for t in _TOOLS[name]))
-        thinking = self.variables.get("thinking")
+        tools = list(dict.fromkeys(t for name in self.settings.tools for t in _TOOLS[name]))
+        thinking = self.settings.thinking
         return [
             self.name,
             # The prompt comes first, because several flags take all the words that follow them.
             *(_HEADLESS if self.headless else [say.FIRST_PROMPT]),
-            *("--settings", self.kit.add("claude-settings.json", json.dumps(settings, indent=2))),
-            *("--mcp-config", self.kit.add("claude-mcp.json", servers), "--strict-mcp-config"),
-            *("--append-system-prompt-file", self.kit.add("prompt.md", self.plan.prompt)),
+            *(
+                "--settings",
+                self.wiring.add("claude-settings.json", json.dumps(settings, indent=2)),
+            ),
+            *("--mcp-config", self.wiring.add("claude-mcp.json", servers), "--strict-mcp-config"),
+            *("--append-system-prompt-file", self.wiring.add("prompt.md", self.plan.prompt)),
             *("--tools", ",".join(tools)),
             # Nobody is there to answer a prompt. Unconfined, the prompt is the only protection.
             *("--allowedTools", ",".join(["mcp__mosaic", *(tools if self.confined else ())])),
             *flag("--permission-mode", "manual" if self.confined else None),
             *flag("--model", self.model),
             *flag("--effort", "low" if thinking in ("off", "minimal") else thinking),
-            *self.variables["harness.args"],
+            *self.settings.harness_args,
         ]
 
     def login(self) -> list[str]:
@@ -180,7 +183,7 @@ class Claude(Harness):
 
     def _tools_listed(self) -> str:
         """A file that the MCP server fills once it has listed its tools."""
-        return "/tmp/.mosaic-tools-listed" if self.confined else self.kit.add("tools-listed", "")
+        return "/tmp/.mosaic-tools-listed" if self.confined else self.wiring.add("tools-listed", "")
 
     def _hooks(self) -> hooks.Hooks:
         found, relay = hooks.common(self), hooks.relay(self)

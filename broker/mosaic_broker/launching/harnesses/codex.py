@@ -125,7 +125,7 @@ class Codex(Harness):
     has_tool_switches = False
 
     def command(self) -> list[str]:
-        thinking, tools = self.variables.get("thinking"), self.variables["tools"]
+        thinking, tools = self.settings.thinking, self.settings.tools
         server = {
             "required": True,
             "default_tools_approval_mode": "approve",
@@ -153,14 +153,14 @@ class Codex(Harness):
             for word in ("-c", f"{key}={_toml(value)}")
         ]
         if self.headless:
-            return [self.name, "app-server", *options, *self.variables["harness.args"]]
+            return [self.name, "app-server", *options, *self.settings.harness_args]
         return [
             self.name,
             "--no-daemon",  # A shared daemon would be no part of the run.
             "--dangerously-bypass-hook-trust",  # Or it skips the hooks without a word.
             *options,
             *flag("--model", self.model),
-            *self.variables["harness.args"],
+            *self.settings.harness_args,
             say.FIRST_PROMPT,
         ]
 

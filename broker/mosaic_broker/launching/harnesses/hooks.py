@@ -45,7 +45,7 @@ def shell(command: str, seconds: int = _SECONDS) -> Handler:
 
 
 def relay(harness: Harness) -> Handler:
-    return shell(shlex.join([str(harness.kit.mosaic), "hook", harness.name]))
+    return shell(shlex.join([str(harness.wiring.mosaic), "hook", harness.name]))
 
 
 def waiter(harness: Harness) -> Handler:

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from mosaic_broker.launching.kits import Kit
+from mosaic_broker.config.variables import Settings, settings_of
+from mosaic_broker.launching.wiring import Wiring
 from mosaic_schema.activity import FailureKind
 from mosaic_schema.runs import LaunchPlan
 
@@ -108,7 +110,7 @@ class Harness(ABC):
     has_tool_switches: ClassVar[bool] = True
 
     plan: LaunchPlan
-    kit: Kit
+    wiring: Wiring
     socket: Path
     cwd: Path
     #: The role's own, or for an unconfined run the operator's.
@@ -117,7 +119,7 @@ class Harness(ABC):
 
     @abstractmethod
     def command(self) -> list[str]:
-        """Adds the files that it names to the kit."""
+        """Adds the files that it names to the wiring."""
 
     @abstractmethod
     def login(self) -> list[str]:
@@ -135,23 +137,21 @@ class Harness(ABC):
         """Answers first-run prompts that no flag can. Called only for a role's own home."""
         return
 
-    @property
-    def variables(self) -> dict[str, Any]:
-        return self.plan.variables
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_of(self.plan.variables)
 
     @property
     def headless(self) -> bool:
-        return self.variables.get("harness.mode") == "headless"
+        return self.settings.harness_mode == "headless"
 
     @property
     def model(self) -> str | None:
-        model: str | None = self.variables.get("model", self.variables.get("execution.model"))
-        return model
+        return self.settings.model or self.settings.execution_model
 
     @property
     def base_url(self) -> str | None:
-        url: str | None = self.variables.get("model.baseUrl")
-        return url
+        return self.settings.model_base_url
 
     @property
     def has_key(self) -> bool:
@@ -160,7 +160,7 @@ class Harness(ABC):
     @property
     def mcp_server(self) -> dict[str, Any]:
         env = {"MOSAIC_BUS_SOCKET": str(self.socket)}
-        return {"command": str(self.kit.mosaic), "args": ["mcp"], "env": env}
+        return {"command": str(self.wiring.mosaic), "args": ["mcp"], "env": env}
 
 
 def flag(name: str, value: str | None) -> list[str]:

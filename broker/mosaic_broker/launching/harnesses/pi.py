@@ -75,7 +75,7 @@ class Pi(Harness):
     protocol = Rpc
 
     def command(self) -> list[str]:
-        tools = [tool for tool in self.variables["tools"] if tool != "web"]
+        tools = [tool for tool in self.settings.tools if tool != "web"]
         provider, model = self._choice()
         named_in_model = (self.model or "").startswith(f"{provider}/")
         return [
@@ -83,13 +83,13 @@ class Pi(Harness):
             *(("--mode", "rpc") if self.headless else ()),
             *("--extension", str(_EXTENSION)),
             *flag("--extension", self._provider_extension()),
-            *("--append-system-prompt", self.kit.add("prompt.md", self.plan.prompt)),
+            *("--append-system-prompt", self.wiring.add("prompt.md", self.plan.prompt)),
             *("--tools", ",".join([*tools, "mcp__mosaic__*"])),
             *(["--approve"] if self.confined else []),  # Or it asks whether to trust the project.
             *flag("--provider", None if named_in_model else provider),
             *flag("--model", self.model or model),
-            *flag("--thinking", self.variables.get("thinking")),
-            *self.variables["harness.args"],
+            *flag("--thinking", self.settings.thinking),
+            *self.settings.harness_args,
         ]
 
     def login(self) -> list[str]:
@@ -105,8 +105,8 @@ class Pi(Harness):
 
     def _choice(self) -> tuple[str | None, str | None]:
         """The provider and its model."""
-        default = self.model and "model" not in self.variables
-        if default and (provider := self.variables.get("execution.provider")):
+        default = self.model and not self.settings.model
+        if default and (provider := self.settings.execution_provider):
             return provider, self.model
         provider, slash, model = (self.model or "").partition("/")
         if slash:
@@ -124,4 +124,4 @@ class Pi(Harness):
         entry = {"id": model, "name": model, "reasoning": False, "input": ["text"], "cost": free}
         unknown = {"api": "openai-completions", "models": [{**entry, **sizes}]}
         code = _PROVIDER_EXTENSION.format(json.dumps([provider, settings, unknown]))
-        return self.kit.add("pi-provider.mjs", code)
+        return self.wiring.add("pi-provider.mjs", code)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, NamedTuple
 
-from mosaic_broker.identity.processes import Process, pidfd_open
+from mosaic_broker.host.processes import Process, pidfd_open
 from mosaic_broker.launching.harnesses import interface as said
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message
 from mosaic_broker.launching.headless.lines import lines

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from mosaic_broker.desk import Desk
-from mosaic_broker.places import Places
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.places import Places
 from mosaic_client.blocking import Client
 from mosaic_schema import limits
 from mosaic_schema.activity import Failure, Holdings, Signal
@@ -57,8 +57,11 @@ class Reporter:
                 bus.call(Agent.signal, signal)
 
     def record(self, method: Method[..., Any], request: Request) -> None:
-        with suppress(Refusal, msgspec.EncodeError), Desk(self._places, patience=math.inf) as desk:
-            desk.call(method, request)
+        with (
+            suppress(Refusal, msgspec.EncodeError),
+            LocalBus(self._places, patience=math.inf) as bus,
+        ):
+            bus.call(method, request)
 
 
 def _joined(*parts: str | None) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from mosaic_broker.places import private_folder
+from mosaic_broker.host.places import private_folder
 from mosaic_schema.inert import one_line, quoted
 
 #: The file is set aside at this size, and replaces the one that was set aside before.

@@ -43,8 +43,8 @@ def spelled(scopes: dict[str, list[str]]) -> list[str]:
 
 async def set_up(config: Config, business: Business, project: Project) -> Readiness:
     token = _operators_token(config, business)
-    id = project.variables["tracker.projectId"]
-    async with aclosing(Transport(project.variables["tracker.baseUrl"])) as transport:
+    id = project.vikunja()[1]
+    async with aclosing(Transport(project.vikunja()[0])) as transport:
         operator = Session(transport, id, HUMAN, token)
         with transport.deadline():
             version = await require_version(transport)
@@ -87,7 +87,7 @@ async def _problem(config: Config, project: Project, transport: Transport, role:
         return "It has no token yet."
     try:
         token = credentials.read(reference, f"vikunja of {role}", config.worked_in())
-        session = Session(transport, project.variables["tracker.projectId"], role, token)
+        session = Session(transport, project.vikunja()[1], role, token)
         # A new label is under no id, so trying that route might make one.
         tried = [route for route in routes.FOR_ROLES if route is not routes.NEW_LABEL]
         with transport.deadline():

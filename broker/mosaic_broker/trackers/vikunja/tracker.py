@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from mosaic_broker.rules.cards import Card, Patch
+from mosaic_broker.rules.tasks.cards import Card, Patch
 from mosaic_broker.trackers.interface import Changes, changes
 from mosaic_broker.trackers.vikunja import prose, routes
 from mosaic_broker.trackers.vikunja.board import require_board

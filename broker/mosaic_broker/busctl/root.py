@@ -1,0 +1,92 @@
+"""The `busctl` command group. A verb's module loads only when the verb is used."""
+
+from importlib import import_module
+
+import click
+
+from mosaic_client import console
+from mosaic_schema import __version__
+from mosaic_schema.errors import Usage
+
+#: Each heading of the help, with its verbs and the module that defines each.
+_SECTIONS = {
+    "Set up": {
+        "init": "setup",
+        "check": "settings",
+        "config": "settings",
+        "resolve-role": "settings",
+        "reload": "setup",
+        "service": "service",
+        "doctor": "doctor",
+        "completion": "setup",
+        "demo": "setup",
+    },
+    "Run the team": {
+        "status": "team",
+        **dict.fromkeys(("login", "launch", "up"), "launch"),
+        **dict.fromkeys(("attach", "logs", "pause", "resume", "stop", "down"), "runs"),
+        "revoke": "team",
+    },
+    "Answer and instruct": {
+        "watch": "watch",
+        "inbox": "inbox",
+        "open": "inbox",
+        "resolve": "inbox",
+        "send": "inbox",
+        "ack": "inbox",
+        "standing": "standing",
+    },
+    "Tasks": {"tasks": "tasks", "task": "tasks", "tracker": "tracker"},
+    "Look things up": {
+        **dict.fromkeys(("log", "thread", "reports"), "records"),
+        **dict.fromkeys(("show", "search"), "finding"),
+        "measures": "measures",
+        "export": "export",
+    },
+    "Keep the record": dict.fromkeys(("verify", "checkpoint", "backup"), "evidence"),
+}
+VERBS = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in VERBS:
+            return None
+        members = vars(import_module(f"mosaic_broker.busctl.verbs.{VERBS[cmd_name]}")).values()
+        return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, verbs in _SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, verb) for verb in verbs))
+            with formatter.section(heading):
+                formatter.write_dl([(f"{c.name:<13}", c.get_short_help_str(62)) for c in commands])
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="%(version)s")
+def busctl() -> None:
+    """The operator's end of Mosaic Bus.
+
+    Each verb has --help with examples, and --json after its arguments. The exit status is 0 when
+    done, 1 when refused, 2 for wrong usage, and 4 when no daemon answers. The verbs of systemd's
+    busctl are passed on to it.
+    """
+
+
+def run(arguments: list[str]) -> int:
+    def command() -> int:
+        try:
+            return int(busctl.main(arguments, "busctl", standalone_mode=False) or 0)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return Usage.exit_status
+        except click.UsageError as error:
+            path = error.ctx.command_path if error.ctx else "busctl"
+            raise Usage(f"{error.format_message()} See `{path} --help`.") from None
+        except click.Abort:
+            raise KeyboardInterrupt from None
+
+    return console.guarded("busctl", arguments, command)

@@ -1,0 +1,1 @@
+"""The verbs of `busctl`, grouped by what they are for."""

@@ -1,0 +1,74 @@
+"""The verbs that check the record, and keep it safe."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from mosaic_broker.busctl.progress import progress
+from mosaic_broker.busctl.verbs.declaring import connection, tell, verb
+from mosaic_broker.config import loading
+from mosaic_broker.host.places import Places
+from mosaic_broker.storage import verify as verifying
+from mosaic_broker.storage.chain import Checkpoint
+from mosaic_schema.errors import OutcomeUnknown
+from mosaic_schema.evidence import Backup
+from mosaic_schema.operator import Operator
+
+
+def checkpoints(given: str) -> list[Checkpoint]:
+    """An option's type: a checkpoint, or a file that holds any number of them."""
+    inline = given.strip().lower().startswith("mosaic1:")
+    return Checkpoint.all_in(given if inline else Path(given).read_text("utf-8-sig"))
+
+
+@verb("verify", "verify --against checkpoints.txt", "verify /mnt/backups/monday")
+@click.argument("backup", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--against", type=checkpoints, metavar="CHECKPOINT|FILE", help="Also shows truncation."
+)
+def verify(backup: Path | None, against: list[Checkpoint] | None) -> int:
+    """Check both stores, or a backup, and name the first bad row.
+
+    It needs no daemon, and exits 1 unless both are intact.
+    """
+    root = backup.resolve() if backup else loading.data_root(Places.from_environment())
+    return _examine(root, against or (), backup=bool(backup))
+
+
+def _examine(root: Path, against: Sequence[Checkpoint], *, backup: bool) -> int:
+    with progress("Verifying") as advance:
+        found = verifying.verify(root, against, advance, backup=backup)
+    lines = [
+        f"{each.path}: {' '.join(each.problems) or f'intact, {each.rows:,} rows'}"
+        for each in found.values()
+    ]
+    if not any(each.problems for each in found.values()):
+        tell({"intact": True, **found}, "\n".join(lines))
+        return 0
+    words = "\n".join([*lines, "Keep the files as evidence, and restore a backup that verifies."])
+    tell({"error": "NotIntact", "message": words, "intact": False, **found}, words)
+    return 1
+
+
+@verb("checkpoint", "checkpoint | ssh vault 'cat >> checkpoints.txt'")
+def checkpoint() -> None:
+    """Print the record's present end, to keep somewhere else."""
+    taken = connection().checkpoint()
+    tell(taken, taken.checkpoint)
+
+
+@verb("backup /mnt/backups/monday")
+@click.argument("directory", type=click.Path(path_type=Path))
+def backup(directory: Path) -> int:
+    """Copy both stores while serving, and verify the copy."""
+    bus, directory = connection(), directory.resolve()
+    before = Checkpoint.all_in(bus.checkpoint().checkpoint)
+    with progress("Copying") as advance:
+        for step in bus.stream(Operator.backup, Backup(str(directory))):
+            advance(step.copied, step.total)
+            if step.finished:
+                break
+        else:
+            raise OutcomeUnknown(f"The daemon stopped mid-copy. Remove {directory}, and retry.")
+    return _examine(directory, before, backup=True)

@@ -1,0 +1,140 @@
+"""The verbs that start runs."""
+
+import shlex
+from typing import Any
+
+import click
+
+from mosaic_broker.busctl.verbs.declaring import (
+    business_option,
+    connection,
+    project_option,
+    role_argument,
+    tell,
+    verb,
+)
+from mosaic_broker.host.places import Places
+from mosaic_broker.host.processes import run_mark
+from mosaic_broker.launching import launch as launching
+from mosaic_broker.launching.detaching import detach
+from mosaic_broker.launching.environment import credential_variable
+from mosaic_broker.launching.preparation import Options, login_command, work_out
+from mosaic_broker.launching.supervisor import Supervisor
+from mosaic_schema.errors import LaunchRefused, Refusal
+from mosaic_schema.inert import short
+from mosaic_schema.runs import LaunchPlan, Prepare
+
+unconfined_option = click.option(
+    "--unconfined", is_flag=True, help="No sandbox. The run is recorded as advisory."
+)
+fresh_option = click.option(
+    "--fresh", is_flag=True, help="A headless run starts a new conversation."
+)
+
+
+@verb("launch coder", "launch coder -- bash", "launch reviewer --detach", "launch pm --dry-run")
+@role_argument
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+@click.option("-d", "--detach", "detached", is_flag=True, help="In the background. Needs tmux.")
+@click.option("--dry-run", is_flag=True, help="Print what would run. Needs no daemon.")
+@unconfined_option
+@fresh_option
+@click.option("--cwd", metavar="DIR", help="Start here, within the workspace.")
+@click.option("--unit", help="The unit of work, for the run's reports.")
+@click.option("--source-revision", metavar="REV", help="For the run's reports, in place of HEAD.")
+@click.option("--address", help="Where the role's delivery command is to deliver.")
+@click.option("--requested-by", hidden=True)
+@business_option
+@project_option
+def launch(detached: bool, dry_run: bool, **given: Any) -> int:
+    """Start a role's harness, or a command, as the role's holder.
+
+    The harness works in the role's own clone, and a COMMAND in the project root. In the
+    foreground, the exit status is the command's.
+    """
+    options = Options(**given)
+    if dry_run:
+        _describe(options)
+    elif detached:
+        run = detach(connection(), options)
+        hint = f"`busctl attach {options.role}` shows it."
+        tell({"run": run}, f"The run {short(run)} holds {options.role}. {hint}")
+    else:
+        return launching.launch(connection(), options)
+    return 0
+
+
+def _plan_from_files(places: Places, options: Options) -> LaunchPlan:
+    from mosaic_broker.config import loading, plans
+
+    asked = Prepare(options.role, options.project, business=options.business)
+    return plans.plan_for(loading.load(places), asked, [])
+
+
+def _describe(options: Options) -> None:
+    places = Places.from_environment()
+    plan = _plan_from_files(places, options)
+    preparation = work_out(places, plan, options)
+    command = preparation.command
+    # Only what the launcher itself sets is shown. An inherited value could be a secret.
+    secrets = set(map(credential_variable, plan.credentials))
+    ours = ("MOSAIC_", "GIT_CONFIG_", "HOME", "PATH")
+    env = {
+        name: value if name.startswith(ours) and name not in secrets else "(not shown)"
+        for name, value in sorted(command.env.items())
+    }
+    sandbox = command.argv[: -len(preparation.inner)]
+    lines = [
+        f"Directory:   {command.cwd}",
+        f"Command:     {shlex.join(preparation.inner)}",
+        f"Sandbox:     {shlex.join(sandbox) or 'none, so the run is advisory'}",
+        "Environment:",
+        *(f"  {name}={value}" for name, value in env.items()),
+        *(
+            f"\n{preparation.wiring.folder / name}:\n{text}"
+            for name, text in preparation.wiring.files.items()
+        ),
+    ]
+    described = {"cwd": command.cwd, "command": preparation.inner, "sandbox": sandbox, "env": env}
+    tell(described | {"files": preparation.wiring.files}, "\n".join(lines))
+
+
+@verb("up", "up pm coder")
+@click.argument("roles", nargs=-1)
+@unconfined_option
+@fresh_option
+@business_option
+@project_option
+def up(roles: tuple[str, ...], **given: Any) -> None:
+    """Launch every unheld role, or those named, detached."""
+    bus = connection()
+    business = given.pop("business")
+    team = bus.status(business=business).roles
+    held = {role.role for role in team if role.run}
+    started, problems = {}, []
+    for role in roles or dict.fromkeys(found.role for found in team):
+        try:
+            if role not in held:
+                started[role] = detach(bus, Options(role=role, business=business, **given))
+        except Refusal as refusal:
+            problems.append(f"{role}: {refusal.message}")
+    words = f"Started {', '.join(started)}." if started else "Started nothing."
+    if problems:
+        raise LaunchRefused("\n".join([words, *problems]))
+    tell({"runs": started}, f"{words} `busctl attach ROLE` shows a run.")
+
+
+@verb("login coder", "login coder -- --device-auth")
+@role_argument
+@click.argument("more", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGUMENT...]")
+@business_option
+@project_option
+def login(more: tuple[str, ...], **given: Any) -> int:
+    """Log a role's harness in, in the role's own home.
+
+    The login runs confined, and each ARGUMENT is passed on to it. It needs no daemon. A run that
+    is waiting for its login has to be started again afterwards.
+    """
+    places = Places.from_environment()
+    command = login_command(places, _plan_from_files(places, Options(**given)), list(more))
+    return Supervisor().run(command, run_mark()).exit_code

@@ -1,0 +1,115 @@
+"""The verbs that read the record."""
+
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from mosaic_broker.busctl import phrases, tables
+from mosaic_broker.busctl.verbs.declaring import (
+    as_json,
+    business_option,
+    connection,
+    duration,
+    tell,
+    verb,
+)
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.storage.store import timestamp
+from mosaic_client.console import print_json
+from mosaic_client.paging import all_messages
+from mosaic_schema import limits
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.operator import Operator
+from mosaic_schema.reports import Filed
+from mosaic_schema.timeline import Event, ReadLog
+
+_RECENT = 50
+
+
+def moment(text: str) -> str:
+    """An option's type: so long ago (8h), or a local date or time in ISO form."""
+    if text[-1:] in "smhd":
+        return timestamp(time.time() - duration(text))
+    return timestamp(datetime.fromisoformat(text).timestamp())
+
+
+@verb("log", "log --kind decision --role coder --since 8h", "log --follow", "log --json")
+@click.option("--kind", "kinds", multiple=True, help="A kind or its first part. Repeatable.")
+@click.option("--role", help="Done by this role, or mailed to it.")
+@click.option("--run", metavar="ID", help="Done by this run.")
+@click.option("--subject", metavar="ID", help="About this message, decision, run or task.")
+@click.option("--since", type=moment, help="Such as 8h, or 2026-12-24T18:00.")
+@click.option("--until", type=moment)
+@click.option("-n", "--last", type=click.IntRange(1, limits.LIST_ITEMS), help="Only the newest.")
+@click.option("--all", "everything", is_flag=True, help=f"Not just the newest {_RECENT}.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing. With --json, an event a line.")
+@business_option
+def log(kinds: tuple[str, ...], everything: bool, follow: bool, **filters: Any) -> None:
+    """Show what happened, in both stores, as one timeline."""
+    request = ReadLog(kinds=list(kinds), **filters)
+    whole = everything or request.since or (as_json() and not follow)
+    request.last = request.last or (None if whole else _RECENT)
+    if follow:
+        for event in _following(connection(), request):
+            print_json(event) if as_json() else print(line(event), flush=True)
+    elif as_json():
+        print_json({"events": list(connection().events(request))})
+    else:
+        for event in connection().events(request):
+            print(line(event))
+
+
+def line(event: Event) -> str:
+    actor = one_line(event.actor_role or "-")
+    return (
+        f"{phrases.clock(event.at)}  {one_line(event.kind):<18} {actor:<9} "
+        f"{phrases.subject(event):<8}  {phrases.summary(event)}"
+    )
+
+
+def _following(bus: LocalBus, request: ReadLog) -> Iterator[Event]:
+    while True:
+        for page in bus.stream(Operator.follow, request):
+            yield from page.events
+            request = replace(request, after=page.after, after_report=page.after_report, last=None)
+            bus.patience = float("inf")  # It has answered once, so wait out any restart.
+
+
+@verb("thread 3f2a")
+@click.argument("id")
+def thread(id: str) -> None:
+    """Show the whole thread that a message belongs to."""
+    messages = all_messages(partial(connection().thread, id))
+    tell({"messages": messages}, partial(tables.mail, messages))
+
+
+@verb("reports", "reports --json")
+@click.option("--after", type=click.IntRange(0), default=0, metavar="SEQUENCE")
+def reports(after: int) -> None:
+    """Replay the stored reports, in sequence."""
+    bus = connection()
+    page = bus.reports(after)
+    filed = page.reports
+    while page.more:
+        page = bus.reports(filed[-1].sequence)
+        filed += page.reports
+    headings = ("Seq", "Id", "At", "From", "Kind", "Weight", "Subject")
+    tell({"reports": filed}, lambda: tables.table(headings, map(_report_row, filed)))
+
+
+def _report_row(filed: Filed) -> tuple[object, ...]:
+    message, receipt = filed.event["message"], filed.receipt
+    return (
+        filed.sequence,
+        short(receipt.event_id),
+        phrases.clock(receipt.timestamp),
+        filed.event.get("authority", {}).get("id"),
+        receipt.kind,
+        message.get("severity") or message.get("impact"),
+        one_line(str(message.get("subject")), 200),
+    )

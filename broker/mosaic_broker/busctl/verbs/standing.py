@@ -1,0 +1,66 @@
+"""The verbs for standing approvals."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from mosaic_broker.busctl import phrases, tables
+from mosaic_broker.busctl.verbs.declaring import (
+    business_option,
+    connection,
+    duration,
+    role_argument,
+    tell,
+    verb,
+)
+from mosaic_schema.actions import ACTIONS
+from mosaic_schema.inert import short
+from mosaic_schema.standing import Standing
+
+_EXAMPLE = "standing grant coder deploy --target 'staging@*' --uses 20 --for 8h"
+
+
+@click.group(epilog=f"\b\nExamples:\n  busctl {_EXAMPLE}\n  busctl standing list")
+def standing() -> None:
+    """Approve many similar actions at once."""
+
+
+@verb(_EXAMPLE, group=standing)
+@role_argument
+@click.argument("action", type=click.Choice(ACTIONS), metavar="ACTION")
+@click.option("--target", required=True, metavar="GLOB", help="Must match the whole target.")
+@click.option("--uses", required=True, type=click.IntRange(1, 10_000), help="At most this often.")
+@click.option("--for", "seconds", required=True, type=duration, help="At most this long, as 8h.")
+@click.option("--note", metavar="TEXT")
+@business_option
+def grant(**fields: Any) -> None:
+    """Let a role do one action on matching targets without asking."""
+    granted = connection().grant_standing(**fields)
+    tell(granted, partial(_draw, [granted]))
+
+
+@verb("standing list", name="list", group=standing)
+@business_option
+def list_in_force(business: str | None) -> None:
+    """List those that can still be used."""
+    found = connection().list_standing(business=business)
+    tell(found, partial(_draw, found.approvals) if found.approvals else "None is in force.")
+
+
+@verb("standing withdraw 9c41", group=standing)
+@click.argument("id")
+def withdraw(id: str) -> None:
+    """End one now."""
+    ended = connection().withdraw_standing(id)
+    tell(ended, f"Withdrawn, after {ended.used} of {ended.uses} uses.")
+
+
+def _draw(approvals: list[Standing]) -> None:
+    tables.table(
+        ("Id", "Role", "Action", "Used", "Until", "Target"),
+        (
+            (short(a.id), a.role, a.action, f"{a.used}/{a.uses}", phrases.clock(a.until), a.target)
+            for a in approvals
+        ),
+    )

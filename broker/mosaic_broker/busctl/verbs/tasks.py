@@ -1,0 +1,127 @@
+"""The verbs with which a person sees and steers tasks."""
+
+from functools import partial
+from typing import Any, get_args
+
+import click
+
+from mosaic_broker.busctl import phrases
+from mosaic_broker.busctl.verbs.declaring import (
+    business_option,
+    connection,
+    project_option,
+    tell,
+    verb,
+)
+from mosaic_client import rendering
+from mosaic_client.console import text_or_stdin
+from mosaic_client.paging import all_tasks
+from mosaic_schema.tasks import State, Task, Verdict
+
+
+def _told(task: Task) -> None:
+    tell(task, rendering.task_line(task))
+
+
+@verb("tasks", "tasks --state blocked", "tasks --assignee coder")
+@click.option("--state", type=click.Choice(get_args(State)))
+@click.option("--assignee", metavar="ROLE")
+@business_option
+@project_option
+def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
+    """Show the board, and the files that are reserved."""
+    bus = connection()
+    found = all_tasks(partial(bus.list_tasks, assignee, state, **where))
+    reserved = bus.list_reservations(business=where["business"]).reservations
+
+    def draw() -> None:
+        from mosaic_broker.busctl import tables
+
+        headings = ("Task", "State", "Assignee", "Review", "Requirement", "Title")
+        rows = [
+            (*phrases.task_cells(task), task.requirement_ref, task.title)
+            for task in phrases.in_board_order(found)
+        ]
+        tables.table(headings, rows) if rows else print("There is no task.")
+        if reserved:
+            print()
+            held = ((r.role, "shared" if r.shared else "exclusive", r.glob) for r in reserved)
+            tables.table(("Reserved by", "As", "Files"), held)
+
+    tell({"tasks": found, "reservations": reserved}, draw)
+
+
+@click.group(epilog="\b\nExamples:\n  busctl task show 7\n  busctl task close 7")
+def task() -> None:
+    """Create, change, review or close one task."""
+
+
+@verb("task show 7", group=task)
+@click.argument("ref")
+@business_option
+@project_option
+def show(ref: str, **where: str | None) -> None:
+    """Show a task with its reviews and latest comments."""
+    found = connection().get_task(ref, **where)
+    tell(found, rendering.task(found))
+
+
+@verb("task create 'Build the cart' --requirement REQ-7 --assignee coder", group=task)
+@click.argument("title")
+@click.option("--requirement", "requirement_ref", required=True, metavar="REF")
+@click.option("--assignee", metavar="ROLE")
+@click.option("--description", metavar="TEXT")
+@click.option("--priority", type=click.IntRange(0, 5))
+@click.option("--due", metavar="DATE")
+@business_option
+@project_option
+def create(**fields: Any) -> None:
+    """Create a task. Its assignee gets it as mail."""
+    _told(connection().create_task(**fields))
+
+
+@verb("task edit 7 --assignee cto --priority 4", group=task)
+@click.argument("ref")
+@click.option("--title")
+@click.option("--description", metavar="TEXT")
+@click.option("--requirement", "requirement_ref", metavar="REF")
+@click.option("--assignee", metavar="ROLE", help="Frees the work lock.")
+@click.option("--priority", type=click.IntRange(0, 5))
+@click.option("--due", metavar="DATE", help="An empty one clears it.")
+@business_option
+@project_option
+def edit(**fields: Any) -> None:
+    """Change a task's fields, or reassign it."""
+    _told(connection().update_task(**fields))
+
+
+@verb("task comment 7 'See the invoice format.'", group=task)
+@click.argument("ref")
+@click.argument("text")
+@business_option
+@project_option
+def comment(ref: str, text: str, **where: str | None) -> None:
+    """Comment on a task. TEXT `-` reads stdin."""
+    _told(connection().comment_on_task(ref, text_or_stdin(text), **where))
+
+
+@verb("task verdict 7 approve --candidate 4f1c2d9", group=task)
+@click.argument("ref")
+@click.argument("verdict", type=click.Choice(get_args(Verdict)))
+@click.option("--candidate", required=True, metavar="DIGEST")
+@click.option("--note", metavar="TEXT")
+@business_option
+@project_option
+def verdict(**fields: Any) -> None:
+    """Review a candidate yourself."""
+    _told(connection().give_verdict(**fields))
+
+
+@verb("task close 7", "task close 7 --reason 'No longer needed.'", group=task)
+@click.argument("ref")
+@click.option("--reason", metavar="TEXT", help="Needed to close it without an approved review.")
+@business_option
+@project_option
+def close(ref: str, reason: str | None, **where: Any) -> None:
+    """Close a task."""
+    _told(connection().move_task(ref, "done", reason, **where))

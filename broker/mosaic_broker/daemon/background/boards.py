@@ -1,0 +1,198 @@
+"""A project's tasks: carries changes out against its tracker, one at a time, and watches it."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
+
+import trio
+
+from mosaic_broker.config import credentials, variables
+from mosaic_broker.config.model import Business, Project
+from mosaic_broker.daemon.broker import CONFIGURATION, Broker
+from mosaic_broker.daemon.waiting import first_of
+from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.tasks import conflicts, intents
+from mosaic_broker.rules.tasks import queries as task_queries
+from mosaic_broker.rules.tasks.cards import Card, Intent
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.writer import defect
+from mosaic_broker.trackers.interface import Tracker
+from mosaic_broker.trackers.local import LocalTracker
+from mosaic_schema import errors
+from mosaic_schema.inert import one_line
+from mosaic_schema.wire import HUMAN
+
+log = logging.getLogger(__name__)
+
+_FINAL = (
+    *(errors.TrackerRefused, errors.StaleTask, errors.NotFound),
+    *(errors.InvalidConfiguration, errors.InternalError),
+)
+_TURN_SECONDS = 45
+
+
+class Board:
+    """No transaction is open while the tracker is called, so a slow one delays only its tasks."""
+
+    def __init__(self, broker: Broker, business: Business, project: Project) -> None:
+        self.broker, self.business, self.project = broker, business, project
+        self.is_local = project.settings.tracker_kind == "local"
+        number = project.settings.tracker_project_id
+        self.prefix = f"local:{project.id}/" if self.is_local else f"vikunja:{number}/"
+
+    def ref(self, given: str) -> str:
+        number = given.strip().removeprefix(self.prefix).removeprefix("#")
+        if not (number.isascii() and number.isdigit()):
+            raise errors.NotFound(f"{given!r} is no task of {self.project.id}. Give its number.")
+        return f"{self.prefix}{int(number)}"
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[Tracker]:
+        """The tracker, for this task alone, with every earlier change carried out."""
+        lock = self.broker.task_turns[self.business.id, self.project.id]
+        with trio.move_on_after(_TURN_SECONDS) as patience:
+            await lock.acquire()
+        if patience.cancelled_caught:
+            raise errors.TrackerUnavailable(
+                "The tracker is slow, and calls are queued. Retry later."
+            )
+        try:
+            async with aclosing(self._tracker()) as tracker:
+                await self.drain(tracker)
+                yield tracker
+        finally:
+            lock.release()
+
+    async def current(self, tracker: Tracker, role: str, ref: str) -> Card:
+        """The task as the tracker has it now. Anything a person did to it is recorded first."""
+        try:
+            card = await tracker.get(role, ref)
+        except errors.NotFound:
+            await self._observe(ref, None)
+            raise
+        await self._observe(ref, card)
+        return card
+
+    async def drain(self, tracker: Tracker, awaited: int | None = None) -> Card | None:
+        """Carries out the stored changes in order. The caller hears how the `awaited` one went."""
+        bus = self.broker.bus
+        while intent := task_queries.next_pending(
+            self.broker.read(), self.business.id, self.project.id
+        ):
+            by, ours = Actor(self.business, intent.role, intent.run), intent.seq == awaited
+            try:
+                card = await _apply(tracker, intent, first_try=ours)
+            except _FINAL as refusal:
+                await bus.submit(
+                    partial(intents.abandon, by=by, intent=intent, refusal=refusal, awaited=ours)
+                )
+                if not isinstance(refusal, errors.StaleTask):
+                    await self._absorb(tracker, intent)
+                if ours:
+                    raise
+            else:
+                await bus.submit(partial(self._settle, by=by, intent=intent, card=card))
+                if ours:
+                    return card
+        return None
+
+    async def poll(self) -> None:
+        async with self.turn() as tracker:
+            if self.is_local:
+                return
+            known = task_queries.board(self.broker.read(), self.business.id, self.prefix)
+            cursor = {card.ref: card.updated for card in known}
+            changed, deleted = await tracker.changes_since(self.watcher(), cursor)
+            for card in changed:
+                await self._observe(card.ref, card)
+            for ref in deleted:
+                await self._observe(ref, None)
+
+    def _settle(self, tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
+        intents.settle(tx, by, intent, card)
+        before, ours = intent.change.card, intent.change.touched()
+        if before.ref and (theirs := [f for f in before.differences(card) if f not in ours]):
+            conflicts.report(tx, self.business, self.project.id, card.ref, card, theirs)
+
+    async def _absorb(self, tracker: Tracker, intent: Intent) -> None:
+        """Part of a refused change may have been made, and must not come back as a person's."""
+        if (before := intent.change.card).ref and not self.is_local:
+            with suppress(errors.Refusal):
+                card = await tracker.get(intent.role, before.ref)
+                if set(before.differences(card)) <= intent.change.touched():
+                    where = self.business.id, self.project.id
+                    await self.broker.bus.submit(lambda tx: task_queries.store(tx, *where, card))
+
+    async def _observe(self, ref: str, card: Card | None) -> None:
+        if card != task_queries.latest(self.broker.read(), self.business.id, ref):
+            await self.broker.bus.submit(
+                lambda tx: conflicts.observe(tx, self.business, self.project.id, ref, card)
+            )
+
+    def _tracker(self) -> Tracker:
+        if self.is_local:
+            return LocalTracker(self.broker.bus, self.business.id, self.project.id)
+        from mosaic_broker.trackers.vikunja.tracker import VikunjaTracker  # Loads httpx.
+
+        url, number = self.project.vikunja()
+        return VikunjaTracker(url, number, self.project.tracker_users(), self._token)
+
+    def _token(self, role: str) -> str:
+        holder = self.project.seats.get(role, self.business if role == HUMAN else None)
+        if not holder or not (reference := holder.credentials.get("vikunja")):
+            raise errors.TrackerRefused(
+                f"{role} has no `vikunja` credential. The operator runs `busctl tracker setup`."
+            )
+        return credentials.read(reference, f"vikunja of {role}", self.broker.config.worked_in())
+
+    def watcher(self) -> str:
+        """Whose token polls: the delivery arbiter's, else any role's."""
+        able = [role for role, seat in self.project.seats.items() if "vikunja" in seat.credentials]
+        return self.business.lead if self.business.lead in able else next(iter(able), HUMAN)
+
+
+async def _apply(tracker: Tracker, intent: Intent, *, first_try: bool) -> Card:
+    change, role, card = intent.change, intent.role, intent.change.card
+    if not card.ref:
+        return await tracker.create(role, card, intent.id)
+    # On a later try, the task may differ because the first one changed it.
+    expected = card.updated if first_try else None
+    if change.patch:
+        card = await tracker.update(role, card.ref, change.patch, expected)
+        expected = card.updated
+    if change.assignee:
+        card = await tracker.assign(role, card.ref, change.assignee, expected)
+        expected = card.updated
+    if change.state:
+        card = await tracker.transition(role, card.ref, change.state, expected)
+    if change.comment:
+        await tracker.comment(role, card.ref, change.comment, intent.id)
+    return card
+
+
+async def watch_trackers(broker: Broker) -> None:
+    while True:
+        reloaded = broker.bus.next_commit(CONFIGURATION)
+        async with trio.open_nursery() as nursery:
+            for business in broker.config.businesses.values():
+                for project in business.projects.values():
+                    nursery.start_soon(_watch, Board(broker, business, project))
+            await reloaded.wait()
+            nursery.cancel_scope.cancel()
+
+
+async def _watch(board: Board) -> None:
+    interval = variables.seconds(board.project.settings.poll_interval)
+    problem = None
+    while True:
+        stored = board.broker.bus.next_commit(intents.INTENTS)
+        try:
+            await board.poll()
+            problem = None
+        except Exception as error:  # Whatever a tracker answers, mail goes on.
+            refusal = error if isinstance(error, errors.Refusal) else defect()
+            if problem != refusal.name:
+                log.warning("tracker of %s: %s", board.project.id, one_line(refusal.message))
+            problem = refusal.name
+        await first_of(stored, seconds=interval)

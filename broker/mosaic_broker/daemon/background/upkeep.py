@@ -1,0 +1,48 @@
+"""Runs the rules that time alone sets off. Each sleeps until there is something to do."""
+
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from mosaic_broker.config.model import Config
+from mosaic_broker.daemon.broker import Broker
+from mosaic_broker.daemon.waiting import first_of
+from mosaic_broker.rules.decisions import answering, routing
+from mosaic_broker.rules.record import refusals
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.errors import Refusal
+
+_BETWEEN_SECONDS = 0.2
+_RETRY_SECONDS = 5.0
+#: trio's clock stands still while the machine is suspended, and a deadline's does not.
+LONGEST_SLEEP = 60.0
+
+
+async def expire_decisions(broker: Broker) -> None:
+    await repeat(broker, answering.expire, routing.DECISIONS)
+
+
+async def repeat(
+    broker: Broker, rule: Callable[[Ledger, Config], float | None], *topics: str
+) -> None:
+    """Runs the rule when a topic is touched, and after as many seconds as it returns."""
+    while True:
+        changes = [broker.bus.next_commit(topic) for topic in topics]
+        try:
+            wait = await broker.bus.submit(lambda tx: rule(tx, broker.config))
+        except Refusal:
+            wait = _RETRY_SECONDS
+        await first_of(*changes, seconds=wait and min(wait + 0.001, LONGEST_SLEEP))
+        await trio.sleep(_BETWEEN_SECONDS)
+
+
+async def count_refusals(broker: Broker) -> None:
+    while True:
+        await trio.sleep(refusals.WINDOW_SECONDS)
+        await flush_refusals(broker)
+
+
+async def flush_refusals(broker: Broker) -> None:
+    if counts := broker.refusals.drain():
+        await broker.note(partial(refusals.record, counts=counts))

@@ -1,0 +1,134 @@
+"""From a frame to its reply: finds the method, admits the caller, decodes, runs the handler."""
+
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from types import AsyncGeneratorType
+from typing import Any
+
+from mosaic_broker.daemon.sessions import Session
+from mosaic_broker.rules.record import refusals
+from mosaic_broker.storage.writer import FAULTS, defect
+from mosaic_schema import __version__, errors, idl
+from mosaic_schema.agent import Agent
+from mosaic_schema.decoding import decode_call, decode_request
+from mosaic_schema.methods import Interface, Method
+from mosaic_schema.service import Describe, Description, Info, Service
+from mosaic_schema.wire import HUMAN, Call, Nothing, Reply, frame
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Session, Any], Awaitable[Reply] | AsyncGenerator[Reply, None]]
+Handlers = dict[Method[..., Any], Handler]
+Send = Callable[[bytes], Awaitable[None]]
+
+_SHOWN = 200
+#: A send up to this size is cheap, and is let in at once so that it can share a commit.
+_LIGHT_BYTES = 16 * 1024
+
+
+class Dispatcher:
+    """Serves one interface, and introspection beside it."""
+
+    def __init__(self, interface: type[Interface], handlers: Handlers) -> None:
+        self.interface = interface
+        self._interfaces = {kind.interface: kind for kind in (Service, interface)}
+        handlers = handlers | {
+            Service.get_info: self._info,
+            Service.get_interface_description: self._describe,
+        }
+        self._methods = {
+            method.qualified: (method, handlers[method])
+            for method in (*Service.methods(), *interface.methods())
+        }
+
+    async def serve(self, session: Session, data: bytes, send: Send) -> None:
+        """Answers one frame. Only the OSError of a broken connection escapes."""
+        call, method = None, None
+        try:
+            call = decode_call(data)
+            method, handler = self._methods.get(call.method) or self._unknown(call.method)
+            if method.effect != "keyed" or len(data) > _LIGHT_BYTES:
+                await session.take_turn()
+            _admit(session, method, call)
+            outcome: Any = handler(session, decode_request(method.request, call.parameters))
+            if isinstance(outcome, AsyncGeneratorType):
+                return await _stream(session, outcome, send)
+            reply = frame({"parameters": await outcome})
+        except ConnectionError:
+            raise
+        except Exception as error:
+            reply = await self.refuse(session, _as_refusal(error), method)
+        if not (call and call.oneway):
+            await send(reply)
+        return None
+
+    async def refuse(
+        self, session: Session, refusal: errors.Refusal, method: Method[..., Any] | None = None
+    ) -> bytes:
+        """Records the refusal, and gives the frame that carries it."""
+        broker = session.broker
+        role = HUMAN if method and method.who == "operator" else None
+        if isinstance(refusal, errors.NotTheOperator):
+            role = None
+        run = session.run.record if session.run else None
+        refused = refusals.Refused.of(refusal, method.name if method else None, run, role)
+        if broker.refusals.is_first(refused):
+            log.info(
+                "refused %s of %s: %s", refused.method, refused.role or "a caller", refusal.name
+            )
+            await broker.note(lambda tx: refusals.record(tx, {refused: 1}))
+        home = Service if isinstance(refusal, errors.StandardRefusal) else self.interface
+        parameters = {"message": refusal.message, **refusal.details}
+        return frame({"error": f"{home.interface}.{refusal.name}", "parameters": parameters})
+
+    def _unknown(self, qualified: str) -> Any:
+        interface, _, name = qualified[:_SHOWN].rpartition(".")
+        methods = ", ".join(method.name for method in self._find(interface).methods())
+        raise errors.MethodNotFound(f"{interface} has only these methods: {methods}.", method=name)
+
+    def _find(self, name: str) -> type[Interface]:
+        if name not in self._interfaces:
+            message = f"This socket serves only {' and '.join(self._interfaces)}."
+            raise errors.InterfaceNotFound(message, interface=name)
+        return self._interfaces[name]
+
+    async def _info(self, _: Session, __: Nothing) -> Info:
+        return Info("Mosaic Bus", "mosaic-busd", __version__, "", list(self._interfaces))
+
+    async def _describe(self, _: Session, request: Describe) -> Description:
+        return Description(idl.describe(self._find(request.interface)))
+
+
+def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
+    """Turns a caller away before its payload is read. Rules check again, in their transaction."""
+    if method.who == "operator":
+        session.admit_operator()
+    elif method.who == "supervisor":
+        session.supervised()
+    elif method.who != "anyone":
+        activity = session.live_run().activity
+        if method.effect != "read":
+            session.charge()
+        if method is not Agent.nudge:  # Its moment says what the run is doing.
+            activity.saw("working")
+    if call.upgrade:
+        raise errors.MalformedCall("No method upgrades the connection. Leave `upgrade` out.")
+    if method.effect == "stream" and (call.oneway or not call.more):
+        raise errors.ExpectedMore(f'{method.name} is a stream. Call it with "more": true.')
+
+
+async def _stream(session: Session, replies: AsyncGenerator[Reply, None], send: Send) -> None:
+    with session.until_hang_up():
+        async with aclosing(replies):
+            async for reply in replies:
+                last = getattr(reply, "finished", False)
+                await send(frame({"parameters": reply, "continues": not last}))
+
+
+def _as_refusal(error: Exception) -> errors.Refusal:
+    if isinstance(error, errors.Refusal):
+        return error
+    if isinstance(error, FAULTS):
+        return errors.StoreRefused(f"The store cannot be read ({error}). Run `busctl verify`.")
+    return defect()

@@ -1,0 +1,56 @@
+"""The handlers for checkpoints and backups."""
+
+import os
+from collections.abc import AsyncGenerator, Iterable
+from pathlib import Path
+
+import trio
+
+from mosaic_broker.daemon.dispatch import Handlers
+from mosaic_broker.daemon.sessions import Session
+from mosaic_broker.daemon.waiting import first_of
+from mosaic_broker.storage import backup
+from mosaic_broker.storage.chain import Checkpoint
+from mosaic_broker.storage.writer import defect
+from mosaic_schema.errors import Refusal
+from mosaic_schema.evidence import Backup, Checkpointed, Copied
+from mosaic_schema.operator import Operator
+from mosaic_schema.wire import Nothing, Reply
+
+_PROGRESS_SECONDS = 0.2
+
+
+async def checkpoint(session: Session, _: Nothing) -> Checkpointed:
+    stores = session.broker.stores
+    return Checkpointed(str(Checkpoint(stores.ledger.head, stores.reports.head)))
+
+
+async def back_up(session: Session, request: Backup) -> AsyncGenerator[Reply, None]:
+    """The copy belongs to the daemon, and is finished also if its caller hangs up."""
+    broker, directory = session.broker, Path(request.directory)
+    files, over = backup.pairs(broker.stores, directory), trio.Event()
+    refusals: list[Refusal] = []
+
+    async def copy() -> None:
+        try:
+            await trio.to_thread.run_sync(backup.copy, broker.stores, directory)
+        except Refusal as refusal:
+            refusals.append(refusal)
+        except Exception:
+            refusals.append(defect())
+        over.set()
+
+    broker.nursery.start_soon(copy)
+    while not over.is_set():
+        yield Copied(_size(files.values()), _size(files))
+        await first_of(over, seconds=_PROGRESS_SECONDS)
+    if refusals:
+        raise refusals[0]
+    yield Copied(_size(files.values()), _size(files.values()), finished=True)
+
+
+def _size(files: Iterable[Path]) -> int:
+    return sum(os.path.getsize(file) for file in files if os.path.exists(file))
+
+
+HANDLERS: Handlers = {Operator.checkpoint: checkpoint, Operator.backup: back_up}

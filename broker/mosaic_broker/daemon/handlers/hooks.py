@@ -1,0 +1,137 @@
+"""The handlers that a harness's hooks call."""
+
+import os
+from functools import lru_cache, partial
+from pathlib import Path
+
+import trio
+
+from mosaic_broker.daemon.background.upkeep import LONGEST_SLEEP
+from mosaic_broker.daemon.dispatch import Handlers
+from mosaic_broker.daemon.sessions import Session
+from mosaic_broker.gating.verdicts import Surroundings
+from mosaic_broker.host.places import role_home
+from mosaic_broker.host.remotes import host_of, project_remote
+from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.rules.callers import Holder
+from mosaic_broker.rules.decisions import gates
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.reservations import reserving
+from mosaic_broker.rules.runs import retries, wakes
+from mosaic_schema.activity import Failure, Signal
+from mosaic_schema.agent import Agent
+from mosaic_schema.errors import Refusal
+from mosaic_schema.hooks import Nudge, Nudged, ToolCall
+from mosaic_schema.wire import Done
+
+_RETRY_MARGIN = 0.01
+
+
+async def check_tool(session: Session, call: ToolCall) -> Done:
+    caller = session.stamp()
+    _replace_waiter(session, None)
+    session.live_run().activity.progressed = True
+    try:
+        if (harness := HARNESSES.get(caller.run.harness)) and not harness.has_tool_switches:
+            gates.check_ceiling(caller, call)
+        if call.paths:
+            paths = _in_project(caller, call.cwd or caller.run.cwd, call.paths)
+            reserving.check_edit(session.broker.read(), caller, paths)
+        if call.command:
+            from mosaic_broker.gating.classify import classify  # Loads the parser.
+
+            cwd = call.cwd or caller.run.cwd
+            where = await trio.to_thread.run_sync(_surroundings, session, caller, cwd)
+            if findings := await classify(call.command, where):
+                await session.write(partial(gates.pass_command, findings=findings))
+    except Refusal as refusal:
+        refusal.about["layer"] = "hook"
+        raise
+    return Done()
+
+
+async def nudge(session: Session, request: Nudge) -> Nudged:
+    if request.wait_seconds:
+        return await _await_wake(session, request, request.wait_seconds)
+    activity, moment = session.live_run().activity, request.moment
+    if moment in ("turn-start", "after-tool", "idle"):  # At the others, a waiter is being armed.
+        _replace_waiter(session, None)
+    activity.progressed |= moment in ("after-tool", "turn-end")
+    found = await session.write(partial(wakes.nudge, request=request))
+    activity.saw("idle" if moment in ("turn-end", "idle") and not found else "working")
+    return found or Nudged()
+
+
+async def _await_wake(session: Session, request: Nudge, seconds: float) -> Nudged:
+    live, rule = session.live_run(), partial(wakes.nudge, request=request)
+    mailbox = delivery.mailbox(live.record.business, live.record.role)
+    live.activity.saw("idle")
+    with trio.move_on_after(seconds) as waiter:
+        _replace_waiter(session, waiter)
+        # In slices, because time alone can bring a retry, or the role back within its budget.
+        while not session.hung_up:
+            retry = retries.pending(tx := session.broker.read(), live.record)
+            left = retries.seconds_left(tx, retry) if retry else 0
+            patience = min(left + _RETRY_MARGIN, LONGEST_SLEEP) if left > 0 else LONGEST_SLEEP
+            if found := await session.wait(mailbox, patience, rule):
+                return found
+    return Nudged()
+
+
+async def signal(session: Session, request: Signal) -> Done:
+    session.live_run().activity.saw(request.state, request.note)
+    return Done()
+
+
+async def fail_turn(session: Session, failure: Failure) -> Done:
+    activity = session.live_run().activity
+    await session.write(partial(retries.fail, failure=failure, progressed=activity.progressed))
+    activity.progressed = False
+    return Done()
+
+
+def _replace_waiter(session: Session, waiter: trio.CancelScope | None) -> None:
+    """A run has one waiter at most, and none while its agent is at work."""
+    run = session.live_run()
+    if run.dismiss_waiter:
+        run.dismiss_waiter()
+    run.dismiss_waiter = waiter.cancel if waiter else None
+
+
+def _in_project(caller: Holder, cwd: str, paths: list[str]) -> list[str]:
+    """Each path from the project's top, both as written and with its links followed."""
+    written = [os.path.join(cwd, path) for path in paths if "\0" not in cwd + path]
+    return [
+        str(path.relative_to(top))
+        for path in map(Path, [*map(os.path.normpath, written), *map(os.path.realpath, written)])
+        for top in (caller.run.workspace, caller.project.root)
+        if path.is_relative_to(top)
+    ]
+
+
+def _surroundings(session: Session, caller: Holder, cwd: str) -> Surroundings:
+    settings, root = caller.seat.settings, caller.project.root
+    file = root / ".git" / "config"
+    remote = _remote(root, file.stat().st_mtime_ns if file.is_file() else 0)
+    hosts = (host_of(url) for url in (remote, settings.forge_base_url) if url)
+    home, reach = Path.home(), None
+    if caller.run.confinement == "confined":
+        # Elsewhere the run's files are not the daemon's, or are none of the run's business.
+        home = role_home(session.broker.config.data_root, caller.business.id, caller.role)
+        extra = (Path(path).expanduser().resolve() for path in settings.sandbox_writable)
+        reach = [Path(caller.run.workspace), home, *extra]
+    branches = settings.protected_branches, settings.working_branch
+    return Surroundings(cwd, *branches, frozenset(filter(None, hosts)), reach, home)
+
+
+@lru_cache
+def _remote(root: Path, _edition: int) -> str | None:
+    return project_remote(root)
+
+
+HANDLERS: Handlers = {
+    Agent.check_tool: check_tool,
+    Agent.nudge: nudge,
+    Agent.signal: signal,
+    Agent.fail_turn: fail_turn,
+}

@@ -1,0 +1,111 @@
+"""The handlers that start, show and end runs, and apply the configuration."""
+
+import logging
+import os
+
+from mosaic_broker.config import loading, plans
+from mosaic_broker.daemon.background import liveness
+from mosaic_broker.daemon.dispatch import Handlers
+from mosaic_broker.daemon.handlers.plain import for_agents, for_operator
+from mosaic_broker.daemon.sessions import Session
+from mosaic_broker.host import processes
+from mosaic_broker.rules import events
+from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.runs import claims, control, status, turns
+from mosaic_broker.rules.runs import queries as run_queries
+from mosaic_schema import __version__, runs
+from mosaic_schema.activity import Conversation, Turn
+from mosaic_schema.agent import Agent
+from mosaic_schema.inert import short
+from mosaic_schema.operator import Operator
+from mosaic_schema.wire import Done, Nothing
+
+log = logging.getLogger(__name__)
+
+
+async def team_status(session: Session, request: runs.AskStatus) -> runs.TeamStatus:
+    broker, human = session.broker, session.human()
+    businesses = human.config.scope(request.business)
+    await liveness.reap(broker)
+    if request.by_person:
+        await broker.note(
+            lambda tx: events.human_input(tx, human, "admin", "status", request.business, None)
+        )
+    tx = broker.read()
+    activities = {live.record.id: live.activity for live in broker.runs.values()}
+    roles, unread = status.roles(tx, businesses, activities)
+    edited = loading.edition(broker.config) != broker.edition
+    return runs.TeamStatus(
+        roles, decision_queries.count_open(tx), unread, edited, os.getpid(), __version__
+    )
+
+
+async def reload(session: Session, _: Nothing) -> runs.Reloaded:
+    broker, human = session.broker, session.human()
+    await broker.note(lambda tx: events.human_input(tx, human, "admin", "reload", None, None))
+    await broker.reload()
+    return runs.Reloaded(list(broker.config.businesses))
+
+
+async def plan(session: Session, request: runs.Prepare) -> runs.LaunchPlan:
+    broker = session.broker
+    return plans.plan_for(broker.config, request, [broker.stores.reports_path.parent])
+
+
+async def launch(session: Session, request: runs.Launch) -> runs.Launched:
+    broker, human = session.broker, session.human()
+    asked = runs.Prepare(request.role, request.project, business=request.business)
+    facts = plans.launch_facts(human.config, await plan(session, asked), request.digest)
+    pid = human.origin["pid"]
+    supervisor = claims.Supervisor(processes.boot_id(), pid, processes.stat(pid).start_time)
+    await liveness.reap(broker)
+    run = await broker.bus.submit(
+        lambda tx: claims.launch(tx, session.human(), request, supervisor, facts)
+    )
+    liveness.follow(broker, run)
+    log.info("run %s holds %s/%s (%s)", short(run.id), run.business, run.role, run.confinement)
+    conversation = run_queries.conversation_before(broker.read(), run) if request.headless else None
+    return runs.Launched(run.id, processes.run_mark(), conversation)
+
+
+async def finish(session: Session, request: runs.Finish) -> Done:
+    broker, run = session.broker, session.supervised()
+    reason = "stopped" if request.stopped else "exited"
+    await broker.bus.submit(
+        lambda tx: claims.end(tx, broker.config, run, request.exit_code, reason, request.problem)
+    )
+    return Done()
+
+
+async def record_conversation(session: Session, request: Conversation) -> Done:
+    run = session.supervised()
+    await session.broker.bus.submit(lambda tx: turns.record_conversation(tx, run, request))
+    return Done()
+
+
+async def record_turn(session: Session, request: Turn) -> Done:
+    run = session.supervised()
+    session.live_run().activity.progressed |= request.output_tokens > 0
+    await session.broker.bus.submit(lambda tx: turns.record_turn(tx, run, request))
+    return Done()
+
+
+HANDLERS: Handlers = {
+    Operator.status: team_status,
+    Operator.reload: reload,
+    Operator.plan: plan,
+    Operator.launch: launch,
+    Operator.finish: finish,
+    Operator.record_conversation: record_conversation,
+    Operator.record_turn: record_turn,
+    **for_agents(
+        {Agent.who_am_i: status.identity, Agent.claim: claims.claim, Agent.release: claims.release}
+    ),
+    **for_operator(
+        {
+            Operator.stop: control.stop,
+            Operator.pause: control.pause,
+            Operator.revoke: claims.revoke_as_human,
+        }
+    ),
+}

@@ -1,0 +1,139 @@
+"""The handlers for tasks and reviews. Agents and the operator have the same calls."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from mosaic_broker.daemon.background.boards import Board
+from mosaic_broker.daemon.dispatch import Handler, Handlers
+from mosaic_broker.daemon.sessions import Session
+from mosaic_broker.host import git
+from mosaic_broker.rules.callers import Actor, Human
+from mosaic_broker.rules.tasks import changes, holdings, queue
+from mosaic_broker.rules.tasks import queries as task_queries
+from mosaic_broker.rules.tasks.cards import Card
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.trackers.interface import Tracker
+from mosaic_schema.activity import Holdings
+from mosaic_schema.agent import Agent
+from mosaic_schema.errors import DiskFull, TrackerPending, TrackerUnavailable
+from mosaic_schema.methods import Method
+from mosaic_schema.operator import Operator
+from mosaic_schema.tasks import CreateTask, GetTask, ListTasks, Task, Tasks
+from mosaic_schema.wire import Nothing, Reply
+
+_COMMENTS = 20
+
+
+class Caller(NamedTuple):
+    """Who is calling, and about which project's tasks."""
+
+    session: Session
+    actor: Actor
+    board: Board
+    human: Human | None = None
+
+    @classmethod
+    def agent(cls, session: Session, _: object) -> "Caller":
+        holder = session.holder(session.broker.read())
+        return cls(session, holder, Board(session.broker, holder.business, holder.project))
+
+    @classmethod
+    def operator(cls, session: Session, request: Any) -> "Caller":
+        actor = (human := session.human()).within(request.business)
+        board = Board(session.broker, actor.business, actor.business.project(request.project))
+        return cls(session, actor, board, human)
+
+
+TaskHandler = Callable[[Caller, Any], Awaitable[Reply]]
+
+
+def changing(plan: changes.Plan) -> TaskHandler:
+    async def handle(caller: Caller, request: Any) -> Task:
+        board = caller.board
+        async with board.turn() as tracker:
+            card = await board.current(tracker, caller.actor.role, board.ref(request.ref))
+            return await _change(caller, tracker, plan, card, request)
+
+    return handle
+
+
+async def create(caller: Caller, request: CreateTask) -> Task:
+    session, by, board, _ = caller
+    draft = changes.draft(board.project, request)
+    async with board.turn() as tracker:
+        if earlier := changes.created_before(session.broker.read(), by, draft, request.key):
+            return earlier
+        await tracker.check(by.role)
+        return await _change(caller, tracker, changes.create, draft, request)
+
+
+async def _change(
+    caller: Caller, tracker: Tracker, plan: changes.Plan, card: Card, request: object
+) -> Task:
+    session, by, board, human = caller
+
+    def store(tx: Ledger) -> int:
+        # The tracker may have taken a while, and the role may have been revoked meanwhile.
+        actor = by if human else session.holder(tx)
+        return changes.propose(tx, actor, human, board.project, plan, card, request)
+
+    intent = await session.broker.bus.submit(store)
+    try:
+        changed = await board.drain(tracker, intent)
+    except (TrackerUnavailable, DiskFull) as error:
+        cause = (
+            "The disk is full" if isinstance(error, DiskFull) else "The tracker stopped answering"
+        )
+        raise TrackerPending(
+            f"{cause}. Your change is stored, and is made as soon as it can be. Do not repeat it."
+        ) from None
+    return queue.view(session.broker.read(), by.business.id, changed or card)
+
+
+async def get(caller: Caller, request: GetTask) -> Task:
+    session, by, board, human = caller
+    role = board.watcher() if human else by.role
+    async with board.turn() as tracker:
+        card = await board.current(tracker, role, board.ref(request.ref))
+        task = queue.view(session.broker.read(), by.business.id, card)
+        task.comments = list(await tracker.comments(role, card.ref))[-_COMMENTS:]
+        return task
+
+
+async def list_tasks(caller: Caller, request: ListTasks) -> Tasks:
+    """From the bus's own copy, so that the board shows also while the tracker is away."""
+    business, prefix = caller.actor.business.id, caller.board.prefix
+    return await caller.session.broker.read_long(
+        lambda tx, _: changes.listing(
+            tx, business, task_queries.board(tx, business, prefix), request
+        )
+    )
+
+
+async def held(caller: Caller, _: Nothing) -> Holdings:
+    holder = caller.session.stamp()
+    branch = await git.query(holder.run.workspace, "symbolic-ref", "--quiet", "--short", "HEAD")
+    return await caller.session.broker.read_long(
+        lambda tx, _: holdings.of(tx, holder, caller.board.prefix, branch)
+    )
+
+
+def _handler(method: Method[..., Any], handle: TaskHandler) -> Handler:
+    identify = Caller.operator if method.who == "operator" else Caller.agent
+    return lambda session, request: handle(identify(session, request), request)
+
+
+_SERVED: dict[tuple[Method[..., Any], ...], TaskHandler] = {
+    (Agent.create_task, Operator.create_task): create,
+    (Agent.get_task, Operator.get_task): get,
+    (Agent.list_tasks, Operator.list_tasks): list_tasks,
+    (Agent.update_task, Operator.update_task): changing(changes.update),
+    (Agent.move_task, Operator.move_task): changing(changes.move),
+    (Agent.comment_on_task, Operator.comment_on_task): changing(changes.comment),
+    (Agent.give_verdict, Operator.give_verdict): changing(changes.verdict),
+    (Agent.request_review,): changing(changes.request_review),
+    (Agent.holdings,): held,
+}
+HANDLERS: Handlers = {
+    method: _handler(method, handle) for methods, handle in _SERVED.items() for method in methods
+}

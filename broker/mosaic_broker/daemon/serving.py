@@ -1,0 +1,116 @@
+"""Starts the daemon's parts in order, and stops them in the reverse."""
+
+import logging
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import trio
+
+from mosaic_broker.config import loading
+from mosaic_broker.config.model import Config
+from mosaic_broker.daemon import sockets
+from mosaic_broker.daemon.background import boards, indexing, liveness, outbound, starting, upkeep
+from mosaic_broker.daemon.broker import Broker
+from mosaic_broker.daemon.connections import Listener
+from mosaic_broker.daemon.dispatch import Dispatcher
+from mosaic_broker.daemon.handlers import HANDLERS
+from mosaic_broker.host.places import Places
+from mosaic_broker.host.systemd import Notifier
+from mosaic_broker.rules import actions
+from mosaic_broker.rules.record import refusals
+from mosaic_broker.rules.runs import claims, control
+from mosaic_broker.storage.lock import sole_owner
+from mosaic_broker.storage.stores import Stores, open_stores
+from mosaic_schema import __version__
+from mosaic_schema.agent import Agent
+from mosaic_schema.errors import InvalidConfiguration, OutcomeUnknown
+from mosaic_schema.operator import Operator
+
+log = logging.getLogger(__name__)
+
+_EFFECTS: dict[type, Callable[..., Awaitable[None]]] = {
+    claims.Stop: liveness.stop,
+    actions.Start: starting.start,
+    control.Freeze: starting.freeze,
+}
+_BACKGROUND = (
+    indexing.advance_pending_index,
+    upkeep.expire_decisions,
+    upkeep.count_refusals,
+    boards.watch_trackers,
+    outbound.keep_senders,
+    outbound.watch_arbiters,
+    outbound.watch_findings,
+    indexing.fill_search_index,
+)
+
+
+def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> None:
+    """Serves until SIGTERM or SIGINT. Raises a `Refusal` if it cannot start, or cannot go on."""
+    notifier, passed = Notifier(), sockets.inherited()
+    places.check_runtime()
+    data_root = loading.data_root(places)
+    with ExitStack() as stack:
+        stack.enter_context(sole_owner(places.runtime))
+        opened = open_stores(data_root, runtime_root or data_root, adopt=adopt_reports)
+        stores = stack.enter_context(opened)
+        config = _load(places, stores)
+        doors = {
+            stack.enter_context(sockets.listening_at(path, passed)): Dispatcher(interface, HANDLERS)
+            for path, interface in (
+                (places.agent_socket, Agent),
+                (places.operator_socket, Operator),
+            )
+        }
+
+        async def run() -> str | None:
+            with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+                async with trio.open_nursery() as nursery:
+                    broker = Broker(places, config, stores, nursery)
+                    await _start(broker)
+                    for listening, dispatcher in doors.items():
+                        nursery.start_soon(Listener(broker, listening, dispatcher).run)
+                    nursery.start_soon(notifier.feed_watchdog)
+                    log.info("mosaic-busd %s is ready: %s", __version__, places.runtime)
+                    notifier.say("READY=1")
+                    await _obey(broker, signals, notifier)
+                    await upkeep.flush_refusals(broker)
+                    nursery.cancel_scope.cancel()
+            return broker.fault
+
+        if fault := trio.run(run):
+            raise OutcomeUnknown(fault)
+    log.info("stopped; live runs reconnect when it is back")
+
+
+def _load(places: Places, stores: Stores) -> Config:
+    try:
+        return loading.load(places)
+    except InvalidConfiguration as refusal:
+        refusals.record_bad_configuration(stores.ledger, refusal)
+        raise
+
+
+async def _start(broker: Broker) -> None:
+    broker.effects.update(_EFFECTS)
+    broker.nursery.start_soon(broker.bus.run)
+    broker.nursery.start_soon(broker.reports.run)
+    await liveness.recover(broker)
+    for task in _BACKGROUND:
+        broker.spawn(task, broker, again=True)
+    head, reports = broker.stores.ledger.head, broker.stores.reports.head
+    log.info("%d rows, %d reports, %d live runs", head.seq, reports.seq, len(broker.runs))
+
+
+async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier) -> None:
+    async for number in signals:
+        if number != signal.SIGHUP:
+            notifier.say("STOPPING=1")
+            return
+        notifier.say(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        with suppress(InvalidConfiguration):  # It has been logged and recorded.
+            await broker.reload()
+        notifier.say("READY=1")

@@ -1,0 +1,1 @@
+"""The machine: its folders, processes, git and systemd."""

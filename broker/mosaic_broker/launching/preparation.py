@@ -1,0 +1,191 @@
+"""Works out the exact command of a run from its plan, and refuses what cannot be run safely."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from mosaic_broker.config import credentials
+from mosaic_broker.config.variables import settings_of
+from mosaic_broker.host.places import Places, private_folder, role_home
+from mosaic_broker.launching import bubblewrap, environment, installs
+from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.launching.harnesses.interface import KEY_VARIABLE, Harness
+from mosaic_broker.launching.sandbox import Sandbox
+from mosaic_broker.launching.supervisor import Command, interactive
+from mosaic_broker.launching.wiring import Wiring
+from mosaic_broker.launching.workspaces import Workspace
+from mosaic_schema.errors import LaunchRefused
+from mosaic_schema.runs import LaunchPlan
+from mosaic_schema.wire import Request
+
+_CREDENTIALS = Path("/run/mosaic/credentials")
+
+
+class Options(Request, kw_only=True):
+    """What the operator asked for."""
+
+    role: str
+    command: tuple[str, ...] = ()
+    business: str | None = None
+    project: str | None = None
+    unconfined: bool = False
+    cwd: str | None = None
+    unit: str | None = None
+    address: str | None = None
+    source_revision: str | None = None
+    requested_by: str | None = None
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Nothing exists on disk until `prepare`, which is for the launch that won the role."""
+
+    command: Command
+    #: The command as the run sees it, without the sandbox around it.
+    inner: list[str]
+    #: None for a plain command.
+    harness: Harness | None
+    workspace: Workspace
+    wiring: Wiring
+    folders: list[Path]
+
+    @property
+    def headless(self) -> bool:
+        return self.harness is not None and self.harness.headless
+
+    def running(self, inner: list[str]) -> Command:
+        """Another command in the same sandbox, with no terminal."""
+        argv = self.command.argv
+        sandbox = argv[: argv.index("--") + 1] if self.command.confined else []
+        return self.command._replace(argv=[*sandbox, *inner])
+
+    def prepare(self) -> None:
+        self.workspace.prepare()
+        self.wiring.write()
+        for folder in self.folders:
+            private_folder(folder)
+        if self.harness and self.command.confined:
+            self.harness.prepare_home()
+        if not Path(self.command.cwd).is_dir():
+            raise LaunchRefused(f"--cwd {self.command.cwd} is not a folder. Name one that is.")
+
+
+def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
+    confined, settings = not options.unconfined, settings_of(plan.variables)
+    for service, reference in plan.credentials.items():
+        credentials.check(reference, f"{service} of {plan.role}", list(map(Path, plan.worked_in)))
+    shared = bool(options.command) or settings.workspace == "shared"
+    workspace = Workspace.of(plan, shared=shared)
+    cwd = (workspace.path / (options.cwd or "")).resolve()
+    home = role_home(Path(plan.data_root), plan.business, plan.role) if confined else Path.home()
+
+    wiring = Wiring.of(places, plan)
+    env = environment.inherited(plan, confined=confined)
+    env["MOSAIC_BUS_SOCKET"] = str(places.agent_socket)
+    env["MOSAIC_SYSTEM_PROMPT"] = wiring.add("prompt.md", plan.prompt)
+    env["PATH"] = os.pathsep.join([str(wiring.mosaic.parent), *os.get_exec_path()])
+    env |= environment.credentials(plan, _CREDENTIALS if confined else None)
+    env |= environment.git(plan, workspace.remote, wiring.mosaic)
+    harness, inner = None, list(options.command or settings.command or ())
+    if not inner:
+        harness = harness_of(plan)(plan, wiring, places.agent_socket, cwd, home, confined)
+        inner = harness.command()
+        if harness.has_key:
+            env[KEY_VARIABLE] = secret(plan, "model")
+        harness.adjust(env)
+    program = _locate(inner[0], workspace, cwd, wiring)
+    if not confined:
+        return Preparation(
+            Command(inner, env, str(cwd), False), inner, harness, workspace, wiring, []
+        )
+
+    sandbox = _sandbox(places, plan, [] if shared else [workspace.project_root])
+    workspace.expose(sandbox)
+    sandbox.mount(places.agent_socket.parent, writable=False)
+    sandbox.mount(wiring.folder, writable=False)
+    for service, reference in plan.credentials.items():
+        if reference.file:
+            sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
+    on_terminal = not (harness and harness.headless)
+    command = _confine(sandbox, plan, Command(inner, env, str(cwd), True), program, on_terminal)
+    folders = [home, *([workspace.path / ".mosaic"] if shared else [])]
+    return Preparation(command, inner, harness, workspace, wiring, folders)
+
+
+def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
+    """The harness's login, confined to the role's home, where a run may have left anything."""
+    home = private_folder(role_home(Path(plan.data_root), plan.business, plan.role))
+    harness = harness_of(plan)(plan, Wiring.of(places, plan), places.agent_socket, home, home, True)
+    inner, env = [*harness.login(), *more], environment.inherited(plan, confined=True)
+    if not (found := shutil.which(inner[0])):
+        raise LaunchRefused(f"There is no program {inner[0]!r} on PATH. Install it.")
+    sandbox = _sandbox(places, plan, [Path(plan.project_root)])
+    return _confine(sandbox, plan, Command(inner, env, str(home), True), Path(found), True)
+
+
+def harness_of(plan: LaunchPlan) -> type[Harness]:
+    if (name := settings_of(plan.variables).harness) not in HARNESSES:
+        raise LaunchRefused(
+            f"There is no profile for the harness {name!r} of {plan.role}. Set `harness` to one of "
+            f"{', '.join(HARNESSES)}, set `command`, or give a command after `--`."
+        )
+    return HARNESSES[name]
+
+
+def secret(plan: LaunchPlan, service: str) -> str:
+    label, outside = f"{service} of {plan.role}", list(map(Path, plan.worked_in))
+    return credentials.read(plan.credentials[service], label, outside)
+
+
+def _confine(
+    sandbox: Sandbox, plan: LaunchPlan, command: Command, program: Path | None, on_terminal: bool
+) -> Command:
+    home, cwd = role_home(Path(plan.data_root), plan.business, plan.role), Path(command.cwd)
+    env = command.env | {"HOME": str(home)}
+    sandbox.mount(home, writable=True)
+    programs = list(installs.own())
+    if program:
+        programs += installs.needed_by(
+            program, os.pathsep.join(os.get_exec_path()), sandbox.writable()
+        )
+    sandbox.show_programs([*programs, *(Path(env[n]) for n in environment.TRUST if env.get(n))])
+    sandbox.keep_ways(map(Path, os.get_exec_path()))
+    if not sandbox.shows(cwd):
+        raise LaunchRefused(f"--cwd {cwd} is outside the sandbox. Name a folder in the workspace.")
+    if set(programs) & set(installs.user_site()):
+        env |= environment.user_packages()
+    arguments = sandbox.arguments(cwd, network=settings_of(plan.variables).network != "none")
+    own_terminal = ["setsid", "--ctty", "--wait", "--"] if on_terminal and interactive() else []
+    argv = [bubblewrap.require(), *arguments, "--", *own_terminal, *command.argv]
+    return command._replace(argv=argv, env=env)
+
+
+def _locate(name: str, workspace: Workspace, cwd: Path, wiring: Wiring) -> Path | None:
+    """The program, where the sandbox has to be told about it."""
+    if name in ("mosaic", str(wiring.mosaic)):
+        return None
+    relative = "/" in name and not name.startswith("/")
+    if relative and not workspace.shared:
+        return None  # In the clone, which may not exist yet.
+    if not (found := shutil.which(str(cwd / name) if relative else name)):
+        raise LaunchRefused(
+            f"There is no program {name!r} on PATH. Install it, give another command after `--`, "
+            "or set the role's `harness` or `command`."
+        )
+    return Path(found).absolute()
+
+
+def _sandbox(places: Places, plan: LaunchPlan, private: list[Path]) -> Sandbox:
+    secrets = [reference.file for reference in (*plan.withheld, *plan.credentials.values())]
+    session = places.runtime.parent
+    protected = [places.runtime, session / "bus", session / "systemd"]
+    protected += map(Path, (*plan.protected, *filter(None, secrets)))
+    sandbox = Sandbox(protected, [Path.home(), *private])
+    settings = settings_of(plan.variables)
+    for path in settings.sandbox_read_only:
+        sandbox.grant(Path(path).expanduser(), writable=False, why="sandbox.readOnly")
+    for path in settings.sandbox_writable:
+        sandbox.grant(Path(path).expanduser(), writable=True, why="sandbox.writable")
+    return sandbox

@@ -1,0 +1,115 @@
+"""The ways out. Each makes one attempt at one message, and returns what went wrong, if anything."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+import trio
+
+from mosaic_broker.config import credentials
+from mosaic_broker.config.model import Config
+from mosaic_broker.host.processes import run_mark
+from mosaic_broker.notifications import notifier
+from mosaic_broker.notifications.wording import notification
+from mosaic_broker.rules.callers import Run
+from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.errors import InvalidConfiguration
+from mosaic_schema.mail import Message
+from mosaic_schema.runs import Reference
+from mosaic_schema.wire import HUMAN
+
+_SECONDS = 30
+_NOTIFIER_SAYS = {
+    notifier.REFUSED: "the service refused it, or did not answer",
+    notifier.BAD_URL: "Apprise does not know the URL in this credential",
+}
+
+
+@dataclass(frozen=True)
+class Route:
+    """The first three fields go into each delivery's row."""
+
+    transport: str
+    address: str | None
+    holder_run: str | None
+    business: str
+    role: str
+    config: Config
+
+    async def attempt(self, tx: Ledger, message: Message) -> str | None:
+        raise NotImplementedError
+
+    async def run(self, command: list[str], given: object) -> int | str:
+        """Its exit status, or why there is none.
+
+        It handles agents' text, so it carries a run's mark and cannot act as the human.
+        """
+        secrets = {reference.env for reference in self.config.references()}
+        env = {name: value for name, value in os.environ.items() if name not in secrets}
+        with trio.move_on_after(_SECONDS):
+            try:
+                done = await trio.run_process(
+                    ["prlimit", f"--locks={run_mark()}", "--", *command],
+                    stdin=msgspec.json.encode(given),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env=env | {"MOSAIC_ADDRESS": self.address or ""},
+                    check=False,
+                    start_new_session=True,
+                    deliver_cancel=_kill_group,
+                )
+            except OSError as error:
+                return f"it could not start: {error.strerror}"
+            return done.returncode
+        return f"it took over {_SECONDS} seconds"
+
+
+@dataclass(frozen=True)
+class Notification(Route):
+    url: Reference
+
+    @classmethod
+    def named(cls, config: Config, business: str, name: str, url: Reference) -> "Notification":
+        return cls("notification", name, None, business, HUMAN, config, url)
+
+    async def attempt(self, tx: Ledger, message: Message) -> str | None:
+        question = decision_queries.get(tx, message.decision).question if message.decision else None
+        title, body = notification(message, question)
+        try:
+            url = credentials.read(self.url, str(self.address), self.config.worked_in())
+        except InvalidConfiguration:  # Its words hold a path, which the record must not.
+            return "its credential cannot be used; `busctl check` says why"
+        command = [sys.executable, "-P", "-m", notifier.__name__]
+        outcome = await self.run(command, {"url": url, "title": title, "body": body})
+        return (
+            _NOTIFIER_SAYS.get(outcome, _failure(outcome)) if isinstance(outcome, int) else outcome
+        )
+
+
+@dataclass(frozen=True)
+class Command(Route):
+    argv: list[str]
+
+    @classmethod
+    def to(cls, config: Config, run: Run, argv: list[str]) -> "Command":
+        return cls("command", run.address, run.id, run.business, run.role, config, argv)
+
+    async def attempt(self, tx: Ledger, message: Message) -> str | None:
+        outcome = await self.run(
+            self.argv, msgspec.to_builtins(message) | {"address": self.address}
+        )
+        return _failure(outcome) if isinstance(outcome, int) else outcome
+
+
+def _failure(status: int) -> str | None:
+    return f"it exited with status {status}" if status else None
+
+
+async def _kill_group(process: trio.Process) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)

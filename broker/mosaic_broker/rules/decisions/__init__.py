@@ -1,0 +1,1 @@
+"""Decisions, and the authority that their approvals give."""

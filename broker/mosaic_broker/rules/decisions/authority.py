@@ -1,0 +1,148 @@
+"""Whether a role may perform an action now, and the approval that it spends if it needs one."""
+
+from typing import NamedTuple
+
+from mosaic_broker.rules import events
+from mosaic_broker.rules.callers import Actor, Holder
+from mosaic_broker.rules.decisions import queries, routing, standing
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema import errors
+from mosaic_schema.actions import ActionClass, domain_of
+from mosaic_schema.decisions import Allowed, Decision
+from mosaic_schema.wire import HUMAN
+
+#: For this long, asking again gives the denial and does not disturb whoever denied it.
+DENIAL_SECONDS = 3600
+
+#: What it means to rely on a decision in each state.
+_REFUSALS: dict[str, tuple[type[errors.DecisionRefusal], str]] = {
+    "open": (
+        errors.DecisionRequired,
+        "is waiting for {route_to}. The outcome comes by mail. Once it is approved, {retry}.",
+    ),
+    "approved": (errors.DecisionRequired, "is approved. To use it, {retry}."),
+    "denied": (errors.DecisionDenied, "was denied by {closed_by}. Do not go ahead."),
+    "spent": (errors.ApprovalSpent, "was already used. To do it again, ask without the id."),
+    "lapsed": (errors.ApprovalLapsed, "lapsed unused at {lapses_at}. Ask again, without the id."),
+    "expired": (errors.DecisionExpired, "expired unanswered. Ask again, without the id."),
+    "withdrawn": (errors.DecisionWithdrawn, "was withdrawn. Ask again, without the id."),
+}
+
+
+class Wish(NamedTuple):
+    """An action on a target, and what a decision about it should say."""
+
+    action: str
+    target: str
+    reason: str | None = None
+    task_ref: str | None = None
+    expires_in: float | None = None
+    #: A hook has no id to cite, so it spends whichever approval matches.
+    layer: str = "verb"
+
+
+def authorise(tx: Ledger, caller: Holder, wish: Wish, cited: str | None) -> Allowed:
+    return use(tx, caller, clear(tx, caller, wish, cited), wish.layer)
+
+
+def clear(tx: Ledger, caller: Holder, wish: Wish, cited: str | None) -> Allowed:
+    """Finds the right to act, and spends nothing. Where there is none, raises the decision."""
+    class_ = caller.seat.class_of(wish.action)
+    try:
+        approval = None if class_ == "within-role" else _approval(tx, caller, wish, class_, cited)
+    except errors.Refusal as refusal:
+        about = {"action": wish.action, "class": class_, "target": wish.target}
+        refusal.about = about | {"layer": wish.layer}
+        raise
+    return Allowed(wish.action, wish.target, class_, approval)
+
+
+def use(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> Allowed:
+    if allowed.decision:
+        spend(tx, allowed.decision, caller.role, caller.run_id, allowed.target)
+    body = {"action": allowed.action, "class": allowed.class_, "target": allowed.target}
+    events.record(tx, caller, "action.allowed", allowed.decision, **body, layer=layer)
+    return allowed
+
+
+def spend(tx: Ledger, decision: str, role: str, run: str | None, target: str) -> None:
+    tx.append("approval_uses", decision=decision, role=role, run=run, target=target)
+
+
+def _approval(
+    tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass, cited: str | None
+) -> str:
+    if cited:
+        decision = queries.find(tx, caller, cited)
+        _check_binding(tx, caller, wish, class_, decision)
+    if not cited or decision.state in ("open", "withdrawn"):
+        if granted := standing.covering(tx, caller, wish.action, wish.target):
+            return granted
+    if not cited:
+        decision = _current(tx, caller, wish, class_) or _raise(tx, caller, wish, class_)
+    if decision.state == "approved" and (cited or wish.layer == "hook"):
+        return decision.id
+    kind, text = _REFUSALS[decision.state]
+    retry = "run the same command again" if wish.layer == "hook" else "repeat the call with its id"
+    state = text.format(
+        route_to=decision.route_to,
+        closed_by=decision.closed_by,
+        lapses_at=decision.lapses_at,
+        retry=retry,
+    )
+    raise kind(
+        f"{wish.action} on {wish.target!r} is {class_} for {caller.role}. "
+        f"Decision {decision.id} {state}",
+        decision=decision.id,
+    )
+
+
+def _check_binding(
+    tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass, decision: Decision
+) -> None:
+    asked = (decision.raised_by_role, decision.action, decision.target)
+    if asked != (caller.role, wish.action, wish.target):
+        if standing.applies(tx, decision, caller.role, wish.action, wish.target):
+            return
+        what = f"{decision.action} on {decision.target!r}" if decision.action else "a question"
+        problem = f"is {decision.raised_by_role}'s, and concerns {what}"
+    elif not _weighty_enough(decision, class_):
+        problem = "was for an arbiter, and the action has since become the human's to approve"
+    else:
+        return
+    raise errors.ApprovalMismatch(
+        f"Decision {decision.id} {problem}. It is unchanged. For {wish.action} on "
+        f"{wish.target!r}, ask without an id.",
+        decision=decision.id,
+    )
+
+
+def _weighty_enough(decision: Decision, class_: ActionClass) -> bool:
+    return class_ != "gated" or HUMAN in (decision.route_to, decision.closed_by)
+
+
+def _current(tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass) -> Decision | None:
+    """The decision that already answers this request, or is about to."""
+    if decision := queries.latest_request(tx, caller, wish.action, wish.target):
+        if decision.state == "denied" and (decision.closed_at or "") > tx.later(-DENIAL_SECONDS):
+            return decision
+        if decision.state in ("open", "approved") and _weighty_enough(decision, class_):
+            return decision
+    return None
+
+
+def _raise(tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass) -> Decision:
+    route = HUMAN if class_ == "gated" else routing.arbiter_for(caller, domain_of(wish.action))
+    question = f"May {caller.role} do {wish.action} on {wish.target}?"
+    return routing.enter(
+        tx,
+        caller,
+        class_,
+        route,
+        f"{question}\n\n{wish.reason}" if wish.reason else question,
+        routing.APPROVE_OR_DENY,
+        action=wish.action,
+        target=wish.target,
+        task_ref=wish.task_ref,
+        expires_at=tx.later(wish.expires_in) if wish.expires_in else None,
+    )

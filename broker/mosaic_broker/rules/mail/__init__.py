@@ -1,0 +1,1 @@
+"""Mail between roles, and the bus's own notices."""

@@ -1,0 +1,128 @@
+"""Sending, fetching and acknowledging mail."""
+
+from collections.abc import Callable
+
+from mosaic_broker.rules import events, lookup
+from mosaic_broker.rules.callers import Actor, Holder, Human
+from mosaic_broker.rules.mail import delivery, queries
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema import limits
+from mosaic_schema.errors import KeyReused, NotPermitted, UnknownName
+from mosaic_schema.mail import Ack, Fetch, Instruct, Look, Message, Messages, ReadThread, Send, Sent
+from mosaic_schema.wire import EVERYONE, HUMAN, Done
+
+
+def send(
+    tx: Ledger, sender: Actor, request: Send, permit: Callable[[], object] | None = None
+) -> Sent:
+    """`permit` may refuse a message that is valid and new."""
+    recipients = _recipients(sender, request.to)
+    answered = find(tx, sender, request.in_reply_to) if request.in_reply_to else None
+    corrected = find(tx, sender, request.corrects) if request.corrects else None
+    if corrected and corrected.from_role != sender.role:
+        raise NotPermitted(f"Only {corrected.from_role} may correct that message. Reply instead.")
+    class_ = request.class_ or "INFO"
+    in_reply_to, corrects = answered and answered.id, corrected and corrected.id
+    payload = (request.to, class_, request.body, in_reply_to, corrects)
+    if request.key and (receipt := _earlier(tx, sender, request.key, payload)):
+        return receipt
+
+    if permit:
+        permit()
+    links: dict[str, str | int | None] = {"key": request.key}
+    if request.to == EVERYONE:
+        links["broadcast"] = 1
+    if parent := answered or corrected:
+        links["in_reply_to"] = answered.id if answered else None
+        links["corrects"] = corrected.id if corrected else None
+        links["thread"], links["task_ref"] = queries.thread_of(tx, parent), parent.task_ref
+    ids = [delivery.post(tx, sender, to, class_, request.body, **links) for to in recipients]
+    if answered and answered.to_role == sender.role:
+        delivery.mark_read(tx, sender.run_id, answered.seq, "replied")
+    return Sent(ids[0], ids)
+
+
+def instruct(tx: Ledger, human: Human, request: Instruct) -> Sent:
+    sender, before = human.within(request.business), tx.head
+    sent = send(tx, sender, request)
+    if tx.head != before:  # A repeated key is no new input.
+        events.human_input(tx, human, "instruction", "send", sender.business.id, sent.id)
+    return sent
+
+
+def fetch(tx: Ledger, caller: Holder, request: Fetch) -> Messages | None:
+    """None means that a waiting reader has nothing new yet."""
+    had = queries.delivered_up_to(tx, caller.run.id, request.waiting_since)
+    fresh = peek(tx, caller, had, request.limit) if request.wait_seconds else None
+    if fresh and not fresh.messages:  # Old mail alone never ends a wait.
+        return None
+    found = peek(tx, caller, min(request.after or 0, had), request.limit)
+    if fresh and found.messages[-1].seq <= had:  # If it fills the page, the new mail gets a page.
+        found = fresh
+    delivery.mark_fetched(tx, caller.run.id, found.messages)
+    return found
+
+
+def peek(tx: Ledger, reader: Actor, after: int, limit: int | None) -> Messages:
+    limit = limit or limits.LIST_ITEMS
+    waiting = queries.unread(tx, reader.business.id, reader.role, after, limit + 1)
+    return Messages(*lookup.page(waiting, limit))
+
+
+def look(tx: Ledger, human: Human, request: Look) -> Messages:
+    business = human.config.business(request.business)
+    role = request.role or HUMAN
+    if role != HUMAN:
+        business.first_project.seat(role)
+    return peek(tx, Actor(business, role), request.after or 0, request.limit)
+
+
+def ack(tx: Ledger, reader: Actor, request: Ack) -> Done:
+    for id in request.ids:
+        message = find(tx, reader, id)
+        if message.to_role != reader.role:
+            raise NotPermitted(f"The message {id} is for {message.to_role} to acknowledge.")
+        delivery.mark_read(tx, reader.run_id, message.seq)
+    return Done()
+
+
+def ack_as_human(tx: Ledger, human: Human, request: Ack) -> Done:
+    before = tx.head
+    for id in request.ids:
+        ack(tx, human.within(find(tx, None, id).business), Ack([id]))
+    if tx.head != before:
+        events.human_input(tx, human, "admin", "ack", None, None)
+    return Done()
+
+
+def thread(tx: Ledger, reader: Actor | None, request: ReadThread) -> Messages:
+    root = queries.thread_of(tx, find(tx, reader, request.id))
+    return Messages(*lookup.page(queries.in_thread(tx, reader, root, request.after or 0)))
+
+
+def find(tx: Ledger, reader: Actor | None, prefix: str) -> Message:
+    """A role finds only what it sent or received. The human, or None, finds anything."""
+    found = queries.named(tx, reader, prefix)
+    lookup.only([message.id for message in found], prefix, "message", "the inbox")
+    return found[0]
+
+
+def _recipients(sender: Actor, to: str) -> list[str]:
+    roles = sender.business.roles
+    if to == HUMAN or to in roles:
+        return [to]
+    if to == EVERYONE and (others := [role for role in roles if role != sender.role]):
+        return others
+    raise UnknownName(
+        f"Nobody would get mail to {to!r}. Send it to one of {', '.join(roles)}, {HUMAN}, "
+        f"or {EVERYONE} for every other role."
+    )
+
+
+def _earlier(tx: Ledger, sender: Actor, key: str, payload: tuple[object, ...]) -> Sent | None:
+    rows = queries.sent_with_key(tx, sender, key)
+    if not rows:
+        return None
+    if rows[0][1:] != payload:
+        raise KeyReused(f"The key {key!r} was used for the message {rows[0][0]}. Use a new key.")
+    return Sent(rows[0][0], [row[0] for row in rows])

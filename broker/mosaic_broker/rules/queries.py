@@ -1,0 +1,23 @@
+"""The SQL that every subject needs."""
+
+from typing import Any
+
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import Store
+
+
+def holder_of(tx: Ledger, business: str, role: str) -> str | None:
+    """The id of the run that holds the role."""
+    run: str | None = tx.value(
+        "SELECT iif(op = 'claim', holder_run, NULL) FROM role_claims "
+        "WHERE business = ? AND role = ? ORDER BY seq DESC LIMIT 1",
+        (business, role),
+    )
+    return run
+
+
+def starting_with(tx: Store, query: str, prefix: str, **scope: Any) -> list[Any]:
+    """A few rows of `query` whose `id` starts with `prefix`. `query` ends in a WHERE clause."""
+    prefix = prefix.strip().lower()
+    bindings = scope | {"low": prefix, "high": prefix and prefix + "\U0010ffff"}
+    return tx.rows(f"{query} AND id >= :low AND id < :high ORDER BY id LIMIT 4", bindings)

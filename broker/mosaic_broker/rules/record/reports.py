@@ -1,0 +1,110 @@
+"""Turns a report's payload and its sender's grant into the event that is stored."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from mosaic_broker.config.model import Config
+from mosaic_broker.rules.callers import Holder
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.reports import ReportStore
+from mosaic_broker.storage.store import new_id
+from mosaic_schema import __version__
+from mosaic_schema.errors import ReportingDenied
+from mosaic_schema.inert import short
+from mosaic_schema.reports import (
+    GRAVE,
+    AuditFinding,
+    Filed,
+    Grant,
+    PolicyProposal,
+    Receipt,
+    Report,
+    UncertaintySignal,
+)
+
+HOST = f"mosaic-bus@{__version__}"
+
+
+class Route(NamedTuple):
+    kind: str
+    channel: str
+    destination: str
+    capability: str
+    #: None where the capability's own value names the source.
+    source: str | None
+
+
+ROUTES: dict[type[Report], Route] = {
+    PolicyProposal: Route("policy-proposal", "proposal", "S5", "proposePolicyAs", None),
+    AuditFinding: Route("audit-finding", "audit", "S3", "reportIndependentAudit", "S3*"),
+    UncertaintySignal: Route("uncertainty-signal", "signal", "S3", "reportOperationalSignal", "S1"),
+}
+
+
+def source_for(grant: Grant, report: Report) -> str:
+    """Whom the grant lets this report come from."""
+    route = ROUTES[type(report)]
+    if granted := msgspec.to_builtins(grant).get(route.capability):
+        return route.source or str(granted)
+    raise ReportingDenied(
+        f"Your role has no {route.capability} grant, so it cannot file this {route.kind}. "
+        "Mail what you found to the human, who also gives out grants."
+    )
+
+
+def file(
+    tx: ReportStore, caller: Holder, report: Report, tool: str, revision: str | None
+) -> Receipt:
+    route = ROUTES[type(report)]
+    content: dict[str, Any] = msgspec.to_builtins(report)
+    if "reportedSeverity" in content:
+        content["severity"] = content.pop("reportedSeverity")
+    unit = {"unit": caller.run.unit} if caller.run.unit else {}
+    at_revision = {"sourceRevision": revision} if revision else {}
+    content["evidence"] = [item | at_revision for item in content["evidence"]]
+    stamp = {
+        "id": new_id(),
+        "timestamp": tx.now,
+        "kind": route.kind,
+        "source": source_for(caller.seat.grant, report),
+        "channel": route.channel,
+        "destination": route.destination,
+    }
+    return tx.append(
+        {
+            "schemaVersion": 1,
+            "message": content | stamp | unit,
+            "authority": {
+                "id": f"{caller.business.id}/{caller.role}",
+                "capabilities": caller.seat.grant,
+            },
+            "provenance": {"host": HOST, "sessionId": caller.run.id} | unit | at_revision,
+            "tool": {"name": tool, "callId": new_id()},
+        }
+    )
+
+
+def is_grave_finding(filed: Filed) -> bool:
+    """An adopted report may have any shape, and is old news."""
+    match filed.event:
+        case {
+            "provenance": {"host": str(host)},
+            "message": {"channel": "audit", "severity": weight},
+        }:
+            return host.startswith("mosaic-bus@") and weight in GRAVE
+    return False
+
+
+def alert_of_finding(tx: Ledger, config: Config, filed: Filed) -> None:
+    """A notice only. The report stays where it is, and obliges nobody."""
+    name, _, role = filed.event["authority"]["id"].partition("/")
+    message = filed.event["message"]
+    if business := config.businesses.get(name):
+        subject = delivery.cited(message["subject"], 300)
+        body = (
+            f"{role} filed a {message['severity']} audit finding: {subject}. "
+            f"`busctl show {short(message['id'])}` has it."
+        )
+        delivery.alert(tx, business, f"finding/{message['id']}", body)

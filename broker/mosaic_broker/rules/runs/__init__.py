@@ -1,0 +1,1 @@
+"""Runs: who holds each role, what it is doing, and when it is woken."""

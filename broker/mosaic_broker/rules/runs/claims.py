@@ -1,0 +1,188 @@
+"""Launches a run, lets it give up its role or lose it, and records its end."""
+
+import signal
+from typing import Any, NamedTuple
+
+from mosaic_broker.config.model import Config
+from mosaic_broker.rules import events
+from mosaic_broker.rules.callers import Actor, Holder, Human, Run
+from mosaic_broker.rules.decisions import authority, routing
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.runs import lifecycle, queries
+from mosaic_broker.rules.runs.lifecycle import RUN
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import new_id
+from mosaic_schema.errors import RoleHeld, RoleNotHeld
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.runs import Launch, Release, Revoke, Revoked
+from mosaic_schema.wire import HUMAN, Done, Nothing
+
+#: Touched whenever a role changes hands.
+CLAIMS = "claims"
+
+_FATAL = {128 + n for n in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)}
+
+
+class Supervisor(NamedTuple):
+    boot_id: str
+    pid: int
+    start_time: int
+
+
+class Stop(NamedTuple):
+    """An effect: the daemon is to stop this run."""
+
+    run: str
+
+
+def launch(
+    tx: Ledger, human: Human, request: Launch, supervisor: Supervisor, facts: dict[str, Any]
+) -> Run:
+    business = human.config.business(request.business)
+    project = business.project(request.project)
+    seat = project.seat(request.role)
+    require_free(tx, business.id, seat.role)
+    id = new_id()
+    confinement = "confined" if request.confined else "advisory"
+    tx.append(
+        "runs",
+        id=id,
+        business=business.id,
+        project=project.id,
+        role=seat.role,
+        harness=request.harness,
+        unit=request.unit,
+        address=request.address,
+        cwd=request.cwd,
+        workspace=request.workspace,
+        source_revision=request.source_revision,
+        confinement=confinement,
+        network=seat.settings.network,
+        detached=int(bool(request.detached)),
+        **supervisor._asdict(),
+    )
+    run = queries.run_record(tx, id)
+    _change(tx, run, "claim", run.id)
+    events.record(
+        tx,
+        Holder.of(run, human.config),
+        "session.launched",
+        id,
+        role=seat.role,
+        project=project.id,
+        harness=request.harness,
+        confinement=confinement,
+        headless=bool(request.headless),
+        unit=request.unit,
+        requestedBy=request.requested_by or HUMAN,
+        **facts,
+    )
+    if not request.requested_by:
+        events.human_input(tx, human, "admin", "launch", business.id, id)
+    return run
+
+
+def claim(tx: Ledger, caller: Holder, _: Nothing) -> Done:
+    if (stage := lifecycle.stage_of(tx, caller.run)) != "holding":
+        if not RUN.allows(stage, "claim"):
+            raise lifecycle.lost_role(caller.run, stage)
+        require_free(tx, caller.business.id, caller.role)
+        _change(tx, caller.run, "claim", caller.run.id)
+    return Done()
+
+
+def release(tx: Ledger, caller: Holder, request: Release) -> Done:
+    _change(tx, caller.run, "release", caller.run.id, request.reason)
+    return Done()
+
+
+def end(
+    tx: Ledger,
+    config: Config,
+    run: Run,
+    exit_code: int | None,
+    reason: str,
+    problem: str | None = None,
+) -> None:
+    """Records the end of a run, once. `reason` is exited, stopped or vanished."""
+    if not RUN.allows(stage := lifecycle.stage_of(tx, run), "end"):
+        return
+    if stage == "revoked":
+        reason = "revoked"
+    body = {"exitCode": exit_code, "reason": reason}
+    events.write(tx, "session.ended", run.business, run.role, run.id, run.id, body)
+    if stage == "holding":
+        _change(tx, run, "release", run.id, f"the run {reason}")
+    if reason in ("exited", "vanished"):
+        _alert_if_crashed(tx, config, run, exit_code, problem)
+
+
+def revoke(tx: Ledger, run: Run, by: str, decision: str, reason: str | None) -> None:
+    """`decision` must have been spent on this very run."""
+    _change(tx, run, "revoke", by, reason, decision)
+    tx.effects.append(Stop(run.id))
+
+
+def revoke_as_human(tx: Ledger, human: Human, request: Revoke) -> Revoked:
+    actor = human.within(request.business)
+    run = require_held(tx, actor, request.role)
+    target = revoke_target(run)
+    decision = routing.approve_at_once(tx, actor, request.reason, "role.revoke", target)
+    authority.spend(tx, decision.id, HUMAN, None, target)
+    revoke(tx, run, HUMAN, decision.id, request.reason)
+    events.human_input(tx, human, "admin", "revoke", run.business, run.id)
+    return Revoked(run.role, run.id, decision.id)
+
+
+def revoke_target(run: Run) -> str:
+    return f"{run.role}@{run.id}"
+
+
+def require_held(tx: Ledger, asker: Actor, role: str) -> Run:
+    asker.business.first_project.seat(role)
+    if run := queries.holding_run(tx, asker.business.id, role):
+        return run
+    raise RoleNotHeld(f"No run holds {role}, so there is nothing to do.")
+
+
+def require_free(tx: Ledger, business: str, role: str) -> None:
+    if run := queries.holding_run(tx, business, role):
+        raise RoleHeld(
+            f"The run {short(run.id)} has held {role} since {run.at}. The role is free once that "
+            f"run ends, or the operator revokes it with `busctl revoke {role} --reason TEXT`."
+        )
+
+
+def _alert_if_crashed(
+    tx: Ledger, config: Config, run: Run, exit_code: int | None, problem: str | None
+) -> None:
+    """For a run that nobody stopped. A command in the foreground shows its own failure."""
+    unattended = run.detached or run.harness != "command"
+    crashed = exit_code is None or exit_code in _FATAL or (exit_code and unattended)
+    if (crashed or problem) and (business := config.businesses.get(run.business)):
+        how = "vanished" if exit_code is None else f"exited with status {exit_code}"
+        body = (
+            f"The run {short(run.id)} of {run.role} {how}. Its mail waits for the next holder: "
+            f"`busctl launch {run.role}`."
+        )
+        body += f"\n{one_line(problem, 2000)}" if problem else ""
+        delivery.alert(tx, business, f"crash/{run.id}", body)
+
+
+def _change(
+    tx: Ledger, run: Run, op: str, by: str, reason: str | None = None, decision: str | None = None
+) -> None:
+    tx.append(
+        "role_claims",
+        business=run.business,
+        role=run.role,
+        op=op,
+        holder_run=run.id,
+        harness=run.harness,
+        address=run.address,
+        by=by,
+        reason=reason,
+        decision=decision,
+    )
+    # A reader that is waiting must learn that it no longer holds the role.
+    tx.topics.update((CLAIMS, delivery.mailbox(run.business, run.role)))

@@ -1,0 +1,60 @@
+"""Who the caller is, and who holds each role."""
+
+from collections.abc import Mapping
+
+from mosaic_broker.config.model import Business
+from mosaic_broker.rules.callers import Holder, Run
+from mosaic_broker.rules.mail import queries as mail_queries
+from mosaic_broker.rules.queries import holder_of
+from mosaic_broker.rules.runs import queries
+from mosaic_broker.rules.runs.activity import Activity, state_of
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import timestamp
+from mosaic_schema.runs import Identity, RoleStatus
+from mosaic_schema.wire import HUMAN, Nothing
+
+
+def identity(tx: Ledger, caller: Holder, _: Nothing) -> Identity:
+    return Identity(
+        business=caller.business.id,
+        project=caller.project.id,
+        role=caller.role,
+        run=caller.run.id,
+        holder=holder_of(tx, caller.business.id, caller.role) == caller.run_id,
+        confined=caller.run.confinement == "confined",
+        within_role=caller.seat.actions("within-role"),
+        cross_role=caller.seat.actions("cross-role"),
+        reporting=caller.seat.grant,
+        team=caller.business.roles,
+    )
+
+
+def roles(
+    tx: Ledger, businesses: list[Business], activities: Mapping[str, Activity]
+) -> tuple[list[RoleStatus], int]:
+    """Each role's status, and how many messages wait for the human. `activities` are by run."""
+    unread = mail_queries.unread_counts(tx)
+    found = []
+    for business in businesses:
+        for role in business.roles:
+            status = RoleStatus(business.id, role, unread.get((business.id, role), 0))
+            if run := queries.holding_run(tx, business.id, role):
+                status.run, status.since, status.project = run.id, run.at, run.project
+                status.harness, status.confinement = run.harness, run.confinement
+                status.network, status.detached = run.network, bool(run.detached)
+                status.pid, status.paused = run.pid, queries.is_paused(tx, run)
+                _add_state(tx, status, business, run, activities.get(run.id) or Activity())
+            found.append(status)
+    return found, sum(unread.get((business.id, HUMAN), 0) for business in businesses)
+
+
+def _add_state(
+    tx: Ledger, status: RoleStatus, business: Business, run: Run, seen: Activity
+) -> None:
+    status.headless, status.active_at = queries.is_headless(tx, run), timestamp(seen.at)
+    seat = business.first_project.seat(run.role)
+    status.state, status.state_note = (
+        ("paused", None)
+        if status.paused
+        else state_of(tx, run, seat, seen, headless=status.headless)
+    )

@@ -1,0 +1,1 @@
+"""Tasks, their work locks and their reviews."""

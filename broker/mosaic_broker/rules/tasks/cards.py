@@ -1,0 +1,96 @@
+"""A task as its tracker has it, and a change to one. The bus keeps each version that it sees."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from mosaic_schema.decisions import Allowed
+from mosaic_schema.errors import StaleTask
+from mosaic_schema.tasks import State, Verdict
+
+
+class Card(Struct, rename="camel"):
+    ref: str
+    title: str
+    description: str = ""
+    #: None only on a card that a person made in the tracker.
+    requirement_ref: str | None = None
+    #: A role instance, or `human` for any person.
+    assignee: str | None = None
+    state: State = "todo"
+    priority: int = 0
+    #: UTC to the second, as 2026-01-02T03:04:05Z.
+    due: str | None = None
+    #: Sorted, and each once.
+    labels: list[str] = field(default_factory=list)
+    url: str | None = None
+
+    @property
+    def updated(self) -> str:
+        """A fingerprint of the fields. Vikunja's own time stamp misses some changes."""
+        values = [getattr(self, name) for name in FIELDS]
+        return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:16]
+
+    def expect(self, updated: str | None) -> None:
+        if updated is not None and updated != self.updated:
+            raise StaleTask(
+                f"{self.ref} has changed since you read it. It is now {self.state}, assigned to "
+                f"{self.assignee or 'nobody'}, and its `updated` is {self.updated}. "
+                "Read it again, and retry if your change still makes sense.",
+                task=msgspec.to_builtins(self) | {"updated": self.updated},
+            )
+
+    def differences(self, other: "Card") -> list[str]:
+        return [name for name in FIELDS if getattr(self, name) != getattr(other, name)]
+
+
+FIELDS = Card.__struct_fields__[1:-1]
+
+
+class Patch(Struct, omit_defaults=True):
+    """None leaves a field as it is. An empty `due` clears it."""
+
+    title: str | None = None
+    description: str | None = None
+    requirement_ref: str | None = None
+    priority: int | None = None
+    due: str | None = None
+    labels: list[str] | None = None
+
+    def given(self) -> dict[str, Any]:
+        """The fields to set, as a card holds them."""
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return fields | {"due": None} if self.due == "" else fields
+
+
+class Change(Struct, omit_defaults=True):
+    """What is to be done to a task. With no `ref` on its card, the task is to be created."""
+
+    card: Card
+    patch: Patch | None = None
+    assignee: str | None = None
+    state: State | None = None
+    comment: str | None = None
+    candidate: str | None = None
+    verdict: Verdict | None = None
+    reviewers: list[str] = field(default_factory=list)
+    note: str | None = None
+    overridden: bool = False
+    #: It brings the tracker back in line with the queue, so the queue stays as it is.
+    restores: bool = False
+    allowed: list[Allowed] = field(default_factory=list)
+
+    def touched(self) -> set[str]:
+        moved = {name for name in ("assignee", "state") if getattr(self, name)}
+        return moved.union(self.patch.given() if self.patch else ())
+
+
+class Intent(NamedTuple):
+    seq: int
+    id: str
+    project: str
+    role: str
+    run: str | None
+    change: Change

@@ -1,0 +1,143 @@
+"""Changes to tasks: stored before the tracker is called, and settled after it has answered."""
+
+import json
+
+import msgspec
+
+from mosaic_broker.rules import events
+from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.decisions import authority
+from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.tasks import queries, queue
+from mosaic_broker.rules.tasks.cards import Card, Change, Intent
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import new_id
+from mosaic_schema.errors import Refusal
+from mosaic_schema.mail_classes import MailClass
+
+#: Touched when an intent is stored that no caller is waiting to carry out.
+INTENTS = "intents"
+
+
+def store(tx: Ledger, by: Actor, project: str, change: Change, key: str | None = None) -> int:
+    return tx.append(
+        "task_intents",
+        id=new_id(),
+        business=by.business.id,
+        project=project,
+        role=by.role,
+        run=by.run_id,
+        key=key,
+        change=msgspec.json.encode(change).decode(),
+    )
+
+
+def abandon(tx: Ledger, by: Actor, intent: Intent, refusal: Refusal, *, awaited: bool) -> None:
+    """The tracker refused. No approval was spent."""
+    _finish(tx, by, intent, intent.change.card.ref or None, refusal.name)
+    if not awaited:
+        body = f"A change of yours to {_name(intent.change.card)} was not made. {refusal.message}"
+        delivery.notify(tx, by, by.role, "BLOCKED", body)
+
+
+def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
+    """Records all that follows from the change, now that the tracker shows `card`."""
+    change = intent.change
+    _finish(tx, by, intent, card.ref, None)
+    queries.store(tx, by.business.id, intent.project, card)
+    for allowed in change.allowed:
+        # It was good when the change was stored. If it has run out since, nothing is left to spend.
+        if allowed.decision and decision_queries.get(tx, allowed.decision).state in (
+            "spent",
+            "withdrawn",
+        ):
+            allowed.decision = None
+        authority.use(tx, by, allowed)
+
+    def record(kind: str, **body: object) -> None:
+        events.record(tx, by, kind, card.ref, requirementRef=card.requirement_ref, **body)
+
+    if not change.card.ref:
+        record("task.created", title=card.title)
+    if change.patch:
+        record("task.updated", fields=sorted(change.patch.given()))
+    if change.comment:
+        record("task.commented", excerpt=change.comment[:200])
+    if assignee := change.assignee or (None if change.card.ref else card.assignee):
+        record(
+            "task.assigned", assignee=assignee, previous=change.assignee and change.card.assignee
+        )
+        if not change.restores:
+            _hand_over(tx, by, change, card, assignee)
+    if change.state and change.state != change.card.state:
+        record("task.state", state=change.state, previous=change.card.state)
+    if change.candidate:
+        _review(tx, by, change, card)
+    elif change.state == "done":
+        queue.unlock(tx, by.business.id, card.ref, "closed")
+        record("task.closed", overridden=change.overridden, reason=change.note)
+    elif change.state and not change.restores:
+        _work(tx, by, change, card)
+
+
+def _finish(tx: Ledger, by: Actor, intent: Intent, ref: str | None, error: str | None) -> None:
+    where = {"business": by.business.id, "project": intent.project}
+    tx.append("task_outcomes", intent=intent.seq, ref=ref, error=error, **where)
+
+
+def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str) -> None:
+    queue.unlock(tx, by.business.id, card.ref, "reassigned")
+    task = f"{_name(card)}, for the requirement {card.requirement_ref}"
+    _mail(tx, by, [assignee], "ASSIGNMENT", card, f"You are assigned {task}.", card.description)
+    if change.assignee and change.card.assignee:
+        _mail(tx, by, [change.card.assignee], "INFO", card, f"{_name(card)} is now {assignee}'s.")
+
+
+def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
+    queued = queue.entry(tx, by.business.id, card.ref)
+    if change.state == "todo":
+        return
+    if queued.in_review:  # Going back to work withdraws the candidate.
+        queue.unlock(tx, by.business.id, card.ref, "taken out of review")
+    if queued.in_review or (change.state == "in-progress" and not queued.lock):
+        queue.append(tx, by.business.id, card.ref, "lock", by.role)
+    if change.state == "blocked":
+        _mail(
+            tx, by, [by.business.lead], "BLOCKED", card, f"{_name(card)} is blocked.", change.note
+        )
+
+
+def _review(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
+    rounds = queue.entry(tx, by.business.id, card.ref).rounds
+    number = len(rounds) + (not change.verdict)
+    facts = {"round": number, "candidate": change.candidate, "verdict": change.verdict}
+    op = "verdict" if change.verdict else "request"
+    queue.append(tx, by.business.id, card.ref, op, by.role, note=change.note, **facts)
+    events.record(
+        tx, by, "review.verdict" if change.verdict else "review.requested", card.ref, **facts
+    )
+    about = f"{_name(card)}, round {number}, candidate {change.candidate}"
+    if change.verdict:
+        told = [
+            rounds[-1].requested_by,
+            *([by.business.lead] if change.verdict == "approve" else []),
+        ]
+        _mail(
+            tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note
+        )
+    else:
+        _mail(tx, by, change.reviewers, "REVIEW-REQUEST", card, f"Review {about}.", change.note)
+
+
+def _mail(
+    tx: Ledger, by: Actor, roles: list[str], class_: MailClass, card: Card, *parts: str | None
+) -> None:
+    body = "\n\n".join(filter(None, parts))
+    for role in dict.fromkeys(roles):
+        if role != by.role:
+            delivery.post(tx, by, role, class_, body, task_ref=card.ref)
+
+
+def _name(card: Card) -> str:
+    return " ".join(filter(None, ["task", card.ref, json.dumps(card.title, ensure_ascii=False)]))
