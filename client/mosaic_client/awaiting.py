@@ -39,8 +39,8 @@ class AsyncLink(Awaiting):
         while self._idle:
             self._idle.pop().close()
 
-    async def call(self, method: Method[..., R], request: Request) -> R:
-        exchange = Exchange(method, request, self.path, self.patience)
+    async def call(self, method: Method[..., R], request: Request, call_id: str | None = None) -> R:
+        exchange = Exchange(method, request, self.path, self.patience, call_id)
         while True:
             sent = False
             try:

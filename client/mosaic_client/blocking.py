@@ -40,7 +40,9 @@ class Link(Blocking):
         self._socket, self._frames = None, Frames(limits.REPLY_BYTES)
 
     def call(self, method: Method[..., R], request: Request) -> R:
-        exchange = Exchange(method, request, self.path, self.patience)
+        return self._complete(Exchange(method, request, self.path, self.patience))
+
+    def _complete(self, exchange: Exchange[R]) -> R:
         while True:
             sent = False
             try:
@@ -60,18 +62,22 @@ class Link(Blocking):
                 return exchange.reply(data)
 
     def stream(self, method: Method[..., R], request: Request) -> Iterator[R]:
-        """Yields replies until the daemon goes away. The caller resumes from its own cursor."""
+        """Yields replies until the last, or until the daemon goes away."""
         try:
-            yield self.call(method, request)
+            exchange = Exchange(method, request, self.path, self.patience)
+            yield self._complete(exchange)
             assert self._socket is not None
             self._socket.settimeout(None)
-            exchange = Exchange(method, request, self.path, self.patience)
-            while True:
+            while exchange.continues:
                 yield exchange.reply(self._receive(self._socket))
         except OSError:
             return
         finally:
             self.close()
+
+    def stays_connected(self, seconds: float) -> bool:
+        """Waits that long, unless the idle connection is lost sooner."""
+        return self._socket is not None and not hung_up(self._socket, seconds)
 
     def _connection(self) -> socket.socket:
         if self._socket is not None and hung_up(self._socket):
@@ -89,11 +95,11 @@ class Link(Blocking):
         return data
 
 
-def hung_up(connection: socket.socket) -> bool:
+def hung_up(connection: socket.socket, seconds: float = 0) -> bool:
     """Whether an idle connection is dead. Knowing before a call keeps its outcome certain."""
     poller = select.poll()
     poller.register(connection, select.POLLIN)
-    return bool(poller.poll(0))
+    return bool(poller.poll(seconds * 1000))
 
 
 class Client(Agent, Link):

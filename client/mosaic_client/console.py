@@ -1,5 +1,6 @@
 """What both command lines share: text from stdin, JSON on stdout, and how a failure is told."""
 
+import io
 import json
 import os
 import sys
@@ -37,6 +38,8 @@ def _builtins(value: object) -> object:
 
 def guarded(program: str, arguments: list[str], command: Callable[[], int]) -> int:
     """Runs the command, and turns whatever stops it into a message and an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of a mail's.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = command()
         sys.stdout.flush()

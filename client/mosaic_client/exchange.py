@@ -8,7 +8,8 @@ import msgspec
 from mosaic_client import failures
 from mosaic_schema import errors, limits
 from mosaic_schema.methods import Method, R
-from mosaic_schema.wire import Answer, Request, frame
+from mosaic_schema.replies import decode_reply
+from mosaic_schema.wire import CALL_ID, Answer, Request, frame
 
 #: How long a client keeps trying to reach a daemon that is restarting.
 PATIENCE = 10.0
@@ -20,7 +21,12 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 class Exchange(Generic[R]):
     def __init__(
-        self, method: Method[..., R], request: Request, path: str, patience: float
+        self,
+        method: Method[..., R],
+        request: Request,
+        path: str,
+        patience: float,
+        call_id: str | None = None,
     ) -> None:
         if method.effect == "keyed" and getattr(request, "key", "") is None:
             request = msgspec.structs.replace(request, key=failures.fresh_key())
@@ -39,13 +45,16 @@ class Exchange(Generic[R]):
         self._gives_up: float | None = None
         self._pause = _FIRST_PAUSE
         self._in_doubt = False
+        self._marks = {CALL_ID: call_id} if call_id else {}
+        #: Whether more replies follow the last one.
+        self.continues = False
 
     @property
     def timeout(self) -> float:
         return max(self._wait_ends - time.monotonic(), 0) + REPLY_SECONDS
 
     def frame(self) -> bytes:
-        call = {"method": self._method.qualified, "parameters": self._request}
+        call = {"method": self._method.qualified, "parameters": self._request, **self._marks}
         try:
             data = frame(call | {"more": True} if self._method.effect == "stream" else call)
         except UnicodeError:
@@ -60,9 +69,10 @@ class Exchange(Generic[R]):
     def reply(self, data: bytes) -> R:
         """The decoded reply. Raises the refusal, if it is one."""
         answer = msgspec.json.decode(data, type=Answer)
+        self.continues = answer.continues
         if answer.error is not None:
             raise errors.from_wire(answer.error, msgspec.json.decode(answer.parameters))
-        return msgspec.json.decode(answer.parameters, type=self._method.reply)
+        return decode_reply(self._method.reply, answer.parameters)
 
     def failed(self, error: OSError, *, sent: bool) -> float:
         """Seconds to pause before the next attempt. Raises when there must be none."""

@@ -1,12 +1,13 @@
 """Turns untrusted bytes into a typed request, or into the refusal that names what is wrong."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from mosaic_schema import limits
 from mosaic_schema.errors import InvalidParameter, ListTooLong, MalformedCall, TextTooLong
 from mosaic_schema.mistakes import explain
+from mosaic_schema.reports import Strict
 from mosaic_schema.wire import Call, Request
 
 R = TypeVar("R", bound=Request)
@@ -37,9 +38,21 @@ def decode_request(kind: type[R], parameters: bytes | msgspec.Raw) -> R:
         raise MalformedCall(
             f"The parameters are not UTF-8 JSON ({str(error)[:_SHOWN]}). Correct them and retry."
         ) from None
+    if isinstance(request, Strict) and (null := _null_in(msgspec.json.decode(parameters))):
+        raise InvalidParameter(
+            f"`{null}` is null. Give it a value, or leave it out.", parameter=null
+        )
     if len(parameters) > 2 * limits.LIST_ITEMS:  # Anything shorter is within every limit.
         _check_sizes(msgspec.to_builtins(request), "")
     return request
+
+
+def _null_in(report: dict[str, Any]) -> str | None:
+    parts = [
+        ("", report),
+        *((f"evidence[{n}].", each) for n, each in enumerate(report["evidence"])),
+    ]
+    return next((at + key for at, part in parts for key in part if part[key] is None), None)
 
 
 def _check_sizes(value: object, name: str) -> None:

@@ -59,11 +59,11 @@ class FrameTooLarge(Refusal):
 
 
 class TextTooLong(Refusal):
-    """A text field is over 256 KiB."""
+    """A text field is over 256 KiB, or a message's copies are over 2 MiB."""
 
 
 class ListTooLong(Refusal):
-    """A list has over 1,000 items."""
+    """A list has over 1,000 items, or more than its own limit."""
 
 
 class TooManyConnections(Refusal):
@@ -71,7 +71,11 @@ class TooManyConnections(Refusal):
 
 
 class RateLimited(Refusal):
-    """The run has used up its writes for now."""
+    """The run has used up its writes or its bytes for now."""
+
+
+class TooCostly(Refusal):
+    """The answer could not be worked out within its deadline. Nothing was stored."""
 
 
 class TooManyDecisions(Refusal):
@@ -245,8 +249,8 @@ class DaemonUnreachable(LocalRefusal):
 
 
 def declared(base: type[Refusal] = Refusal) -> list[type[Refusal]]:
-    """The concrete refusals under `base`."""
-    kinds = base.__subclasses__()
+    """The concrete refusals under `base`, without any subclass that a program has made."""
+    kinds = [kind for kind in base.__subclasses__() if kind.__module__ == __name__]
     return [leaf for kind in kinds for leaf in declared(kind)] if kinds else [base]
 
 

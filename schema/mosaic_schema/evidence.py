@@ -21,3 +21,7 @@ class Copied(Reply):
     copied: int
     total: int
     finished: bool = False
+
+
+class Adopted(Reply):
+    sequences: Annotated[list[int], Meta(description="Of the reports that were taken in now.")]

@@ -16,7 +16,7 @@ def inert(text: str) -> str:
 
 def one_line(text: str, width: int = 0) -> str:
     """`text` inert and on one line, cut to `width` characters if that is given."""
-    line = inert(text).replace("\n", "\\n").replace("\t", " ")
+    line = inert(text[: 2 * width + 2] if width else text).replace("\n", "\\n").replace("\t", " ")
     return line[: width - 1] + "…" if 0 < width < len(line) else line
 
 

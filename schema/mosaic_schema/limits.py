@@ -7,6 +7,12 @@ CONNECTIONS_PER_RUN = 64
 OPEN_DECISIONS_PER_ROLE = 500
 WRITES_PER_SECOND = 200
 BURST_SECONDS = 10
+#: What one call may store, all copies of a message to `all` together.
+STORED_BYTES = 2 * 1024 * 1024
+REVIEW_ROUNDS = 200
+SEARCH_TERMS = 32
+#: For an agent's search, listing or comparison of globs, and for a read of the operator's.
+WORK_SECONDS, OPERATOR_SECONDS = 5, 100
 WAIT_SECONDS = 7 * 24 * 3600
 
 # A listing ends with the row that takes it past PAGE_BYTES. Escapes can swell that row sixfold,

@@ -36,6 +36,13 @@ class Operator(Interface):
         "write",
         "Records a run and claims its role. The calling process becomes its supervisor.",
     )
+    check_in = Method(
+        Nothing,
+        runs.CheckedIn,
+        "supervisor",
+        "read",
+        "The caller's run, and whether it is to be paused or stopped.",
+    )
     finish = Method(
         runs.Finish, Done, "supervisor", "write", "Ends the caller's run with its exit code."
     )
@@ -143,4 +150,11 @@ class Operator(Interface):
     )
     backup = Method(
         evidence.Backup, evidence.Copied, "operator", "stream", "Copies both stores into a folder."
+    )
+    adopt_reports = Method(
+        Nothing,
+        evidence.Adopted,
+        "operator",
+        "idempotent",
+        "Vouches for the rows that another program has appended to the report store.",
     )

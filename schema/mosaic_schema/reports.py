@@ -14,7 +14,11 @@ FollowUp = Literal["review", "audit", "research", "clarification", "policy-propo
 GRAVE: tuple[Severity, ...] = ("blocking", "critical")
 
 
-class Evidence(Request):
+class Strict(Request):
+    """An optional field is left out, and never null."""
+
+
+class Evidence(Strict):
     """A pointer to something that supports a report. It is recorded, never run or checked."""
 
     class_: EvidenceClass = field(name="class")
@@ -22,7 +26,7 @@ class Evidence(Request):
     observation: Text | None = None
 
 
-class PolicyProposal(Request):
+class PolicyProposal(Strict):
     subject: Text
     rationale: Text
     requested_change: Text
@@ -30,7 +34,7 @@ class PolicyProposal(Request):
     evidence: list[Evidence]
 
 
-class AuditFinding(Request):
+class AuditFinding(Strict):
     subject: Text
     reported_severity: Severity
     observation: Text
@@ -43,7 +47,7 @@ class AuditFinding(Request):
             raise ValueError("A blocking or critical finding needs an item in field `evidence`")
 
 
-class UncertaintySignal(Request):
+class UncertaintySignal(Strict):
     subject: Text
     decision: Annotated[Text, Meta(description="What you chose to do for now.")]
     reason: Text

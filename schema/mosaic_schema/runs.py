@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, get_args
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from mosaic_schema.activity import State
 from mosaic_schema.reports import Grant
-from mosaic_schema.wire import Id, Line, Reply, Request, Scoped, Text
+from mosaic_schema.wire import Id, Line, Reply, Request, Scoped, Seq, Text
 
 
 class Identity(Reply):
@@ -69,12 +69,18 @@ class Launch(Scoped):
     detached: bool | None = None
     requested_by: Annotated[Id, Meta(description="The role that asked for it.")] | None = None
     headless: bool | None = None
+    effect: Annotated[Seq, Meta(description="The stored launch that this answers.")] | None = None
 
 
 class Launched(Reply):
     run: str
     mark: Annotated[int, Meta(description="The hard RLIMIT_LOCKS that the run must carry.")]
     conversation: Annotated[str, Meta(description="For a headless run to resume.")] | None = None
+
+
+class CheckedIn(Launched):
+    paused: bool = False
+    stopping: bool = False
 
 
 class Finish(Request):
@@ -144,3 +150,4 @@ class TeamStatus(Reply):
 
 class Reloaded(Reply):
     businesses: list[str]
+    warnings: list[str] = field(default_factory=list)

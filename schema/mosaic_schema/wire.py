@@ -20,6 +20,10 @@ EVERYONE = "all"
 BUS = "bus"
 
 
+#: Beside the parameters: the id that a harness gave the tool call. A report records it.
+CALL_ID = "io.mosaicbus.callId"
+
+
 class Request(Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
     """What a caller sends. Closed, so that nothing it says can pass for identity or authority."""
 
@@ -48,6 +52,7 @@ class Call(Request):
     more: bool | None = None
     oneway: bool | None = None
     upgrade: bool | None = None
+    call_id: Id | None = msgspec.field(name=CALL_ID, default=None)
 
 
 class Answer(Reply):

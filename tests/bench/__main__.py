@@ -2,13 +2,14 @@
 
 import sys
 
-from tests.bench import breakdown, harnesses, scale, startup, throughput
+from tests.bench import breakdown, harnesses, neighbours, scale, startup, throughput
 
 PARTS = {
     "throughput": throughput.measure,
     "breakdown": breakdown.measure,
     "scale": scale.measure,
     "startup": startup.measure,
+    "neighbours": neighbours.measure,
     "harnesses": harnesses.measure,
 }
 

@@ -3,10 +3,12 @@
 It takes orders as JSON lines on stdin, and answers each with one.
 """
 
+import itertools
 import json
 import os
 import socket
 import sys
+import threading
 import time
 
 BODY = "x" * 300
@@ -75,6 +77,30 @@ def listen(count):
         time.sleep(0.001)  # Keeps the acknowledgement's commit out of the sender's time.
         exchange(bus, call("Ack", ids=ids), b"\0")
     return times
+
+
+def hammer(file, connections, seconds):
+    """Makes the calls that the file lists, over and over. Returns how many were answered."""
+    with open(file) as listed:
+        requests = [call(method, **parameters) for method, parameters in json.load(listed)]
+    answered, end = [], time.monotonic() + seconds
+
+    def loop():
+        with connect(os.environ["MOSAIC_BUS_SOCKET"]) as connection:
+            for request in itertools.cycle(requests):
+                connection.sendall(request)
+                while not connection.recv(1 << 20).endswith(b"\0"):
+                    pass
+                answered.append(1)
+                if time.monotonic() > end:
+                    return
+
+    threads = [threading.Thread(target=loop) for _ in range(connections)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return len(answered)
 
 
 def fetch(count):

@@ -7,13 +7,14 @@ import pytest
 from mosaic_broker.config import loading
 from mosaic_broker.rules import actions, outcomes
 from mosaic_broker.rules.callers import Holder, Human
-from mosaic_broker.rules.decisions import answering, asking
+from mosaic_broker.rules.decisions import answering, asking, standing
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.runs import claims
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import errors
 from mosaic_schema.decisions import Act, Ask, Option, Resolve
 from mosaic_schema.runs import Launch
+from mosaic_schema.standing import GrantStanding
 
 STORES = [Option("pg", "Postgres"), Option("lite", "SQLite")]
 HOUR = 3600
@@ -346,3 +347,32 @@ def test_act_exits_as_the_contract_says_and_names_each_outcome(world, coder):
     assert act("W", "--decision", withdrawn) == (1, "DecisionWithdrawn")
     assert act("E", "--decision", expired) == (1, "DecisionExpired")
     assert world.desk.inbox().messages == world.desk.open_decisions().decisions == []
+
+
+def test_an_approval_is_for_one_project(world, coder):
+    with pytest.raises(errors.DecisionRequired) as asked:
+        coder.act("deploy", "staging")
+    world.desk.resolve(decision := asked.value.details["decision"], "approve")
+    coder.exit()
+    with world.editing() as business:
+        business["projects"]["blog"] = business["projects"]["shop"]
+    with pytest.raises(errors.ApprovalMismatch, match="project shop"):
+        world.launch("coder", "--project", "blog").act("deploy", "staging", decision)
+
+
+def test_a_clock_that_jumps_ahead_and_back_revives_no_approval(stopped):
+    def state_at(offset):
+        ledger.clock = lambda: time.time() + offset
+        ledger.begin_turn()
+        return decision_queries.get(ledger, decision).state
+
+    config = loading.load(stopped.places)
+    human, request = Human(config, {}), GrantStanding("coder", "deploy", "*", 1, 3600)
+    with open_stores(config.data_root, config.data_root) as stores:
+        ledger = stores.ledger
+        decision = standing.grant(ledger, human, request).id
+        assert [state_at(offset) for offset in (0, 7200, 0)] == ["approved", "lapsed", "lapsed"]
+        later = standing.grant(ledger, human, request).id
+    with open_stores(config.data_root, config.data_root) as stores:
+        ledger = stores.ledger
+        assert (state_at(0), decision_queries.get(ledger, later).state) == ("lapsed", "approved")

@@ -52,8 +52,10 @@ class Clones:
         return subprocess.check_output(command, cwd=self.root / on, env=env, text=True).strip()
 
     async def classify(self, command, on="feature", **changes):
-        protected, forges = ["main", "master", "release/*"], frozenset({"forge.invalid"})
-        where = Surroundings(str(self.root / on), protected, None, forges, None, self.root / "home")
+        protected, forges = ["main", "master", "release/*"], frozenset({"forge.invalid:443"})
+        where = Surroundings(
+            str(self.root / on), protected, ["*"], forges, None, self.root / "home"
+        )
         return await classify(command, where._replace(**changes))
 
 
@@ -141,7 +143,7 @@ async def test_a_push_that_the_call_itself_can_change_must_run_alone(clones, com
 
 
 async def test_a_branch_outside_the_working_glob_is_protected(clones):
-    findings = await clones.classify("git push origin HEAD:coder/x feature", working="coder/*")
+    findings = await clones.classify("git push origin HEAD:coder/x feature", working=["coder/*"])
     assert [finding.action for finding in findings] == [WORKING, PROTECTED]
 
 
@@ -225,3 +227,30 @@ async def test_monstrous_input_fails_closed_and_soon(clones, unit):
 
 async def test_a_large_table_in_a_heredoc_is_only_data(clones):
     assert await clones.classify("cat >f <<'E'\n" + "| git push | main |\n" * 2000 + "E") == []
+
+
+async def test_a_working_push_passes_beside_sixteen_thousand_tags(own):
+    head = own.git("rev-parse", "HEAD")
+    tags = "".join(f"{head} refs/tags/build/nightly-{n:020}\n" for n in range(16_000))
+    (own.root / "feature/.git/packed-refs").write_text(tags)
+    assert [finding.action for finding in await own.classify("git push")] == [WORKING]
+
+
+@pytest.mark.parametrize(
+    ("command", "gated"),
+    [
+        ("make deploy", True),
+        ("cd web && timeout 60 make -j4 build deploy ENV=prod", True),
+        ("bash ./scripts/ship.sh prod", True),
+        ("scripts/ship.sh", True),
+        ("uv run release.py --yes", True),
+        ("make deploy-docs", False),
+        ("make test", False),
+        ("cat scripts/ship.sh", False),
+        ("echo make deploy", False),
+    ],
+)
+async def test_a_projects_own_commands_are_gated(clones, command, gated):
+    commands = {"deploy": ["make  deploy", "./scripts/ship.sh", "uv run release.py"]}
+    findings = await clones.classify(command, commands=commands)
+    assert [finding.action for finding in findings] == ["deploy"] * gated

@@ -153,7 +153,7 @@ async def test_retries_back_off_and_one_bad_message_blocks_no_other(stopped, aut
             return "refused" if message.body == "bad" else None
 
     with open_stores(config.data_root, config.data_root) as stores:
-        bus = Writer(stores.ledger, print, print)
+        bus = Writer(stores.ledger, print)
         with trio.move_on_after(3600):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(bus.run)
@@ -164,5 +164,5 @@ async def test_retries_back_off_and_one_bad_message_blocks_no_other(stopped, aut
                 await sending.carry(
                     bus, Picky("notification", "phone", None, "acme", "human", config)
                 )
-    assert attempts[:7] == [*(("bad", at) for at in (0, 1, 3, 7, 15)), ("good", 31), ("bad", 31)]
+    assert attempts[:7] == [("bad", 0), ("good", 0), *(("bad", at) for at in (0, 1, 3, 7, 15))]
     assert attempts[-1][1] - attempts[-2][1] == sending.LONGEST_PAUSE

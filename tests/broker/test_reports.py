@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from mosaic_broker.host.places import reports_file
+from mosaic_broker.storage import guards
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import __version__, errors
 from mosaic_schema.agent import Agent
@@ -295,3 +296,42 @@ def test_a_store_that_went_missing_stops_the_daemon_until_that_is_accepted(stopp
     assert stored(stopped) == []
     stopped.stop_daemon()
     assert reopen(stopped) == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"invariant": None}, {"evidence": [{"class": "file", "ref": "a", "observation": None}]}],
+)
+def test_null_is_not_a_way_to_leave_a_field_out(world, reviewer, change):
+    finding = {"subject": "s", "reportedSeverity": "info", "observation": "o", "evidence": []}
+    refused = reviewer.mosaic("report", "audit", input=json.dumps(finding | change))
+    assert "is null" in refused.stderr
+    assert world.desk.reports().reports == []
+
+
+def test_rows_that_another_program_appends_can_be_adopted_on_the_record(world, reviewer):
+    def append_foreign(id):
+        event = json.dumps({"message": {"id": id, "subject": "theirs"}})
+        columns = (
+            "NULL, ?, '2026-01-01T00:00:00Z', 'audit-finding', 'audit', 'S3*', 'S3', 'theirs', ?"
+        )
+        world.sql(
+            f"INSERT INTO regulatory_events VALUES ({columns})", id, event, file=world.reports_file
+        )
+
+    append_foreign("before-ours")
+    reviewer.report_audit_finding("ours", "info", "o", [])
+    append_foreign("at-the-end")
+    refused = world.busctl("verify")
+    assert (refused.returncode, "adopt-reports" in refused.stdout) == (1, True)
+    assert world.busctl("adopt-reports", "--json").json == {"sequences": [1, 3]}
+    reviewer.report_audit_finding("ours too", "info", "o", [])
+    assert world.busctl("verify").returncode == 0
+    assert (len(world.events("reports.adopted")), len(world.events("report"))) == (2, 4)
+
+    world.stop_daemon()
+    with closing(apsw.Connection(str(world.reports_file))) as db:
+        db.execute("DROP TRIGGER regulatory_events_no_update")
+        db.execute("UPDATE regulatory_events SET subject = 'edited' WHERE sequence = 1")
+        guards.make_append_only(db, "regulatory_events")
+    assert world.busctl("verify", "--json").json["reports"]["firstBadRow"]["seq"] == 1

@@ -238,13 +238,12 @@ def test_both_stores_are_opened_durable_and_defensive(root):
 
 
 async def test_a_failing_job_does_not_fail_its_neighbours_in_one_transaction(root, db):
-    effects, faults, outcomes, visible = [], [], {}, []
+    faults, outcomes, visible = [], {}, []
     committed = "SELECT seq, value FROM meta WHERE key = 'job'"
 
     def job(name, tx):
         visible.extend(db.execute(committed))
         seq = tx.append("meta", key="job", value=name)
-        tx.effects.append(name)
         if name == "refused":
             raise errors.NotPermitted("No.")
         if name == "defective":
@@ -260,7 +259,7 @@ async def test_a_failing_job_does_not_fail_its_neighbours_in_one_transaction(roo
             outcomes[name] = (seq, name) in db.execute(committed).fetchall()
 
     with closing(Ledger.open(bus_file(root))) as ledger:
-        writer, start = Writer(ledger, effects.append, faults.append), ledger.head.seq
+        writer, start = Writer(ledger, faults.append), ledger.head.seq
         async with trio.open_nursery() as daemon:
             async with trio.open_nursery() as callers:
                 for name in ("first", "refused", "defective", "last"):
@@ -275,5 +274,5 @@ async def test_a_failing_job_does_not_fail_its_neighbours_in_one_transaction(roo
         "defective": "InternalError",
         "last": True,
     }
-    assert (effects, faults, visible) == (["first", "last"], [], [])
+    assert (faults, visible) == ([], [])
     assert db.execute(committed).fetchall() == [(start + 1, "first"), (start + 2, "last")]

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from mosaic_schema import errors
@@ -185,3 +187,43 @@ def test_the_command_lines_show_tasks_with_their_text_inert(world, pm, coder):
     for view in (shown, world.busctl("tasks").stdout, pm.mosaic("task", "list").stdout):
         assert r"[red]Cart\x1b[2J" in view
     assert coder.list_tasks(state="todo").tasks == []
+
+
+@pytest.mark.parametrize("cites", [False, True])
+def test_a_standing_approval_covers_only_its_own_action(world, pm, coder, task, cites):
+    granted = world.desk.grant_standing("coder", "task.priority.change", "*", 5, 600).id
+    change = partial(coder.update_task, task, priority=4, assignee="cto")
+    with pytest.raises(errors.DecisionRequired, match="task.reassign") as asked:
+        change(decision=granted if cites else None)
+    assert (coder.get_task(task).assignee, world.events("approval.used")) == ("coder", [])
+    pm.resolve(decision := asked.value.details["decision"], "approve")
+    assert change(decision=decision).assignee == "cto"
+    assert {event.subject for event in world.events("approval.used")} == {granted, decision}
+
+
+def test_one_decision_for_several_actions_names_them_all(world, coder, task):
+    with pytest.raises(errors.DecisionRequired):
+        coder.update_task(task, priority=4, assignee="cto")
+    (decision,) = world.desk.open_decisions().decisions
+    assert all(action in decision.question for action in ("task.priority.change", "task.reassign"))
+
+
+def test_a_nul_is_refused_before_anything_is_stored(world, pm, task):
+    for call in (
+        partial(pm.comment_on_task, task, "a\0b"),
+        partial(pm.update_task, task, labels=["\0"]),
+    ):
+        with pytest.raises(errors.InvalidParameter, match="NUL"):
+            call()
+    assert world.sql("SELECT count(*) FROM task_intents") == [(1,)]
+
+
+def test_a_persons_due_time_is_local_and_mail_survives_a_latin_1_terminal(world, coder, task):
+    berlin = {"TZ": "CET-1", "PYTHONIOENCODING": "latin-1"}
+    world.busctl("task", "edit", "1", "--due", "2027-01-31T17:00", env=berlin)
+    assert coder.get_task(task).due == "2027-01-31T16:00:00Z"
+    assert "2027-01-31 17:00" in world.busctl("task", "show", "1", env=berlin).stdout
+    coder.send("human", "Shipped \N{ROCKET}")
+    for verb in ("inbox", "log", "search Shipped"):
+        shown = world.spawn("busctl", *verb.split(), env=berlin).communicate()
+        assert (b"Shipped \\U0001f680" in shown[0], shown[1]) == (True, b""), verb

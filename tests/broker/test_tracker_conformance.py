@@ -38,7 +38,7 @@ async def tracker(kind, tmp_path, nursery):
     if kind == "local":
         bus_file(tmp_path).parent.mkdir(exist_ok=True)
         with closing(Ledger.open(bus_file(tmp_path))) as ledger:
-            writer = Writer(ledger, lambda effect: None, pytest.fail)
+            writer = Writer(ledger, pytest.fail)
             nursery.start_soon(writer.run)
             yield LocalTracker(writer, "acme", "shop")
     elif kind == "real":

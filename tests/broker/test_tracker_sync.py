@@ -10,22 +10,26 @@ from mosaic_schema import errors
 from tests.support.vikunja import Vikunja
 
 
+def wire_to(world, vikunja):
+    vikunja.add_buckets()
+    with world.editing() as business:
+        business["vars"] |= {
+            "tracker.kind": "vikunja",
+            "tracker.baseUrl": vikunja.url,
+            "tracker.projectId": vikunja.project_id,
+            "tracker.pollInterval": 0.2,
+        }
+        for role, instance in business["roles"].items():
+            token = world.home / f"{role}.token"
+            token.write_text(vikunja.add_user(f"bot-{role}") + "\r\n")
+            token.chmod(0o600)
+            instance["credentials"] = {"vikunja": {"file": str(token)}}
+
+
 @pytest.fixture
 def server(world):
     with Vikunja() as vikunja:
-        vikunja.add_buckets()
-        with world.editing() as business:
-            business["vars"] |= {
-                "tracker.kind": "vikunja",
-                "tracker.baseUrl": vikunja.url,
-                "tracker.projectId": vikunja.project_id,
-                "tracker.pollInterval": 0.2,
-            }
-            for role, instance in business["roles"].items():
-                token = world.home / f"{role}.token"
-                token.write_text(vikunja.add_user(f"bot-{role}") + "\r\n")
-                token.chmod(0o600)
-                instance["credentials"] = {"vikunja": {"file": str(token)}}
+        wire_to(world, vikunja)
         yield vikunja
         assert "tk_" not in world.log.read_text() + repr(world.events())
 
@@ -150,3 +154,42 @@ def test_a_refused_write_spends_no_approval(world, server, pm):
         pm.update_task(ref, priority=4, decision=decision)
     server.before = None
     assert pm.update_task(ref, priority=4, decision=decision).priority == 4
+
+
+def test_a_change_that_always_fails_is_abandoned_and_the_rest_go_on(world, server, pm, coder):
+    ref = pm.create_task("Cart", "REQ-7").ref
+    server.before = lambda method, path: method == "POST" and path.endswith("/comments") and 500
+    with pytest.raises(errors.TrackerPending):
+        coder.comment_on_task(ref, "Poison.")
+    assert pm.update_task(ref, title="Basket").title == "Basket"
+    assert world.wait_for("effect.abandoned").body["error"] == "TrackerUnavailable"
+    assert "given up" in world.desk.waiting_mail()[0].body
+    assert "was not made" in coder.inbox().messages[0].body
+
+
+def test_a_change_outwaits_an_outage_and_keeps_its_approval_to_itself(world, server, pm, coder):
+    ref = pm.create_task("Cart", "REQ-7").ref
+    world.desk.grant_standing("coder", "task.priority.change", "*", 1, 600)
+
+    def down_from_the_first_write(method, _):
+        if method != "GET":
+            server.before = lambda *_: 503
+            return 503
+        return None
+
+    server.before = down_from_the_first_write
+    with pytest.raises(errors.TrackerPending):
+        coder.update_task(ref, priority=4)
+    with pytest.raises(errors.DecisionRequired):
+        coder.act("task.priority.change", "another")
+    server.before = None
+    world.wait_for("approval.used")
+    assert (coder.get_task(ref).priority, world.events("effect.abandoned")) == (4, [])
+
+
+def test_a_server_without_comments_works_for_all_else(world, server, pm):
+    server.comments_enabled = False
+    ref = pm.create_task("Cart", "REQ-7").ref
+    assert pm.get_task(ref).comments == []
+    with pytest.raises(errors.TrackerRefused, match="switched off"):
+        pm.comment_on_task(ref, "Hello.")

@@ -12,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from mosaic_broker.config import loading
 from mosaic_broker.rules.tasks.cards import Card, Patch
 from mosaic_broker.trackers.vikunja import prose, transport
+from mosaic_broker.trackers.vikunja import routes as vikunja_routes
 from mosaic_broker.trackers.vikunja.tracker import VikunjaTracker
 from mosaic_schema.errors import NotFound, TrackerRefused, TrackerUnavailable
 from tests.support.vikunja import Vikunja
@@ -319,3 +321,15 @@ def test_setup_says_how_to_give_it_the_operators_token(stopped, server, tmp_path
 
 def test_the_local_tracker_needs_no_setup(stopped):
     assert "nothing to set up" in stopped.busctl("tracker", "setup").stdout
+
+
+async def test_a_refused_field_is_named(tracker):
+    with pytest.raises(TrackerRefused, match=r"body\.title"):
+        await tracker.create("pm", Card("", "x", labels=["y" * 251]), "key")
+
+
+def test_the_shipped_roles_name_the_scopes_that_the_routes_need(stopped):
+    needed = {f"{route.group}.{route.action}" for route in vikunja_routes.FOR_ROLES}
+    for seat in loading.load(stopped.places).business(None).first_project.seats.values():
+        (scopes,) = (need.scopes for need in seat.definition.needs if need.service == "vikunja")
+        assert set(scopes) == needed

@@ -1,3 +1,5 @@
+import inspect
+import pydoc
 import socket
 import subprocess
 import sys
@@ -12,6 +14,8 @@ import mosaic_client
 from mosaic_client import AsyncClient, Client
 from mosaic_client.operator import OperatorClient
 from mosaic_schema import errors
+from mosaic_schema.evidence import Backup
+from mosaic_schema.operator import Operator
 
 RECONNECTING = """
 import sys, trio
@@ -162,3 +166,25 @@ def test_the_blocking_client_loads_only_msgspec_and_the_schema():
     foreign = loaded - sys.stdlib_module_names - {"typing_extensions"}  # msgspec's, if installed.
     assert foreign == {"mosaic_client", "mosaic_schema", "msgspec"}
     assert "sqlite3" not in loaded
+
+
+def test_a_programs_own_subclass_of_a_refusal_changes_nothing(coder):
+    class Mine(errors.NotFound):
+        pass
+
+    with pytest.raises(errors.NotFound) as refused:
+        coder.get_task("7")
+    assert not isinstance(refused.value, Mine)
+
+
+def test_a_stream_ends_with_its_last_reply(world):
+    steps = list(world.desk.stream(Operator.backup, Backup(str(world.root / "copy"))))
+    assert steps[-1].finished
+
+
+@pytest.mark.parametrize("client", [Client, AsyncClient, OperatorClient])
+def test_methods_have_signatures_and_docstrings(client):
+    send = client("/nowhere").send
+    assert list(inspect.signature(send).parameters)[:2] == ["to", "body"]
+    assert "to: A role of your team" in inspect.getdoc(send)
+    assert "send(self, /, to: str, body: str" in pydoc.render_doc(client, renderer=pydoc.plaintext)

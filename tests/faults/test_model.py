@@ -31,7 +31,7 @@ from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.mail import messages
 from mosaic_broker.rules.mail import queries as mail_queries
 from mosaic_broker.rules.queries import holder_of
-from mosaic_broker.rules.runs import claims
+from mosaic_broker.rules.runs import claims, orders
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.rules.runs.lifecycle import require_holder
 from mosaic_broker.storage.stores import open_stores
@@ -147,7 +147,6 @@ class Bus(RuleBasedStateMachine):
         self.folder = Path(tempfile.mkdtemp(dir=parent))
         self.now = 1_800_000_000
         self.runs, self.holder, self.letters, self.receipts, self.cases = [], {}, [], {}, {}
-        self.effects = []
         self.stack = ExitStack()
         self.open()
 
@@ -165,7 +164,7 @@ class Bus(RuleBasedStateMachine):
         """The result of `work`, or its refusal, which must be the one that the model expects."""
 
         async def through_the_writer():
-            writer = Writer(self.tx, self.effects.append, pytest.fail)
+            writer = Writer(self.tx, pytest.fail)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(writer.run)
                 try:
@@ -275,7 +274,7 @@ class Bus(RuleBasedStateMachine):
     def take(self, role):
         run = self.holder.pop(role)
         run.revoked = True
-        assert self.effects.pop() == claims.Stop(run.record.id)
+        assert orders.is_stopping(self.tx, run.record)
 
     # Mail
 
@@ -537,7 +536,6 @@ class Bus(RuleBasedStateMachine):
     def agrees(self):
         tx = self.tx
         tx.begin_turn()
-        assert not self.effects
         live = {run.record.id for run in self.runs if not run.ended}
         assert {run.id for run in run_queries.live_runs(tx)} == live
         held = {role: id for role in ROLES if (id := holder_of(tx, "acme", role))}

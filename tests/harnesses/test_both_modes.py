@@ -45,6 +45,8 @@ def test_a_task_goes_from_assignment_to_a_pushed_branch_and_a_review_request(wor
     assert "in-review" in model.uses("request_review", ref=task, candidate=seat.remote_head("cart"))
     seat.rests()
 
+    if prefix := {"claude": "toolu_", "codex": "exec"}.get(seat.harness):  # Pi gives none.
+        assert world.desk.reports().reports[0].event["tool"]["callId"].startswith(prefix)
     assert world.git("-C", seat.remote, "show", "cart:cart.py") == "items = []"
     assert [m.class_ for m in world.desk.waiting_mail("reviewer")] == ["REVIEW-REQUEST"]
     stored = [f for f in world.places.data.rglob("*") if f.is_file() and not f.is_symlink()]

@@ -11,13 +11,19 @@ import msgspec
 
 from mosaic_broker.busctl.root import busctl
 from mosaic_broker.config.variables import REGISTRY
+from mosaic_broker.rules.runs.lifecycle import RUN
+from mosaic_broker.rules.tasks.lifecycle import TASK
 from mosaic_client.cli import running, verbs
+from mosaic_client.cli.verbs import DECISION
 from mosaic_schema import errors
 from mosaic_schema.agent import Agent
 from mosaic_schema.operator import Operator
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = [CHECKOUT / "docs" / name for name in ("commands.md", "configuration.md", "protocol.md")]
+PAGES = [
+    CHECKOUT / "docs" / name
+    for name in ("commands.md", "concepts.md", "configuration.md", "protocol.md", "tasks.md")
+]
 
 
 def table(headings, rows):
@@ -71,6 +77,21 @@ def variables():
         yield f"`{key}`", ", ".join(layers), merge.__name__, shown, meaning
 
 
+def diagram(lifecycle):
+    """In Mermaid. What every state but the last allows is drawn once."""
+    rows = {state: set(moves.items()) for state, moves in lifecycle.table.items() if moves}
+    shared = set.intersection(*rows.values()) if len(rows) > 3 else set()
+    arrows = [("any open state", event, to) for event, to in sorted(shared)]
+    arrows += [(state, *move) for state, moves in rows.items() for move in sorted(moves - shared)]
+    lines = (f"  {_node(state)} -- {event} --> {_node(to)}\n" for state, event, to in arrows)
+    return f"```mermaid\nflowchart LR\n{''.join(lines)}```\n"
+
+
+def _node(state):
+    name = re.sub(r"\W", "_", state)
+    return state if name == state else f'{name}["{state}"]'
+
+
 def filled(page):
     tables = {
         "busctl": table(("Verb", "Does"), busctl_verbs()),
@@ -78,6 +99,9 @@ def filled(page):
         "agent": methods(Agent),
         "operator": methods(Operator),
         "errors": refusals(),
+        "run": diagram(RUN),
+        "decision": diagram(DECISION),
+        "task": diagram(TASK),
         "variables": table(("Variable", "Layers", "Merge", "Default", "Meaning"), variables()),
     }
     block = re.compile(r"(<!-- (?!end)(\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)

@@ -18,6 +18,15 @@ from mosaic_schema.timeline import ReadLog
 from tests.support.runs import Result, Run
 
 
+def until(holds, seconds=60, pause=0.02):
+    """For what has no event to wait on, such as a run's state: asks until it holds."""
+    deadline = time.monotonic() + seconds
+    while not (found := holds()):
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(pause)
+    return found
+
+
 class World(Stage):
     """The business `acme` with the project `shop`. The test's own process is the operator."""
 
@@ -115,13 +124,8 @@ class World(Stage):
                     return seen[count - 1]
         raise AssertionError(f"The daemon went away before {kind}")
 
-    def await_state(self, role, state, seconds=60):
-        """A state is kept in memory and has no event, so this has to ask until it holds."""
-        deadline = time.monotonic() + seconds
-        while (found := self.desk.role_status(role)).state != state:
-            assert time.monotonic() < deadline, f"{role} is {found.state}, and never {state}"
-            time.sleep(0.02)
-        return found
+    def await_state(self, role, state):
+        return until(lambda: (found := self.desk.role_status(role)).state == state and found)
 
     def add_remote(self):
         """Gives the committed project a bare `origin`, and returns its path."""

@@ -24,6 +24,7 @@ from mosaic_broker.host.places import Places, bus_file, reports_file
 from mosaic_broker.host.processes import pidfd_open
 from mosaic_broker.identity.peers import SO_PEERPIDFD
 from mosaic_broker.launching import bubblewrap
+from mosaic_broker.notifications import notifier
 from mosaic_schema import __version__
 from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, Refusal
 from mosaic_schema.runs import Reference, TeamStatus
@@ -144,7 +145,7 @@ def configuration(places: Places) -> Iterator[Finding]:
 
 
 def bound_credentials(config: Config) -> Iterator[Finding]:
-    """One finding for each reference. No secret is read."""
+    """One finding for each reference. No secret is read but a notification's URL."""
     for business in config.businesses.values():
         for field, name, reference in _references(business):
             try:
@@ -156,6 +157,10 @@ def bound_credentials(config: Config) -> Iterator[Finding]:
                 level: Level = "warn" if reference.env else "fail"
                 yield Finding("credentials", level, f"{business.path}: `{field}`: {cause}", fix)
             else:
+                if field.startswith("notifications"):
+                    if fix := notifier.problem_with(credentials.read(reference, name, [])) or "":
+                        yield Finding("credentials", "fail", f"{business.path}: `{field}`:", fix)
+                        continue
                 yield Finding("credentials", "ok", f"`{field}` of {business.id} is in place.")
 
 

@@ -22,6 +22,7 @@ _SUMMARIES = {
     "session.conversation": ("id", "resumed"),
     "turn.ended": ("number", "inputTokens", "cachedTokens", "outputTokens", "costUsd"),
     "turn.failed": ("kind", "attempt", "retryAt", "detail"),
+    "config.loaded": ("cause", "changes", "leftBehind"),
     "role": ("role", "reason"),
     "human": ("kind", "verb"),
     "action.refused": ("error", "method", "action", "target", "layer", "count"),
@@ -44,8 +45,12 @@ def clock(at: str, form: str = "%m-%d %H:%M:%S") -> str:
     """In the operator's time zone."""
     try:
         return datetime.fromisoformat(at).astimezone().strftime(form)
-    except ValueError:  # An adopted report may have any text here.
+    except (ValueError, OverflowError):  # An adopted report may have any text here.
         return one_line(at)
+
+
+def due(task: Task) -> str | None:
+    return task.due and clock(task.due, "%Y-%m-%d %H:%M")
 
 
 def matter(decision: Decision) -> str:
@@ -64,7 +69,7 @@ def network(role: RoleStatus) -> str | None:
 def in_board_order(tasks: list[Task]) -> list[Task]:
     """What needs attention comes first, and the most urgent first within that."""
     states = ("blocked", "in-review", "in-progress", "todo", "done")
-    return sorted(tasks, key=lambda task: (states.index(task.state), -task.priority))
+    return sorted(tasks, key=lambda task: ((*states, task.state).index(task.state), -task.priority))
 
 
 def task_cells(task: Task) -> tuple[str, str, str | None, str | None]:
@@ -79,7 +84,9 @@ def summary(event: Event) -> str:
     fields = _SUMMARIES.get(event.kind) or _SUMMARIES.get(family) or tuple(event.body)
     if event.body.get("action"):
         fields = tuple(field for field in fields if field != "excerpt")
-    shown = {field: event.body[field] for field in fields if event.body.get(field) is not None}
+    shown = {
+        field: event.body[field] for field in fields if event.body.get(field) not in (None, [])
+    }
     if shown.get("count") == 1:
         del shown["count"]
     return one_line(" ".join(f"{key}={_word(value)}" for key, value in shown.items()))

@@ -43,7 +43,9 @@ _SECTIONS = {
         "measures": "measures",
         "export": "export",
     },
-    "Keep the record": dict.fromkeys(("verify", "checkpoint", "backup"), "evidence"),
+    "Keep the record": dict.fromkeys(
+        ("verify", "checkpoint", "backup", "adopt-reports"), "evidence"
+    ),
 }
 VERBS = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
 

@@ -158,6 +158,12 @@ def _seat(
         for action in values["authority"]
     }
     held = credentials.references(instance.credentials, path, f"roles.{role}.credentials")
+    beyond = [
+        f"`{key}`: {item!r}"
+        for key, allowed in (("tools", definition.tools), ("authority", within + cross))
+        for item in own.values.get(key, ())
+        if item not in allowed
+    ]
     return Seat(
         role,
         definition,
@@ -167,6 +173,7 @@ def _seat(
         classes,
         instance.reporting,
         held,
+        beyond,
     )
 
 

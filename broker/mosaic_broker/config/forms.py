@@ -11,6 +11,7 @@ _URL = Meta(
     pattern=r"^https?://[^\s@/?#]+(/[^\s?#]*)?\Z",
     description="an address such as https://host:3456, with no password or query",
 )
+_PREFIX = Meta(pattern=r"^\s*[\w./~]", description="the first words of a command")
 _ENV_NAME = Meta(
     pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z", description="an environment variable's name alone"
 )
@@ -23,6 +24,7 @@ Word = Annotated[str, _WORD]
 Argument = Annotated[str, _ARGUMENT]
 Command = Annotated[list[Argument], Meta(min_length=1)]
 Location = Annotated[str, _LOCATION]
+Prefix = Annotated[str, _PREFIX]
 Url = Annotated[str, _URL]
 EnvName = Annotated[str, _ENV_NAME]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
@@ -31,5 +33,5 @@ Duration = Annotated[str, _DURATION] | Annotated[float, Meta(gt=0, le=10**9)]
 
 def wanted(problem: str) -> str | None:
     """The words for the form whose pattern a validation error quotes."""
-    forms = (_WORD, _ARGUMENT, _LOCATION, _URL, _ENV_NAME, _DURATION)
+    forms = (_WORD, _ARGUMENT, _LOCATION, _URL, _PREFIX, _ENV_NAME, _DURATION)
     return next((form.description for form in forms if repr(form.pattern) in problem), None)

@@ -29,6 +29,8 @@ class Seat(Struct, frozen=True):
     classes: dict[str, ActionClass]
     grant: Grant
     credentials: dict[str, Reference]
+    #: The tools and actions that the role's own variables list to no effect.
+    beyond_role: list[str]
 
     def class_of(self, action: str) -> ActionClass:
         return self.classes.get(action, "gated")
@@ -67,6 +69,8 @@ class Business(Struct, frozen=True):
     credentials: dict[str, Reference]
 
     def project(self, id: str | None) -> Project:
+        if not self.projects:
+            raise UnknownName(f"The business {self.id} is no longer configured. Restore its file.")
         return _pick(self.projects, id, "project")
 
     @property
@@ -77,7 +81,7 @@ class Business(Struct, frozen=True):
     @property
     def first_project(self) -> Project:
         """For the settings that no project file can change."""
-        return next(iter(self.projects.values()))
+        return self.project(next(iter(self.projects), None))
 
 
 class Config(Struct, frozen=True):
@@ -85,13 +89,21 @@ class Config(Struct, frozen=True):
     data_root: Path
     contracts: str
     businesses: dict[str, Business]
+    #: Businesses that have left the files, and still had a live run or an open decision then.
+    removed: tuple[str, ...] = ()
 
     def business(self, id: str | None) -> Business:
+        if id and id in self.removed:
+            return self.even_if_removed(id)
         return _pick(self.businesses, id, "business")
+
+    def even_if_removed(self, id: str) -> Business:
+        """For a business that the record names. One that has left the files has no roles."""
+        return self.businesses.get(id) or Business(id, self.folder, HUMAN, {}, [], {}, {}, {})
 
     def scope(self, id: str | None) -> list[Business]:
         """The business that is named, or all of them."""
-        return [self.business(id)] if id else list(self.businesses.values())
+        return [self.business(name) for name in ([id] if id else [*self.businesses, *self.removed])]
 
     def worked_in(self) -> list[Path]:
         """The folders in which agents work, and in which no secret may therefore lie."""

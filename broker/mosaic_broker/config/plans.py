@@ -69,6 +69,11 @@ def digest(value: object) -> str:
     return "sha256:" + hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
+def digest_of(business: Business) -> str:
+    """Of all that its files and its roles' files say."""
+    return digest(msgspec.to_builtins(business, enc_hook=str))
+
+
 def _told(seat: Seat) -> dict[str, Any]:
     return {
         key: value
@@ -91,7 +96,7 @@ def _prompt(config: Config, business: Business, project: Project, seat: Seat) ->
     settings = [
         f"{key}: {json.dumps(value)}"
         for key, value in _told(seat).items()
-        if value != [] and key != "authority"
+        if value not in ([], {}) and key != "authority"
     ]
     parts = (
         config.contracts,

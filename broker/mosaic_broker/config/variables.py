@@ -17,11 +17,13 @@ from mosaic_broker.config.forms import (
     Duration,
     EnvName,
     Location,
+    Prefix,
     Url,
     Word,
 )
 from mosaic_broker.config.roles import Network, Tool, check_actions
 from mosaic_schema import limits
+from mosaic_schema.actions import ACTIONS
 
 SYSTEM, BUSINESS, PROJECT, AGENT = "system", "business", "project", "agent"
 _TEAM = (BUSINESS, PROJECT, AGENT)
@@ -42,6 +44,10 @@ def intersect(old: list[str], new: list[str]) -> list[str]:
 
 def union(old: list[str], new: list[str]) -> list[str]:
     return list(dict.fromkeys(old + new))
+
+
+def union_by_key(old: dict[str, list[str]], new: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {key: union(old.get(key, []), new.get(key, [])) for key in old | new}
 
 
 def narrowest(old: str, new: str) -> str:
@@ -178,13 +184,34 @@ class Settings(Struct, frozen=True):
     writes_per_second: Count = _variable(
         "limits.writesPerSecond", _PRIVATE, lowest, limits.WRITES_PER_SECOND,
         "Writes that one run may make, with a burst of ten seconds' worth. 0 for no limit.")
+    megabytes_per_hour: Count = _variable(
+        "limits.megabytesPerHour", _PRIVATE, lowest, 200,
+        "What one run may store, with a burst of a quarter of that. 0 for no limit.")
     wakes_per_hour: Count = _variable(
         "limits.wakesPerHour", _PRIVATE, lowest, 30,
         "How often other agents may wake the role. 0 for no limit.")
     stall_after: Duration = _variable(
         "supervision.stallAfter", _PRIVATE, override, "15m",
         "How long a working run may give no sign of life before it shows as stalled.")
+    gating_commands: dict[str, list[Prefix]] = _variable(
+        "gating.commands", _TEAM, union_by_key, {},
+        "For an action, the first words of the project's own commands that take it.")
+
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "protected_branches", _branches(*self.protected_branches))
+
+    @property
+    def working_branches(self) -> list[str]:
+        return _branches(self.working_branch or "*")
 # fmt: on
+
+
+def _branches(*given: str) -> list[str]:
+    """As people write them: also as a whole ref, or several with commas between."""
+    parts = (
+        part for text in given for part in ([text] if "{" in text else [text, *text.split(",")])
+    )
+    return list(dict.fromkeys(part.removeprefix("refs/heads/") for part in parts if part))
 
 
 def _as_set(kind: Any) -> Any:
@@ -228,6 +255,9 @@ def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
             problem = f"the {name} layer may not set this. Move it to the {layers} layer."
             raise invalid(path, where, problem, "wrong-layer")
         values[key] = shaped(value, variable.type, path, where)
+        if key == "gating.commands" and (unknown := values[key].keys() - set(ACTIONS)):
+            problem = f"{min(unknown)!r} is not an action. Use one of {', '.join(ACTIONS)}."
+            raise invalid(path, where, problem)
         if key == "authority":
             check_actions(values[key], path, where)
     return Layer(name, values)
@@ -245,7 +275,9 @@ def resolve(layers: Iterable[Layer]) -> Resolved:
                 merge = override
             merged = merge(values.get(key), new)
             if merge is override or merged != values[key]:
-                provenance[key] = f"{provenance[key]}+{name}" if merge is union else name
+                provenance[key] = (
+                    f"{provenance[key]}+{name}" if merge in (union, union_by_key) else name
+                )
             values[key] = merged
     return Resolved(values, provenance)
 

@@ -2,24 +2,29 @@
 
 import logging
 import select
-from collections import defaultdict
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import trio
 
-from mosaic_broker.config import loading
+from mosaic_broker.config import advice, loading
 from mosaic_broker.config.model import Config
+from mosaic_broker.daemon.lanes import Lanes
+from mosaic_broker.daemon.live_runs import LiveRun
+from mosaic_broker.daemon.workers import Workers
 from mosaic_broker.host.places import Places
-from mosaic_broker.identity.peers import LiveRun
-from mosaic_broker.rules.record import refusals
+from mosaic_broker.rules.record import configuration, refusals
+from mosaic_broker.storage import database
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.reports import ReportStore
 from mosaic_broker.storage.stores import Stores
 from mosaic_broker.storage.writer import Writer
+from mosaic_schema import limits
 from mosaic_schema.errors import InvalidConfiguration, Refusal
+from mosaic_schema.inert import one_line
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +34,7 @@ T = TypeVar("T")
 CONFIGURATION = "configuration"
 
 _AGAIN_SECONDS = 60
+_LATELY_SECONDS = 1
 
 
 class Broker:
@@ -42,16 +48,24 @@ class Broker:
         #: Every connection, for asking whether any has a request that is still to be read.
         self.arrivals = select.epoll()
         more_coming = partial(self.arrivals.poll, 0, 1)
-        self.bus = Writer(stores.ledger, self._on_effect, self._on_fault, more_coming)
-        self.reports = Writer(stores.reports, self._on_effect, self._on_fault)
+        self.bus = Writer(stores.ledger, self.halt, more_coming)
+        self.reports = Writer(stores.reports, self.halt)
         #: Live runs, by their supervisor's pid.
         self.runs: dict[int, LiveRun] = {}
-        #: For each type of effect that a rule can ask for, the task that brings it about.
-        self.effects: dict[type, Callable[..., Any]] = {}
+        self.lanes = Lanes(self.bus, lambda: self.config)
         self.refusals = refusals.Tally()
-        self.task_turns: defaultdict[tuple[str, str], trio.Lock] = defaultdict(trio.Lock)
         self.fault: str | None = None
-        self._long_reads = trio.CapacityLimiter(2)
+        self.workers = Workers()
+        self._long_reads = trio.CapacityLimiter(4)
+        self._last_caller: object = None
+        self._caller_changed_at = 0.0
+
+    def has_other_callers(self, caller: LiveRun | None) -> bool:
+        """Notes this call, and says whether anyone else has made one lately."""
+        now = time.monotonic()
+        if caller is not self._last_caller:
+            self._last_caller, self._caller_changed_at = caller, now
+        return now < self._caller_changed_at + _LATELY_SECONDS
 
     def read(self) -> Ledger:
         """The bus as last committed, for a short read."""
@@ -59,10 +73,13 @@ class Broker:
         return self.stores.ledger
 
     async def read_long(self, work: Callable[[Ledger, ReportStore], T]) -> T:
-        """Runs `work` on a snapshot of both stores, in a thread, so the writer never waits."""
+        """For the operator. Runs `work` on a snapshot of both stores, in a thread."""
 
         def in_thread() -> T:
-            with self.stores.snapshot() as (ledger, reports):
+            with (
+                self.stores.snapshot() as (ledger, reports),
+                database.deadline(limits.OPERATOR_SECONDS, ledger.db, reports.db),
+            ):
                 return work(ledger, reports)
 
         return await trio.to_thread.run_sync(
@@ -91,8 +108,8 @@ class Broker:
 
         self.nursery.start_soon(guarded)
 
-    async def reload(self) -> None:
-        """Applies the edited files, or records the refusal, raises it and keeps the old ones."""
+    async def reload(self) -> list[str]:
+        """Applies the edited files, and returns warnings. After a refusal the old ones stay."""
         try:
             config = loading.load(self.places)
             if config.data_root != self.config.data_root:
@@ -104,13 +121,19 @@ class Broker:
             log.error("configuration refused, the last valid one stays: %s", refusal.message)
             await self.note(lambda tx: refusals.record_bad_configuration(tx, refusal))
             raise
-        self.config, self.edition = config, loading.edition(config)
-        self.bus.announce(CONFIGURATION)
+        await self.bus.submit(partial(configuration.take_in, config=config, cause="reload"))
         log.info("configuration reloaded")
+        return self.apply(config)
 
-    def _on_effect(self, effect: object) -> None:
-        self.spawn(self.effects[type(effect)], self, effect)
+    def apply(self, config: Config) -> list[str]:
+        self.config = configuration.with_removed(self.read(), config)
+        self.edition = loading.edition(config)
+        self.bus.announce(CONFIGURATION)
+        warnings = [*advice.warnings(config), *configuration.left_behind(self.read(), config)]
+        for warning in warnings:
+            log.warning("%s", one_line(warning))
+        return warnings
 
-    def _on_fault(self, message: str) -> None:
+    def halt(self, message: str) -> None:
         self.fault = message
         self.nursery.cancel_scope.relative_deadline = 0.2  # Time to tell the batch's callers.

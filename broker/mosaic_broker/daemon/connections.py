@@ -82,6 +82,8 @@ class Listener:
                 del self._sessions[connection.fileno()]
 
     def _count(self, session: Session, change: int) -> int:
+        if session.is_supervisor:
+            return 0
         if session.run:
             session.run.connections += change
             return session.run.connections

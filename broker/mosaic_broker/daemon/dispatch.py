@@ -8,7 +8,7 @@ from typing import Any
 
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.rules.record import refusals
-from mosaic_broker.storage.writer import FAULTS, defect
+from mosaic_broker.storage.writer import as_refusal
 from mosaic_schema import __version__, errors, idl
 from mosaic_schema.agent import Agent
 from mosaic_schema.decoding import decode_call, decode_request
@@ -48,9 +48,9 @@ class Dispatcher:
         try:
             call = decode_call(data)
             method, handler = self._methods.get(call.method) or self._unknown(call.method)
-            if method.effect != "keyed" or len(data) > _LIGHT_BYTES:
-                await session.take_turn()
+            await session.take_turn(light=method.effect == "keyed" and len(data) <= _LIGHT_BYTES)
             _admit(session, method, call)
+            session.call_id = call.call_id
             outcome: Any = handler(session, decode_request(method.request, call.parameters))
             if isinstance(outcome, AsyncGeneratorType):
                 return await _stream(session, outcome, send)
@@ -58,7 +58,8 @@ class Dispatcher:
         except ConnectionError:
             raise
         except Exception as error:
-            reply = await self.refuse(session, _as_refusal(error), method)
+            reply = await self.refuse(session, as_refusal(error), method)
+        session.end_call(len(data) + len(reply))
         if not (call and call.oneway):
             await send(reply)
         return None
@@ -109,7 +110,7 @@ def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
     elif method.who != "anyone":
         activity = session.live_run().activity
         if method.effect != "read":
-            session.charge()
+            session.charge(0 if method is Agent.check_tool else len(call.parameters))
         if method is not Agent.nudge:  # Its moment says what the run is doing.
             activity.saw("working")
     if call.upgrade:
@@ -124,11 +125,3 @@ async def _stream(session: Session, replies: AsyncGenerator[Reply, None], send: 
             async for reply in replies:
                 last = getattr(reply, "finished", False)
                 await send(frame({"parameters": reply, "continues": not last}))
-
-
-def _as_refusal(error: Exception) -> errors.Refusal:
-    if isinstance(error, errors.Refusal):
-        return error
-    if isinstance(error, FAULTS):
-        return errors.StoreRefused(f"The store cannot be read ({error}). Run `busctl verify`.")
-    return defect()

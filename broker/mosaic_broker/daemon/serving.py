@@ -1,10 +1,13 @@
 """Starts the daemon's parts in order, and stops them in the reverse."""
 
+import itertools
 import logging
+import os
 import signal
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -12,32 +15,27 @@ import trio
 from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
 from mosaic_broker.daemon import sockets
-from mosaic_broker.daemon.background import boards, indexing, liveness, outbound, starting, upkeep
+from mosaic_broker.daemon.background import boards, indexing, liveness, outbound, upkeep, working
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.connections import Listener
 from mosaic_broker.daemon.dispatch import Dispatcher
 from mosaic_broker.daemon.handlers import HANDLERS
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.systemd import Notifier
-from mosaic_broker.rules import actions
-from mosaic_broker.rules.record import refusals
-from mosaic_broker.rules.runs import claims, control
+from mosaic_broker.rules.record import configuration, refusals
 from mosaic_broker.storage.lock import sole_owner
 from mosaic_broker.storage.stores import Stores, open_stores
 from mosaic_schema import __version__
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import InvalidConfiguration, OutcomeUnknown
+from mosaic_schema.errors import InvalidConfiguration, OutcomeUnknown, Refusal
 from mosaic_schema.operator import Operator
 
 log = logging.getLogger(__name__)
 
-_EFFECTS: dict[type, Callable[..., Awaitable[None]]] = {
-    claims.Stop: liveness.stop,
-    actions.Start: starting.start,
-    control.Freeze: starting.freeze,
-}
+_SOCKET_CHECK_SECONDS = 2
 _BACKGROUND = (
     indexing.advance_pending_index,
+    working.carry_out_effects,
     upkeep.expire_decisions,
     upkeep.count_refusals,
     boards.watch_trackers,
@@ -59,11 +57,8 @@ def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> 
         stores = stack.enter_context(opened)
         config = _load(places, stores)
         doors = {
-            stack.enter_context(sockets.listening_at(path, passed)): Dispatcher(interface, HANDLERS)
-            for path, interface in (
-                (places.agent_socket, Agent),
-                (places.operator_socket, Operator),
-            )
+            stack.enter_context(sockets.listening_at(path, passed)): dispatcher
+            for path, dispatcher in _dispatchers(places).items()
         }
 
         async def run() -> str | None:
@@ -73,6 +68,7 @@ def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> 
                     await _start(broker)
                     for listening, dispatcher in doors.items():
                         nursery.start_soon(Listener(broker, listening, dispatcher).run)
+                    nursery.start_soon(_keep_sockets, broker, stack)
                     nursery.start_soon(notifier.feed_watchdog)
                     log.info("mosaic-busd %s is ready: %s", __version__, places.runtime)
                     notifier.say("READY=1")
@@ -86,6 +82,26 @@ def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> 
     log.info("stopped; live runs reconnect when it is back")
 
 
+def _dispatchers(places: Places) -> dict[Path, Dispatcher]:
+    interfaces = {places.agent_socket: Agent, places.operator_socket: Operator}
+    return {path: Dispatcher(interface, HANDLERS) for path, interface in interfaces.items()}
+
+
+async def _keep_sockets(broker: Broker, stack: ExitStack) -> None:
+    """If the runtime folder is cleared, nobody could reach this daemon, nor start another."""
+    places = broker.places
+    dispatchers = _dispatchers(places)
+    while True:
+        await trio.sleep(_SOCKET_CHECK_SECONDS)
+        for path in itertools.filterfalse(os.path.lexists, dispatchers):
+            with suppress(OSError, Refusal):  # The folder above it may be gone for now.
+                places.check_runtime()
+                listening = stack.enter_context(sockets.listening_at(path, {}))
+                log.warning("%s was removed, and is made anew", path)
+                broker.nursery.start_soon(Listener(broker, listening, dispatchers[path]).run)
+                stack.enter_context(sole_owner(places.runtime))
+
+
 def _load(places: Places, stores: Stores) -> Config:
     try:
         return loading.load(places)
@@ -95,10 +111,11 @@ def _load(places: Places, stores: Stores) -> Config:
 
 
 async def _start(broker: Broker) -> None:
-    broker.effects.update(_EFFECTS)
     broker.nursery.start_soon(broker.bus.run)
     broker.nursery.start_soon(broker.reports.run)
     await liveness.recover(broker)
+    await broker.note(partial(configuration.take_in, config=broker.config, cause="start"))
+    broker.apply(broker.config)
     for task in _BACKGROUND:
         broker.spawn(task, broker, again=True)
     head, reports = broker.stores.ledger.head, broker.stores.reports.head
@@ -111,6 +128,6 @@ async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier)
             notifier.say("STOPPING=1")
             return
         notifier.say(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
-        with suppress(InvalidConfiguration):  # It has been logged and recorded.
+        with suppress(Refusal):  # It has been logged.
             await broker.reload()
         notifier.say("READY=1")

@@ -1,6 +1,7 @@
 """One connection's caller: who it is at this call, and the ways a handler runs a rule for it."""
 
 import socket
+import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -8,20 +9,20 @@ from typing import Any, TypeVar
 import trio
 
 from mosaic_broker.config.model import Config
+from mosaic_broker.daemon import jobs
 from mosaic_broker.daemon.broker import Broker
+from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.identity import peers
-from mosaic_broker.identity.peers import LiveRun, Peer
+from mosaic_broker.identity.peers import Peer
 from mosaic_broker.rules.callers import Holder, Human, Run
 from mosaic_broker.rules.runs.lifecycle import require_holder
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema import limits
 from mosaic_schema.activity import State
 from mosaic_schema.errors import (
     NotARun,
     NotPermitted,
     NotTheHolder,
     NotTheOperator,
-    RateLimited,
     UnknownName,
 )
 
@@ -38,6 +39,9 @@ class Session:
         self.peer: Peer | None = None
         self.run: LiveRun | None = None
         self.hung_up = False
+        #: What the harness called the tool call that is being served, if it said.
+        self.call_id: str | None = None
+        self._seconds = 0.0
         self._waiting: trio.CancelScope | None = None
         self._origin: dict[str, Any] | None = None
         self._stamped: tuple[Config, Holder] | None = None
@@ -53,6 +57,10 @@ class Session:
     def close(self) -> None:
         if self.peer:
             self.peer.process.close()
+
+    @property
+    def is_supervisor(self) -> bool:
+        return bool(self.peer and self.run and self.peer.process.pid == self.run.record.pid)
 
     def live_run(self) -> LiveRun:
         peer = self.peer
@@ -101,26 +109,59 @@ class Session:
             raise NotTheOperator("Only the human may do this. Ask the human by mail.")
         return Human(self.broker.config, self._origin)
 
-    async def take_turn(self) -> None:
-        """A run with many connections starts one costly call in each turn of the event loop."""
-        if self.run and self.run.connections > _FEW_CONNECTIONS:
-            async with self.run.turn:
+    async def take_turn(self, *, light: bool) -> None:
+        """Lets others go first: a run that is over its share, or that has many calls at once."""
+        broker, run = self.broker, self.run
+        crowded = broker.has_other_callers(run)
+        if not run or self.is_supervisor:
+            return
+        if crowded and run.allowance.delay() and self.stamp().seat.settings.writes_per_second:
+            async with run.turn:
+                await trio.sleep(run.allowance.delay())
+        elif not light and run.connections > _FEW_CONNECTIONS:
+            async with run.turn:
                 await trio.lowlevel.checkpoint()
 
-    def charge(self) -> None:
-        """Counts one write against the run's rate."""
-        rate = self.stamp().seat.settings.writes_per_second
-        if not rate or not (run := self.run):
-            return
-        now = trio.current_time()
-        spent = max(run.spent - (now - run.spent_at) * rate, 0) if run.spent else 0
-        if spent + 1 > rate * limits.BURST_SECONDS:
-            raise RateLimited(f"A run may write {rate} times a second. Wait a second, then retry.")
-        run.spent, run.spent_at = spent + 1, now
+    def charge(self, size: int, *, write: bool = True) -> None:
+        """Counts a write, and the bytes that it may store, against the run's limits."""
+        settings, allowance = self.stamp().seat.settings, self.live_run().allowance
+        if write:
+            allowance.charge_write(settings)
+        allowance.charge_bytes(settings, size)
+
+    def timed(self, work: Callable[[Ledger], T]) -> Callable[[Ledger], T]:
+        """The same work, with its time counted against the call."""
+
+        def counted(tx: Ledger) -> T:
+            began = time.thread_time()
+            try:
+                return work(tx)
+            finally:
+                self._seconds += time.thread_time() - began
+
+        return counted
+
+    def end_call(self, size: int) -> None:
+        seconds, self._seconds = self._seconds, 0.0
+        if self.run:
+            self.run.allowance.charge_time(seconds, size)
 
     async def write(self, rule: Callable[[Ledger, Holder], T]) -> T:
         """Runs a rule for the role's holder. Both are checked in the rule's own transaction."""
-        return await self.broker.bus.submit(lambda tx: rule(tx, self.holder(tx)))
+        return await self.broker.bus.submit(self.timed(lambda tx: rule(tx, self.holder(tx))))
+
+    async def compute(self, job: Callable[..., Any], *arguments: object, gives: type[T]) -> T:
+        """Runs `job` in a worker process. A run has one at a time, and so cannot take them all."""
+        async with self.live_run().working:
+            return await self.broker.workers.run(job, arguments, gives)
+
+    async def read_long(self, job: Callable[..., T], *arguments: object, gives: type[T]) -> T:
+        """Runs `job` on a snapshot of the bus, where it holds up nobody else."""
+        stores = self.broker.stores
+        if not self.run:
+            return await self.broker.read_long(lambda tx, _: job(tx, *arguments))
+        paths = stores.bus_path, stores.reports_path
+        return await self.compute(jobs.on_snapshot, paths, job, arguments, gives=gives)
 
     async def wait(
         self,
@@ -136,7 +177,9 @@ class Session:
         activity = self.live_run().activity
         with self.until_hang_up() as scope, activity.blocked(state):
             scope.relative_deadline = seconds
-            found = await self.broker.bus.when(topic, lambda tx: rule(tx, self.holder(tx)))
+            found = await self.broker.bus.when(
+                topic, self.timed(lambda tx: rule(tx, self.holder(tx)))
+            )
             activity.saw("working")
             return found
         return None

@@ -4,35 +4,37 @@ from collections import deque
 
 import trio
 
-from mosaic_broker.gating import programs
+from mosaic_broker.gating import mentions, programs
 from mosaic_broker.gating.git_calls import GitCalls
 from mosaic_broker.gating.shell import calls_in
-from mosaic_broker.gating.syntax import Budget, Unreadable, spellings
+from mosaic_broker.gating.syntax import Budget, Unreadable
 from mosaic_broker.gating.verdicts import Finding, Surroundings
-from mosaic_broker.gating.words import as_target, digest
+from mosaic_broker.gating.words import as_target
 
-_DEADLINE_SECONDS = 5
+_DEADLINE_SECONDS = 4
 _FINDINGS = 100
 
 
 async def classify(command: str, where: Surroundings) -> list[Finding]:
     """Empty for routine work. Runs nothing from the command, and raises on no input."""
-    named = programs.mentioned(spellings(command))
-    if not named:
+    if not mentions.suspects(command, where.commands):
         return []
     try:
         with trio.fail_after(_DEADLINE_SECONDS):
             return await _findings(command, where)
-    # A fault in here must stop the command as surely as bad syntax does.
-    except Exception:
-        target = f"unreadable command that mentions {', '.join(named)} <{digest(command)}>"
-        program = "git" if "git" in named else named[0]
-        return [Finding(programs.FALLBACKS[program], as_target(target), alone=True)]
+    except Exception:  # A fault in here must stop the command as surely as bad syntax does.
+        return mentions.unreadable(command, where.commands)
 
 
 async def _findings(command: str, where: Surroundings) -> list[Finding]:
     pending = deque(calls_in(command, where.cwd, where.home, Budget()))
     git = GitCalls(where)
+    own = [
+        (action, call)
+        for action, prefixes in where.commands.items()
+        for prefix in prefixes
+        for call in calls_in(prefix, None, where.home, Budget())[-1:]
+    ]
     alone: dict[tuple[str, str], bool] = {}
     while pending:
         call = pending.popleft()
@@ -45,6 +47,8 @@ async def _findings(command: str, where: Surroundings) -> list[Finding]:
             findings = programs.judge(call, where)
             if call.program in ("gh", "glab", "tea") and call.arguments[1:2] == ["checkout"]:
                 git.note_checkout(call)
+        taken = {finding.action for finding in findings}
+        findings += [found for found in programs.judge_own(call, own) if found.action not in taken]
         earlier = set(alone)  # One approval must not cover the same thing done twice.
         for finding in findings:
             key = (finding.action, as_target(finding.target))

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,9 +23,11 @@ from mosaic_broker.gating.verdicts import Finding, Surroundings
 from mosaic_broker.gating.words import (
     Call,
     Options,
+    asks_branch,
     digest,
     known,
     names,
+    output_of,
     read_options,
     without_secrets,
 )
@@ -88,13 +91,21 @@ class GitCalls:
         self._repositories = Repositories(where)
         self._earlier: list[_Git] = []
         self._aliases = 0
+        self._outputs: dict[str, str] = {}
 
     async def judge(self, call: Call) -> tuple[list[Finding], list[Call]]:
         """Its findings, and the calls it stands for if it is an alias. Raises Unreadable."""
+        for mark, branch in self._outputs.items():
+            call = call._replace(arguments=[word.replace(mark, branch) for word in call.arguments])
         before = read_options(call.arguments, _GLOBAL_VALUED, stop=True)
         if not before.operands or before.has("--help", "-h", "--version"):
             return [], []
         git = _Git(call, before, before.operands[0], before.operands[1:])
+        if call.bit and asks_branch(call):
+            with suppress(Unresolved):
+                branches = await self._branches(git, await self._repository(git))
+                if len(branches) == 1 and branches[0]:
+                    self._outputs[output_of(call)] = branches[0]
         verb = _VERBS.get(git.verb)
         findings = []
         try:
@@ -165,18 +176,8 @@ class GitCalls:
         if git.verb == "push" and not known(*options.operands, *(n for n, _ in options.flags)):
             raise Unresolved("ref")
         repo = await self._repository(git)
-        branches = [repo.branch]
-        alone = False
-        for earlier in self._earlier:
-            if _reroutes(earlier):
-                raise Unresolved("settings")
-            # A commit in another worktree still moves this repository's branches.
-            alone = True
-            if await self._elsewhere(earlier, repo):
-                continue
-            if switched := _switches(earlier, repo):
-                certain = earlier.call.bit & git.call.given
-                branches = switched if certain else list(dict.fromkeys(branches + switched))
+        branches = await self._branches(git, repo)
+        alone = bool(self._earlier)  # A commit in another worktree moves these branches too.
         findings = []
         for branch in branches:
             if branch == "" and git.verb != "push":
@@ -186,6 +187,17 @@ class GitCalls:
             findings += await verb.judge(options, replace(repo, branch=branch or None), self._where)
         return [finding._replace(alone=alone or finding.alone) for finding in findings]
 
+    async def _branches(self, git: _Git, repo: Repository) -> list[str | None]:
+        """Those that may be checked out when the call runs."""
+        branches = [repo.branch]
+        for earlier in self._earlier:
+            if _reroutes(earlier):
+                raise Unresolved("settings")
+            if not await self._elsewhere(earlier, repo) and (switched := _switches(earlier, repo)):
+                certain = earlier.call.bit & git.call.given
+                branches = switched if certain else list(dict.fromkeys(branches + switched))
+        return branches
+
     async def _elsewhere(self, earlier: _Git, repo: Repository) -> bool:
         if earlier.verb not in ("switch", "checkout", "branch", "rebase", "symbolic-ref"):
             return True
@@ -194,6 +206,8 @@ class GitCalls:
 
 def _changes(git: _Git) -> bool:
     """False for the forms that only list."""
+    if asks_branch(git.call):
+        return False
     if git.verb in ("config", "remote"):
         return _reroutes(git)
     if git.verb in ("branch", "tag", "worktree"):

@@ -1,11 +1,13 @@
 """The table of programs that can take a gated action, and the judging of all but git."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from mosaic_broker.gating import deployers
 from mosaic_broker.gating.verdicts import Finding, Surroundings
 from mosaic_broker.gating.words import (
     Call,
@@ -16,7 +18,8 @@ from mosaic_broker.gating.words import (
     read_options,
     without_secrets,
 )
-from mosaic_broker.host.remotes import host_of
+from mosaic_broker.gating.wrappers import INTERPRETERS
+from mosaic_broker.host.remotes import forge_of
 
 MERGE, MINT, DEPLOY = "git.merge.protected", "credential.mint", "deploy"
 POLICY, MESSAGE = "policy.change", "message.external"
@@ -28,6 +31,7 @@ _PLAIN_FLAG = re.compile(r"--?[\w./:@-]+")
 _SHOWN = names(
     "-X --request --method --url -R --repo --base --head --ref --tag --access --registry"
     " --repository --repository-url --hostname --style --filter --workspace --package --platform"
+    " -n --namespace --context --kube-context --stack --stage --env --app --region --profile"
 )
 
 #: A write to the forge's API, by its path or GraphQL mutation. The first match counts.
@@ -118,8 +122,13 @@ def _forge_client(_: Program, options: Options, call: Call, where: Surroundings)
 
 def _to_forge(method: str, urls: list[str], bodies: list[str], where: Surroundings) -> str | None:
     def may_be_forge(url: str) -> bool:
-        host = host_of(url if "://" in url else f"https://{url}") or ""
-        return host.removeprefix("api.") in where.forges or host in where.forges or not known(host)
+        host, _, port = (forge_of(url if "://" in url else f"http://{url}") or "").partition(":")
+        # Either usual port may redirect to the other, and one that is not known may be any.
+        ports = {"80", "443"} if port in ("80", "443") else {port}
+        return not known(host) or any(
+            name in (host, host.removeprefix("api.")) and (not at or not port or at in ports)
+            for name, _, at in (forge.partition(":") for forge in where.forges)
+        )
 
     urls = [url for url in urls if may_be_forge(url[:4096])]
     return _api_write(method, urls, bodies) if urls else None
@@ -169,6 +178,10 @@ def _publishes(verbs: str, valued: str = "", secret: str = "") -> Program:
     credentials = "--token --otp --password --username --api-key --key"
     flags = names(f"{shared} {credentials} {valued} {secret}")
     return Program(_publisher, DEPLOY, flags, names(secret), tuple(verbs.split(", ")))
+
+
+def _deployer(program: Program, options: Options, call: Call, where: Surroundings) -> str | None:
+    return DEPLOY if deployers.deploys(call.program, call.arguments) else None
 
 
 _FORGE_CLIENT = Program(
@@ -232,18 +245,12 @@ PROGRAMS = {
     "twine": _publishes("upload", "-r", "-u -p"),
     "cargo": _publishes("publish, yank", "-p -C --config --manifest-path"),
     "gem": _publishes("push, yank", "--host", "-k"),
-    "helm": _publishes("push, cm-push", "", "-u -p"),
+    **{
+        name: Program(_deployer, DEPLOY, deployers.VALUED, names("-u -p -t"))
+        for name in deployers.DEPLOYERS
+    },
     "skopeo": _publishes("copy, sync", "--src-creds --dest-creds"),
 }
-
-FALLBACKS = {"git": "git.push.protected"} | {name: p.fallback for name, p in PROGRAMS.items()}
-_MENTION = re.compile(rf"\b(?:{'|'.join(FALLBACKS)})\b(?!://)")
-
-
-def mentioned(text: str) -> list[str]:
-    """The gated programs that the text names, however it quotes them."""
-    plain = re.sub(r"""\\\n|['"\\]""", "", text)
-    return list(dict.fromkeys(_MENTION.findall(plain) + _MENTION.findall(text)))
 
 
 def judge(call: Call, where: Surroundings) -> list[Finding]:
@@ -253,6 +260,23 @@ def judge(call: Call, where: Surroundings) -> list[Finding]:
     if (action := program.judge(program, options, call, where)) is None:
         return []
     return [Finding(action, _target(program, options, call, action), call.cwd is None)]
+
+
+def judge_own(call: Call, own: list[tuple[str, Call]]) -> list[Finding]:
+    """For `gating.commands`: each action with a command that takes it."""
+    findings = []
+    for action in dict.fromkeys(action for action, prefix in own if _fits(call, prefix)):
+        plain = Program(_publisher, action, frozenset())
+        target = _target(plain, read_options(call.arguments, ()), call, action)
+        findings.append(Finding(action, target, call.cwd is None or not known(*call.arguments)))
+    return findings
+
+
+def _fits(call: Call, prefix: Call) -> bool:
+    """The same program, with the prefix's words in their order and any others between."""
+    (program, given), (wanted, words) = _as_script(call), _as_script(prefix)
+    rest = iter(given)
+    return program == wanted and all(word in rest for word in words)
 
 
 def _target(program: Program, options: Options, call: Call, action: str) -> str:
@@ -291,3 +315,12 @@ def _target(program: Program, options: Options, call: Call, action: str) -> str:
 def _quoted(word: str) -> str:
     shown = without_secrets(word)
     return shlex.quote(shown) if " " in shown else shown
+
+
+def _as_script(call: Call) -> tuple[str, list[str]]:
+    """`bash scripts/ship.sh` is the same as `./scripts/ship.sh`."""
+    words = [os.path.normpath(word) for word in call.arguments]
+    operands = [word for word in words if not word.startswith("-")]
+    if call.program in INTERPRETERS and operands:
+        return os.path.basename(operands[0]), words[words.index(operands[0]) + 1 :]
+    return call.program, words

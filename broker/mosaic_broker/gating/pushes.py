@@ -55,7 +55,7 @@ async def judge_push(options: Options, repo: Repository, where: Surroundings) ->
                 ref.startswith(HEADS)
                 and not reasons
                 and not is_protected(branch, where)
-                and fnmatchcase(branch, where.working or "*")
+                and any(fnmatchcase(branch, glob) for glob in where.working)
             )
             note = f" ({', '.join(reasons)})" if reasons else ""
             findings.append(

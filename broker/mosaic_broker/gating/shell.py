@@ -8,9 +8,19 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from mosaic_broker.gating.programs import mentioned
-from mosaic_broker.gating.syntax import Budget, Unreadable, c_string, parse, unescape
-from mosaic_broker.gating.words import Call, digest, known, names, read_options, unknown
+from mosaic_broker.gating.mentions import mentioned
+from mosaic_broker.gating.quoting import c_string, unescape
+from mosaic_broker.gating.syntax import Budget, Unreadable, parse
+from mosaic_broker.gating.words import (
+    Call,
+    asks_branch,
+    digest,
+    known,
+    names,
+    output_of,
+    read_options,
+    unknown,
+)
 from mosaic_broker.gating.wrappers import ASSIGNMENT, RUNNERS, SHELL_VALUED, SHELLS, WRAPPERS
 
 _DEPTH = 48
@@ -318,6 +328,8 @@ class _Walk:
         self._visit(node, scope, given)
         if kind in _SUBSTITUTIONS and known(output := self._output(before)):
             return output.rstrip("\n")
+        if kind in _SUBSTITUTIONS and len(self.calls) == before + 1 and asks_branch(self.calls[-1]):
+            return output_of(self.calls[-1])
         # `$(which git)` still says which program it is.
         return unknown(f"{next(iter(mentioned(text)), 'output')}-{digest(text)}")
 
@@ -359,21 +371,25 @@ class _Walk:
         cwd = scope.folder(given)
         while words:
             self._budget.check()
-            program = os.path.basename(words[0])
+            program = os.path.basename(words[0]).partition("@")[0]  # As in `npx vercel@latest`.
             if not known(program):
                 program = next(iter(mentioned(program.lower())), program)
             runner = RUNNERS.get((program, "".join(words[1:2])))
             if (wrapper := runner or WRAPPERS.get(program)) is None:
                 break
             valued = names(f"{wrapper.valued} {wrapper.chdir} {wrapper.script}")
-            options = read_options(words[2 if runner else 1 :], valued, stop=True)
+            rest = words[2 if runner else 1 :]
+            if marks := [at for at, word in enumerate(rest) if word in wrapper.marks.split()]:
+                words = rest[marks[0] + 1 :]
+                continue
+            options = read_options(rest, valued, stop=not wrapper.anywhere)
             if options.has(*wrapper.inert.split()):
                 return given
             for path in options.values(*wrapper.chdir.split()):
                 cwd = enter(cwd, path)
             words = options.operands[wrapper.skip :]
             if (script := options.last(*wrapper.script.split())) is not None:
-                words = ["sh", "-c", " ".join([script, *words])]
+                words = ["sh", "-c", " ".join([script, *([] if wrapper.anywhere else words)])]
             while words and (match := ASSIGNMENT.fullmatch(words[0])):
                 assigned[match[1]] = match[2]
                 words = words[1:]

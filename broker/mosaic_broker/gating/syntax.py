@@ -1,7 +1,6 @@
-"""Parses bash within a budget, and removes its quoting."""
+"""Parses bash within a budget."""
 
 import re
-import sys
 import time
 from itertools import pairwise
 
@@ -9,15 +8,9 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point, Query, QueryCursor
 
 _BASH = Language(tree_sitter_bash.language())
-_SECONDS = 0.25
+_SECONDS = 2
 _CHUNK = 256
 _HEREDOCS_ON_A_LINE = 8
-_CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
-_C_ESCAPE = re.compile(
-    r"\\(?:(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4}|U[\da-fA-F]{1,8})|([0-7]{1,3})|c(.)|(.))",
-    re.DOTALL | re.ASCII,
-)
-_C_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
 # The grammar splits a word at a continuation, where bash joins it.
 _CONTINUATION = re.compile(r"(?<=[^\s\\])(?:\\\n)+(?=\S)")
 # Recovering from an error at the end of a long pipeline is quadratic, and reads no more input,
@@ -26,6 +19,8 @@ _PIPES = 400
 _PIPE = re.compile(rb"(?<!\|)\|(?!\|)")
 _DATA = ("heredoc_body", "heredoc_content", "string_content", "raw_string", "comment")
 _WORD_LISTS = Query(_BASH, "[(command) (file_redirect) (declaration_command)] @words")
+# The grammar loses a pipe that follows a heredoc's start and then a redirection.
+_HEREDOC_FIRST = re.compile(rb"""((?<!<)<<-? ?['"]?\w+['"]?)((?: +[\d&]?>>?&? ?[\w./-]+)+)""")
 _LINE_END = re.compile(rb"(?<!\\)\n")
 
 
@@ -34,7 +29,7 @@ class Unreadable(Exception):
 
 
 class Budget:
-    """The processor time that one call may take from the daemon's event loop."""
+    """The processor time that following one command may take."""
 
     def __init__(self) -> None:
         self._end = time.thread_time() + _SECONDS
@@ -56,6 +51,8 @@ def parse(text: str, budget: Budget) -> tuple[Node, bytes]:
     source = _mended(lines).encode(errors="replace") + b"\n"
     _limit_pipes(source, budget)
     root = _tree(source, budget)
+    if root.has_error and (swapped := _HEREDOC_FIRST.sub(rb"\2 \1", source)) != source:
+        root = _tree(source := swapped, budget)
     while len(lines) > 1 and not root.has_error and (ends := _missed_ends(root, source)):
         spans = zip([0, *ends], [*ends, len(source)], strict=True)
         source = b";".join(source[start:end] for start, end in spans)
@@ -114,33 +111,3 @@ def _mended(lines: list[str]) -> str:
             line = f"{line} "
         mended.append(line)
     return _CONTINUATION.sub("", "\n".join(mended))
-
-
-def unescape(text: str, *, quoted: bool) -> str:
-    pattern = r'\\(?:\n|([$`"\\]))' if quoted else r"\\(?:\n|(.))"
-    return re.sub(pattern, r"\1", text) if "\\" in text else text
-
-
-def c_string(text: str) -> str:
-    """The value of `$'text'`, which bash ends at a NUL."""
-    return _c_unescape(text).partition("\0")[0]
-
-
-def spellings(command: str) -> str:
-    """The command, followed by what its `$'...'` strings could make of it."""
-    if "$'" not in command:
-        return command
-    joined = _C_QUOTED.sub(lambda match: c_string(match[1]), command)
-    return f"{command} {_c_unescape(command)} {joined}"
-
-
-def _c_unescape(text: str) -> str:
-    def character(match: re.Match[str]) -> str:
-        hexadecimal, octal, control, other = match.groups()
-        if hexadecimal:
-            return chr(min(int(hexadecimal[1:], 16), sys.maxunicode))
-        if octal:
-            return chr(int(octal, 8) & 0xFF)
-        return chr(ord(control) & 0x1F) if control else _CONTROLS.get(other, other)
-
-    return _C_ESCAPE.sub(character, text)

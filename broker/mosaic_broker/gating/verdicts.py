@@ -1,5 +1,6 @@
 """What the classifier is told about a call, and what it answers."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,14 +9,16 @@ class Surroundings(NamedTuple):
     cwd: str
     #: Branch globs; main and master are among them.
     protected: list[str]
-    #: A glob. If set, a push to an unprotected branch outside it counts as protected.
-    working: str | None
-    #: Lower-case host names of the project's forge.
+    #: Globs. A push to an unprotected branch outside them counts as protected.
+    working: list[str]
+    #: The project's forge, as `host:port`, or as a host alone where its port is not known.
     forges: frozenset[str]
     #: Git is asked only about real paths inside these; anything else is unresolved. None: anywhere.
     reach: list[Path] | None
     #: The run's HOME, for `~` and its global git settings.
     home: Path | None
+    #: For an action, the first words of the project's own commands that take it.
+    commands: Mapping[str, list[str]] = {}
 
 
 class Finding(NamedTuple):

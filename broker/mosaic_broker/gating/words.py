@@ -8,6 +8,11 @@ from typing import NamedTuple
 # Private-use characters bracket a value that only the running shell would know. They are plain
 # letters to the parser, so the mark survives `eval` and `bash -c`.
 _OPEN, _CLOSE = "\ue000", "\ue001"
+_BRANCH_QUESTIONS = (
+    "branch --show-current",
+    "rev-parse --abbrev-ref HEAD",
+    "symbolic-ref --short HEAD",
+)
 _TARGET_LENGTH = 1000
 _TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-)[\w-]{8,}")
 _USERINFO = re.compile(r"(?<=://)[^/\s]*@|^[^/\s:@]+:[^/\s@]*@(?!sha256:)")
@@ -47,6 +52,17 @@ def names(text: str) -> frozenset[str]:
 
 def unknown(label: str) -> str:
     return _OPEN + label + _CLOSE
+
+
+def asks_branch(call: Call) -> bool:
+    """Whether it prints the name of the branch that is checked out."""
+    words = " ".join(word for word in call.arguments if word not in ("-q", "--quiet"))
+    return call.program == "git" and words in _BRANCH_QUESTIONS
+
+
+def output_of(call: Call) -> str:
+    """Stands for what the call prints, until that is known."""
+    return unknown(f"branch-{call.bit.bit_length()}")
 
 
 def known(*words: str) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 
 _DEADLINE_SECONDS = 3
-_OUTPUT_BYTES = 1024 * 1024
+_OUTPUT_BYTES = 32 * 1024 * 1024
 _AT_ONCE = trio.Semaphore(8)
 
 # Only plumbing that reads refs and settings is ever run. These stop the two ways in which even

@@ -1,5 +1,7 @@
 """Where configuration, data and sockets live."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -50,3 +52,14 @@ def bus_file(data_root: Path) -> Path:
 
 def reports_file(runtime_root: Path) -> Path:
     return runtime_root / ".regulator" / "events.db"
+
+
+def within(tops: Sequence[str], cwd: str, paths: list[str]) -> list[str]:
+    """Each path from each top that it lies under, both as written and with its links followed."""
+    written = [os.path.join(cwd, path) for path in paths if "\0" not in cwd + path]
+    return [
+        str(path.relative_to(top))
+        for path in map(Path, [*map(os.path.normpath, written), *map(os.path.realpath, written)])
+        for top in tops
+        if path.is_relative_to(top)
+    ]

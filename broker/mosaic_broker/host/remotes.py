@@ -6,6 +6,9 @@ import subprocess
 from pathlib import Path
 
 _USERINFO = re.compile(r"^(https?://)[^/]*@", re.IGNORECASE)
+_WEB = re.compile(
+    r"http(s)?://(?:[^/]*@)?(?:\[[^]]*]|[^/:]+)(?::(\d{1,5}))?(?=[/?#]|$)", re.IGNORECASE
+)
 _HOST = re.compile(r"^(?:[a-z+]+://)?(?:[^/]*@)?(\[[^]]*]|[^/:]+)", re.IGNORECASE)
 
 
@@ -39,3 +42,9 @@ def is_local(url: str) -> bool:
 def host_of(url: str) -> str | None:
     found = None if is_local(url) else _HOST.match(url)
     return found[1].lower() if found else None
+
+
+def forge_of(url: str) -> str | None:
+    """The host, with its port if the address is a web one. An SSH port says nothing of that."""
+    host, web = host_of(url), _WEB.match(url)
+    return f"{host}:{int(web[2] or (443 if web[1] else 80))}" if host and web else host

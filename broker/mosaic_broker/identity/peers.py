@@ -4,33 +4,29 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
-
-import trio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 from mosaic_broker.host import processes
 from mosaic_broker.host.processes import Process
-from mosaic_broker.rules.callers import Run
-from mosaic_broker.rules.runs.activity import Activity
 from mosaic_schema.errors import NotTheOperator
 
 SO_PEERPIDFD = 77
 _WALKS = 5
 
 
-@dataclass(eq=False)
-class LiveRun:
-    record: Run
+class Supervised(Protocol):
+    """A live run, as far as identity goes."""
+
     supervisor: Process
-    connections: int = 0
-    #: The rate limit's bucket: how many writes were in it, and when.
-    spent: float = 0.0
-    spent_at: float = 0.0
-    turn: trio.Lock = field(default_factory=trio.Lock)
-    dismiss_waiter: Callable[[], None] | None = None
-    activity: Activity = field(default_factory=Activity)
+
+    @property
+    def start_time(self) -> int:
+        """Of its supervisor, by the launch record."""
+
+
+R = TypeVar("R", bound=Supervised)
 
 
 @dataclass
@@ -54,7 +50,7 @@ def peer_of(connection: socket.socket) -> Peer:
     return Peer(Process(pid, descriptor), uid)
 
 
-def run_above(peer: Peer, runs: Mapping[int, LiveRun]) -> LiveRun | None:
+def run_above(peer: Peer, runs: Mapping[int, R]) -> R | None:
     """The run that the peer descends from. Raises OSError if that cannot be established.
 
     `runs` is keyed by the supervisor's pid.
@@ -69,20 +65,20 @@ def run_above(peer: Peer, runs: Mapping[int, LiveRun]) -> LiveRun | None:
     raise ProcessLookupError("the peer or its ancestors are gone")
 
 
-def _walk(pid: int, runs: Mapping[int, LiveRun]) -> LiveRun | None:
+def _walk(pid: int, runs: Mapping[int, R]) -> R | None:
     youngest = None
     while pid:
         found = processes.stat(pid)
         if youngest is not None and found.start_time > youngest:
             raise ProcessLookupError("a parent's pid was reused")
         run = runs.get(pid)
-        if run and run.record.start_time == found.start_time and run.supervisor.alive:
+        if run and run.start_time == found.start_time and run.supervisor.alive:
             return run
         pid, youngest = found.parent, found.start_time
     return None
 
 
-def admit_operator(peer: Peer, runs: Mapping[int, LiveRun]) -> dict[str, Any]:
+def admit_operator(peer: Peer, runs: Mapping[int, Supervised]) -> dict[str, Any]:
     """The peer's pid, executable and terminal, if it may act as the human."""
     pid = peer.process.pid
     if peer.uid != os.geteuid():

@@ -5,24 +5,26 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.launching.contact import Contact
 from mosaic_broker.launching.harnesses.interface import Harness
 from mosaic_broker.launching.headless.driver import Driver
 from mosaic_broker.launching.headless.reporter import Reporter
 from mosaic_broker.launching.headless.transcript import Transcript
 from mosaic_broker.launching.preparation import Options, Preparation, secret, work_out
 from mosaic_broker.launching.screens import Screen
-from mosaic_broker.launching.supervisor import Outcome, Supervisor
-from mosaic_schema.errors import Refusal
+from mosaic_broker.launching.supervisor import STOPPED, Outcome, Supervisor
+from mosaic_schema.errors import OutcomeUnknown, Refusal
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import Launched
 
 _NEVER_STARTED = Outcome(127, stopped=False)
 #: An interactive harness that fails within this time has failed to start.
 _START_SECONDS = 15
-_VERSION_SECONDS = 20
+_VERSION_SECONDS = _RESTART_SECONDS = 20
 
 
 def launch(
@@ -34,8 +36,10 @@ def launch(
     """
     plan = bus.plan(options.role, options.project, business=options.business)
     preparation = work_out(bus.places, plan, options)
-    supervisor = Supervisor()
-    launched = bus.launch(
+    contact = Contact(bus.places, preparation.wiring.folder)
+    supervisor = Supervisor(contact)
+    record = partial(
+        bus.launch,
         plan.role,
         plan.digest,
         preparation.command.cwd,
@@ -50,18 +54,30 @@ def launch(
         detached=detached is not None,
         requested_by=options.requested_by,
         headless=preparation.headless or None,
+        effect=options.effect,
     )
+    try:
+        launched = record()
+    except OutcomeUnknown:
+        if not (recorded := contact.check_in(patience=_RESTART_SECONDS)):
+            raise
+        launched = recorded
     if options.fresh:
         launched.conversation = None
     outcome, problem = _NEVER_STARTED, None
     try:
-        preparation.prepare()
+        prepared = supervisor.prepare(preparation.prepare)
         if detached:
             detached(launched.run, preparation.headless)
-        if preparation.harness and preparation.headless:
+        if not prepared:
+            outcome = STOPPED
+        elif preparation.harness and preparation.headless:
             outcome, problem = _drive(bus, supervisor, preparation, preparation.harness, launched)
         else:
             outcome, problem = _run(supervisor, preparation, launched)
+        if contact.problem:
+            outcome, problem = STOPPED._replace(stopped=False), contact.problem
+            print(f"busctl: {problem}", file=sys.stderr)
     finally:
         with suppress(Refusal):  # Then the daemon records the end when it sees us gone.
             bus.finish(outcome.exit_code, outcome.stopped, problem)

@@ -36,6 +36,7 @@ class Options(Request, kw_only=True):
     source_revision: str | None = None
     requested_by: str | None = None
     fresh: bool = False
+    effect: int | None = None
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ import signal
 import subprocess
 import termios
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext, suppress
 from typing import NamedTuple, Protocol
 
 from mosaic_broker.host import processes
+from mosaic_broker.launching.contact import Contact
 from mosaic_broker.launching.signals import PAUSE, RESUME
 from mosaic_broker.launching.terminal import Terminal
 
@@ -35,6 +37,9 @@ class Outcome(NamedTuple):
     stopped: bool
 
 
+STOPPED = Outcome(128 + signal.SIGTERM, stopped=True)
+
+
 class Driver(Protocol):
     """Speaks to a command on its stdio, in place of a person at a terminal."""
 
@@ -53,7 +58,7 @@ def interactive() -> bool:
 class Supervisor:
     """Make it before the run is recorded: from then on, signals wait for `run` to handle them."""
 
-    def __init__(self) -> None:
+    def __init__(self, contact: Contact | None = None) -> None:
         if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
             raise OSError(ctypes.get_errno(), "The launcher cannot become a child subreaper")
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -63,21 +68,57 @@ class Supervisor:
                 signal.signal(number, lambda *_: None)
         self._kill_at: float | None = None
         self._driver: Driver | None = None
+        self._contact, self._paused = contact, False
+
+    def prepare(self, work: Callable[[], None]) -> bool:
+        """Does the work unless a stop cuts it short. Returns whether it was done."""
+        handled = [n for n in (*_STOPS, *_INTERRUPTS) if signal.getsignal(n) != signal.SIG_IGN]
+        try:
+            with ExitStack() as handlers:
+                for number in handled:
+                    before = signal.signal(number, signal.default_int_handler)
+                    handlers.callback(signal.signal, number, before)
+                work()
+        except KeyboardInterrupt:
+            _kill_descendants()
+            return False
+        return True
 
     def run(self, command: Command, mark: int, driver: Driver | None = None) -> Outcome:
         """`mark` is the hard RLIMIT_LOCKS that every process of the run is to carry."""
         mark = min(mark, processes.lock_limit(0))
         resource.setrlimit(processes.RLIMIT_LOCKS, (mark, mark))
         self._driver = driver
+        if not self._may_start():
+            return STOPPED
         with Terminal() if interactive() and not driver else nullcontext() as terminal:
             try:
                 child = _spawn(command, terminal, piped=driver is not None)
                 if driver:
                     driver.attach(child)
+                if self._contact:
+                    self._contact.keep()
                 exit_code = self._watch(child, command, terminal)
             finally:
                 _kill_descendants()
         return Outcome(exit_code, stopped=self._kill_at is not None)
+
+    def _may_start(self) -> bool:
+        """Waits while the run is paused. False if it is to stop before its command has started."""
+        paused = False
+        while True:
+            with suppress(BlockingIOError):
+                for number in os.read(self._signals, 256):
+                    if number in (*_STOPS, *_INTERRUPTS):
+                        return False
+                    paused = number == PAUSE if number in (PAUSE, RESUME) else paused
+            if wanted := self._contact and self._contact.check_in():
+                paused = wanted.paused
+                if wanted.stopping:
+                    return False
+            if not paused:
+                return True
+            select.select([self._signals], [], [])
 
     def _watch(self, child: subprocess.Popen[bytes], command: Command, tty: Terminal | None) -> int:
         while (exit_code := _reap(child)) is None:
@@ -98,10 +139,13 @@ class Supervisor:
             tty.resize()
         if number in (signal.SIGWINCH, signal.SIGCHLD):
             return
+        if number in (PAUSE, RESUME):
+            # Two signals that come together have no order, so the record is asked which came last.
+            wanted = self._contact and self._contact.check_in()
+            self._set_paused(wanted.paused if wanted else number == PAUSE, child, command)
+            return
         spared = {child} if command.confined else set()
         run = [pid for pid in processes.descendants(os.getpid()) if pid not in spared]
-        if self._driver:
-            self._driver.paused = number == PAUSE
         if number in _STOPS or (self._driver and number in _INTERRUPTS):
             if self._driver:
                 self._driver.stop()
@@ -109,12 +153,29 @@ class Supervisor:
                 processes.signal_all(run, number)
             processes.signal_all(run, signal.SIGCONT)
             self._kill_at = self._kill_at or time.monotonic() + _GRACE_SECONDS
-        elif number == PAUSE:
-            _freeze(spared)
-        elif number == RESUME:
-            processes.signal_all(run[::-1], signal.SIGCONT)  # No shell sees a stopped child.
         elif command.confined or tty or not os.isatty(0):  # Else the terminal has told them.
             processes.signal_all(run, number)
+
+    def _set_paused(self, paused: bool, child: int, command: Command) -> None:
+        if paused == self._paused or self._kill_at:
+            return
+        self._paused = paused
+        if self._driver:
+            self._driver.paused = paused
+        if paused:
+            _freeze(_sandbox_itself(child) if command.confined else set())
+        else:  # Children first, so that no shell sees one of its own stopped.
+            processes.signal_all(processes.descendants(os.getpid())[::-1], signal.SIGCONT)
+
+
+def _sandbox_itself(outer: int) -> set[int]:
+    """Bubblewrap's two processes, once the command has been forked.
+
+    Stopped any sooner, the inner one would not yet be set to die with its supervisor.
+    """
+    while len(inside := processes.descendants(outer)) < 2 and processes.stat(outer).state != "Z":
+        time.sleep(0.002)
+    return {outer, *inside[:1]}
 
 
 def _spawn(command: Command, tty: Terminal | None, *, piped: bool) -> subprocess.Popen[bytes]:

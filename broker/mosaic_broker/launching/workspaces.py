@@ -1,10 +1,13 @@
 """Where a run works, and the remote through which roles exchange their work."""
 
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from mosaic_broker.launching.sandbox import Sandbox
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
 
+_HANDOVER_SECONDS = 15
 _REMOTE_VIEW = Path("/run/mosaic/remote")
 
 
@@ -49,6 +53,7 @@ class Workspace:
         """Makes what is missing. It never runs git in a repository that a run has had."""
         if self.shared or self.remote is None:
             return
+        _occupy(self.path)
         if self.ours and not Path(self.remote).exists():
             _clone(self.project_root, Path(self.remote), None)
             print(
@@ -91,6 +96,26 @@ def _expose_remote(repository: Path, sandbox: Sandbox) -> None:
         sandbox.place(repository / name, "--ro-bind-try", str(repository / name))
     # A link follows the file when the host's git replaces it, and a mount would not.
     sandbox.place(repository / "packed-refs", "--symlink", str(_REMOTE_VIEW / "packed-refs"))
+
+
+def _occupy(clone: Path) -> None:
+    """A clone has one user: its lock is held until this process ends.
+
+    The role may be free while its last run is still being stopped, so this waits a while.
+    """
+    file = private_folder(clone.parent) / f".{clone.name}.lock"
+    lock = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
+    gives_up = time.monotonic() + _HANDOVER_SECONDS
+    while time.monotonic() < gives_up:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            file.write_text(str(os.getpid()))
+            return
+        time.sleep(0.05)
+    raise LaunchRefused(
+        f"An earlier run still works in {clone}. End it with `busctl stop`, or with "
+        f"`kill {file.read_text()}`, and launch again."
+    )
 
 
 def _clone(source: Path, target: Path, origin: str | None) -> None:

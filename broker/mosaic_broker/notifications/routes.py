@@ -26,20 +26,23 @@ from mosaic_schema.wire import HUMAN
 _SECONDS = 30
 _NOTIFIER_SAYS = {
     notifier.REFUSED: "the service refused it, or did not answer",
-    notifier.BAD_URL: "Apprise does not know the URL in this credential",
+    notifier.BAD_URL: "Apprise cannot use the URL in this credential; `busctl check` says why",
 }
 
 
 @dataclass(frozen=True)
 class Route:
-    """The first three fields go into each delivery's row."""
-
     transport: str
     address: str | None
     holder_run: str | None
     business: str
     role: str
     config: Config
+
+    @property
+    def way(self) -> dict[str, str | int | None]:
+        """What goes into each delivery's row."""
+        return {"transport": self.transport, "address": self.address, "holder_run": self.holder_run}
 
     async def attempt(self, tx: Ledger, message: Message) -> str | None:
         raise NotImplementedError

@@ -1,7 +1,8 @@
 """Takes each unacknowledged message along a route until it arrives. The log is the only queue."""
 
 import logging
-from collections import Counter
+import math
+from collections import deque
 from functools import partial
 
 import trio
@@ -16,56 +17,58 @@ from mosaic_schema.errors import Refusal
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 900.0
-#: A message that has failed this often lets the next ones try.
-_TURNS = 5
-_IN_HAND = 50
+_PAGE = 50
 
 
 async def carry(bus: Writer[Ledger], route: Route) -> None:
-    """Runs until cancelled. A message whose arrival was not yet recorded then is sent again."""
-    tx, after, pause = bus.store, 0, FIRST_PAUSE
-    way: dict[str, str | int | None] = {
-        "transport": route.transport,
-        "address": route.address,
-        "holder_run": route.holder_run,
-    }
-    failures: Counter[int] = Counter()
-    in_hand: list[int] = []
-    while True:
-        arrived = bus.next_commit(delivery.mailbox(route.business, route.role))
-        fresh = [
-            m.seq
-            for m in mail_queries.unread(
-                tx, route.business, route.role, after, _IN_HAND - len(in_hand)
-            )
-        ]
-        after = max(fresh, default=after)
-        in_hand = [
-            seq for seq in in_hand + fresh if not mail_queries.needs_no_delivery(tx, seq, way)
-        ]
-        await trio.lowlevel.checkpoint()
-        if not in_hand:
-            if not fresh:
-                await arrived.wait()
-            continue
+    """Runs until cancelled. A message whose arrival was not yet recorded then is sent again.
 
-        seq = min(in_hand, key=lambda each: failures[each] // _TURNS)
-        message = mail_queries.at(tx, seq)
-        problem = await route.attempt(tx, message)
-        op = "failed" if problem else "delivered"
-        try:
-            await bus.submit(
-                partial(_record, row=way | {"message": seq, "op": op, "detail": problem})
+    New mail is tried at once. What has failed takes turns, with growing pauses, so a message that
+    can never arrive holds up no other.
+    """
+    tx, after, pause, retry_at = bus.store, 0, FIRST_PAUSE, 0.0
+    fresh, failed = deque[int](), deque[int]()
+    while True:
+        await trio.lowlevel.checkpoint()
+        arrived = bus.next_commit(delivery.mailbox(route.business, route.role))
+        if not fresh:
+            fresh += (
+                m.seq for m in mail_queries.unread(tx, route.business, route.role, after, _PAGE)
             )
-        except Refusal as refusal:
-            problem = refusal.name
-        if problem:
-            log.warning("%s for %s failed: %s", route.transport, route.role, problem)
-            failures[seq] += 1
-            await trio.sleep(pause)
+            after = max(fresh, default=after)
+        wait = retry_at - trio.current_time() if failed else None
+        if not fresh and (wait is None or wait > 0):
+            await _either(arrived, wait)
+            continue
+        seq = (fresh or failed).popleft()
+        if mail_queries.needs_no_delivery(tx, seq, route.way):
+            continue
+        if await _deliver(bus, route, seq):
+            pause, retry_at = FIRST_PAUSE, 0.0  # The route works, so the others may try now.
         else:
-            del failures[seq]
-        pause = min(pause * 2, LONGEST_PAUSE) if problem else FIRST_PAUSE
+            failed.append(seq)
+            retry_at, pause = trio.current_time() + pause, min(pause * 2, LONGEST_PAUSE)
+
+
+async def _either(event: trio.Event, seconds: float | None) -> None:
+    with trio.move_on_after(math.inf if seconds is None else seconds):
+        await event.wait()
+
+
+async def _deliver(bus: Writer[Ledger], route: Route, seq: int) -> bool:
+    problem = await route.attempt(bus.store, mail_queries.at(bus.store, seq))
+    row = route.way | {
+        "message": seq,
+        "op": "failed" if problem else "delivered",
+        "detail": problem,
+    }
+    try:
+        await bus.submit(partial(_record, row=row))
+    except Refusal as refusal:
+        problem = refusal.name
+    if problem:
+        log.warning("%s for %s failed: %s", route.transport, route.role, problem)
+    return not problem
 
 
 def _record(tx: Ledger, row: dict[str, str | int | None]) -> None:

@@ -1,14 +1,12 @@
 """Actions as a run takes them: `Act`, sending mail, and the two that the daemon carries out."""
 
-from typing import NamedTuple
-
-from mosaic_broker.rules import events
+from mosaic_broker.rules import effects, events
 from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.rules.decisions import authority
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.mail import messages
 from mosaic_broker.rules.queries import holder_of
-from mosaic_broker.rules.runs import claims
+from mosaic_broker.rules.runs import claims, orders
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.actions import require_action
@@ -17,15 +15,6 @@ from mosaic_schema.errors import RoleNotHeld
 from mosaic_schema.mail import Send, Sent
 
 CARRIED_OUT = ("role.launch", "role.revoke")
-
-
-class Start(NamedTuple):
-    """An effect: the daemon is to start the role's configured command."""
-
-    business: str
-    project: str | None
-    role: str
-    requested_by: str
 
 
 def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:
@@ -91,7 +80,8 @@ def _already_carried_out(tx: Ledger, caller: Holder, request: Act) -> Allowed | 
 def _perform(tx: Ledger, asker: Actor, project: str | None, allowed: Allowed) -> None:
     role, _, run = allowed.target.partition("@")
     if allowed.action == "role.launch":
-        tx.effects.append(Start(asker.business.id, project, role, asker.role))
+        business = asker.business.id
+        effects.add(tx, business, orders.Launch(business, project, role, asker.role))
     else:
         assert allowed.decision is not None  # No role file can list role.revoke.
         claims.revoke(tx, run_queries.run_record(tx, run), asker.role, allowed.decision, None)

@@ -3,7 +3,12 @@
 from typing import Any
 
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.pending import candidates
 from mosaic_broker.storage.store import Store
+
+#: A condition on `effects f`.
+NO_OUTCOME = f"""f.seq IN ({candidates("open_effects", "effects")})
+    AND NOT EXISTS (SELECT 1 FROM effect_outcomes WHERE effect = f.seq)"""
 
 
 def holder_of(tx: Ledger, business: str, role: str) -> str | None:
@@ -21,3 +26,8 @@ def starting_with(tx: Store, query: str, prefix: str, **scope: Any) -> list[Any]
     prefix = prefix.strip().lower()
     bindings = scope | {"low": prefix, "high": prefix and prefix + "\U0010ffff"}
     return tx.rows(f"{query} AND id >= :low AND id < :high ORDER BY id LIMIT 4", bindings)
+
+
+def open_effects(tx: Ledger, lane: str | None) -> list[Any]:
+    query = f"SELECT seq, business, kind, details FROM effects f WHERE {NO_OUTCOME}"
+    return tx.rows(f"{query} AND ifnull(lane = ?, 1) ORDER BY seq", (lane,))

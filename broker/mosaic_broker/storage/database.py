@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ import apsw
 
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.storage import guards
-from mosaic_schema.errors import StoreRefused
+from mosaic_schema.errors import StoreRefused, TooCostly
 
 _SIDECARS = ("", "-wal", "-shm", "-journal")
 _BUSY_MILLISECONDS = 5000
@@ -71,3 +72,14 @@ def opening(path: Path) -> Iterator[None]:
             f"{path} cannot be opened ({error}). Check that it is there and yours, that the disk "
             "has room, and that no other program is writing it."
         ) from None
+
+
+@contextmanager
+def deadline(seconds: float, *connections: apsw.Connection) -> Iterator[None]:
+    end = time.monotonic() + seconds
+    for db in connections:
+        db.set_progress_handler(lambda: time.monotonic() > end, 50_000)
+    try:
+        yield
+    except apsw.InterruptError:
+        raise TooCostly(f"The read took over {seconds} seconds. Ask for less.") from None

@@ -3,6 +3,7 @@
 import logging
 import threading
 import zlib
+from contextlib import closing
 from pathlib import Path
 
 import apsw
@@ -10,9 +11,11 @@ import apsw
 from mosaic_broker.storage import database
 from mosaic_broker.storage.chain import Head
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.errors import StoreRefused
 
 log = logging.getLogger(__name__)
 
+DAMAGE = (apsw.CorruptError, apsw.NotADBError, apsw.SQLError)
 _STRIDE = 20_000
 
 
@@ -22,27 +25,35 @@ class Derived:
     """
 
     def __init__(self, path: Path, bus: Path, schema: str, advance: str) -> None:
-        self._path, self._bus, self._schema, self._advance = path, bus, schema, advance
+        self.path, self._bus, self._schema, self._advance = path, bus, schema, advance
         self._version = zlib.crc32(schema.encode()) >> 1
         self.lock = threading.Lock()
         self.seq = 0
 
-    def open(self, ledger: Ledger) -> None:
-        """Starts afresh if the file is damaged, or belongs to another history."""
+    def open(self, ledger: Ledger, *, examine: bool) -> None:
+        """Starts afresh if the file belongs to another history, or is found to be damaged."""
         try:
             self._connect()
             self.seq, hash = self.db.execute("SELECT seq, hash FROM progress").get
             current = self.db.pragma("user_version") == self._version
-            if current and ledger.hash_at(self.seq) == hash:
+            if (
+                current
+                and ledger.hash_at(self.seq) == hash
+                and not (examine and is_damaged(self.path))
+            ):
                 return
-        except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, TypeError):
+        except (*DAMAGE, TypeError):
             pass
-        log.warning("rebuilding %s, which does not match the log", self._path.name)
-        self.db.close()
-        for suffix in ("-wal", "-shm", ""):
-            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-        self._connect()
-        self.seq = 0
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        log.warning("rebuilding %s, which is damaged or does not match the log", self.path.name)
+        with self.lock:
+            self.db.close()
+            for suffix in ("-wal", "-shm", ""):
+                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+            self._connect()
+            self.seq = 0
 
     def advance(self, head: Head) -> None:
         """Takes in every row up to `head`, which must have been committed."""
@@ -61,7 +72,7 @@ class Derived:
             self.db.close()
 
     def _connect(self) -> None:
-        self.db = database.connect(self._path, writable=True)
+        self.db = database.connect(self.path, writable=True)
         # A power cut may undo the last advances, and leaves the file consistent.
         self.db.execute(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000;"
@@ -72,3 +83,13 @@ class Derived:
                 self.db.execute(self._schema)
                 self.db.pragma("user_version", self._version)
         self.db.execute("ATTACH ? AS bus", (f"{self._bus.as_uri()}?mode=ro",))
+
+
+def is_damaged(path: Path) -> bool:
+    try:
+        with closing(database.connect(path, writable=False)) as db:
+            return bool(db.execute("PRAGMA quick_check(1)").get != "ok")
+    except DAMAGE:
+        return True
+    except (apsw.Error, StoreRefused):  # Such as a file that is not there.
+        return False

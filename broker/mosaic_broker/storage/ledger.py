@@ -1,4 +1,4 @@
-"""bus.sqlite: opens it, and appends chained rows to it."""
+"""bus.sqlite: opens it, upgrades it, and appends chained rows to it."""
 
 import time
 from collections.abc import Callable
@@ -7,48 +7,64 @@ from typing import Any, Self
 
 import apsw
 
-from mosaic_broker.storage import database, guards
+from mosaic_broker.storage import database, guards, migrations
 from mosaic_broker.storage.chain import Head, link
-from mosaic_broker.storage.store import Store
+from mosaic_broker.storage.store import Store, epoch, timestamp
 
-SCHEMA = "bus.sql"
+RECALL = "SELECT value FROM meta WHERE key = ? ORDER BY seq DESC LIMIT 1"
+#: The key in `meta` that gives the format of its own row, and of each row after it.
+FORMAT = "schema_version"
+_CLOCK = "clock_went_back"
+_JITTER_SECONDS = 1
+# Format 1 took its digest over the triggers' layout too.
+_FIRST_DIGEST = "9761f07fc65a49a469b4140362bf529ad83b8624796b6b04fe2310e5b45dab29"
 
 
 class Ledger(Store):
     def __init__(self, db: apsw.Connection, clock: Callable[[], float] = time.time) -> None:
         super().__init__(db, clock)
-        self.tables = guards.tables(db, SCHEMA)
+        self.tables = guards.tables(db)
         self._shapes: dict[str, tuple[dict[str, Any], str]] = {}
-        ends = (
-            self.row(f"SELECT seq, hash FROM {t} ORDER BY seq DESC LIMIT 1") for t in self.tables
-        )
-        self.head = max((Head(*end) for end in ends if end), default=Head())
+        last = "SELECT seq, hash, at FROM {} ORDER BY seq DESC LIMIT 1"
+        ends = filter(None, (self.row(last.format(table)) for table in self.tables))
+        seq, hash, at = max(ends, default=(*Head(), self.now))
+        self.head = Head(seq, hash)
+        #: Each time that the clock went back: the last row before, and the time that it had shown.
+        found = self.rows("SELECT seq - 1, value FROM meta WHERE key = ?", (_CLOCK,))
+        self._peaks: list[tuple[int, str]] = found
+        self.time = epoch(at)
+        self.begin_turn()
 
     @classmethod
     def open(
-        cls, path: Path, clock: Callable[[], float] = time.time, vfs: str | None = None
+        cls,
+        path: Path,
+        clock: Callable[[], float] = time.time,
+        vfs: str | None = None,
+        before_upgrade: Callable[[str], object] = lambda _: None,
     ) -> Self:
-        """For the daemon. Creates the file, or refuses one that is not exactly as we left it."""
+        """For the daemon. Creates or upgrades the file, or refuses one that is not as we left it.
+
+        `before_upgrade` is given a name for the state that the upgrade ends.
+        """
         with database.opening(path):
             db = database.connect(path, writable=True, vfs=vfs)
             try:
-                if guards.schema(db):
-                    check(db)
-                    database.make_durable(db)
-                    return cls(db, clock)
+                found = check(db) if guards.schema(db) else 0
                 database.make_durable(db)
-                with db:
-                    guards.build(db, SCHEMA)
-                    ledger = cls(db, clock)
-                    for key, value in _marks().items():
-                        ledger.append("meta", key=key, value=value)
-                return ledger
+                if found < migrations.BUS.latest:
+                    if found:
+                        before_upgrade(f"bus-format-{found}-row-{cls(db).head.seq}")
+                    migrations.BUS.upgrade(db, found, lambda: cls(db, clock)._mark_format())
+                return cls(db, clock)
             except BaseException:
                 db.close()
                 raise
 
     def append(self, table: str, **fields: str | int | None) -> int:
         """Adds a row to the chain and returns its `seq`. Columns that are left out are NULL."""
+        if self._peaks and self._peaks[-1][0] == self.head.seq and table != "meta":
+            self.append("meta", key=_CLOCK, value=self.latest_since(self.head.seq))
         blank, insert = self._shapes.get(table) or self._shape(table)
         seq = self.head.seq + 1
         values = [seq, self.now, *(blank | fields).values()]
@@ -57,6 +73,16 @@ class Ledger(Store):
         self.head = Head(seq, hash)
         return seq
 
+    def begin_turn(self) -> None:
+        before = self.time
+        super().begin_turn()
+        if self.time < before - _JITTER_SECONDS:
+            self._peaks.append((self.head.seq, timestamp(before)))
+
+    def latest_since(self, seq: int) -> str:
+        """The latest time that the clock has shown since that row. What has lapsed stays so."""
+        return max([self.now, *(at for last, at in self._peaks if last >= seq)])
+
     def recall(self, key: str) -> Any:
         return self.value(RECALL, (key,))
 
@@ -64,22 +90,27 @@ class Ledger(Store):
         found = (self.value(f"SELECT hash FROM {t} WHERE seq = ?", (seq,)) for t in self.tables)
         return next(filter(None, found), None)
 
+    def _mark_format(self) -> None:
+        for key, value in _marks(migrations.BUS.latest).items():
+            self.append("meta", key=key, value=value)
+
     def _shape(self, table: str) -> tuple[dict[str, Any], str]:
-        columns = guards.columns(self.db, table)
-        insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})"
-        self._shapes[table] = dict.fromkeys(columns[2:-1]), insert  # Not seq, at and hash.
+        columns = guards.hashed_columns(self.db, table)
+        names = ", ".join(f'"{column}"' for column in columns)
+        insert = f"INSERT INTO {table} ({names}, hash) VALUES ({'?, ' * len(columns)}?)"
+        self._shapes[table] = dict.fromkeys(columns[2:]), insert  # Not seq and at.
         return self._shapes[table]
 
 
-RECALL = "SELECT value FROM meta WHERE key = ? ORDER BY seq DESC LIMIT 1"
+def check(db: apsw.Connection) -> int:
+    """Returns its format."""
+    number = migrations.BUS.number_of(db)
+    guards.check_schema(db, guards.schema(db), migrations.BUS.schema(number))
+    wanted = {("meta row", key): value for key, value in _marks(number).items()}
+    guards.check_schema(db, {key: db.execute(RECALL, key[1:]).get for key in wanted}, wanted)
+    return number
 
 
-def check(db: apsw.Connection) -> None:
-    guards.check_format(db)
-    guards.check_schema(db, guards.schema(db), guards.expected(SCHEMA))
-    found = {("meta row", key): db.execute(RECALL, (key,)).get for key in _marks()}
-    guards.check_schema(db, found, {("meta row", key): value for key, value in _marks().items()})
-
-
-def _marks() -> dict[str, str]:
-    return {"schema_version": str(guards.FORMAT), "trigger_digest": guards.trigger_digest(SCHEMA)}
+def _marks(number: int) -> dict[str, str]:
+    digest = guards.trigger_digest(migrations.BUS.schema(number)) if number > 1 else _FIRST_DIGEST
+    return {FORMAT: str(number), "trigger_digest": digest}

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import apsw
 
-from mosaic_broker.storage import database, guards
+from mosaic_broker.storage import database
 from mosaic_broker.storage.derived import Derived
 
+FILE = "pending.sqlite"
 _NEW = "seq > :after AND {0}.seq <= :until"
 _READS = f"""
     FROM bus.deliveries d CROSS JOIN bus.messages m ON m.seq = d.message
@@ -32,16 +33,28 @@ _ADVANCE = f"""
     DELETE FROM live_runs WHERE seq IN (
         SELECT r.seq FROM bus.events e CROSS JOIN bus.runs r ON r.id = e.subject
         WHERE e.{_NEW.format("e")} AND +e.kind = 'session.ended');
+
+    INSERT INTO open_effects SELECT seq FROM bus.effects f WHERE f.{_NEW.format("f")};
+    DELETE FROM open_effects WHERE seq IN (
+        SELECT effect FROM bus.effect_outcomes o WHERE o.{_NEW.format("o")});
+
+    REPLACE INTO reserved SELECT run, glob, seq FROM bus.reservations v
+    WHERE v.{_NEW.format("v")} ORDER BY seq;
+    DELETE FROM reserved WHERE (run, glob, seq) IN (
+        SELECT run, glob, seq FROM bus.reservations v
+        WHERE v.{_NEW.format("v")} AND op = 'released');
 """
 
 
 def pending_index(bus: Path) -> Derived:
-    return Derived(_file(bus), bus, guards.script("pending.sql"), _ADVANCE)
+    return Derived(
+        bus.with_name(FILE), bus, Path(__file__).with_suffix(".sql").read_text("utf-8"), _ADVANCE
+    )
 
 
 def attach(db: apsw.Connection) -> None:
     """Lets queries on this connection to bus.sqlite read the index, as `pending`."""
-    path = _file(Path(db.filename))
+    path = Path(db.filename).with_name(FILE)
     database.refuse_aliases(path)
     db.execute("ATTACH ? AS pending", (f"{path.as_uri()}?mode=ro",))
 
@@ -54,7 +67,3 @@ def candidates(index: str, table: str) -> str:
 
 
 INDEXED = "(SELECT seq FROM pending.progress)"
-
-
-def _file(bus: Path) -> Path:
-    return bus.with_name("pending.sqlite")

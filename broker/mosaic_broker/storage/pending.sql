@@ -23,3 +23,7 @@ CREATE TABLE unread_counts (
 CREATE TABLE open_decisions (seq INTEGER PRIMARY KEY);
 
 CREATE TABLE live_runs (seq INTEGER PRIMARY KEY);
+
+CREATE TABLE open_effects (seq INTEGER PRIMARY KEY);
+
+CREATE TABLE reserved (run TEXT, glob TEXT, seq INTEGER, PRIMARY KEY (run, glob)) WITHOUT ROWID;

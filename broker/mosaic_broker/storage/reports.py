@@ -1,28 +1,36 @@
 """events.db: opens or adopts it, appends reports to it, and replays them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import apsw
 import msgspec
 
-from mosaic_broker.storage import database, guards
+from mosaic_broker.storage import database, guards, migrations
 from mosaic_broker.storage.chain import Head, link
 from mosaic_broker.storage.store import Store
 from mosaic_schema.errors import StoreRefused
 from mosaic_schema.reports import Filed, Receipt
 
-SCHEMA = "reports.sql"
 TABLE = "regulatory_events"
 _ROUTING = ("timestamp", "kind", "channel", "source", "destination", "subject")
 NAMES = ("sequence", "event_id", *_ROUTING, "event_json")
+#: The kind of event, in bus.sqlite, that vouches for a foreign row.
+ADOPTED = "reports.adopted"
 COLUMNS = ", ".join(NAMES)
 
 
 class ReportStore(Store):
     @classmethod
-    def open(cls, path: Path, *, known: bool, vfs: str | None = None) -> Self:
+    def open(
+        cls,
+        path: Path,
+        *,
+        known: bool,
+        vfs: str | None = None,
+        before_upgrade: Callable[[str], object] = lambda _: None,
+    ) -> Self:
         """For the daemon. `known` says that the bus has had this store before.
 
         A store that is not known is created, or adopted from another implementation. For a known
@@ -42,7 +50,10 @@ class ReportStore(Store):
                     check(store.db) if ours else _check_adoptable(store, found)
                 database.make_durable(store.db)
                 if not ours:
-                    store._adopt()
+                    migrations.REPORTS.upgrade(store.db, 0, store._chain_all)
+                elif (number := migrations.REPORTS.number_of(store.db)) < migrations.REPORTS.latest:
+                    before_upgrade(f"reports-format-{number}-row-{store.last().seq}")
+                    migrations.REPORTS.upgrade(store.db, number, lambda: None)
                 store.head = store.last()
             except BaseException:
                 store.close()
@@ -67,19 +78,37 @@ class ReportStore(Store):
         for row in self.scan(query, (after,)):
             yield Filed(row[0], msgspec.json.decode(row[-1]), _receipt(row))
 
+    def foreign_rows(self) -> dict[int, str]:
+        """A digest of each row that another program has appended, by its sequence."""
+        unchained = "sequence NOT IN (SELECT sequence FROM regulatory_chain)"
+        rows = self.rows(f"SELECT {COLUMNS} FROM {TABLE} WHERE {unchained} ORDER BY sequence")
+        for sequence, id, *_, text in rows:
+            _require_event(self, sequence, id, text)
+        return {row[0]: digest(row) for row in rows}
+
+    def chain_up_to(self, last: int) -> None:
+        """Takes in the foreign rows at the end. A row before one of ours stays out of the chain."""
+        query = (
+            f"SELECT {COLUMNS} FROM {TABLE} WHERE sequence > ? AND sequence <= ? ORDER BY sequence"
+        )
+        for row in self.rows(query, (self.head.seq, last)):
+            self._chain(row)
+
     def _chain(self, row: Any) -> None:
         self.head = Head(row[0], link(self.head.hash, TABLE, row))
         self.rows("INSERT INTO regulatory_chain VALUES (?, ?)", self.head)
 
-    def _adopt(self) -> None:
-        with self.db:
-            guards.build(self.db, SCHEMA)
-            for row in self.scan(f"SELECT {COLUMNS} FROM {TABLE} ORDER BY sequence"):
-                self._chain(row)
+    def _chain_all(self) -> None:
+        for row in self.scan(f"SELECT {COLUMNS} FROM {TABLE} ORDER BY sequence"):
+            self._chain(row)
+
+
+def digest(row: Sequence[object]) -> str:
+    return link(b"", TABLE, row).hex()
 
 
 def check(db: apsw.Connection) -> None:
-    guards.check_format(db)
+    number = migrations.REPORTS.number_of(db)
     _check_columns(db)
     # An adopted store keeps its author's wording of the table, and its author's indexes.
     found, wanted = (
@@ -88,7 +117,7 @@ def check(db: apsw.Connection) -> None:
             for (kind, name), sql in schema.items()
             if kind == "trigger" or name == "regulatory_chain"
         }
-        for schema in (guards.schema(db), guards.expected(SCHEMA))
+        for schema in (guards.schema(db), migrations.REPORTS.schema(number))
     )
     guards.check_schema(db, found, wanted)
 
@@ -99,7 +128,7 @@ def _check_columns(db: apsw.Connection) -> None:
 
 
 def _check_adoptable(store: Store, found: guards.Schema) -> None:
-    guards.check_format(store.db)
+    migrations.REPORTS.number_of(store.db)
     _check_columns(store.db)
     triggers = {name for kind, name in found if kind == "trigger"} - {f"{TABLE}_no_replace"}
     if triggers != {f"{TABLE}_no_update", f"{TABLE}_no_delete"}:
@@ -108,11 +137,15 @@ def _check_adoptable(store: Store, found: guards.Schema) -> None:
             f"{TABLE}_no_update and {TABLE}_no_delete, and no others. Restore it, or move it away."
         )
     for sequence, id, text in store.scan(f"SELECT sequence, event_id, event_json FROM {TABLE}"):
-        if not _holds(text, id):
-            raise StoreRefused(
-                f"{store.db.filename} was left untouched: row {sequence} does not hold the event "
-                "that it names. Restore the file, or move it away."
-            )
+        _require_event(store, sequence, id, text)
+
+
+def _require_event(store: Store, sequence: int, id: str, text: str) -> None:
+    if not _holds(text, id):
+        raise StoreRefused(
+            f"{store.db.filename} was left untouched: row {sequence} does not hold the event "
+            "that it names. Restore the file, or move it away."
+        )
 
 
 def _holds(text: str, id: str) -> bool:

@@ -5,9 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import apsw
+
+from mosaic_broker.storage import database
 from mosaic_broker.storage.derived import Derived
 from mosaic_broker.storage.reports import ReportStore
+from mosaic_schema import limits
+from mosaic_schema.errors import ListTooLong
 
+FILE = "search.sqlite"
 _SCHEMA = """
     CREATE TABLE progress (seq INTEGER NOT NULL, hash BLOB);
     INSERT INTO progress VALUES (0, NULL);
@@ -45,32 +51,27 @@ _REPORT_TEXT = """(
 
 
 def search_index(bus: Path) -> Derived:
-    return Derived(bus.with_name("search.sqlite"), bus, _SCHEMA, _ADVANCE)
+    return Derived(bus.with_name(FILE), bus, _SCHEMA, _ADVANCE)
 
 
 def expression(words: str) -> str:
     """Each word as a quoted phrase, so that none is read as FTS5's own syntax."""
     terms = re.findall(r'"([^"]+)"|([^\s"]+)', words.replace("\0", " "))
     quoted = (f'"{phrase or word}"{"*" * word.endswith("*")}' for phrase, word in terms)
-    return " ".join(quoted) or '""'
+    if len(distinct := dict.fromkeys(quoted)) > limits.SEARCH_TERMS:
+        raise ListTooLong(f"A search may have {limits.SEARCH_TERMS} words. Keep the rarest.")
+    return " ".join(distinct) or '""'
 
 
-# Each gives rows of (kind, id, at, role, text), newest first. The caller holds the index's lock.
+def connect(bus: Path) -> apsw.Connection:
+    """For one search, so that none waits for another."""
+    db = database.connect(bus.with_name(FILE), writable=False)
+    db.execute("ATTACH ? AS bus", (f"{bus.as_uri()}?mode=ro",))
+    return db
 
 
-def own_mail(index: Derived, words: str, business: str, role: str) -> Iterator[Any]:
-    scope = {"words": expression(words), "business": business, "role": role}
-    yield from index.db.execute(_OWN_MAIL, scope)
-
-
-def in_bus(index: Derived, words: str) -> Iterator[Any]:
-    query = "SELECT rowid FROM bus_words WHERE bus_words MATCH ? ORDER BY rowid DESC"
-    for (seq,) in index.db.execute(query, (expression(words),)):
-        yield from index.db.execute(_ANYTHING, {"seq": seq}).fetchall()
-
-
-def in_reports(index: Derived, reports: ReportStore, words: str) -> Iterator[Any]:
-    with index.db:
+def take_in_reports(index: Derived, reports: ReportStore) -> None:
+    with index.lock, index.db:
         indexed = index.db.execute("SELECT ifnull(max(id), 0) FROM report_words_docsize").get
         if indexed > reports.head.seq:  # The store was replaced.
             index.db.execute("INSERT INTO report_words (report_words) VALUES ('delete-all')")
@@ -78,8 +79,26 @@ def in_reports(index: Derived, reports: ReportStore, words: str) -> Iterator[Any
         fresh = f"SELECT sequence, {_REPORT_TEXT} FROM regulatory_events WHERE sequence > ?"
         insert = "INSERT INTO report_words (rowid, text) VALUES (?, ?)"
         index.db.executemany(insert, reports.scan(fresh, (indexed,)))
+
+
+# Each gives rows of (kind, id, at, role, text), newest first.
+
+
+def own_mail(db: apsw.Connection, words: str, business: str, role: str) -> Iterator[Any]:
+    yield from db.execute(
+        _OWN_MAIL, {"words": expression(words), "business": business, "role": role}
+    )
+
+
+def in_bus(db: apsw.Connection, words: str) -> Iterator[Any]:
+    query = "SELECT rowid FROM bus_words WHERE bus_words MATCH ? ORDER BY rowid DESC"
+    for (seq,) in db.execute(query, (expression(words),)):
+        yield from db.execute(_ANYTHING, {"seq": seq}).fetchall()
+
+
+def in_reports(db: apsw.Connection, reports: ReportStore, words: str) -> Iterator[Any]:
     query = "SELECT rowid FROM report_words WHERE report_words MATCH ? ORDER BY rowid DESC"
-    for (sequence,) in index.db.execute(query, (expression(words),)):
+    for (sequence,) in db.execute(query, (expression(words),)):
         yield from reports.rows(
             f"SELECT 'report', event_id, timestamp, event_json ->> '$.authority.id', "
             f"{_REPORT_TEXT} FROM regulatory_events WHERE sequence = ?",

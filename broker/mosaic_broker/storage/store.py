@@ -19,7 +19,7 @@ class Store:
         self.clock = clock
         self.head = Head()
         self._cursor = db.cursor()
-        self.begin_turn()
+        Store.begin_turn(self)
 
     def begin_turn(self) -> None:
         """Reads the clock, and forgets what the last transaction announced."""
@@ -27,8 +27,6 @@ class Store:
         self.now = timestamp(self.time)
         #: What the transaction changed, for those who wait on it.
         self.topics: set[Hashable] = set()
-        #: What must happen outside the database once the transaction has committed.
-        self.effects: list[object] = []
 
     def rewind(self, head: Head) -> None:
         """Follows a rollback to the point at which the chain ended in `head`."""

@@ -3,14 +3,24 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 from msgspec import Struct, field
 
 from mosaic_broker.host.places import bus_file, reports_file
-from mosaic_broker.storage import database, guards, ledger, reports
+from mosaic_broker.storage import (
+    database,
+    derived,
+    guards,
+    ledger,
+    migrations,
+    pending,
+    reports,
+    search,
+)
 from mosaic_broker.storage.chain import Checkpoint, Head, link
 from mosaic_broker.storage.stores import RUNTIME_ROOT
 from mosaic_schema.errors import StoreRefused
@@ -34,10 +44,19 @@ class Finding(Struct, rename="camel"):
     rows: int = 0
     problems: list[str] = field(default_factory=list)
     first_bad_row: BadRow | None = None
+    #: Derived files beside it. They are no part of the record, and the daemon rebuilds them.
+    damaged_indexes: list[str] = field(default_factory=list)
 
     def blame(self, seq: int, table: str | None, what: str) -> None:
         self.first_bad_row = BadRow(seq, table)
         self.problems.insert(0, f"Row {seq}{f' in {table}' if table else ''} {what}.")
+
+
+class _Kind(NamedTuple):
+    format: migrations.Format
+    check_schema: Callable[[apsw.Connection], object]
+    #: The last row's number, and the rows.
+    rows: Callable[[apsw.Connection], tuple[int, Iterator[Row]]]
 
 
 def verify(
@@ -50,25 +69,39 @@ def verify(
     """`root` is a data root. A `backup` has its reports inside it, wherever the daemon's are."""
     bus_path = bus_file(root)
     reports_path = reports_file(root if backup else root / _runtime_root(bus_path))
-    return {
-        "bus": _examine(bus_path, ledger.check, _bus_rows, [c.bus for c in checkpoints], advance),
-        "reports": _examine(
-            reports_path, reports.check, _report_rows, [c.reports for c in checkpoints], advance
-        ),
+    report_rows = partial(_report_rows, adopted=_adopted(bus_path))
+    bus = _Kind(migrations.BUS, ledger.check, _bus_rows)
+    filed = _Kind(migrations.REPORTS, reports.check, report_rows)
+    found = {
+        "bus": _examine(bus_path, bus, [c.bus for c in checkpoints], advance),
+        "reports": _examine(reports_path, filed, [c.reports for c in checkpoints], advance),
     }
+    indexes = (bus_path.with_name(name) for name in (pending.FILE, search.FILE))
+    found["bus"].damaged_indexes = [file.name for file in indexes if derived.is_damaged(file)]
+    if found["reports"].first_bad_row and "inserted." in found["reports"].problems[0]:
+        found["reports"].problems.append("If a program of yours did, run `busctl adopt-reports`.")
+    return found
 
 
 def _runtime_root(bus: Path) -> str:
+    return next((str(root) for (root,) in _ask(bus, ledger.RECALL, RUNTIME_ROOT)), ".")
+
+
+def _adopted(bus: Path) -> set[Any]:
+    query = "SELECT body ->> 'sequence', body ->> 'digest' FROM events WHERE kind = ?"
+    return set(_ask(bus, query, reports.ADOPTED))
+
+
+def _ask(bus: Path, query: str, binding: str) -> list[Any]:
     unreadable = suppress(apsw.Error, StoreRefused, UnicodeError)  # The examination names it.
     with unreadable, closing(database.connect(bus, writable=False)) as db:
-        return str(db.execute(ledger.RECALL, (RUNTIME_ROOT,)).get or ".")
-    return "."
+        return db.execute(query, (binding,)).fetchall()
+    return []
 
 
 def _examine(
     path: Path,
-    check_schema: Callable[[apsw.Connection], None],
-    rows: Callable[[apsw.Connection], tuple[int, Iterator[Row]]],
+    kind: _Kind,
     anchors: list[Head],
     advance: Advance,
 ) -> Finding:
@@ -76,12 +109,12 @@ def _examine(
     try:
         # One transaction, so that a daemon that goes on writing changes nothing under us.
         with database.opening(path), closing(database.connect(path, writable=False)) as db, db:
-            guards.check_format(db)
+            kind.format.number_of(db)
             try:
-                check_schema(db)
+                kind.check_schema(db)
             except StoreRefused as refusal:  # Go on: the chain may say what was done meanwhile.
                 finding.problems.append(refusal.message.removesuffix(guards.RESTORE).strip())
-            _walk(finding, *rows(db), anchors, advance)
+            _walk(finding, *kind.rows(db), anchors, advance)
             if (damage := db.execute("PRAGMA integrity_check(1)").get) != "ok":
                 finding.problems.append(f"SQLite finds the file damaged: {damage}.")
     except StoreRefused as refusal:
@@ -116,19 +149,36 @@ def _walk(
 
 
 def _bus_rows(db: apsw.Connection) -> tuple[int, Iterator[Row]]:
+    latest = migrations.BUS.number_of(db)
+    formats = {str(n): migrations.BUS.hashed_columns(n) for n in range(1, latest + 1)}
+    tables = [table for table in guards.tables(db) if table in formats[str(latest)]]
+
     def of(table: str) -> Iterator[Row]:
-        for *values, hash in _readable(db, table, guards.columns(db, table), "seq"):
+        for *values, hash in _readable(
+            db, table, [*guards.hashed_columns(db, table), "hash"], "seq"
+        ):
             yield values[0], table, values, hash
 
-    tables = guards.tables(db, ledger.SCHEMA)
+    def as_written() -> Iterator[Row]:
+        """A step only adds columns at the end. In an older row they are NULL, and not hashed."""
+        hashed = formats["1"]
+        for seq, table, values, hash in heapq.merge(*map(of, tables), key=lambda row: row[0]):
+            if table == "meta" and values[2:3] == [ledger.FORMAT]:
+                hashed = formats.get(values[3], hashed)
+            width = len(hashed.get(table, values))
+            edited = len(values) > width and any(value is not None for value in values[width:])
+            yield seq, table, values if edited else values[:width], hash
+
     ends = (db.execute(f"SELECT ifnull(max(seq), 0) FROM {table}").get for table in tables)
-    return max(ends, default=0), heapq.merge(*map(of, tables), key=lambda row: row[0])
+    return max(ends, default=0), as_written()
 
 
-def _report_rows(db: apsw.Connection) -> tuple[int, Iterator[Row]]:
+def _report_rows(db: apsw.Connection, adopted: set[Any]) -> tuple[int, Iterator[Row]]:
     def joined() -> Iterator[Row]:
         both = f"{reports.TABLE} FULL JOIN regulatory_chain USING (sequence)"
         for *values, hash in _readable(db, both, [*reports.NAMES, "hash"], "sequence"):
+            if hash is None and (values[0], reports.digest(values)) in adopted:
+                continue
             yield values[0], reports.TABLE, values if values[1] is not None else (), hash
 
     counted = (

@@ -28,6 +28,9 @@ ANYTHING = "anything"
 FAULTS = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError, apsw.ReadOnlyError)
 
 
+_AFTER_A_FAULT = "Check the disk, then start again, which also rebuilds a damaged index."
+
+
 class _Job:
     __slots__ = ("error", "failed", "result", "task", "topic", "work")
 
@@ -58,14 +61,13 @@ class Writer(Generic[S]):
     def __init__(
         self,
         store: S,
-        on_effect: Callable[[object], None],
         on_fault: Callable[[str], None],
         more_coming: Callable[[], object] = lambda: True,
     ) -> None:
         """`more_coming` says whether a request has arrived that could share the next commit."""
         self.store = store
         self._more_coming = more_coming
-        self._on_effect, self._on_fault = on_effect, on_fault
+        self._on_fault = on_fault
         self._queue: list[_Job] = []
         self._parked: defaultdict[Hashable, list[_Job]] = defaultdict(list)
         self._listeners: defaultdict[Hashable, trio.Event] = defaultdict(trio.Event)
@@ -138,8 +140,6 @@ class Writer(Generic[S]):
             if store.head is not before:
                 for topic in (ANYTHING, *store.topics):
                     self.announce(topic)
-            for effect in store.effects:
-                self._on_effect(effect)
         for job in batch:
             if job.unready:
                 self._parked[job.topic].append(job)
@@ -173,7 +173,7 @@ class Writer(Generic[S]):
     def _attempt(self, job: _Job) -> bool:
         """False if the job failed after it had written something."""
         store = self.store
-        head, effects = store.head, len(store.effects)
+        head = store.head
         job.result = job.error = None
         try:
             job.result = job.work(store)
@@ -183,7 +183,7 @@ class Writer(Generic[S]):
             raise
         except Exception as error:
             job.error = error if isinstance(error, Refusal) else defect()
-            job.failed = store.head is not head or len(store.effects) > effects
+            job.failed = store.head is not head
         return not job.failed
 
     def _recover(self, error: apsw.Error) -> Refusal:
@@ -202,7 +202,7 @@ class Writer(Generic[S]):
         # After a failed sync, neither the file nor the page cache can be trusted.
         if not self._broken:
             self._broken = True
-            self._on_fault(f"Writing {name} failed ({error}). Check the disk, then start again.")
+            self._on_fault(f"Writing {name} failed ({error}). {_AFTER_A_FAULT}")
         return OutcomeUnknown(
             "The disk failed during the write, which may or may not have been stored. "
             "The daemon is stopping. Check once it is back."
@@ -213,3 +213,11 @@ def defect() -> InternalError:
     """Logs the exception in hand, and gives the refusal that the caller sees in its place."""
     log.exception("a call failed unexpectedly")
     return InternalError("Mosaic Bus hit a defect, and stored nothing. The daemon's log has it.")
+
+
+def as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, FAULTS):
+        return StoreRefused(f"The store cannot be read ({error}). Run `busctl verify`.")
+    return defect()

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 from mosaic_broker.rules.tasks.cards import Card, Patch
 from mosaic_schema.tasks import Comment, State
 
+SHOWN_COMMENTS = 20
+
 
 class Changes(NamedTuple):
     changed: Sequence[Card]
@@ -44,7 +46,8 @@ class Tracker(Protocol):
     async def comment(self, role: str, ref: str, text: str, key: str) -> None:
         """The same `key` again adds nothing."""
 
-    async def comments(self, role: str, ref: str) -> Sequence[Comment]: ...
+    async def comments(self, role: str, ref: str) -> Sequence[Comment]:
+        """Oldest first, and at least the latest `SHOWN_COMMENTS`."""
 
     async def changes_since(self, role: str, cursor: Mapping[str, str]) -> Changes:
         """`cursor` maps each task that the caller knows to its `updated`."""

@@ -9,7 +9,7 @@ from mosaic_broker.rules.tasks import queries as task_queries
 from mosaic_broker.rules.tasks.cards import Card, Patch
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import Writer
-from mosaic_broker.trackers.interface import Changes, changes
+from mosaic_broker.trackers.interface import SHOWN_COMMENTS, Changes, changes
 from mosaic_schema.tasks import Comment, State
 
 
@@ -59,7 +59,7 @@ class LocalTracker:
         await self._writer.submit(comment)
 
     async def comments(self, role: str, ref: str) -> Sequence[Comment]:
-        return task_queries.comments(self._writer.store, self._business, ref)
+        return task_queries.comments(self._writer.store, self._business, ref, SHOWN_COMMENTS)
 
     async def changes_since(self, role: str, cursor: Mapping[str, str]) -> Changes:
         return changes(await self.list(role), cursor)

@@ -1,6 +1,7 @@
 """The MCP server. It passes each call on, and the daemon judges it."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from mosaic_schema.agent import Agent
 from mosaic_schema.errors import Refusal, UnknownName
 from mosaic_schema.inert import inert
 from mosaic_schema.methods import Method
+from mosaic_schema.reports import Strict
 
 TOOLS = {method.tool: method for method in Agent.methods() if method.tool}
 
@@ -24,6 +26,8 @@ TOOLS = {method.tool: method for method in Agent.methods() if method.tool}
 _PATIENCE_SECONDS = 20
 _WAIT_SECONDS = 30
 _PAGE = 10
+#: Where Claude Code and Codex put their own id for a tool call.
+_CALL_IDS = ("claudecode/toolUseId", "callId")
 _INSTRUCTIONS = (
     "Mosaic Bus connects you to the other agents of your team and to the human. It knows your "
     "role from your process, so no tool takes a sender. New mail and the outcomes of decisions "
@@ -47,7 +51,8 @@ async def _serve() -> None:
             if call.name not in TOOLS:
                 raise UnknownName(f"There is no such tool. Use one of {', '.join(TOOLS)}.")
             method = TOOLS[call.name]
-            text, data = result(await bus.call(method, _request(method, call.arguments or {})))
+            request = _request(method, call.arguments or {})
+            text, data = result(await bus.call(method, request, _call_id(method, call)))
         except Refusal as refusal:
             told = types.TextContent(text=f"{refusal.name}: {inert(refusal.message)}")
             return types.CallToolResult(content=[told], is_error=True)
@@ -73,7 +78,16 @@ def _tool(name: str, method: Method[..., Any]) -> types.Tool:
     )
 
 
+def _call_id(method: Method[..., Any], call: types.CallToolRequestParams) -> str | None:
+    """Only a report records it."""
+    meta: Mapping[str, Any] = call.meta or {}
+    given = next(filter(None, map(meta.get, _CALL_IDS)), None)
+    return str(given)[:200] if given and issubclass(method.request, Strict) else None
+
+
 def _request(method: Method[..., Any], arguments: dict[str, Any]) -> Any:
+    if issubclass(method.request, Strict):
+        return arguments  # As they are: converting would hide a null from the daemon.
     try:
         request: Any = msgspec.convert(arguments, method.request)
     except msgspec.ValidationError:

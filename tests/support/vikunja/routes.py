@@ -24,9 +24,11 @@ COMPARISONS = {">": operator.gt, ">=": operator.ge, "=": operator.eq}
 
 
 class Problem(Exception):
-    def __init__(self, status, detail, code=None):
+    def __init__(self, status, detail, code=None, field=None):
         self.status = status
         self.body = {"status": status, "title": "Error", "detail": detail}
+        if field:
+            self.body["errors"] = [{"location": f"body.{field}", "message": "is not valid"}]
         if code:
             self.body["code"] = code
         if status in (401, 429):
@@ -58,7 +60,8 @@ class Call:
     def answer(self, path, scopes):
         for method, pattern, scope, query, fields, function in ROUTES:
             match = re.fullmatch("/api/v2" + pattern.replace("#", r"(\d+)"), path)
-            if not match or method != self.method:
+            switched_off = "comments" in pattern and not self.store.comments_enabled
+            if not match or method != self.method or switched_off:
                 continue
             if scope not in scopes:
                 raise Problem(401, "missing, malformed, expired or otherwise invalid token", 11)
@@ -93,7 +96,7 @@ class Call:
     def text(self, field, most=None):
         value = self.body.get(field)
         if not isinstance(value, str) or not 0 < len(value) <= (most or len(value)):
-            raise Problem(422, f"validation failed: {field}")
+            raise Problem(422, "validation failed", field=field)
         return value
 
     def user(self, id):
@@ -136,7 +139,7 @@ class Call:
         try:
             zoned(fields["due_date"])
         except ValueError:
-            raise Problem(422, "validation failed: due_date") from None
+            raise Problem(422, "validation failed", field="due_date") from None
         return fields, [self.assignable(user["id"]) for user in self.body.get("assignees") or []]
 
     def visible_labels(self):

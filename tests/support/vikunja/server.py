@@ -20,6 +20,7 @@ class Vikunja(Project):
     def __init__(self):
         super().__init__()
         self.requests = []
+        self.comments_enabled = True
         self.before = self.after = None
         #: The seconds until the rate limit's window ends, as a 429 tells them.
         self.limit_resets_in = 0
@@ -76,7 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
                 if path.startswith("/api/v2") and server.version.startswith(("v0.", "v1.")):
                     raise Problem(404, "Not Found")
                 if self.command == "GET" and path in ("/api/v1/info", "/api/v2/info"):
-                    return 200, {"version": server.version, "frontend_url": f"{server.url}/"}
+                    return 200, {
+                        "version": server.version,
+                        "task_comments_enabled": server.comments_enabled,
+                    }
                 return call.answer(path, scopes)
         finally:
             headers |= call.reply_headers

@@ -43,12 +43,26 @@ def _examine(root: Path, against: Sequence[Checkpoint], *, backup: bool) -> int:
         f"{each.path}: {' '.join(each.problems) or f'intact, {each.rows:,} rows'}"
         for each in found.values()
     ]
+    lines += [
+        f"The index {name} is damaged. Nothing is lost: restart the daemon, which rebuilds it."
+        for name in found["bus"].damaged_indexes
+    ]
     if not any(each.problems for each in found.values()):
         tell({"intact": True, **found}, "\n".join(lines))
         return 0
     words = "\n".join([*lines, "Keep the files as evidence, and restore a backup that verifies."])
     tell({"error": "NotIntact", "message": words, "intact": False, **found}, words)
     return 1
+
+
+@verb("adopt-reports", name="adopt-reports")
+def adopt_reports() -> None:
+    """Vouch for reports that another program has appended.
+
+    Until then `verify` calls them inserted. The adoption is recorded.
+    """
+    adopted = connection().adopt_reports()
+    tell(adopted, f"Adopted the reports {', '.join(map(str, adopted.sequences)) or '(none)'}.")
 
 
 @verb("checkpoint", "checkpoint | ssh vault 'cat >> checkpoints.txt'")

@@ -44,6 +44,7 @@ fresh_option = click.option(
 @click.option("--source-revision", metavar="REV", help="For the run's reports, in place of HEAD.")
 @click.option("--address", help="Where the role's delivery command is to deliver.")
 @click.option("--requested-by", hidden=True)
+@click.option("--effect", type=int, hidden=True)
 @business_option
 @project_option
 def launch(detached: bool, dry_run: bool, **given: Any) -> int:

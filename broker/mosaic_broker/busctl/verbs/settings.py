@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from mosaic_broker.busctl.verbs.declaring import business_option, project_option, tell, verb
-from mosaic_broker.config import credentials, loading, roles
+from mosaic_broker.config import advice, credentials, loading, roles
 from mosaic_broker.config.files import files_in, invalid
 from mosaic_broker.config.model import Config, Seat
 from mosaic_broker.host.places import Places
@@ -18,7 +18,7 @@ from mosaic_schema.errors import InvalidConfiguration, UnknownName
 def check() -> None:
     """Validate every configuration file and credential reference.
 
-    It needs no daemon, and reads no secret.
+    It needs no daemon. It tries each notification's URL, and sends nothing.
     """
     from mosaic_broker.busctl.doctor import bound_credentials
 
@@ -28,7 +28,7 @@ def check() -> None:
     told = [(found.level, f"{found.message} {found.fix}") for found in bound_credentials(config)]
     if failures := [words for level, words in told if level == "fail"]:
         raise InvalidConfiguration("\n".join(failures), reason="credential")
-    warnings = [words for level, words in told if level == "warn"]
+    warnings = [words for level, words in told if level == "warn"] + advice.warnings(config)
     lines = [f"Warning: {warning}" for warning in warnings]
     lines.append(f"The configuration of {', '.join(config.businesses)} is valid.")
     tell({"businesses": list(config.businesses), "warnings": warnings}, "\n".join(lines))

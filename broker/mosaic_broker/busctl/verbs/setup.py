@@ -40,7 +40,8 @@ def reload() -> None:
     If one is invalid, the daemon keeps the last valid set.
     """
     reloaded = connection().reload()
-    tell(reloaded, f"Reloaded {', '.join(reloaded.businesses)}.")
+    lines = [f"Warning: {warning}" for warning in reloaded.warnings]
+    tell(reloaded, "\n".join([*lines, f"Reloaded {', '.join(reloaded.businesses)}."]))
 
 
 @verb("demo")

@@ -1,9 +1,11 @@
 """The verbs with which a person sees and steers tasks."""
 
+from datetime import datetime
 from functools import partial
 from typing import Any, get_args
 
 import click
+from msgspec.structs import replace
 
 from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.verbs.declaring import (
@@ -17,6 +19,11 @@ from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
 from mosaic_client.paging import all_tasks
 from mosaic_schema.tasks import State, Task, Verdict
+
+
+def local_time(text: str) -> str:
+    """An option's type: an ISO date or time, which without an offset is the operator's own."""
+    return text and datetime.fromisoformat(text.strip()).astimezone().isoformat()
 
 
 def _told(task: Task) -> None:
@@ -63,7 +70,7 @@ def task() -> None:
 def show(ref: str, **where: str | None) -> None:
     """Show a task with its reviews and latest comments."""
     found = connection().get_task(ref, **where)
-    tell(found, rendering.task(found))
+    tell(found, rendering.task(replace(found, due=phrases.due(found))))
 
 
 @verb("task create 'Build the cart' --requirement REQ-7 --assignee coder", group=task)
@@ -72,7 +79,7 @@ def show(ref: str, **where: str | None) -> None:
 @click.option("--assignee", metavar="ROLE")
 @click.option("--description", metavar="TEXT")
 @click.option("--priority", type=click.IntRange(0, 5))
-@click.option("--due", metavar="DATE")
+@click.option("--due", type=local_time, metavar="DATE")
 @business_option
 @project_option
 def create(**fields: Any) -> None:
@@ -87,7 +94,7 @@ def create(**fields: Any) -> None:
 @click.option("--requirement", "requirement_ref", metavar="REF")
 @click.option("--assignee", metavar="ROLE", help="Frees the work lock.")
 @click.option("--priority", type=click.IntRange(0, 5))
-@click.option("--due", metavar="DATE", help="An empty one clears it.")
+@click.option("--due", type=local_time, metavar="DATE", help="An empty one clears it.")
 @business_option
 @project_option
 def edit(**fields: Any) -> None:

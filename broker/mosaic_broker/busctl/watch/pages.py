@@ -117,7 +117,7 @@ def task(found: Task, width: int) -> Lines:
         Serves=found.requirement_ref,
         Lock=found.lock,
         Priority=found.priority,
-        Due=found.due,
+        Due=phrases.due(found),
         Labels=", ".join(found.labels),
         Page=found.url,
     )

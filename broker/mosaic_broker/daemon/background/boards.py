@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from functools import partial
 
 import trio
@@ -10,8 +10,9 @@ import trio
 from mosaic_broker.config import credentials, variables
 from mosaic_broker.config.model import Business, Project
 from mosaic_broker.daemon.broker import CONFIGURATION, Broker
-from mosaic_broker.daemon.waiting import first_of
+from mosaic_broker.daemon.lanes import Setback, Settle
 from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.effects import Pending
 from mosaic_broker.rules.tasks import conflicts, intents
 from mosaic_broker.rules.tasks import queries as task_queries
 from mosaic_broker.rules.tasks.cards import Card, Intent
@@ -20,15 +21,12 @@ from mosaic_broker.storage.writer import defect
 from mosaic_broker.trackers.interface import Tracker
 from mosaic_broker.trackers.local import LocalTracker
 from mosaic_schema import errors
+from mosaic_schema.errors import Refusal
 from mosaic_schema.inert import one_line
 from mosaic_schema.wire import HUMAN
 
 log = logging.getLogger(__name__)
 
-_FINAL = (
-    *(errors.TrackerRefused, errors.StaleTask, errors.NotFound),
-    *(errors.InvalidConfiguration, errors.InternalError),
-)
 _TURN_SECONDS = 45
 
 
@@ -40,6 +38,7 @@ class Board:
         self.is_local = project.settings.tracker_kind == "local"
         number = project.settings.tracker_project_id
         self.prefix = f"local:{project.id}/" if self.is_local else f"vikunja:{number}/"
+        self.lane = intents.lane_of(business.id, project.id)
 
     def ref(self, given: str) -> str:
         number = given.strip().removeprefix(self.prefix).removeprefix("#")
@@ -50,7 +49,7 @@ class Board:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[Tracker]:
         """The tracker, for this task alone, with every earlier change carried out."""
-        lock = self.broker.task_turns[self.business.id, self.project.id]
+        lock = self.broker.lanes.lock(self.lane)
         with trio.move_on_after(_TURN_SECONDS) as patience:
             await lock.acquire()
         if patience.cancelled_caught:
@@ -58,7 +57,7 @@ class Board:
                 "The tracker is slow, and calls are queued. Retry later."
             )
         try:
-            async with aclosing(self._tracker()) as tracker:
+            async with aclosing(self.tracker()) as tracker:
                 await self.drain(tracker)
                 yield tracker
         finally:
@@ -76,31 +75,26 @@ class Board:
 
     async def drain(self, tracker: Tracker, awaited: int | None = None) -> Card | None:
         """Carries out the stored changes in order. The caller hears how the `awaited` one went."""
-        bus = self.broker.bus
-        while intent := task_queries.next_pending(
-            self.broker.read(), self.business.id, self.project.id
-        ):
-            by, ours = Actor(self.business, intent.role, intent.run), intent.seq == awaited
-            try:
-                card = await _apply(tracker, intent, first_try=ours)
-            except _FINAL as refusal:
-                await bus.submit(
-                    partial(intents.abandon, by=by, intent=intent, refusal=refusal, awaited=ours)
-                )
-                if not isinstance(refusal, errors.StaleTask):
-                    await self._absorb(tracker, intent)
-                if ours:
-                    raise
-            else:
-                await bus.submit(partial(self._settle, by=by, intent=intent, card=card))
-                if ours:
-                    return card
-        return None
+        try:
+            performer = TaskChanges(self.broker, tracker)
+            card: Card | None = await self.broker.lanes.drain(self.lane, performer, awaited)
+        except Setback as setback:
+            raise setback.refusal from None
+        return card
+
+    async def make(self, tracker: Tracker, intent: Intent, *, awaited: bool) -> Settle:
+        try:
+            card = await _apply(tracker, intent, first_try=awaited)
+        except errors.TrackerUnavailable as refusal:
+            outage = awaited or not await _answers(tracker, intent.role)
+            raise Setback(refusal, outage=outage) from None
+        except (errors.TrackerRefused, errors.NotFound):
+            await self._absorb(tracker, intent)
+            raise
+        return partial(self._settle, intent=intent, card=card)
 
     async def poll(self) -> None:
         async with self.turn() as tracker:
-            if self.is_local:
-                return
             known = task_queries.board(self.broker.read(), self.business.id, self.prefix)
             cursor = {card.ref: card.updated for card in known}
             changed, deleted = await tracker.changes_since(self.watcher(), cursor)
@@ -109,11 +103,12 @@ class Board:
             for ref in deleted:
                 await self._observe(ref, None)
 
-    def _settle(self, tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
-        intents.settle(tx, by, intent, card)
+    def _settle(self, tx: Ledger, intent: Intent, card: Card) -> Card:
+        intents.settle(tx, Actor(self.business, intent.role, intent.run), intent, card)
         before, ours = intent.change.card, intent.change.touched()
         if before.ref and (theirs := [f for f in before.differences(card) if f not in ours]):
             conflicts.report(tx, self.business, self.project.id, card.ref, card, theirs)
+        return card
 
     async def _absorb(self, tracker: Tracker, intent: Intent) -> None:
         """Part of a refused change may have been made, and must not come back as a person's."""
@@ -130,7 +125,7 @@ class Board:
                 lambda tx: conflicts.observe(tx, self.business, self.project.id, ref, card)
             )
 
-    def _tracker(self) -> Tracker:
+    def tracker(self) -> Tracker:
         if self.is_local:
             return LocalTracker(self.broker.bus, self.business.id, self.project.id)
         from mosaic_broker.trackers.vikunja.tracker import VikunjaTracker  # Loads httpx.
@@ -150,6 +145,39 @@ class Board:
         """Whose token polls: the delivery arbiter's, else any role's."""
         able = [role for role, seat in self.project.seats.items() if "vikunja" in seat.credentials]
         return self.business.lead if self.business.lead in able else next(iter(able), HUMAN)
+
+
+class TaskChanges:
+    """The performer for changes to tasks. With no `tracker` given, it opens one for each."""
+
+    def __init__(self, broker: Broker, tracker: Tracker | None = None) -> None:
+        self._broker, self._tracker = broker, tracker
+
+    async def perform(self, pending: Pending, *, awaited: bool) -> Settle:
+        intent = _intent(self._broker.read(), pending)
+        business = self._broker.config.business(pending.business)
+        board = Board(self._broker, business, business.project(intent.project))
+        async with (
+            nullcontext(self._tracker) if self._tracker else aclosing(board.tracker()) as tracker
+        ):
+            return await board.make(tracker, intent, awaited=awaited)
+
+    def abandon(self, tx: Ledger, pending: Pending, refusal: Refusal, *, awaited: bool) -> None:
+        intent = _intent(tx, pending)
+        by = Actor(self._broker.config.even_if_removed(pending.business), intent.role, intent.run)
+        intents.abandon(tx, by, intent, refusal, awaited=awaited)
+
+
+def _intent(tx: Ledger, pending: Pending) -> Intent:
+    assert isinstance(pending.effect, intents.ChangeTask)
+    return task_queries.intent(tx, pending.effect.intent)
+
+
+async def _answers(tracker: Tracker, role: str) -> bool:
+    with suppress(errors.TrackerUnavailable):
+        await tracker.check(role)
+        return True
+    return False
 
 
 async def _apply(tracker: Tracker, intent: Intent, *, first_try: bool) -> Card:
@@ -177,7 +205,8 @@ async def watch_trackers(broker: Broker) -> None:
         async with trio.open_nursery() as nursery:
             for business in broker.config.businesses.values():
                 for project in business.projects.values():
-                    nursery.start_soon(_watch, Board(broker, business, project))
+                    if not (board := Board(broker, business, project)).is_local:
+                        nursery.start_soon(_watch, board)
             await reloaded.wait()
             nursery.cancel_scope.cancel()
 
@@ -186,7 +215,6 @@ async def _watch(board: Board) -> None:
     interval = variables.seconds(board.project.settings.poll_interval)
     problem = None
     while True:
-        stored = board.broker.bus.next_commit(intents.INTENTS)
         try:
             await board.poll()
             problem = None
@@ -195,4 +223,4 @@ async def _watch(board: Board) -> None:
             if problem != refusal.name:
                 log.warning("tracker of %s: %s", board.project.id, one_line(refusal.message))
             problem = refusal.name
-        await first_of(stored, seconds=interval)
+        await trio.sleep(interval)

@@ -7,6 +7,7 @@ import trio
 
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.storage.chain import Head
+from mosaic_broker.storage.derived import is_damaged
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +18,9 @@ _STEP = 5000
 
 async def fill_search_index(broker: Broker) -> None:
     """A search catches the index up by itself. This only keeps that from taking long."""
+    index = broker.stores.search
+    if await trio.to_thread.run_sync(is_damaged, index.path, abandon_on_cancel=True):
+        await trio.to_thread.run_sync(index.start_afresh)
     while True:
         busy = broker.bus.next_commit()
         await trio.sleep(_QUIET_SECONDS)

@@ -1,17 +1,17 @@
 """Follows each run's supervisor, and records the run's end however it comes."""
 
 import logging
-import signal
+from functools import partial
 
 import trio
 
 from mosaic_broker.daemon.broker import Broker
+from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.daemon.waiting import first_of
 from mosaic_broker.host import processes
 from mosaic_broker.host.processes import Process
-from mosaic_broker.identity.peers import LiveRun
 from mosaic_broker.rules.callers import Run
-from mosaic_broker.rules.runs import claims, lifecycle
+from mosaic_broker.rules.runs import claims, lifecycle, orders
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import Refusal
@@ -19,8 +19,6 @@ from mosaic_schema.inert import short
 
 log = logging.getLogger(__name__)
 
-#: A supervisor gives its run five seconds. One that outstays this is itself stuck.
-_KILL_AFTER_SECONDS = 10
 _RETRY_SECONDS = 5
 
 
@@ -33,14 +31,13 @@ async def recover(broker: Broker) -> None:
             continue
         broker.runs[run.pid].activity.saw("working")  # An idle one is about to wait again.
         if lifecycle.stage_of(broker.read(), run) == "revoked":
-            broker.nursery.start_soon(stop, broker, claims.Stop(run.id))
+            await broker.note(partial(orders.stop, run=run))  # Format 1 stored no such effect.
     await _record_ends(broker, dead)
 
 
 def follow(broker: Broker, run: Run) -> bool:
     """Whether the supervisor lives. Either way, the run's end will be recorded."""
-    same_boot = run.boot_id == processes.boot_id()
-    supervisor = Process.find(run.pid, run.start_time) if same_boot else None
+    supervisor = supervisor_of(run)
     live = LiveRun(run, supervisor) if supervisor else None
     if live:
         broker.runs[run.pid] = live
@@ -48,25 +45,15 @@ def follow(broker: Broker, run: Run) -> bool:
     return live is not None
 
 
+def supervisor_of(run: Run) -> Process | None:
+    """For the caller to close."""
+    return Process.find(run.pid, run.start_time) if run.boot_id == processes.boot_id() else None
+
+
 async def reap(broker: Broker) -> None:
     """Records the end of each run that has just died, so that an answer never lags the kernel."""
     dead = [live.record for live in broker.runs.values() if not live.supervisor.alive]
     await _record_ends(broker, dead)
-
-
-def find(broker: Broker, run: str) -> LiveRun | None:
-    return next((live for live in broker.runs.values() if live.record.id == run), None)
-
-
-async def stop(broker: Broker, effect: claims.Stop) -> None:
-    if not (live := find(broker, effect.run)) or not live.supervisor.alive:
-        return
-    live.supervisor.signal(signal.SIGTERM)
-    live.supervisor.signal(signal.SIGCONT)
-    await trio.sleep(_KILL_AFTER_SECONDS)
-    if live.supervisor.alive:
-        processes.signal_all(processes.descendants(live.record.pid), signal.SIGKILL)
-        live.supervisor.signal(signal.SIGKILL)
 
 
 async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:

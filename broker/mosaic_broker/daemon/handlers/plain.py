@@ -34,6 +34,7 @@ def _handler(
     rule: AgentRule | OperatorRule,
 ) -> Handler:
     async def handle(session: Session, request: Any) -> Reply:
+        @session.timed
         def work(tx: Ledger) -> Reply:
             return rule(tx, stamp(session, tx), request)
 

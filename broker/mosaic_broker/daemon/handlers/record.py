@@ -34,7 +34,9 @@ def reporter(method: Method[..., Receipt]) -> Handler:
         revision = caller.run.source_revision or await git.head(caller.run.cwd)
         tool = method.tool or ""
         return await broker.reports.submit(
-            lambda tx: reports.file(tx, session.holder(broker.read()), report, tool, revision)
+            lambda tx: reports.file(
+                tx, session.holder(broker.read()), report, tool, session.call_id, revision
+            )
         )
 
     return handle

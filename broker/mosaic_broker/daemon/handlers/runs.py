@@ -43,8 +43,8 @@ async def team_status(session: Session, request: runs.AskStatus) -> runs.TeamSta
 async def reload(session: Session, _: Nothing) -> runs.Reloaded:
     broker, human = session.broker, session.human()
     await broker.note(lambda tx: events.human_input(tx, human, "admin", "reload", None, None))
-    await broker.reload()
-    return runs.Reloaded(list(broker.config.businesses))
+    warnings = await broker.reload()
+    return runs.Reloaded(list(broker.config.businesses), warnings)
 
 
 async def plan(session: Session, request: runs.Prepare) -> runs.LaunchPlan:
@@ -66,6 +66,10 @@ async def launch(session: Session, request: runs.Launch) -> runs.Launched:
     log.info("run %s holds %s/%s (%s)", short(run.id), run.business, run.role, run.confinement)
     conversation = run_queries.conversation_before(broker.read(), run) if request.headless else None
     return runs.Launched(run.id, processes.run_mark(), conversation)
+
+
+async def check_in(session: Session, _: Nothing) -> runs.CheckedIn:
+    return control.check_in(session.broker.read(), session.supervised(), processes.run_mark())
 
 
 async def finish(session: Session, request: runs.Finish) -> Done:
@@ -95,6 +99,7 @@ HANDLERS: Handlers = {
     Operator.reload: reload,
     Operator.plan: plan,
     Operator.launch: launch,
+    Operator.check_in: check_in,
     Operator.finish: finish,
     Operator.record_conversation: record_conversation,
     Operator.record_turn: record_turn,

@@ -9,10 +9,9 @@ from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host import git
 from mosaic_broker.rules.callers import Actor, Human
 from mosaic_broker.rules.tasks import changes, holdings, queue
-from mosaic_broker.rules.tasks import queries as task_queries
 from mosaic_broker.rules.tasks.cards import Card
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.trackers.interface import Tracker
+from mosaic_broker.trackers.interface import SHOWN_COMMENTS, Tracker
 from mosaic_schema.activity import Holdings
 from mosaic_schema.agent import Agent
 from mosaic_schema.errors import DiskFull, TrackerPending, TrackerUnavailable
@@ -20,8 +19,6 @@ from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
 from mosaic_schema.tasks import CreateTask, GetTask, ListTasks, Task, Tasks
 from mosaic_schema.wire import Nothing, Reply
-
-_COMMENTS = 20
 
 
 class Caller(NamedTuple):
@@ -77,7 +74,7 @@ async def _change(
         actor = by if human else session.holder(tx)
         return changes.propose(tx, actor, human, board.project, plan, card, request)
 
-    intent = await session.broker.bus.submit(store)
+    intent = await session.broker.bus.submit(session.timed(store))
     try:
         changed = await board.drain(tracker, intent)
     except (TrackerUnavailable, DiskFull) as error:
@@ -96,25 +93,21 @@ async def get(caller: Caller, request: GetTask) -> Task:
     async with board.turn() as tracker:
         card = await board.current(tracker, role, board.ref(request.ref))
         task = queue.view(session.broker.read(), by.business.id, card)
-        task.comments = list(await tracker.comments(role, card.ref))[-_COMMENTS:]
+        task.comments = list(await tracker.comments(role, card.ref))[-SHOWN_COMMENTS:]
         return task
 
 
 async def list_tasks(caller: Caller, request: ListTasks) -> Tasks:
     """From the bus's own copy, so that the board shows also while the tracker is away."""
-    business, prefix = caller.actor.business.id, caller.board.prefix
-    return await caller.session.broker.read_long(
-        lambda tx, _: changes.listing(
-            tx, business, task_queries.board(tx, business, prefix), request
-        )
-    )
+    where = caller.actor.business.id, caller.board.prefix
+    return await caller.session.read_long(changes.listing, *where, request, gives=Tasks)
 
 
 async def held(caller: Caller, _: Nothing) -> Holdings:
     holder = caller.session.stamp()
     branch = await git.query(holder.run.workspace, "symbolic-ref", "--quiet", "--short", "HEAD")
-    return await caller.session.broker.read_long(
-        lambda tx, _: holdings.of(tx, holder, caller.board.prefix, branch)
+    return await caller.session.read_long(
+        holdings.of, holder, caller.board.prefix, branch, gives=Holdings
     )
 
 

@@ -68,11 +68,11 @@ def list_open(tx: Ledger, reader: Actor | None, request: ListDecisions) -> Decis
 def expire(tx: Ledger, config: Config) -> float | None:
     """Closes each decision whose time is up. Returns the seconds until the next one's is."""
     waits = []
-    for id, _, name, _, _, ends in queries.outlines(tx):
+    for id, _, name, _, _, ends, _ in queries.outlines(tx):
         if ends and ends > tx.now:
             waits.append(epoch(ends) - tx.time)
-        elif ends and (business := config.businesses.get(name)):
-            bus = Actor(business, BUS)
+        elif ends:
+            bus = Actor(config.even_if_removed(name), BUS)
             routing.tell_raiser(tx, bus, routing.close(tx, bus, queries.get(tx, id), "expired"))
     return min(waits, default=None)
 
@@ -80,7 +80,7 @@ def expire(tx: Ledger, config: Config) -> float | None:
 def alert_if_stuck(tx: Ledger, config: Config) -> float | None:
     """Tells of each that has waited too long for an absent arbiter. Returns when the next will."""
     waits = []
-    for id, at, name, _, arbiter, _ in queries.outlines(tx):
+    for id, at, name, _, arbiter, *_ in queries.outlines(tx):
         business = config.businesses.get(name)
         if not business or arbiter == HUMAN or holder_of(tx, name, arbiter):
             continue

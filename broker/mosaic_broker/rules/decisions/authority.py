@@ -1,6 +1,6 @@
 """Whether a role may perform an action now, and the approval that it spends if it needs one."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor, Holder
@@ -57,6 +57,27 @@ def clear(tx: Ledger, caller: Holder, wish: Wish, cited: str | None) -> Allowed:
     return Allowed(wish.action, wish.target, class_, approval)
 
 
+def clear_all(tx: Ledger, caller: Holder, wishes: list[Wish], cited: str | None) -> list[Allowed]:
+    """For several actions on one target. A standing approval covers only its own action.
+
+    The others share one decision, the strictest one's, whose question names them all.
+    """
+    order = get_args(ActionClass)
+    left = sorted(wishes, key=lambda wish: -order.index(caller.seat.class_of(wish.action)))
+    cited_for = queries.find(tx, caller, cited).action if cited and len(left) > 1 else None
+    found: list[Allowed] = []
+    while left:
+        wish = left.pop(0)
+        others = [w.action for w in left if caller.seat.class_of(w.action) != "within-role"]
+        also = f"It also takes {' and '.join(others)}." if others else None
+        wish = wish._replace(reason="\n\n".join(filter(None, [also, wish.reason])))
+        is_anothers = cited_for != wish.action and cited_for in [w.action for w in wishes]
+        found.append(allowed := clear(tx, caller, wish, None if is_anothers else cited))
+        if allowed.decision and not queries.standing(tx, allowed.decision):
+            break
+    return found + [Allowed(w.action, w.target, caller.seat.class_of(w.action), None) for w in left]
+
+
 def use(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> Allowed:
     if allowed.decision:
         spend(tx, allowed.decision, caller.role, caller.run_id, allowed.target)
@@ -106,6 +127,8 @@ def _check_binding(
             return
         what = f"{decision.action} on {decision.target!r}" if decision.action else "a question"
         problem = f"is {decision.raised_by_role}'s, and concerns {what}"
+    elif not _same_project(decision, caller):
+        problem = f"is for the project {decision.project}"
     elif not _weighty_enough(decision, class_):
         problem = "was for an arbiter, and the action has since become the human's to approve"
     else:
@@ -115,6 +138,11 @@ def _check_binding(
         f"{wish.target!r}, ask without an id.",
         decision=decision.id,
     )
+
+
+def _same_project(decision: Decision, caller: Holder) -> bool:
+    """A target such as `staging` means something else in each."""
+    return decision.project in (None, caller.project.id)
 
 
 def _weighty_enough(decision: Decision, class_: ActionClass) -> bool:

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from mosaic_broker.config.model import Business
-from mosaic_broker.config.variables import seconds
+from mosaic_broker.config.variables import seconds, settings_of
 from mosaic_broker.rules.lifecycles import Lifecycle
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, DecisionState
@@ -41,6 +41,7 @@ class Facts(NamedTuple):
     expires_at: str | None
     lapses_at: str | None
     standing_withdrawn: bool
+    #: Less those that are promised to an effect which is still under way.
     uses_left: int
 
 
@@ -68,8 +69,10 @@ def require(decision: Decision, event: Event) -> None:
 
 def lapse_time(tx: Ledger, business: Business, decision: Decision) -> str:
     """For an approval that is given now."""
-    project = business.first_project
-    settings = project.seats.get(decision.raised_by_role, project).settings
+    settings = settings_of({})
+    if business.projects:
+        project = business.first_project
+        settings = project.seats.get(decision.raised_by_role, project).settings
     return tx.later(seconds(settings.approval_ttl))
 
 

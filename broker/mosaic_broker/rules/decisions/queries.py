@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from mosaic_broker.rules import lookup
-from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.rules.decisions import lifecycle
-from mosaic_broker.rules.queries import starting_with
+from mosaic_broker.rules.queries import NO_OUTCOME, starting_with
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import candidates
 from mosaic_schema.decisions import Decision, Option
@@ -26,6 +26,9 @@ _SELECT = f"""
         EXISTS (SELECT 1 FROM standing_approvals WHERE decision = d.id AND op = 'withdrawn'),
         ifnull((SELECT uses FROM standing_approvals WHERE decision = d.id), 1)
             - (SELECT count(*) FROM approval_uses WHERE decision = d.id)
+            - iif(c.approves, (SELECT count(*) FROM effects f, json_each(details, '$.approvals')
+                WHERE {NO_OUTCOME} AND value = d.id), 0),
+        c.seq
     {_FROM}
 """
 _UNCLOSED = f"d.seq IN ({candidates('open_decisions', 'decisions')}) AND c.op IS NULL"
@@ -41,12 +44,14 @@ class Outline(NamedTuple):
     raised_by_role: str
     route_to: str
     expires_at: str | None
+    project: str | None
 
 
 def select(tx: Ledger, where: str, **bindings: Any) -> Iterator[Decision]:
     for row in tx.scan(f"{_SELECT} WHERE {where}", bindings):
         fields = dict(zip(Decision.__struct_fields__, row, strict=False))
-        fields["state"] = lifecycle.state_of(lifecycle.Facts(*row[len(fields) :]), tx.now)
+        now = tx.latest_since(row[-1]) if row[-1] else tx.now
+        fields["state"] = lifecycle.state_of(lifecycle.Facts(*row[len(fields) : -1]), now)
         fields["options"] = msgspec.json.decode(fields["options"], type=list[Option])
         fields["seen"] = bool(fields["seen"])
         yield Decision(**fields)
@@ -64,13 +69,13 @@ def find(tx: Ledger, reader: Actor | None, prefix: str) -> Decision:
     return get(tx, lookup.only([id for (id,) in rows], prefix, "decision", "the open decisions"))
 
 
-def latest_request(tx: Ledger, asker: Actor, action: str, target: str) -> Decision | None:
+def latest_request(tx: Ledger, asker: Holder, action: str, target: str) -> Decision | None:
     where = (
         "business = :business AND raised_by_role = :role AND action = :action "
-        "AND target = :target ORDER BY d.seq DESC LIMIT 1"
+        "AND target = :target AND project = :project ORDER BY d.seq DESC LIMIT 1"
     )
     wish = {"business": asker.business.id, "role": asker.role, "action": action, "target": target}
-    return next(iter(list(select(tx, where, **wish))), None)
+    return next(iter(list(select(tx, where, project=asker.project.id, **wish))), None)
 
 
 # Unclosed decisions have no closing row. That includes any that have just expired.
@@ -98,7 +103,7 @@ def count_open(tx: Ledger, business: str | None = None, raiser: str | None = Non
 
 
 def outlines(tx: Ledger) -> list[Outline]:
-    columns = "d.id, d.at, business, raised_by_role, route_to, expires_at"
+    columns = "d.id, d.at, business, raised_by_role, route_to, expires_at, project"
     return [Outline(*row) for row in tx.rows(f"SELECT {columns} {_FROM} WHERE {_UNCLOSED}")]
 
 

@@ -7,7 +7,7 @@ from mosaic_broker.rules.callers import Actor, Holder, Human
 from mosaic_broker.rules.mail import delivery, queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import limits
-from mosaic_schema.errors import KeyReused, NotPermitted, UnknownName
+from mosaic_schema.errors import KeyReused, NotPermitted, TextTooLong, UnknownName
 from mosaic_schema.mail import Ack, Fetch, Instruct, Look, Message, Messages, ReadThread, Send, Sent
 from mosaic_schema.wire import EVERYONE, HUMAN, Done
 
@@ -42,6 +42,17 @@ def send(
     return Sent(ids[0], ids)
 
 
+def size_of_copies(sender: Actor, request: Send) -> int:
+    """Each recipient gets a whole copy. Refuses what is too much for one call."""
+    copies, size = len(_recipients(sender, request.to)), len(request.body.encode())
+    if copies * size > limits.STORED_BYTES:
+        raise TextTooLong(
+            f"A message to {copies} roles may have at most {limits.STORED_BYTES // copies:,} "
+            "bytes. Put long content in a file and send its path."
+        )
+    return copies * size
+
+
 def instruct(tx: Ledger, human: Human, request: Instruct) -> Sent:
     sender, before = human.within(request.business), tx.head
     sent = send(tx, sender, request)
@@ -50,8 +61,8 @@ def instruct(tx: Ledger, human: Human, request: Instruct) -> Sent:
     return sent
 
 
-def fetch(tx: Ledger, caller: Holder, request: Fetch) -> Messages | None:
-    """None means that a waiting reader has nothing new yet."""
+def fetch(tx: Ledger, caller: Holder, request: Fetch, marked: int | None = None) -> Messages | None:
+    """None means that a waiting reader has nothing new yet. Only the first `marked` are marked."""
     had = queries.delivered_up_to(tx, caller.run.id, request.waiting_since)
     fresh = peek(tx, caller, had, request.limit) if request.wait_seconds else None
     if fresh and not fresh.messages:  # Old mail alone never ends a wait.
@@ -59,8 +70,12 @@ def fetch(tx: Ledger, caller: Holder, request: Fetch) -> Messages | None:
     found = peek(tx, caller, min(request.after or 0, had), request.limit)
     if fresh and found.messages[-1].seq <= had:  # If it fills the page, the new mail gets a page.
         found = fresh
-    delivery.mark_fetched(tx, caller.run.id, found.messages)
+    mark_fetched(tx, caller, found.messages[:marked])
     return found
+
+
+def mark_fetched(tx: Ledger, caller: Holder, found: list[Message]) -> None:
+    delivery.mark_fetched(tx, caller.run.id, found)
 
 
 def peek(tx: Ledger, reader: Actor, after: int, limit: int | None) -> Messages:
@@ -78,11 +93,8 @@ def look(tx: Ledger, human: Human, request: Look) -> Messages:
 
 
 def ack(tx: Ledger, reader: Actor, request: Ack) -> Done:
-    for id in request.ids:
-        message = find(tx, reader, id)
-        if message.to_role != reader.role:
-            raise NotPermitted(f"The message {id} is for {message.to_role} to acknowledge.")
-        delivery.mark_read(tx, reader.run_id, message.seq)
+    for seq in own(tx, reader, request.ids):
+        delivery.mark_read(tx, reader.run_id, seq)
     return Done()
 
 
@@ -126,3 +138,15 @@ def _earlier(tx: Ledger, sender: Actor, key: str, payload: tuple[object, ...]) -
     if rows[0][1:] != payload:
         raise KeyReused(f"The key {key!r} was used for the message {rows[0][0]}. Use a new key.")
     return Sent(rows[0][0], [row[0] for row in rows])
+
+
+def own(tx: Ledger, reader: Actor, ids: list[str]) -> list[int]:
+    """The `seq` of each message. Refuses any that is not the reader's to acknowledge."""
+    found = []
+    for id in ids:
+        rows = queries.addressed(tx, reader, id)
+        lookup.only([whole for whole, _, _ in rows], id, "message", "the inbox")
+        if (to := rows[0][2]) != reader.role:
+            raise NotPermitted(f"The message {id} is for {to} to acknowledge.")
+        found.append(rows[0][1])
+    return found

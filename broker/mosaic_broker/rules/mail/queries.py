@@ -80,6 +80,14 @@ def named(tx: Ledger, reader: Actor | None, prefix: str) -> list[Message]:
     ]
 
 
+def addressed(tx: Ledger, reader: Actor, prefix: str) -> list[tuple[str, int, str]]:
+    """Like `named`, but only each one's id, `seq` and recipient: a body may be long."""
+    where, scope = _scope(reader)
+    return starting_with(
+        tx, f"SELECT id, seq, to_role FROM messages WHERE {where}", prefix, **scope
+    )
+
+
 def thread_of(tx: Ledger, message: Message) -> str:
     return str(tx.value("SELECT ifnull(thread, id) FROM messages WHERE seq = ?", (message.seq,)))
 

@@ -5,8 +5,9 @@ from typing import Any
 import msgspec
 
 from mosaic_broker.rules.queries import starting_with
+from mosaic_broker.storage import migrations
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.reports import ReportStore
+from mosaic_broker.storage.reports import ADOPTED, ReportStore
 from mosaic_broker.storage.store import Store
 from mosaic_schema.measures import Spread
 from mosaic_schema.reports import Filed
@@ -86,7 +87,7 @@ _SERIES = {
 
 def between(store: Store, low: int, high: int, filters: dict[str, Any]) -> list[Event]:
     """The events after row `low`, up to `high`, that pass those `FILTERS` that are given."""
-    name, view = ("bus", "timeline") if isinstance(store, Ledger) else ("reports", _REPORTS)
+    name, view = ("bus", _timeline()) if isinstance(store, Ledger) else ("reports", _REPORTS)
     where = "".join(f" AND {FILTERS[key]}" for key, value in filters.items() if value)
     query = f"{_SELECT} {view} WHERE seq > :low AND seq <= :high{where} ORDER BY seq"
     return [_event(name, row) for row in store.rows(query, filters | {"low": low, "high": high})]
@@ -103,7 +104,7 @@ def events_about(tx: Ledger, kind: str, id: str, latest: int) -> list[Event]:
         f"{_ROWS[kind]} UNION SELECT seq FROM events WHERE subject = :id ORDER BY 1 DESC LIMIT :n"
     )
     seqs = reversed(tx.rows(query, {"id": id, "n": latest}))
-    one = f"{_SELECT} timeline WHERE seq = ?"
+    one = f"{_SELECT} {_timeline()} WHERE seq = ?"
     return [_event("bus", row) for seq in seqs for row in tx.rows(one, seq)]
 
 
@@ -134,6 +135,19 @@ def report(reports: ReportStore, id: str) -> Filed:
     return next(reports.replay(sequence - 1))
 
 
+def last_rights(tx: Ledger) -> dict[str, list[str]]:
+    found = tx.value(
+        "SELECT body ->> 'rights' FROM events WHERE seq = (SELECT max(seq) FROM events "
+        "WHERE kind = 'config.loaded' AND json_type(body, '$.rights') NOT NULL)"
+    )
+    return msgspec.json.decode(found or "{}", type=dict[str, list[str]])
+
+
+def adopted_reports(tx: Ledger) -> set[int]:
+    rows = tx.rows("SELECT body ->> 'sequence' FROM events WHERE kind = ?", (ADOPTED,))
+    return {sequence for (sequence,) in rows}
+
+
 # For measures, `scope` has a `business` or None, and a time `since`.
 
 
@@ -162,6 +176,10 @@ def spread(tx: Ledger, series: str, scope: dict[str, Any]) -> Spread:
             scope,
         )
     )
+
+
+def _timeline() -> str:
+    return f"({migrations.BUS.views['timeline']})"
 
 
 def _event(store: str, row: Any) -> Event:

@@ -1,17 +1,20 @@
 """Turns a report's payload and its sender's grant into the event that is stored."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from mosaic_broker.config.model import Config
-from mosaic_broker.rules.callers import Holder
+from mosaic_broker.rules import events
+from mosaic_broker.rules.callers import Holder, Human
 from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.record import queries
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.reports import ReportStore
+from mosaic_broker.storage.reports import ADOPTED, ReportStore
 from mosaic_broker.storage.store import new_id
 from mosaic_schema import __version__
 from mosaic_schema.errors import ReportingDenied
+from mosaic_schema.evidence import Adopted
 from mosaic_schema.inert import short
 from mosaic_schema.reports import (
     GRAVE,
@@ -23,6 +26,7 @@ from mosaic_schema.reports import (
     Report,
     UncertaintySignal,
 )
+from mosaic_schema.wire import HUMAN, Request, Text
 
 HOST = f"mosaic-bus@{__version__}"
 
@@ -55,7 +59,12 @@ def source_for(grant: Grant, report: Report) -> str:
 
 
 def file(
-    tx: ReportStore, caller: Holder, report: Report, tool: str, revision: str | None
+    tx: ReportStore,
+    caller: Holder,
+    report: Report,
+    tool: str,
+    call_id: str | None,
+    revision: str | None,
 ) -> Receipt:
     route = ROUTES[type(report)]
     content: dict[str, Any] = msgspec.to_builtins(report)
@@ -72,18 +81,59 @@ def file(
         "channel": route.channel,
         "destination": route.destination,
     }
-    return tx.append(
-        {
-            "schemaVersion": 1,
-            "message": content | stamp | unit,
-            "authority": {
-                "id": f"{caller.business.id}/{caller.role}",
-                "capabilities": caller.seat.grant,
-            },
-            "provenance": {"host": HOST, "sessionId": caller.run.id} | unit | at_revision,
-            "tool": {"name": tool, "callId": new_id()},
-        }
-    )
+    event = {
+        "schemaVersion": 1,
+        "message": content | stamp | unit,
+        "authority": {
+            "id": f"{caller.business.id}/{caller.role}",
+            "capabilities": caller.seat.grant,
+        },
+        "provenance": {"host": HOST, "sessionId": caller.run.id} | unit | at_revision,
+        "tool": {"name": tool, "callId": call_id or new_id()},
+    }
+    _validate(msgspec.to_builtins(event), type(report))
+    return tx.append(event)
+
+
+class _Envelope(Request):
+    """A stored event around its message."""
+
+    class Authority(Request):
+        id: Text
+        capabilities: Grant
+
+    class Provenance(Request):
+        host: Text
+        session_id: Text
+        unit: Text | None = None
+        source_revision: Text | None = None
+
+    class Tool(Request):
+        name: Text
+        call_id: Text
+
+    schema_version: Literal[1]
+    message: dict[str, Any]
+    authority: Authority
+    provenance: Provenance
+    tool: Tool
+
+
+def _validate(event: object, kind: type[Report]) -> None:
+    """Reads the built event back as its report, and holds that to the grant in the event."""
+    built = msgspec.convert(event, _Envelope)
+    fields, route = built.message, ROUTES[kind]
+    stamp = [fields.pop(name) for name in ("kind", "channel", "destination", "source")]
+    payload = {
+        key: value for key, value in fields.items() if key not in ("id", "timestamp", "unit")
+    }
+    if "severity" in payload:
+        payload["reportedSeverity"] = payload.pop("severity")
+    for item in payload["evidence"]:
+        item.pop("sourceRevision", None)
+    source = source_for(built.authority.capabilities, msgspec.convert(payload, kind))
+    if stamp != [route.kind, route.channel, route.destination, source]:
+        raise ValueError(f"The event's stamp {stamp} is not the one that its grant gives")
 
 
 def is_grave_finding(filed: Filed) -> bool:
@@ -108,3 +158,13 @@ def alert_of_finding(tx: Ledger, config: Config, filed: Filed) -> None:
             f"`busctl show {short(message['id'])}` has it."
         )
         delivery.alert(tx, business, f"finding/{message['id']}", body)
+
+
+def adopt(tx: Ledger, human: Human, foreign: dict[int, str]) -> Adopted:
+    """Puts each row's digest into the bus's chain, which `verify` then holds it to."""
+    new = sorted(foreign.keys() - queries.adopted_reports(tx))
+    for sequence in new:
+        body = {"sequence": sequence, "digest": foreign[sequence]}
+        events.write(tx, ADOPTED, None, HUMAN, None, None, body)
+    events.human_input(tx, human, "admin", "adopt-reports", None, None)
+    return Adopted(new)

@@ -1,13 +1,17 @@
 """Path globs: `*`, `?` and `[...]` within a name, and `**` for any number of names."""
 
+import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from mosaic_schema.errors import InvalidParameter
 
 _TOKEN = re.compile(r"\[!?]?[^]]*]|.", re.DOTALL)
+_WILDCARD = re.compile(r"[*?[]")
 _WILDCARDS = 8
+_QUICK = 4000
 
 
 def normal(glob: str) -> str:
@@ -33,12 +37,33 @@ def overlap(one: str, other: str) -> bool:
 
 
 def matches(glob: str, path: str) -> bool:
-    literal = re.sub(r"[*?[]", r"[\g<0>]", path)
-    return overlap(glob, literal) or glob == path
+    return glob == path or overlap(glob, _WILDCARD.sub(r"[\g<0>]", path))
+
+
+def first_overlap(wanted: list[str], held: list[str]) -> tuple[int, int] | None:
+    """The positions of the first two that overlap."""
+    pairs = itertools.product(enumerate(wanted), enumerate(held))
+    return next(((i, j) for (i, one), (j, other) in pairs if overlap(one, other)), None)
+
+
+def matching(paths: list[str], held: list[str]) -> list[list[int]]:
+    """For each path, the positions of the globs that match it."""
+    plain: defaultdict[str, list[int]] = defaultdict(list)
+    for at, glob in enumerate(held):
+        plain["" if _WILDCARD.search(glob) else glob].append(at)
+    wild = plain.pop("", [])
+    return [plain[path] + [at for at in wild if matches(held[at], path)] for path in paths]
+
+
+def is_quick(ones: list[str], others: list[str]) -> bool:
+    """Whether comparing each of the ones with each of the others surely takes next to no time."""
+    return sum(map(len, ones)) * sum(map(len, others)) <= _QUICK
 
 
 def _names_meet(one: str, other: str) -> bool:
-    return one == other or _meet(_TOKEN.findall(one), _TOKEN.findall(other), "*", _characters_meet)
+    if one == other or not (_WILDCARD.search(one) or _WILDCARD.search(other)):
+        return one == other
+    return _meet(_TOKEN.findall(one), _TOKEN.findall(other), "*", _characters_meet)
 
 
 def _characters_meet(one: str, other: str) -> bool:
@@ -49,17 +74,31 @@ def _characters_meet(one: str, other: str) -> bool:
 
 
 def _meet(a: Sequence[str], b: Sequence[str], star: str, meet: Callable[[str, str], bool]) -> bool:
-    """Walks both patterns at once. `star` matches any run of items, and `meet` compares others."""
-    seen, pending = set(), [(0, 0)]
-    while pending:
-        if (position := pending.pop()) in seen:
-            continue
-        seen.add(position)
-        i, j = position
-        if i == len(a) and j == len(b):
-            return True
-        if star in (*a[i : i + 1], *b[j : j + 1]):
-            pending += [(min(i + 1, len(a)), j), (i, min(j + 1, len(b)))]
-        elif i < len(a) and j < len(b) and meet(a[i], b[j]):
-            pending.append((i + 1, j + 1))
-    return False
+    """`star` matches any run of items, and `meet` compares the others."""
+    if star in a and star in b:  # Each one's middle fits under a star of the other.
+        ends = zip(a, b, strict=False), zip(reversed(a), reversed(b), strict=False)
+        return all(
+            meet(*pair)
+            for end in ends
+            for pair in itertools.takewhile(lambda p: star not in p, end)
+        )
+    pattern, fixed = (a, b) if star in a else (b, a)
+    pieces: list[list[str]] = [[]]
+    for item in pattern:
+        pieces.append([]) if item == star else pieces[-1].append(item)
+
+    def fits(piece: list[str], at: int) -> bool:
+        return all(map(meet, piece, fixed[at : at + len(piece)]))
+
+    at, end = len(pieces[0]), len(fixed) - len(pieces[-1])
+    if len(pieces) == 1:
+        return end == 0 and fits(pieces[0], 0)
+    if at > end or not (fits(pieces[0], 0) and fits(pieces[-1], end)):
+        return False
+    for piece in pieces[1:-1]:  # The first place where it fits leaves the most room for the rest.
+        if (
+            found := next((n for n in range(at, end - len(piece) + 1) if fits(piece, n)), None)
+        ) is None:
+            return False
+        at = found + len(piece)
+    return True

@@ -2,14 +2,17 @@
 
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.pending import INDEXED
 from mosaic_schema.tasks import Reservation
 
 
 def of_run(tx: Ledger, run: Run) -> list[Reservation]:
     """Those that it has made and not released since it last claimed its role."""
     rows = tx.rows(
-        "SELECT max(seq), op, glob, shared, at FROM reservations WHERE run = ?1 AND seq > "
-        "(SELECT max(seq) FROM role_claims WHERE holder_run = ?1) GROUP BY glob",
+        f"""SELECT max(seq), op, glob, shared, at FROM reservations WHERE seq IN (
+            SELECT seq FROM pending.reserved WHERE run = ?1
+            UNION ALL SELECT seq FROM reservations WHERE run = ?1 AND seq > {INDEXED})
+        AND seq > (SELECT max(seq) FROM role_claims WHERE holder_run = ?1) GROUP BY glob""",
         (run.id,),
     )
     return [

@@ -12,22 +12,28 @@ from mosaic_schema.wire import Scoped
 _PER_RUN = 200
 
 
-def reserve(tx: Ledger, caller: Holder, request: Reserve) -> Reservations:
-    """All of the globs, or none."""
-    wanted, shared = dict.fromkeys(map(globs.normal, request.globs)), bool(request.shared)
-    own, others = _split(tx, caller)
-    for glob in wanted:
-        for held in others:
-            if not (shared and held.shared) and globs.overlap(glob, held.glob):
-                raise _refusal(glob, held)
-    if len(wanted.keys() | {held.glob for held in own}) > _PER_RUN:
+def reserve(tx: Ledger, caller: Holder, request: Reserve, cleared: set[str]) -> Reservations | None:
+    """All of the globs, or none. They have been found not to overlap the `cleared` ones.
+
+    None if a rival has reserved more since, so that they must be compared again.
+    """
+    if any(held.glob not in cleared for held in rivals(tx, caller, request)):
+        return None
+    own, shared = _split(tx, caller)[0], bool(request.shared)
+    if len({*request.globs, *(held.glob for held in own)}) > _PER_RUN:
         raise ListTooLong(f"A run may hold {_PER_RUN} globs. Release some, or use wider ones.")
-    for glob in wanted:
-        if not any((held.glob, held.shared) == (glob, shared) for held in own):
+    had = {held.glob for held in own if held.shared == shared}
+    for glob in request.globs:
+        if glob not in had:
             tx.append(
                 "reservations", run=caller.run_id, op="reserved", glob=glob, shared=int(shared)
             )
     return in_project(tx, caller, None)
+
+
+def rivals(tx: Ledger, caller: Holder, request: Reserve) -> list[Reservation]:
+    """What the request's globs must not overlap."""
+    return [held for held in _split(tx, caller)[1] if not (request.shared and held.shared)]
 
 
 def release(tx: Ledger, caller: Holder, request: Unreserve) -> Reservations:
@@ -42,14 +48,17 @@ def release(tx: Ledger, caller: Holder, request: Unreserve) -> Reservations:
     return in_project(tx, caller, None)
 
 
-def check_edit(tx: Ledger, caller: Holder, paths: list[str]) -> None:
-    """`paths` are relative to the project. One that others share, a role must share to edit."""
-    own, others = _split(tx, caller)
-    for path in paths:
-        for held in others:
-            if globs.matches(held.glob, path):
-                if not (held.shared and any(globs.matches(mine.glob, path) for mine in own)):
-                    raise _refusal(path, held)
+def check_edit(paths: list[str], role: str, held: list[Reservation]) -> tuple[int, int] | None:
+    """The first path that the role may not edit, and the reservation in its way, by position.
+
+    `paths` are relative to the project. One that others share, a role must share to edit.
+    """
+    for number, found in enumerate(globs.matching(paths, [each.glob for each in held])):
+        shares = any(held[at].role == role for at in found)
+        for at in found:
+            if held[at].role != role and not (held[at].shared and shares):
+                return number, at
+    return None
 
 
 def in_project(tx: Ledger, caller: Holder, _: object) -> Reservations:
@@ -72,9 +81,9 @@ def _split(tx: Ledger, caller: Holder) -> tuple[list[Reservation], list[Reservat
     return [r for r in held if r.role == caller.role], [r for r in held if r.role != caller.role]
 
 
-def _refusal(wanted: str, held: Reservation) -> PathReserved:
+def refusal(wanted: str, held: Reservation) -> PathReserved:
     how = "Reserve it as shared, or mail them" if held.shared else "Mail them, or work elsewhere"
     message = f"{wanted!r} overlaps {held.glob!r}, which {held.role} has reserved. {how}."
-    refusal = PathReserved(message, role=held.role)
-    refusal.about = {"target": wanted[:300]}
-    return refusal
+    refused = PathReserved(message, role=held.role)
+    refused.about = {"target": wanted[:300]}
+    return refused

@@ -8,11 +8,11 @@ from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor, Holder, Human, Run
 from mosaic_broker.rules.decisions import authority, routing
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.runs import lifecycle, queries
+from mosaic_broker.rules.runs import lifecycle, orders, queries
 from mosaic_broker.rules.runs.lifecycle import RUN
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
-from mosaic_schema.errors import RoleHeld, RoleNotHeld
+from mosaic_schema.errors import LaunchRefused, RoleHeld, RoleNotHeld
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import Launch, Release, Revoke, Revoked
 from mosaic_schema.wire import HUMAN, Done, Nothing
@@ -29,12 +29,6 @@ class Supervisor(NamedTuple):
     start_time: int
 
 
-class Stop(NamedTuple):
-    """An effect: the daemon is to stop this run."""
-
-    run: str
-
-
 def launch(
     tx: Ledger, human: Human, request: Launch, supervisor: Supervisor, facts: dict[str, Any]
 ) -> Run:
@@ -42,6 +36,8 @@ def launch(
     project = business.project(request.project)
     seat = project.seat(request.role)
     require_free(tx, business.id, seat.role)
+    if request.effect and queries.started_by(tx, request.effect):
+        raise LaunchRefused(f"That launch of {seat.role} has been carried out already.")
     id = new_id()
     confinement = "confined" if request.confined else "advisory"
     tx.append(
@@ -59,6 +55,7 @@ def launch(
         confinement=confinement,
         network=seat.settings.network,
         detached=int(bool(request.detached)),
+        effect=request.effect,
         **supervisor._asdict(),
     )
     run = queries.run_record(tx, id)
@@ -120,7 +117,7 @@ def end(
 def revoke(tx: Ledger, run: Run, by: str, decision: str, reason: str | None) -> None:
     """`decision` must have been spent on this very run."""
     _change(tx, run, "revoke", by, reason, decision)
-    tx.effects.append(Stop(run.id))
+    orders.stop(tx, run)
 
 
 def revoke_as_human(tx: Ledger, human: Human, request: Revoke) -> Revoked:
@@ -139,9 +136,9 @@ def revoke_target(run: Run) -> str:
 
 
 def require_held(tx: Ledger, asker: Actor, role: str) -> Run:
-    asker.business.first_project.seat(role)
-    if run := queries.holding_run(tx, asker.business.id, role):
+    if run := queries.holding_run(tx, asker.business.id, role):  # It may be configured no longer.
         return run
+    asker.business.first_project.seat(role)
     raise RoleNotHeld(f"No run holds {role}, so there is nothing to do.")
 
 

@@ -1,20 +1,11 @@
 """The operator's hand on a live run: stop, pause and resume."""
 
-from typing import NamedTuple
-
-from mosaic_broker.rules import events
-from mosaic_broker.rules.callers import Human
-from mosaic_broker.rules.runs import claims, queries
+from mosaic_broker.rules import effects, events
+from mosaic_broker.rules.callers import Human, Run
+from mosaic_broker.rules.runs import claims, lifecycle, orders, queries
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.runs import Halt, Halted, Pause
+from mosaic_schema.runs import CheckedIn, Halt, Halted, Pause
 from mosaic_schema.wire import Done
-
-
-class Freeze(NamedTuple):
-    """An effect: the daemon is to pause this run, or let it go on."""
-
-    run: str
-    paused: bool
 
 
 def stop(tx: Ledger, human: Human, request: Halt) -> Halted:
@@ -24,10 +15,11 @@ def stop(tx: Ledger, human: Human, request: Halt) -> Halted:
         run for run in queries.live_runs(tx) if not request.business or run.business in businesses
     ]
     if request.role:
-        actor = human.within(request.business)
         runs = [run for run in runs if run.role == request.role]
-        runs = runs or [claims.require_held(tx, actor, request.role)]
-    tx.effects += [claims.Stop(run.id) for run in runs]
+        if len({run.business for run in runs}) != 1:
+            runs = [claims.require_held(tx, human.within(request.business), request.role)]
+    for run in runs:
+        orders.stop(tx, run)
     subject = runs[0].id if request.role else None
     events.human_input(tx, human, "admin", "stop", request.business, subject)
     return Halted([run.role for run in runs], [run.pid for run in runs])
@@ -41,5 +33,12 @@ def pause(tx: Ledger, human: Human, request: Pause) -> Done:
     events.human_input(
         tx, human, "admin", "pause" if request.paused else "resume", run.business, run.id
     )
-    tx.effects.append(Freeze(run.id, request.paused))
+    effects.add(tx, run.business, orders.Pause(run.id, request.paused))
     return Done()
+
+
+def check_in(tx: Ledger, run: Run, mark: int) -> CheckedIn:
+    """What the record wants of the run now. Its supervisor makes the processes agree."""
+    conversation = queries.conversation_before(tx, run) if queries.is_headless(tx, run) else None
+    stopping = orders.is_stopping(tx, run) or lifecycle.stage_of(tx, run) in ("revoked", "ended")
+    return CheckedIn(run.id, mark, conversation, queries.is_paused(tx, run), stopping)

@@ -90,3 +90,8 @@ def conversation_before(tx: Ledger, run: Run) -> str | None:
         (run.business, run.role, run.harness, run.confinement, run.cwd),
     )
     return found
+
+
+def started_by(tx: Ledger, effect: int) -> Run | None:
+    row = tx.row(f"{_RUN} WHERE effect = ?", (effect,))
+    return Run(*row) if row else None

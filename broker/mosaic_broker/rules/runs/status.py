@@ -34,9 +34,10 @@ def roles(
 ) -> tuple[list[RoleStatus], int]:
     """Each role's status, and how many messages wait for the human. `activities` are by run."""
     unread = mail_queries.unread_counts(tx)
-    found = []
+    found, live = [], queries.live_runs(tx)
     for business in businesses:
-        for role in business.roles:
+        held = (run.role for run in live if run.business == business.id)  # Also a removed role.
+        for role in dict.fromkeys([*business.roles, *held]):
             status = RoleStatus(business.id, role, unread.get((business.id, role), 0))
             if run := queries.holding_run(tx, business.id, role):
                 status.run, status.since, status.project = run.id, run.at, run.project
@@ -52,9 +53,11 @@ def _add_state(
     tx: Ledger, status: RoleStatus, business: Business, run: Run, seen: Activity
 ) -> None:
     status.headless, status.active_at = queries.is_headless(tx, run), timestamp(seen.at)
-    seat = business.first_project.seat(run.role)
-    status.state, status.state_note = (
-        ("paused", None)
-        if status.paused
-        else state_of(tx, run, seat, seen, headless=status.headless)
-    )
+    project = business.projects.get(run.project)
+    if status.paused:
+        status.state = "paused"
+    elif project and (seat := project.seats.get(run.role)):
+        status.state, status.state_note = state_of(tx, run, seat, seen, headless=status.headless)
+    else:
+        stop = f"`busctl stop {run.role} --business {business.id}`"
+        status.state, status.state_note = "stalled", f"it is no longer configured; {stop} ends it"

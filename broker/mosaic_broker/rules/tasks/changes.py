@@ -6,6 +6,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
 from mosaic_broker.config.model import Project
 from mosaic_broker.rules import events, lookup
 from mosaic_broker.rules.callers import Actor, Holder, Human
@@ -14,11 +16,12 @@ from mosaic_broker.rules.tasks import conflicts, intents, lifecycle, queries, qu
 from mosaic_broker.rules.tasks.cards import Card, Change, Patch
 from mosaic_broker.rules.tasks.lifecycle import TASK
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema import tasks
+from mosaic_schema import limits, tasks
 from mosaic_schema.decisions import Allowed
 from mosaic_schema.errors import (
     InvalidParameter,
     KeyReused,
+    ListTooLong,
     NotPermitted,
     ReviewRequired,
     WrongCandidate,
@@ -28,7 +31,6 @@ from mosaic_schema.wire import HUMAN
 
 Plan = Callable[[Ledger, Actor, Project, Card, Any], Change]
 
-_STRICTNESS = ("within-role", "cross-role", "gated")
 _SPELLED_OUT = 80
 
 
@@ -55,6 +57,10 @@ def propose(
     request: Any,
 ) -> int:
     """Stores the change that `plan` makes of the request. `human` is given if it is the human's."""
+    for name, value in msgspec.to_builtins(request).items():
+        if any("\0" in text for text in (value if isinstance(value, list) else [str(value)])):
+            message = f"`{name}` has a NUL character, which no tracker can store. Remove it."
+            raise InvalidParameter(message, parameter=name)
     if plan is not comment:
         conflicts.require_none(tx, by.business.id, card.ref)
     change = plan(tx, by, project, card, request)
@@ -160,6 +166,8 @@ def request_review(
     queued = queue.entry(tx, by.business.id, card.ref)
     if queued.lock != by.role:
         raise WrongTaskState(f"You have not started {card.ref}. Start it, then ask for a review.")
+    if len(queued.rounds) >= limits.REVIEW_ROUNDS:
+        raise ListTooLong(f"{card.ref} has had {limits.REVIEW_ROUNDS} reviews. Ask for a new task.")
     if request.reviewer in queued.authors:
         raise NotPermitted(f"{request.reviewer} has worked on {card.ref}. Name another reviewer.")
     reviewers = [
@@ -207,10 +215,10 @@ def verdict(tx: Ledger, by: Actor, _: Project, card: Card, request: tasks.GiveVe
     )
 
 
-def listing(tx: Ledger, business: str, board: list[Card], request: tasks.ListTasks) -> tasks.Tasks:
+def listing(tx: Ledger, business: str, prefix: str, request: tasks.ListTasks) -> tasks.Tasks:
     wanted = [
         card
-        for card in board
+        for card in queries.board(tx, business, prefix)
         if request.assignee in (None, card.assignee) and request.state in (None, card.state)
     ]
     skip = request.skip or 0
@@ -221,18 +229,16 @@ def listing(tx: Ledger, business: str, board: list[Card], request: tasks.ListTas
 def _clear(
     tx: Ledger, by: Actor, actions: list[str], subject: str, fields: dict[str, Any], request: Any
 ) -> list[Allowed]:
-    """One decision covers a whole change: the strictest action's, bound to every field."""
+    """The target spells out every field, so an approval is bound to the whole change."""
     if not isinstance(by, Holder) or not actions:
         return []
     values = {name: json.dumps(value, ensure_ascii=False) for name, value in fields.items()}
     target = " ".join([subject, *(f"{name}={_brief(text)}" for name, text in values.items())])
     long = (f"{name}: {text}" for name, text in values.items() if len(text) > _SPELLED_OUT)
     reason = "\n\n".join(filter(None, [getattr(request, "reason", None), *long]))
-    strictest = max(actions, key=lambda action: _STRICTNESS.index(by.seat.class_of(action)))
-    wish = authority.Wish(strictest, target, reason, getattr(request, "ref", None) and subject)
-    allowed = authority.clear(tx, by, wish, request.decision)
-    others = (action for action in actions if action != strictest)
-    return [allowed, *(Allowed(other, target, by.seat.class_of(other), None) for other in others)]
+    task = getattr(request, "ref", None) and subject
+    wishes = [authority.Wish(action, target, reason, task) for action in actions]
+    return authority.clear_all(tx, by, wishes, request.decision)
 
 
 def _brief(text: str) -> str:

@@ -86,7 +86,6 @@ def settle(tx: Ledger, by: Actor, decision: Decision) -> None:
         holder = queued.lock if queued.lock != card.assignee else None
         change = Change(card, assignee=holder, state=_queue_state(queued), restores=True)
         intents.store(tx, by, decision.project or "", change)
-        tx.topics.add(intents.INTENTS)
     elif queued.lock:
         queue.unlock(tx, business, ref, f"decision {decision.id}")
         body = (

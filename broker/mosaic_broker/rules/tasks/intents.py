@@ -4,10 +4,11 @@ import json
 
 import msgspec
 
-from mosaic_broker.rules import events
+from mosaic_broker.rules import effects, events
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import authority
 from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.effects import Effect
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.tasks import queries, queue
 from mosaic_broker.rules.tasks.cards import Card, Change, Intent
@@ -15,13 +16,44 @@ from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.errors import Refusal
 from mosaic_schema.mail_classes import MailClass
+from mosaic_schema.wire import HUMAN
 
-#: Touched when an intent is stored that no caller is waiting to carry out.
-INTENTS = "intents"
+
+class ChangeTask(Effect, frozen=True):
+    business: str
+    project: str
+    intent: int
+    task: str
+    #: They are spent once the tracker has made the change. Until then nothing else may use them.
+    approvals: list[str]
+
+    @property
+    def lane(self) -> str:
+        return lane_of(self.business, self.project)
+
+    @property
+    def matter(self) -> str:
+        return f"a change to {self.task}"
+
+
+def lane_of(business: str, project: str) -> str:
+    return f"tasks {business}/{project}"
+
+
+def schedule_inherited(tx: Ledger) -> None:
+    """Format 1 had no effects, and an upgrade may find its changes under way."""
+    scheduled = {
+        each.effect.intent for each in effects.pending(tx) if isinstance(each.effect, ChangeTask)
+    }
+    for business, seq in queries.unsettled(tx):
+        if seq not in scheduled:
+            intent = queries.intent(tx, seq)
+            _schedule(tx, business, intent.project, seq, intent.change)
 
 
 def store(tx: Ledger, by: Actor, project: str, change: Change, key: str | None = None) -> int:
-    return tx.append(
+    """Returns the effect that is to carry it out."""
+    intent = tx.append(
         "task_intents",
         id=new_id(),
         business=by.business.id,
@@ -31,12 +63,13 @@ def store(tx: Ledger, by: Actor, project: str, change: Change, key: str | None =
         key=key,
         change=msgspec.json.encode(change).decode(),
     )
+    return _schedule(tx, by.business.id, project, intent, change)
 
 
 def abandon(tx: Ledger, by: Actor, intent: Intent, refusal: Refusal, *, awaited: bool) -> None:
     """The tracker refused. No approval was spent."""
     _finish(tx, by, intent, intent.change.card.ref or None, refusal.name)
-    if not awaited:
+    if not awaited and by.role != HUMAN:  # The human hears of each effect that is abandoned.
         body = f"A change of yours to {_name(intent.change.card)} was not made. {refusal.message}"
         delivery.notify(tx, by, by.role, "BLOCKED", body)
 
@@ -79,6 +112,13 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
         record("task.closed", overridden=change.overridden, reason=change.note)
     elif change.state and not change.restores:
         _work(tx, by, change, card)
+
+
+def _schedule(tx: Ledger, business: str, project: str, intent: int, change: Change) -> int:
+    approvals = [allowed.decision for allowed in change.allowed if allowed.decision]
+    return effects.add(
+        tx, business, ChangeTask(business, project, intent, _name(change.card), approvals)
+    )
 
 
 def _finish(tx: Ledger, by: Actor, intent: Intent, ref: str | None, error: str | None) -> None:

@@ -35,10 +35,11 @@ def board(tx: Ledger, business: str, prefix: str) -> list[Card]:
     return [msgspec.json.decode(text, type=Card) for (text,) in rows]
 
 
-def comments(tx: Ledger, business: str, ref: str) -> list[Comment]:
+def comments(tx: Ledger, business: str, ref: str, latest: int = -1) -> list[Comment]:
     """The local tracker's."""
-    query = "SELECT at, role, body FROM task_comments WHERE ref = ? AND business = ? ORDER BY seq"
-    return [Comment(*row) for row in tx.rows(query, (ref, business))]
+    query = "SELECT at, role, body FROM task_comments WHERE ref = ? AND business = ?"
+    rows = tx.rows(f"{query} ORDER BY seq DESC LIMIT ?", (ref, business, latest))
+    return [Comment(*row) for row in reversed(rows)]
 
 
 def store(tx: Ledger, business: str, project: str, card: Card, key: str | None = None) -> None:
@@ -53,14 +54,18 @@ def forget(tx: Ledger, business: str, project: str, ref: str) -> None:
     tx.append("task_cards", business=business, project=project, ref=ref)
 
 
-def next_pending(tx: Ledger, business: str, project: str) -> Intent | None:
-    row = tx.row(
-        "SELECT seq, id, project, role, run, change FROM task_intents "
-        "WHERE business = ?1 AND project = ?2 AND seq > (SELECT ifnull(max(intent), 0) "
-        "FROM task_outcomes WHERE business = ?1 AND project = ?2) ORDER BY seq LIMIT 1",
-        (business, project),
+def intent(tx: Ledger, seq: int) -> Intent:
+    query = "SELECT seq, id, project, role, run, change FROM task_intents WHERE seq = ?"
+    *facts, change = tx.row(query, (seq,))
+    return Intent._make((*facts, msgspec.json.decode(change, type=Change)))
+
+
+def unsettled(tx: Ledger) -> list[tuple[str, int]]:
+    """The business and `seq` of each stored change that has no outcome."""
+    return tx.rows(
+        "SELECT business, seq FROM task_intents i WHERE NOT EXISTS (SELECT 1 FROM task_outcomes o "
+        "WHERE (o.business, o.project, o.intent) = (i.business, i.project, i.seq)) ORDER BY seq"
     )
-    return Intent._make((*row[:-1], msgspec.json.decode(row[-1], type=Change))) if row else None
 
 
 def keyed(tx: Ledger, by: Actor, key: str) -> tuple[Card, str] | None:

@@ -54,6 +54,10 @@ FOR_ROLES = (
 FOR_OPERATOR = (*FOR_ROLES, NEW_BUCKET, SCOPES)
 
 
+def for_roles(*, comments: bool) -> list[Route]:
+    return [route for route in FOR_ROLES if comments or route not in (COMMENT, COMMENTS)]
+
+
 def scopes(
     routes: Iterable[Route], offered: Mapping[str, Mapping[str, object]] | None = None
 ) -> dict[str, list[str]]:

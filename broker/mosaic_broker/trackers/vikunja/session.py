@@ -83,7 +83,9 @@ class Session:
         elif problem.code == _FULL:
             words = f"That bucket of {where} is full. Finish a task, or have its limit raised."
         else:
-            said = (problem.detail or problem.message).replace(self._token, "")[:200]
+            fields = (f"{each.location}: {each.message}" for each in problem.errors or [])
+            said = "; ".join([problem.detail or problem.message, *fields])
+            said = said.replace(self._token, "")[:300]
             words = f"Vikunja answered {route.method} with {status} {said!r}. " + (
                 "The operator must check `tracker.baseUrl` and `tracker.projectId`."
                 if status < 400 or status == 404
@@ -92,17 +94,17 @@ class Session:
         return TrackerRefused(words)
 
 
-async def require_version(transport: Transport) -> str:
+async def require_version(transport: Transport) -> Info:
     reply = await transport.send(routes.INFO, routes.INFO.path, None, {}, None)
-    version = _decode(reply, Info, transport).version
+    info = _decode(reply, Info, transport)
     # A build from source may have no number, and gets the benefit of the doubt.
-    number = re.match(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version)
+    number = re.match(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})", info.version)
     if number and tuple(map(int, number.groups())) < OLDEST:
         raise TrackerRefused(
             f"Vikunja at {transport.url} is {number[0]}, which is too old. "
             f"The operator must upgrade it to {'.'.join(map(str, OLDEST))} or later."
         )
-    return version
+    return info
 
 
 def _decode(reply: Reply, shape: type[T], transport: Transport) -> T:

@@ -47,7 +47,8 @@ async def set_up(config: Config, business: Business, project: Project) -> Readin
     async with aclosing(Transport(project.vikunja()[0])) as transport:
         operator = Session(transport, id, HUMAN, token)
         with transport.deadline():
-            version = await require_version(transport)
+            info = await require_version(transport)
+            needed = routes.for_roles(comments=info.task_comments_enabled)
             board = await find_board(operator)
             for title in board.missing:
                 await operator.write(routes.NEW_BUCKET, id, board.view.id, title=title)
@@ -58,15 +59,15 @@ async def set_up(config: Config, business: Business, project: Project) -> Readin
         readers = {user.username for user in shares if user.permission < 1}
         bots = []
         for role, username in project.tracker_users().items():
-            problem = await _problem(config, project, transport, role)
+            problem = await _problem(config, project, transport, role, needed)
             if not problem and username in readers:
                 problem = "The project is shared with it read-only. Let it write."
             elif not problem and all(user.username != username for user in shares):
                 problem = "The project is not shared with this user. Share it for writing."
             bots.append(Bot(role, username, f"roles.{role}.credentials.vikunja", problem))
-    scopes = routes.scopes(routes.FOR_ROLES, offered)
+    scopes = routes.scopes(needed, offered)
     return Readiness(
-        project.id, id, transport.url, version, board.missing, scopes, bool(offered), bots
+        project.id, id, transport.url, info.version, board.missing, scopes, bool(offered), bots
     )
 
 
@@ -82,14 +83,16 @@ def _operators_token(config: Config, business: Business) -> str:
     )
 
 
-async def _problem(config: Config, project: Project, transport: Transport, role: str) -> str | None:
+async def _problem(
+    config: Config, project: Project, transport: Transport, role: str, needed: list[routes.Route]
+) -> str | None:
     if not (reference := project.seat(role).credentials.get("vikunja")):
         return "It has no token yet."
     try:
         token = credentials.read(reference, f"vikunja of {role}", config.worked_in())
         session = Session(transport, project.vikunja()[1], role, token)
         # A new label is under no id, so trying that route might make one.
-        tried = [route for route in routes.FOR_ROLES if route is not routes.NEW_LABEL]
+        tried = [route for route in needed if route is not routes.NEW_LABEL]
         with transport.deadline():
             lacking = [route.scope for route in tried if not await session.may(route)]
             if len(lacking) == len(tried):

@@ -15,15 +15,23 @@ class Page(Struct, Generic[T]):
     total: int
 
 
+class Mistake(Struct):
+    location: str = ""
+    message: str = ""
+
+
 class Problem(Struct):
     code: int = 0
     detail: str = ""
     #: Token failures and the rate limit have this in place of `detail`.
     message: str = ""
+    errors: list[Mistake] | None = None
 
 
 class Info(Struct):
     version: str
+    #: If not, the routes for comments are not there.
+    task_comments_enabled: bool = True
 
 
 class User(Struct):

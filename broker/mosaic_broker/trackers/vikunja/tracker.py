@@ -13,7 +13,7 @@ from mosaic_broker.trackers.vikunja.board import require_board
 from mosaic_broker.trackers.vikunja.project import Project
 from mosaic_broker.trackers.vikunja.prose import Prose
 from mosaic_broker.trackers.vikunja.session import Session, require_version
-from mosaic_broker.trackers.vikunja.shapes import NO_DATE, Page, Remark, Task, User, utc
+from mosaic_broker.trackers.vikunja.shapes import NO_DATE, Info, Page, Remark, Task, User, utc
 from mosaic_broker.trackers.vikunja.transport import Pause, Transport
 from mosaic_schema.errors import NotFound, TrackerRefused
 from mosaic_schema.tasks import Comment, State
@@ -39,7 +39,7 @@ class VikunjaTracker:
         self._project_id, self._users, self._token_for = project_id, users, token_for
         self._roles = {username: role for role, username in users.items() if role != HUMAN}
         self._prefix = f"vikunja:{project_id}/"
-        self._new_enough = False
+        self._info: Info | None = None
 
     async def check(self, role: str) -> None:
         async with self._project(role):
@@ -93,6 +93,8 @@ class VikunjaTracker:
     async def comment(self, role: str, ref: str, text: str, key: str) -> None:
         key = prose.digest(key)
         async with self._project(role) as project:
+            if not self._has_comments:
+                raise TrackerRefused("This Vikunja has comments switched off. Send mail instead.")
             remarks = await self._remarks(project, ref)
             if all(prose.from_html(remark.comment).key != key for remark in remarks):
                 markup = prose.to_html(Prose(text, key=key))
@@ -116,9 +118,7 @@ class VikunjaTracker:
         """The board is read for each call, since a person may change it at any time."""
         session = Session(self._transport, self._project_id, role, self._token_for(role))
         with self._transport.deadline():
-            if not self._new_enough:
-                await require_version(self._transport)
-                self._new_enough = True
+            self._info = self._info or await require_version(self._transport)
             yield Project(session, await require_board(session))
 
     async def _post(self, project: Project, draft: Card, key: str) -> Task:
@@ -146,7 +146,13 @@ class VikunjaTracker:
 
     async def _remarks(self, project: Project, ref: str) -> Sequence[Remark]:
         task = await project.task(self._id(ref))
+        if not self._has_comments:
+            return []
         return await project.session.every(Page[Remark], routes.COMMENTS, task.id)
+
+    @property
+    def _has_comments(self) -> bool:
+        return self._info is not None and self._info.task_comments_enabled
 
     async def _user_id(self, project: Project, role: str) -> int:
         if role not in self._users:

@@ -1,0 +1,43 @@
+"""Keeps a task on each lane that has effects waiting."""
+
+import trio
+
+from mosaic_broker.daemon.background.boards import TaskChanges
+from mosaic_broker.daemon.background.steering import Steering
+from mosaic_broker.daemon.broker import Broker
+from mosaic_broker.daemon.lanes import Performer, Setback
+from mosaic_broker.rules import effects
+from mosaic_broker.rules.effects import Effect
+from mosaic_broker.rules.tasks import intents
+from mosaic_schema.errors import Refusal
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
+
+
+async def carry_out_effects(broker: Broker) -> None:
+    await broker.note(intents.schedule_inherited)
+    busy: set[str] = set()
+
+    async def work(lane: str) -> None:
+        pause = _FIRST_PAUSE
+        try:
+            while waiting := effects.pending(broker.read(), lane):
+                try:
+                    async with broker.lanes.lock(lane):
+                        await broker.lanes.drain(lane, _performer(broker, waiting[0].effect))
+                except (Setback, Refusal):
+                    await trio.sleep(pause)
+                    pause = min(pause * 2, _LONGEST_PAUSE)
+        finally:
+            busy.discard(lane)
+
+    while True:
+        stored = broker.bus.next_commit(effects.EFFECTS)
+        for lane in {each.effect.lane for each in effects.pending(broker.read())} - busy:
+            busy.add(lane)
+            broker.spawn(work, lane)
+        await stored.wait()
+
+
+def _performer(broker: Broker, effect: Effect) -> Performer:
+    return TaskChanges(broker) if isinstance(effect, intents.ChangeTask) else Steering(broker)

@@ -1,0 +1,47 @@
+"""Finds text: a role in its own mail, and the operator anywhere."""
+
+import heapq
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from mosaic_broker.storage import database, search
+from mosaic_broker.storage.derived import Derived
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.reports import ReportStore
+from mosaic_schema import limits
+from mosaic_schema.finding import Hit, Hits, Search
+
+_HITS, _EXCERPT = 20, 160
+
+
+def in_own_mail(bus: Path, business: str, role: str, request: Search) -> Hits:
+    with closing(search.connect(bus)) as db:
+        return _hits(search.own_mail(db, request.words, business, role), request)
+
+
+def anywhere(index: Derived, tx: Ledger, reports: ReportStore, request: Search) -> Hits:
+    search.take_in_reports(index, reports)
+    with (
+        closing(search.connect(Path(tx.db.filename))) as db,
+        database.deadline(limits.OPERATOR_SECONDS, db),
+    ):
+        both = search.in_reports(db, reports, request.words), search.in_bus(db, request.words)
+        return _hits(heapq.merge(*both, key=lambda row: row[2], reverse=True), request)
+
+
+def _hits(rows: Iterable[Any], request: Search) -> Hits:
+    hits: dict[str, Hit] = {}
+    for kind, id, at, role, text in rows:
+        hits.setdefault(id, Hit(kind, id, at, role, _excerpt(text, request.words)))
+        if len(hits) == (request.limit or _HITS):
+            break
+    return Hits(list(hits.values()))
+
+
+def _excerpt(text: str, words: str) -> str:
+    found = re.search("|".join(map(re.escape, re.findall(r"\w+", words))), text, re.IGNORECASE)
+    start = max(found.start() - _EXCERPT // 4, 0) if found else 0
+    return "…" * bool(start) + text[start : start + _EXCERPT] + "…" * (len(text) > start + _EXCERPT)
