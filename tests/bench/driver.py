@@ -89,8 +89,8 @@ def hammer(file, connections, seconds):
         with connect(os.environ["MOSAIC_BUS_SOCKET"]) as connection:
             for request in itertools.cycle(requests):
                 connection.sendall(request)
-                while not connection.recv(1 << 20).endswith(b"\0"):
-                    pass
+                while not (part := connection.recv(1 << 20)).endswith(b"\0"):
+                    assert part, f"the daemon hung up on {request[:80]}"
                 answered.append(1)
                 if time.monotonic() > end:
                     return

@@ -295,6 +295,7 @@ def test_every_descendant_is_the_run_and_none_survives_the_supervisor(world):
     coder.launcher.send_signal(signal.SIGKILL)
     for descriptor in descendants:
         await_exit(descriptor)
+    coder.launcher.wait()
     assert world.holder("coder") is None
 
 

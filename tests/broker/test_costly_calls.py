@@ -2,6 +2,7 @@
 
 import fnmatch
 import itertools
+import json
 import os
 import select
 import signal
@@ -46,7 +47,8 @@ def test_a_parser_that_dies_or_hangs_costs_one_call(world, coder, pm, fate):
     with open(f"/proc/{world.daemon.pid}/maps") as loaded:
         assert "tree_sitter" not in loaded.read()
     os.kill(worker, signal.SIGSTOP)
-    event = '{"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "git log"}}'
+    tool = {"tool_name": "Bash", "tool_input": {"command": "git log"}}
+    event = json.dumps({"hook_event_name": "PreToolUse", **tool})
     hook = coder.start("mosaic", "hook", "claude")
     hook.stdin.write(event.encode())
     hook.stdin.close()

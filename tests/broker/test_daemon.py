@@ -28,7 +28,7 @@ def test_a_second_daemon_names_the_first_and_leaves_it_alone(world):
     assert world.places.agent_socket.stat().st_ino == inode
     assert list(elsewhere.rglob("*.sock")) == []
     assert world.desk.status().pid == world.daemon.pid
-    assert world.events() == []
+    assert [event.kind for event in world.events()] == ["config.loaded"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

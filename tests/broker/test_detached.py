@@ -7,6 +7,7 @@ from mosaic_broker.host import processes
 from mosaic_schema import errors
 from tests.support.packages import need
 from tests.support.screens import Screen
+from tests.support.world import until
 
 ECHO = """
 import json, subprocess
@@ -86,8 +87,8 @@ def test_a_paused_run_is_frozen_until_it_is_resumed(world, pm):
     world.busctl("pause", "coder")
     status = world.desk.role_status("coder")
     assert status.paused
-    while {processes.stat(pid).state for pid in processes.descendants(status.pid)[1:]} - {"T", "Z"}:
-        pm.who_am_i()
+    inside = processes.descendants(status.pid)[2:]  # The first two are bubblewrap.
+    until(lambda: {processes.stat(pid).state for pid in inside} - {"Z"} == {"T"})
 
     pm.send("coder", "Still?")
     world.busctl("resume", "coder")

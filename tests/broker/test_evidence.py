@@ -48,22 +48,22 @@ def tamper(file, sql):
         db.execute(";".join(text for _, text in triggers))
 
 
-# The bus has three meta rows, four of the launch, then a message and its routing at 8, 10 and 12.
+# Three meta rows, the configuration, four of the launch, then messages at 9, 11 and 13.
 @pytest.mark.parametrize(
     ("sql", "seq", "table"),
     [
-        ("UPDATE messages SET from_role = 'human' WHERE seq >= 10", 10, "messages"),
-        ("UPDATE messages SET body = CAST(x'ff' AS TEXT) WHERE seq = 10", 10, "messages"),
-        ("UPDATE runs SET confinement = 'confined'", 4, "runs"),
-        ("UPDATE deliveries SET hash = x'00' WHERE seq = 9", 9, "deliveries"),
-        ("DELETE FROM deliveries WHERE seq = 9", 9, None),
-        ("INSERT INTO meta VALUES (14, '', 'k', 'v', x'00')", 14, "meta"),
-        ("INSERT INTO meta VALUES (9, '', 'k', 'v', x'00')", 9, "meta"),
+        ("UPDATE messages SET from_role = 'human' WHERE seq >= 11", 11, "messages"),
+        ("UPDATE messages SET body = CAST(x'ff' AS TEXT) WHERE seq = 11", 11, "messages"),
+        ("UPDATE runs SET confinement = 'confined'", 5, "runs"),
+        ("UPDATE deliveries SET hash = x'00' WHERE seq = 10", 10, "deliveries"),
+        ("DELETE FROM deliveries WHERE seq = 10", 10, None),
+        ("INSERT INTO meta VALUES (15, '', 'k', 'v', x'00')", 15, "meta"),
+        ("INSERT INTO meta VALUES (10, '', 'k', 'v', x'00')", 10, "meta"),
         ("INSERT INTO meta VALUES (-1, '', 'k', 'v', x'00')", -1, "meta"),
         (
-            "UPDATE messages SET seq = -seq WHERE seq < 11;"
-            "UPDATE messages SET seq = 18 + seq WHERE seq < 0",
-            8,
+            "UPDATE messages SET seq = -seq WHERE seq < 12;"
+            "UPDATE messages SET seq = 20 + seq WHERE seq < 0",
+            9,
             "messages",
         ),
     ],
@@ -96,21 +96,21 @@ def test_the_first_bad_report_is_named(copy, sql, seq):
 
 
 def rewrite_history(db):
-    db.execute("UPDATE messages SET body = 'Forged' WHERE seq = 12")
-    previous = db.execute("SELECT hash FROM deliveries WHERE seq = 11").get
-    for table, seq in (("messages", 12), ("deliveries", 13)):
+    db.execute("UPDATE messages SET body = 'Forged' WHERE seq = 13")
+    previous = db.execute("SELECT hash FROM deliveries WHERE seq = 12").get
+    for table, seq in (("messages", 13), ("deliveries", 14)):
         previous = link(
             previous, table, db.execute(f"SELECT * FROM {table} WHERE seq = {seq}").get[:-1]
         )
         db.execute(f"UPDATE {table} SET hash = ? WHERE seq = {seq}", (previous,))
 
 
-@pytest.mark.parametrize("change", [rewrite_history, "DELETE FROM deliveries WHERE seq = 13"])
+@pytest.mark.parametrize("change", [rewrite_history, "DELETE FROM deliveries WHERE seq = 14"])
 def test_only_a_checkpoint_shows_a_rewrite_or_a_truncation(original, copy, change):
     assert verify(copy, original[1])["bus"].problems == []
     tamper(bus_file(copy), change)
     assert verify(copy)["bus"].problems == []
-    assert verify(copy, original[1])["bus"].first_bad_row.seq == 13
+    assert verify(copy, original[1])["bus"].first_bad_row.seq == 14
 
 
 def test_a_missing_trigger_table_or_file_is_not_intact(copy):
@@ -118,7 +118,7 @@ def test_a_missing_trigger_table_or_file_is_not_intact(copy):
         db.execute("DROP TRIGGER messages_no_update; DROP TABLE runs")
     reports_file(copy).write_bytes(b"x" * 5000)
     found = verify(copy)
-    assert (found["bus"].first_bad_row.seq, len(found["bus"].problems)) == (4, 2)
+    assert (found["bus"].first_bad_row.seq, len(found["bus"].problems)) == (5, 2)
     assert "damaged" in found["reports"].problems[0]
     reports_file(copy).unlink()
     assert "cannot be opened" in verify(copy)["reports"].problems[0]
@@ -140,9 +140,9 @@ def test_verify_works_with_the_daemon_serving_or_dead(stopped):
         world.stop_daemon(signal.SIGKILL)
     assert world.busctl("verify", "--against", token[:-1]).returncode == 2
 
-    tamper(world.bus_file, "UPDATE messages SET body = 'Forged' WHERE seq = 10")
+    tamper(world.bus_file, "UPDATE messages SET body = 'Forged' WHERE seq = 11")
     failed = world.busctl("verify")
-    assert (failed.returncode, "Row 10 in messages was edited" in failed.stdout) == (1, True)
+    assert (failed.returncode, "Row 11 in messages was edited" in failed.stdout) == (1, True)
 
 
 def test_a_backup_taken_under_load_restores(world, coder):
@@ -180,7 +180,7 @@ def test_a_backup_taken_under_load_restores(world, coder):
 def test_a_store_from_a_newer_version_is_refused_untouched(stopped, original, file):
     data = shutil.copytree(original[0], stopped.places.data)
     with closing(apsw.Connection(str(file(data)))) as db:
-        db.pragma("user_version", 2)
+        db.pragma("user_version", 99)
     before = file(data).read_bytes()
     with pytest.raises(DaemonUnreachable, match="Upgrade Mosaic Bus"):
         stopped.start_daemon()

@@ -1,5 +1,8 @@
 """A derived file that is damaged is named, and rebuilt."""
 
+from contextlib import closing
+
+import apsw
 import pytest
 
 from tests.support.world import until
@@ -13,6 +16,8 @@ def test_a_zeroed_page_loses_nothing(world, coder, name, page):
     world.restart()
     world.stop_daemon()
     file = world.bus_file.with_name(name)
+    with closing(apsw.Connection(str(file))) as db:
+        db.pragma("wal_checkpoint", "truncate")
     pages = [file.read_bytes()[at : at + 4096] for at in range(0, file.stat().st_size, 4096)]
     pages[page] = bytes(4096)
     file.write_bytes(b"".join(pages))

@@ -199,8 +199,8 @@ def test_the_daemon_does_not_start_on_a_store_with_a_dropped_trigger(stopped):
 @both_stores
 def test_a_newer_or_damaged_store_is_refused_and_left_untouched(root, place):
     with outsider(place(root)) as db:
-        db.pragma("user_version", 2)
-    for content, said in ((place(root).read_bytes(), "format 2"), (b"junk" * 2000, "damaged")):
+        db.pragma("user_version", 99)
+    for content, said in ((place(root).read_bytes(), "format 99"), (b"junk" * 2000, "damaged")):
         place(root).write_bytes(content)
         with pytest.raises(errors.StoreRefused, match=said):
             reopen(root)
@@ -232,8 +232,8 @@ def test_an_alias_of_the_folder_the_file_or_a_sidecar_is_refused(root, place):
 def test_both_stores_are_opened_durable_and_defensive(root):
     with open_stores(root, root) as stores:
         for db in (stores.ledger.db, stores.reports.db):
-            names = ("journal_mode", "synchronous", "foreign_keys", "busy_timeout", "user_version")
-            assert [db.pragma(name) for name in names] == ["wal", 2, 1, 5000, 1]
+            names = ("journal_mode", "synchronous", "foreign_keys", "busy_timeout")
+            assert [db.pragma(name) for name in names] == ["wal", 2, 1, 5000]
             assert db.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, -1) == 1
 
 

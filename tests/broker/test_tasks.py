@@ -193,7 +193,7 @@ def test_the_command_lines_show_tasks_with_their_text_inert(world, pm, coder):
 def test_a_standing_approval_covers_only_its_own_action(world, pm, coder, task, cites):
     granted = world.desk.grant_standing("coder", "task.priority.change", "*", 5, 600).id
     change = partial(coder.update_task, task, priority=4, assignee="cto")
-    with pytest.raises(errors.DecisionRequired, match="task.reassign") as asked:
+    with pytest.raises(errors.DecisionRequired, match=r"task\.reassign") as asked:
         change(decision=granted if cites else None)
     assert (coder.get_task(task).assignee, world.events("approval.used")) == ("coder", [])
     pm.resolve(decision := asked.value.details["decision"], "approve")

@@ -161,7 +161,7 @@ def test_a_change_that_always_fails_is_abandoned_and_the_rest_go_on(world, serve
     server.before = lambda method, path: method == "POST" and path.endswith("/comments") and 500
     with pytest.raises(errors.TrackerPending):
         coder.comment_on_task(ref, "Poison.")
-    assert pm.update_task(ref, title="Basket").title == "Basket"
+    assert pm.update_task(ref, assignee="coder").assignee == "coder"
     assert world.wait_for("effect.abandoned").body["error"] == "TrackerUnavailable"
     assert "given up" in world.desk.waiting_mail()[0].body
     assert "was not made" in coder.inbox().messages[0].body

@@ -108,9 +108,11 @@ def test_a_failed_write_or_sync_gets_no_receipt_and_stops_the_daemon(rig, file):
     rig.launch()
     refused = 0
     for disk in rig.disks("fail", file, stride=10):
-        assert rig.daemon.start(disk)
-        refusal = rig.work()
-        if rig.struck:
+        started = rig.daemon.start(disk)
+        refusal = rig.work() if started else None
+        if not started:  # A start records the configuration, and that commit may be the one.
+            assert (rig.struck, rig.daemon.wait()) == (True, 1)
+        elif rig.struck:
             assert isinstance(refusal, errors.OutcomeUnknown)
             assert "The disk failed" in refusal.message  # The daemon's word, not a lost connection.
             assert rig.daemon.wait() == 1
@@ -131,8 +133,7 @@ def cut_power(rig, mode, file, **options):
     assert rig.daemon.stop(signal.SIGPWR) == -signal.SIGKILL
     rig.check()
     for disk in rig.disks(mode, file, stride=12):
-        assert rig.daemon.start(disk, **options)
-        refusal = rig.work()
+        refusal = rig.work() if rig.daemon.start(disk, **options) else "it died while starting"
         assert refusal is None or rig.struck
         status = rig.daemon.stop()
         assert status == (-signal.SIGKILL if rig.struck else 0)
@@ -152,8 +153,8 @@ def test_the_power_cut_catches_a_daemon_that_does_not_sync(rig):
 
 def test_a_commit_that_a_kill_left_unsynced_is_synced_before_a_retry_gets_its_receipt(rig):
     rig.launch()
-    # The first sync is of the new log's header, and the second is the commit's.
-    assert rig.daemon.start(rig.disk("kill", 2, "bus.sqlite-wal", ["sync"]))
+    # The syncs are of the new log's header, of the start's own commit, and of the send's.
+    assert rig.daemon.start(rig.disk("kill", 3, "bus.sqlite-wal", ["sync"]))
     with pytest.raises(errors.OutcomeUnknown):
         rig.coder.send("all", "once", key="once")
     rig.daemon.wait()

@@ -86,6 +86,10 @@ def breaks(pinned, current):
 @pytest.mark.parametrize("interface", [Agent, Operator])
 def test_the_wire_interface_has_only_grown(interface):
     pinned = members((HERE / f"{interface.interface}-1.varlink").read_text())
+    for line in (HERE / "vocabularies-1.txt").read_text().splitlines():
+        (name, *member, field), values = (side.split() for side in line.split(":"))
+        if name == interface.interface:
+            pinned[tuple(member)][field][1].update(values)
     assert pinned["method", "Send", "in"]["body"] == ("string", set())
     assert list(breaks(pinned, members(idl.describe(interface)))) == []
 
@@ -93,10 +97,7 @@ def test_the_wire_interface_has_only_grown(interface):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        (
-            "in-review, blocked, done.\n  state: string",
-            "in-review, blocked, done, landed.\n  state: string",
-        ),
+        ("in-review, todo.\n  state: string", "in-review, landed, todo.\n  state: string"),
         ("One of: approve, changes.", "One of: approve."),
         ("  id: string,\n  ids: []string", "  ids: []string,\n  id: string"),
         ("  text: string,\n  approves", "  text: string,\n  colour: ?string,\n  approves"),

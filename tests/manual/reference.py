@@ -11,10 +11,10 @@ import msgspec
 
 from mosaic_broker.busctl.root import busctl
 from mosaic_broker.config.variables import REGISTRY
+from mosaic_broker.rules.decisions.lifecycle import DECISION
 from mosaic_broker.rules.runs.lifecycle import RUN
 from mosaic_broker.rules.tasks.lifecycle import TASK
 from mosaic_client.cli import running, verbs
-from mosaic_client.cli.verbs import DECISION
 from mosaic_schema import errors
 from mosaic_schema.agent import Agent
 from mosaic_schema.operator import Operator

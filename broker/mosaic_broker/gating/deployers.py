@@ -7,8 +7,8 @@ from mosaic_broker.gating.words import known, names, read_options
 VALUED = names(
     "-n --namespace --context --kube-context --kubeconfig --cluster --user --server --token -f"
     " --filename -l --selector -o --output -c --config --cwd -C -s --stack --stage --env -e -a"
-    " --app --region --profile --project --set --values --endpoint-url --query -i --inventory --scope"
-    " --subscription -g --resource-group --password --username -u -p -t"
+    " --app --region --profile --project --set --values --endpoint-url --query -i --inventory"
+    " --scope --subscription -g --resource-group --password --username -u -p -t"
 )
 _REHEARSALS = ("--help", "-h", "-help", "--version", "--dry-run", "--dryrun",
     "--check", "--syntax-check", "--list-tasks", "--list-hosts", "--preview-only")  # fmt: skip
@@ -37,7 +37,8 @@ DEPLOYERS = {
     "argocd": "app (sync|create|delete|rollback|set|patch) ",
     "aws": (
         r"s3 (rm|mv|mb|rb) |s3 (cp|sync) (\S+ )+s3://|(?!configure|sso|sts)\S+ "
-        "(deploy |invoke |(create|delete|update|put|run|start|stop|terminate|modify|reboot)-(?!query))"
+        "(deploy |invoke |(create|delete|update|put|run|start|stop|terminate|modify|reboot)"
+        "-(?!query))"
     ),
     "az": rf"(?!account|config|extension)(\S+ )*{_WRITING} ",
     "cdk": "(deploy|destroy|bootstrap|watch) ",

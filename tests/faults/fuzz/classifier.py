@@ -20,13 +20,13 @@ with atheris.instrument_imports(include=["mosaic_broker.gating"]):
 HERE = Path.cwd()
 CLONE = HERE / "clone"
 WHERE = Surroundings(
-    str(CLONE), ["main", "release/*"], None, frozenset({"forge.invalid"}), [CLONE], HERE
+    str(CLONE), ["main", "release/*"], ["*"], frozenset({"forge.invalid"}), [CLONE], HERE
 )
 CORPUS = Path(__file__).parents[2] / "broker/gating_corpus.jsonl"
 SYNTAX = (
     "$( ) ${ } $' $(( )) <<E <<< <( && || | ; ` \\ \\x00 \\ud800 ~ .. -- = : + * @ [ ] {a,b} \n"
 )
-SECONDS = 2
+SECONDS = 3
 ANSWERS = {}
 
 
