@@ -9,7 +9,7 @@ from tests.bench.figures import Figure
 from tests.bench.team import Driver
 from tests.support.world import World
 
-PROBES, CONNECTIONS = 400, 4
+PROBES, CONNECTIONS = 1200, 4  # The probes outlast the longest delay that a run is given.
 LONG = "a word " * 36_000
 OPTIONS = [{"key": f"k{n}", "text": "x" * 1000} for n in range(9)]
 EVIDENCE = [{"class": "file", "ref": "x" * 200}] * 1000

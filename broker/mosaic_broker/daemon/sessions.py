@@ -115,12 +115,16 @@ class Session:
         crowded = broker.has_other_callers(run)
         if not run or self.is_supervisor:
             return
-        if crowded and run.allowance.delay() and self.stamp().seat.settings.writes_per_second:
+        if crowded and self._delay(run):
             async with run.turn:
-                await trio.sleep(run.allowance.delay())
+                await trio.sleep(self._delay(run))
         elif not light and run.connections > _FEW_CONNECTIONS:
             async with run.turn:
                 await trio.lowlevel.checkpoint()
+
+    def _delay(self, run: LiveRun) -> float:
+        delay = run.allowance.delay()
+        return delay if delay and self.stamp().seat.settings.writes_per_second else 0
 
     def charge(self, size: int, *, write: bool = True) -> None:
         """Counts a write, and the bytes that it may store, against the run's limits."""
