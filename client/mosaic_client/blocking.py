@@ -75,6 +75,14 @@ class Link(Blocking):
         finally:
             self.close()
 
+    def upgraded(self) -> socket.socket:
+        """After a call that upgrades the connection: the connection, which the caller now owns."""
+        connection, self._socket = self._socket, None
+        assert connection is not None
+        connection.settimeout(None)
+        connection.sendall(b"\n", socket.MSG_NOSIGNAL)
+        return connection
+
     def stays_connected(self, seconds: float) -> bool:
         """Waits that long, unless the idle connection is lost sooner."""
         return self._socket is not None and not hung_up(self._socket, seconds)

@@ -6,6 +6,10 @@ import sys
 
 def main() -> int:
     verb, arguments = sys.argv[1:2], sys.argv[2:]
+    if os.path.basename(sys.argv[0]) == "git-remote-mosaic":
+        from mosaic_client import git_remote
+
+        return git_remote.run(sys.argv[1:])
     if verb == ["hook"]:
         from mosaic_client import hook
 

@@ -16,6 +16,7 @@ PATIENCE = 10.0
 #: How long a daemon may take over a call that does not wait.
 REPLY_SECONDS = 120.0
 
+_FLAGS = {"stream": {"more": True}, "upgrade": {"upgrade": True}}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
@@ -51,12 +52,14 @@ class Exchange(Generic[R]):
 
     @property
     def timeout(self) -> float:
+        if self._method.effect == "upgrade":  # The first fetch of a large repository is slow.
+            return limits.WAIT_SECONDS
         return max(self._wait_ends - time.monotonic(), 0) + REPLY_SECONDS
 
     def frame(self) -> bytes:
         call = {"method": self._method.qualified, "parameters": self._request, **self._marks}
         try:
-            data = frame(call | {"more": True} if self._method.effect == "stream" else call)
+            data = frame(call | _FLAGS.get(self._method.effect, {}))
         except UnicodeError:
             raise errors.MalformedCall("The text is not valid UTF-8. Convert it first.") from None
         if len(data) > limits.FRAME_BYTES:

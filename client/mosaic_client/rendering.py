@@ -1,9 +1,10 @@
 """Plain text for people and models. What the daemon stamped stands apart from what was said."""
 
 from mosaic_schema.decisions import Decision
+from mosaic_schema.git import Changeset
 from mosaic_schema.inert import one_line, quoted, short
 from mosaic_schema.mail import Message
-from mosaic_schema.tasks import Task
+from mosaic_schema.tasks import Landing, Round, Task
 
 
 def header(message: Message) -> str:
@@ -35,6 +36,7 @@ def decision(found: Decision) -> str:
     if found.action:
         lines.append(f"Action: {found.action}\nTarget: {one_line(found.target or '')}")
     lines.append(quoted(found.question))
+    lines += [*change(found.change), "Options:"] if found.change else []
     for option in found.options:
         advised = " (recommended)" if option.key == found.recommendation else ""
         lines.append(f"  {one_line(option.key)}{advised}: {one_line(option.text)}")
@@ -45,14 +47,69 @@ def decision(found: Decision) -> str:
     return "\n".join(lines)
 
 
+def change(found: Changeset) -> list[str]:
+    """Each line starts with the bus's own words, or is indented."""
+
+    def listed(rows: list[str], count: int) -> list[str]:
+        rest = [f"and {count - len(rows)} more"] * (count > len(rows))
+        return [f"  {one_line(row)}" for row in rows + rest]
+
+    commits = [f"{short(each.hash)} {each.author}: {each.subject}" for each in found.commits]
+    files = [
+        f"{'binary' if each.added is None else f'+{each.added} -{each.removed}':<12}{each.path}"
+        for each in found.files
+    ]
+    return [
+        *["Warning: it changes .mosaic/, the team's own rules."] * found.policy,
+        *[f"Warning: it drops {found.dropped} of the ref's commits."] * bool(found.dropped),
+        f"Verdict: {one_line(found.verdict)}",
+        f"Suites: {one_line(found.suites)}",
+        f"Commits: {found.commit_count}",
+        *listed(commits, found.commit_count),
+        f"Files: {found.file_count}, +{found.added} -{found.removed}",
+        *listed(files, found.file_count),
+    ]
+
+
+def standing_of(found: Task) -> str | None:
+    """What the five states do not say."""
+    if found.cancelled:
+        return "cancelled"
+    if found.waiting_for and found.state != "done":
+        return "after " + " ".join(ref.rpartition("/")[2] for ref in found.waiting_for)
+    if not found.landing:
+        return None
+    state = found.landing.state
+    return state if state in ("landed", "returned") else f"landing: {state}"
+
+
 def task_line(found: Task) -> str:
+    state = f"{found.state} ({one_line(more)})" if (more := standing_of(found)) else found.state
     who = found.assignee or "unassigned"
-    return f"Task {one_line(found.ref)}, {found.state}, {who}: {one_line(found.title)}"
+    return f"Task {one_line(found.ref)}, {state}, {who}: {one_line(found.title)}"
+
+
+def candidate(found: Round) -> str:
+    where = f" on {found.branch}" if found.branch else ""
+    return one_line(
+        found.candidate + (", with nothing to merge" if found.nothing_to_merge else where)
+    )
+
+
+def landing(found: Landing) -> str:
+    facts = (
+        found.state,
+        found.branch and f"branch {found.branch}",
+        found.commit and f"commit {short(found.commit)}",
+        found.decision and f"decision {short(found.decision)}",
+    )
+    return one_line(", ".join(filter(None, facts)))
 
 
 def task(found: Task) -> str:
     facts = {
         "Requirement": found.requirement_ref,
+        "After": ", ".join(found.after or ()),
         "Work lock": found.lock,
         "Priority": found.priority,
         "Due": found.due,
@@ -65,8 +122,11 @@ def task(found: Task) -> str:
     lines += [quoted(found.description)] if found.description else []
     for each in found.rounds:
         outcome = f"{each.verdict}, from {each.reviewer}" if each.verdict else "no verdict"
-        lines.append(f"Round {each.round}, candidate {one_line(each.candidate)}: {outcome}")
+        lines.append(f"Round {each.round}, candidate {candidate(each)}: {outcome}")
         lines += [quoted(each.note)] if each.note else []
+    if found.landing:
+        lines.append(f"Landing: {landing(found.landing)}")
+        lines += [quoted(found.landing.note)] if found.landing.note else []
     for remark in found.comments or ():
         lines += [
             f"Comment from {one_line(remark.role)}, {one_line(remark.at)}",

@@ -48,6 +48,9 @@ GATED_ONLY = frozenset(
     }
 )
 
+#: The action that the bus itself asks for, before it lands a task.
+LANDING = "git.merge.protected"
+
 
 def domain_of(action: str) -> Domain:
     """Which arbiter rules on a cross-role use of the action."""

@@ -1,6 +1,6 @@
 """The interface that agents call. A method with a `tool` name is also offered to models."""
 
-from mosaic_schema import activity, decisions, finding, hooks, mail, reports, runs, tasks
+from mosaic_schema import activity, decisions, finding, git, hooks, mail, reports, runs, tasks
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.wire import Done, Nothing
 
@@ -167,7 +167,8 @@ class Agent(Interface):
         "holder",
         "write",
         "Starts your task (in-progress), which takes its work lock; marks it blocked, which tells "
-        "the delivery arbiter; or closes a task (done) whose latest candidate is approved.",
+        "the delivery arbiter; closes a task (done) whose latest candidate is approved; gives one "
+        "up (cancelled); or reopens one (todo).",
         tool="move_task",
     )
     comment_on_task = Method(
@@ -215,6 +216,15 @@ class Agent(Interface):
     )
     list_reservations = Method(
         Nothing, tasks.Reservations, "holder", "read", "Who has reserved what in the project."
+    )
+
+    connect_git = Method(
+        git.ConnectGit,
+        git.GitConnected,
+        "holder",
+        "upgrade",
+        "For git's remote helper. After the reply, send one byte: the connection then speaks "
+        "git's own protocol to the project's mirror.",
     )
 
     check_tool = Method(

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from mosaic_schema.actions import ACTIONS, ActionClass, Domain
+from mosaic_schema.git import Changeset
 from mosaic_schema.mail import Approval, Message
 from mosaic_schema.wire import Id, Line, Reply, Request, Seconds, Seq, Text
 
@@ -58,6 +59,7 @@ class Decision(Reply):
     choice: str | None
     note: str | None
     lapses_at: str | None
+    change: Annotated[Changeset, Meta(description="As the bus itself found it.")] | None = None
 
 
 class Act(Request):

@@ -212,6 +212,14 @@ class InvalidConfiguration(Refusal):
     fields = ("file: ?string", "reason: ?string")
 
 
+class RemoteUnavailable(Refusal):
+    """The project's git remote is missing, down or slow, or lets nobody in."""
+
+
+class GitFailed(Refusal):
+    """Git could not work on a repository of this machine."""
+
+
 class LaunchRefused(Refusal):
     """The run cannot be started as asked."""
 

@@ -19,3 +19,7 @@ WAIT_SECONDS = 7 * 24 * 3600
 # so clients accept more than the daemon does.
 PAGE_BYTES = 512 * 1024
 REPLY_BYTES = 32 * 1024 * 1024
+
+REFS_PER_PUSH = 100
+GIT_CONNECTIONS_PER_RUN = 8
+DIFF_BYTES = 4 * 1024 * 1024

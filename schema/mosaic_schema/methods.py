@@ -16,7 +16,8 @@ Who = Literal["anyone", "run", "holder", "operator", "supervisor"]
 
 #: What a client may do when a reply is lost. read, idempotent: call again. keyed: call again
 #: with the same key. write: report that the outcome is unknown. stream: resume from a cursor.
-Effect = Literal["read", "idempotent", "keyed", "write", "stream"]
+#: upgrade: call again. After the reply, the connection carries another protocol.
+Effect = Literal["read", "idempotent", "keyed", "write", "stream", "upgrade"]
 
 
 class Blocking:

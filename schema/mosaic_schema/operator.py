@@ -5,6 +5,7 @@ from mosaic_schema import (
     decisions,
     evidence,
     finding,
+    git,
     mail,
     measures,
     reports,
@@ -114,13 +115,16 @@ class Operator(Interface):
         tasks.Task,
         "operator",
         "write",
-        "Closes a task. With a reason, it needs no approved review.",
+        "Closes, cancels or reopens a task. With a reason, a close needs no review or landing.",
     )
     comment_on_task = Method(
         tasks.CommentOnTaskIn, tasks.Task, "operator", "write", "Comments on a task."
     )
     give_verdict = Method(
         tasks.GiveVerdictIn, tasks.Task, "operator", "write", "Reviews a task's candidate."
+    )
+    diff = Method(
+        git.ReadDiff, git.Diff, "operator", "read", "The change of a task, a push or a landing."
     )
     list_reservations = Method(
         Scoped, tasks.Reservations, "operator", "read", "The files that runs have reserved."

@@ -17,6 +17,7 @@ Due = Annotated[str, Meta(max_length=40, description="An ISO date or time, by de
 Labels = Annotated[list[Title], Meta(max_length=20)]
 Expected = Annotated[Id, Meta(description="The task's `updated`. Refuses if it has changed since.")]
 Candidate = Annotated[Id, Meta(description="What exactly is reviewed: a commit's hash.")]
+After = Annotated[list[Id], Meta(max_length=50, description="Tasks that must be done first.")]
 Glob = Annotated[str, Meta(min_length=1, max_length=300)]
 
 
@@ -36,6 +37,19 @@ class Round(Reply):
     requested_by: str
     verdict: str | None = None
     reviewer: str | None = None
+    note: str | None = None
+    branch: str | None = None
+    nothing_to_merge: bool | None = None
+
+
+class Landing(Reply):
+    """How far the bus has got with merging an approved candidate."""
+
+    state: Annotated[str, Meta(description="Such as queued, checking, waiting, landed, returned.")]
+    candidate: str
+    branch: str | None = None
+    commit: Annotated[str, Meta(description="The merge that the suites passed on.")] | None = None
+    decision: str | None = None
     note: str | None = None
 
 
@@ -57,6 +71,12 @@ class Task(Reply):
     lock: str | None
     rounds: list[Round]
     comments: list[Comment] | None = None
+    landing: Landing | None = None
+    after: list[str] | None = None
+    waiting_for: (
+        Annotated[list[str], Meta(description="Those of `after` that are not done.")] | None
+    ) = None
+    cancelled: Annotated[bool, Meta(description="Its state is then done.")] | None = None
 
 
 class Tasks(Reply):
@@ -76,6 +96,7 @@ class CreateTask(Request):
     labels: Labels | None = None
     key: Key | None = None
     decision: Approval | None = None
+    after: After | None = None
 
 
 class GetTask(Request):
@@ -103,11 +124,12 @@ class UpdateTask(Request):
     reason: Annotated[Text, Meta(description="Why, for whoever must approve.")] | None = None
     expect_updated: Expected | None = None
     decision: Approval | None = None
+    after: After | None = None
 
 
 class MoveTask(Request):
     ref: Ref
-    state: Literal["in-progress", "blocked", "done"]
+    state: Literal["in-progress", "blocked", "done", "cancelled", "todo"]
     reason: Annotated[Text, Meta(description="For `blocked`, what you need.")] | None = None
     expect_updated: Expected | None = None
     decision: Approval | None = None
@@ -125,6 +147,11 @@ class RequestReview(Request):
     reviewer: Annotated[Id, Meta(description="By default, each role that reviews.")] | None = None
     note: Text | None = None
     decision: Approval | None = None
+    branch: (
+        Annotated[Id, Meta(description="Where the candidate is. By default it is looked up.")]
+        | None
+    ) = None
+    nothing_to_merge: Annotated[bool, Meta(description="The work is no commit.")] | None = None
 
 
 class GiveVerdict(Request):

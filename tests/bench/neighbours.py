@@ -69,6 +69,7 @@ def prepare(world):
             {"command": "git status; echo $((1 + 2)) | cat\n" * 6000},
             {"paths": [f"src/{'a' * 200}/{n}.py" for n in range(1000)]},
         ],
+        "ConnectGit": [{"service": "upload-pack"}],
         "Signal": [{"state": "working", "note": "x" * 1000}],
         "FailTurn": [{"at": n, "detail": "x" * 1000} for n in range(2)],
         "ProposePolicyChange": [report | {"rationale": LONG, "requestedChange": LONG}],

@@ -14,6 +14,7 @@ from mosaic_broker.config.variables import REGISTRY
 from mosaic_broker.rules.decisions.lifecycle import DECISION
 from mosaic_broker.rules.runs.lifecycle import RUN
 from mosaic_broker.rules.tasks.lifecycle import TASK
+from mosaic_broker.rules.tasks.stages import LANDING
 from mosaic_client.cli import running, verbs
 from mosaic_schema import errors
 from mosaic_schema.agent import Agent
@@ -22,7 +23,14 @@ from mosaic_schema.operator import Operator
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [
     CHECKOUT / "docs" / name
-    for name in ("commands.md", "concepts.md", "configuration.md", "protocol.md", "tasks.md")
+    for name in (
+        "commands.md",
+        "concepts.md",
+        "configuration.md",
+        "protocol.md",
+        "tasks.md",
+        "landing.md",
+    )
 ]
 
 
@@ -102,6 +110,7 @@ def filled(page):
         "run": diagram(RUN),
         "decision": diagram(DECISION),
         "task": diagram(TASK),
+        "landing": diagram(LANDING),
         "variables": table(("Variable", "Layers", "Merge", "Default", "Meaning"), variables()),
     }
     block = re.compile(r"(<!-- (?!end)(\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)

@@ -4,6 +4,7 @@ import json
 import time
 from datetime import datetime
 
+from mosaic_client.rendering import standing_of
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import RoleStatus
@@ -23,6 +24,8 @@ _SUMMARIES = {
     "turn.ended": ("number", "inputTokens", "cachedTokens", "outputTokens", "costUsd"),
     "turn.failed": ("kind", "attempt", "retryAt", "detail"),
     "config.loaded": ("cause", "changes", "leftBehind"),
+    "landing": ("branch", "commit", "excerpt"),
+    "git": ("ref", "new", "reason"),
     "role": ("role", "reason"),
     "human": ("kind", "verb"),
     "action.refused": ("error", "method", "action", "target", "layer", "count"),
@@ -73,10 +76,14 @@ def in_board_order(tasks: list[Task]) -> list[Task]:
 
 
 def task_cells(task: Task) -> tuple[str, str, str | None, str | None]:
-    """Its number, state, assignee and latest review."""
+    """Its number, state, assignee, and its landing or else its latest review."""
     last = task.rounds[-1] if task.rounds else None
     review = f"{last.round}: {last.verdict or 'asked'}" if last else None
-    return task.ref.rpartition("/")[2], task.state, task.assignee, review
+    return task.ref.rpartition("/")[2], task.state, task.assignee, standing_of(task) or review
+
+
+def diff_colour(line: str) -> str | None:
+    return {"+": "green", "-": "red", "@": "cyan"}.get(line[:1])
 
 
 def summary(event: Event) -> str:

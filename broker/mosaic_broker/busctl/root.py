@@ -36,7 +36,7 @@ _SECTIONS = {
         "ack": "inbox",
         "standing": "standing",
     },
-    "Tasks": {"tasks": "tasks", "task": "tasks", "tracker": "tracker"},
+    "Tasks": {"tasks": "tasks", "task": "tasks", "sync": "sync", "tracker": "tracker"},
     "Look things up": {
         **dict.fromkeys(("log", "thread", "reports"), "records"),
         **dict.fromkeys(("show", "search"), "finding"),

@@ -80,6 +80,9 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
         }
         values = variables.resolve([*layers, for_all]).values
         _check_tracker(values, id, path)
+        if values["landing.enabled"] and values["git.access"] != "broker":
+            problem = f'the project {id} has `landing.enabled`, which needs it. Set it to "broker".'
+            raise invalid(path, "vars.git.access", problem)
         projects[id] = Project(id, root, variables.settings_of(values), seats)
     return Business(
         file.id,

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,12 @@ from mosaic_schema.runs import Reference
 
 #: The daemon uses these on a role's behalf. With one, a run could go round its authority.
 DAEMON_ONLY = frozenset({"vikunja"})
+#: The names that a token for the project's forge may have. The first that is there counts.
+FORGES = ("gitea", "forgejo", "github", "gitlab", "git")
+
+
+def forge_service(held: Mapping[str, Reference]) -> str | None:
+    return next((name for name in FORGES if name in held), None)
 
 
 def references(raw: dict[str, Any], path: Path, field: str) -> dict[str, Reference]:

@@ -12,6 +12,7 @@ from mosaic_broker.config.model import Business, Config, Project, Seat
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan, Prepare
 
+_FLOWS = Path(__file__).parent / "flows"
 _UNTOLD = (
     *("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution."),
     *("model.", "supervision."),
@@ -23,10 +24,12 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
     business = config.business(request.business)
     project = business.project(request.project)
     seat = project.seat(request.role)
+    brokered = seat.settings.git_access == "broker"
     own = {
         service: reference
         for service, reference in seat.credentials.items()
         if service not in credentials.DAEMON_ONLY
+        and not (brokered and service in credentials.FORGES)
     }
     plan = LaunchPlan(
         business=business.id,
@@ -82,6 +85,14 @@ def _told(seat: Seat) -> dict[str, Any]:
     }
 
 
+def _flow(seat: Seat) -> str:
+    """How work reaches the default branch under the seat's settings."""
+    settings = seat.settings
+    parts = settings.git_access, "landing" if settings.landing_enabled else "closing"
+    texts = ((_FLOWS / f"{part}.md").read_text() for part in ("heading", *parts))
+    return "\n".join(texts).strip()
+
+
 def _prompt(config: Config, business: Business, project: Project, seat: Seat) -> str:
     team = ", ".join(f"{role} ({s.definition.title})" for role, s in project.seats.items())
     arbiters = ", ".join(f"{role} for {domain}" for domain, role in business.arbiters.items())
@@ -101,6 +112,7 @@ def _prompt(config: Config, business: Business, project: Project, seat: Seat) ->
     parts = (
         config.contracts,
         seat.definition.contract,
+        _flow(seat),
         "# Your seat\n\n" + "\n".join(f"- {line}" for line in facts),
         "# Settings\n\n" + "\n".join(f"- {line}" for line in settings),
     )

@@ -54,6 +54,14 @@ def narrowest(old: str, new: str) -> str:
     return min(old, new, key=get_args(Network).index)
 
 
+def brokered(old: str, new: str) -> str:
+    return "broker" if "broker" in (old, new) else new
+
+
+def either(old: bool, new: bool) -> bool:
+    return old or new
+
+
 def lowest(old: int, new: int) -> int:
     """Zero stands for no limit."""
     return min(old, new) or max(old, new)
@@ -139,6 +147,21 @@ class Settings(Struct, frozen=True):
     sandbox_env: list[EnvName] = _variable(
         "sandbox.env", _PRIVATE, union, [],
         "More of the launcher's environment variables that a confined run gets.")
+    workspace_setup: list[str] = _variable(
+        "workspace.setup", _SHARED, override, [],
+        "Shell commands, run confined in a new clone, and before a landing's suites.")
+    git_access: Literal["direct", "broker"] = _variable(
+        "git.access", _TEAM, brokered, "direct",
+        "Whether a run reaches the remote itself, or the bus carries its fetches and pushes.")
+    git_timeout: Duration = _variable(
+        "git.timeout", (BUSINESS,), override, "30s",
+        "How long the remote may stay silent before the bus gives up on a fetch or a push.")
+    landing_enabled: bool = _variable(
+        "landing.enabled", _SHARED, either, False,
+        "Whether the bus merges, tests and pushes approved work. Needs `git.access` as `broker`.")
+    landing_branch: Word | None = _variable(
+        "landing.branch", _SHARED, override, None,
+        "Where work lands, if not on the remote's default branch.")
     working_branch: Word | None = _variable(
         "git.workingBranch", _TEAM, override, None,
         "A glob for the branches that count as working. Unset, any unprotected one does.")
@@ -153,7 +176,10 @@ class Settings(Struct, frozen=True):
         "Where issues are filed. Told to the agent.")
     suites: list[str] = _variable(
         "suites", _SHARED, override, [],
-        "The commands that test the project. Told to the agent.")
+        "The shell commands that test the project. Told to the agent, and run for each landing.")
+    suites_deadline: Duration = _variable(
+        "suites.deadline", _SHARED, override, "30m",
+        "How long `workspace.setup` and `suites` may take together.")
     review_required: bool = _variable(
         "review.required", _SHARED, override, True,
         "Whether a started task needs an approved review to close.")
@@ -187,6 +213,9 @@ class Settings(Struct, frozen=True):
     megabytes_per_hour: Count = _variable(
         "limits.megabytesPerHour", _PRIVATE, lowest, 200,
         "What one run may store, with a burst of a quarter of that. 0 for no limit.")
+    push_megabytes: Count = _variable(
+        "limits.pushMegabytes", _PRIVATE, lowest, 500,
+        "The largest push that the bus carries. 0 for no limit.")
     wakes_per_hour: Count = _variable(
         "limits.wakesPerHour", _PRIVATE, lowest, 30,
         "How often other agents may wake the role. 0 for no limit.")
@@ -198,7 +227,10 @@ class Settings(Struct, frozen=True):
         "For an action, the first words of the project's own commands that take it.")
 
     def __post_init__(self) -> None:
-        structs.force_setattr(self, "protected_branches", _branches(*self.protected_branches))
+        landing = self.landing_branch and self.landing_branch.removeprefix("refs/heads/")
+        structs.force_setattr(self, "landing_branch", landing)
+        protected = _branches(*self.protected_branches, landing or "")
+        structs.force_setattr(self, "protected_branches", protected)
 
     @property
     def working_branches(self) -> list[str]:

@@ -71,6 +71,9 @@ class Listener:
                     )
                 else:
                     await conversation.run()
+                if session.successor:
+                    self._broker.arrivals.modify(connection, 0)  # No request will come.
+                    await session.successor(connection)
             except OSError:
                 pass  # The client has gone.
             except Exception:
@@ -104,6 +107,9 @@ class _Conversation:
                 frames.feed(data)
                 while (frame := frames.pop()) is not None:
                     await self._dispatcher.serve(self._session, frame, self._send)
+                    if self._session.successor:
+                        await self._receive(1)  # The client has read the reply, and no further.
+                        return
                     if frames:  # A long pipeline must not keep others waiting.
                         await trio.lowlevel.checkpoint()
         except FrameTooLarge as refusal:
@@ -119,9 +125,9 @@ class _Conversation:
         await self._send(await self._dispatcher.refuse(self._session, refusal))
         self._connection.shutdown(socket.SHUT_WR)
 
-    async def _receive(self) -> bytes:
+    async def _receive(self, size: int = 65536) -> bytes:
         await trio.lowlevel.wait_readable(self._connection)
-        return self._connection.recv(65536)
+        return self._connection.recv(size)
 
     async def _send(self, data: bytes) -> None:
         rest = memoryview(data)

@@ -1,22 +1,18 @@
 """From a frame to its reply: finds the method, admits the caller, decodes, runs the handler."""
 
-import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from types import AsyncGeneratorType
 from typing import Any
 
 from mosaic_broker.daemon.sessions import Session
-from mosaic_broker.rules.record import refusals
 from mosaic_broker.storage.writer import as_refusal
 from mosaic_schema import __version__, errors, idl
 from mosaic_schema.agent import Agent
 from mosaic_schema.decoding import decode_call, decode_request
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.service import Describe, Description, Info, Service
-from mosaic_schema.wire import HUMAN, Call, Nothing, Reply, frame
-
-log = logging.getLogger(__name__)
+from mosaic_schema.wire import Call, Nothing, Reply, frame
 
 Handler = Callable[[Session, Any], Awaitable[Reply] | AsyncGenerator[Reply, None]]
 Handlers = dict[Method[..., Any], Handler]
@@ -68,17 +64,7 @@ class Dispatcher:
         self, session: Session, refusal: errors.Refusal, method: Method[..., Any] | None = None
     ) -> bytes:
         """Records the refusal, and gives the frame that carries it."""
-        broker = session.broker
-        role = HUMAN if method and method.who == "operator" else None
-        if isinstance(refusal, errors.NotTheOperator):
-            role = None
-        run = session.run.record if session.run else None
-        refused = refusals.Refused.of(refusal, method.name if method else None, run, role)
-        if broker.refusals.is_first(refused):
-            log.info(
-                "refused %s of %s: %s", refused.method, refused.role or "a caller", refusal.name
-            )
-            await broker.note(lambda tx: refusals.record(tx, {refused: 1}))
+        await session.record_refusal(refusal, method)
         home = Service if isinstance(refusal, errors.StandardRefusal) else self.interface
         parameters = {"message": refusal.message, **refusal.details}
         return frame({"error": f"{home.interface}.{refusal.name}", "parameters": parameters})
@@ -113,8 +99,9 @@ def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
             session.charge(0 if method is Agent.check_tool else len(call.parameters))
         if method is not Agent.nudge:  # Its moment says what the run is doing.
             activity.saw("working")
-    if call.upgrade:
-        raise errors.MalformedCall("No method upgrades the connection. Leave `upgrade` out.")
+    if bool(call.upgrade) != (method.effect == "upgrade"):
+        way = "Leave `upgrade` out" if call.upgrade else 'Call it with "upgrade": true'
+        raise errors.MalformedCall(f"Only ConnectGit upgrades the connection. {way}.")
     if method.effect == "stream" and (call.oneway or not call.more):
         raise errors.ExpectedMore(f'{method.name} is a stream. Call it with "more": true.')
 

@@ -9,6 +9,7 @@ from mosaic_broker.daemon.allowances import Allowance
 from mosaic_broker.host.processes import Process
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.rules.runs.activity import Activity
+from mosaic_schema.limits import GIT_CONNECTIONS_PER_RUN
 
 
 @dataclass(eq=False)
@@ -20,6 +21,7 @@ class LiveRun:
     turn: trio.Lock = field(default_factory=trio.Lock)
     #: Held while a worker process is at work for the run.
     working: trio.Lock = field(default_factory=trio.Lock)
+    git: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(GIT_CONNECTIONS_PER_RUN))
     dismiss_waiter: Callable[[], None] | None = None
     activity: Activity = field(default_factory=Activity)
 

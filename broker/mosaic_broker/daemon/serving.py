@@ -15,7 +15,16 @@ import trio
 from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
 from mosaic_broker.daemon import sockets
-from mosaic_broker.daemon.background import boards, indexing, liveness, outbound, upkeep, working
+from mosaic_broker.daemon.background import (
+    boards,
+    checkouts,
+    indexing,
+    landings,
+    liveness,
+    outbound,
+    upkeep,
+    working,
+)
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.connections import Listener
 from mosaic_broker.daemon.dispatch import Dispatcher
@@ -39,6 +48,8 @@ _BACKGROUND = (
     upkeep.expire_decisions,
     upkeep.count_refusals,
     boards.watch_trackers,
+    landings.watch_branches,
+    checkouts.follow_checkouts,
     outbound.keep_senders,
     outbound.watch_arbiters,
     outbound.watch_findings,

@@ -1,8 +1,9 @@
 """One connection's caller: who it is at this call, and the ways a handler runs a rule for it."""
 
+import logging
 import socket
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.identity import peers
 from mosaic_broker.identity.peers import Peer
 from mosaic_broker.rules.callers import Holder, Human, Run
+from mosaic_broker.rules.record import refusals
 from mosaic_broker.rules.runs.lifecycle import require_holder
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.activity import State
@@ -23,8 +25,13 @@ from mosaic_schema.errors import (
     NotPermitted,
     NotTheHolder,
     NotTheOperator,
+    Refusal,
     UnknownName,
 )
+from mosaic_schema.methods import Method
+from mosaic_schema.wire import HUMAN
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -41,6 +48,8 @@ class Session:
         self.hung_up = False
         #: What the harness called the tool call that is being served, if it said.
         self.call_id: str | None = None
+        #: Set by a call that upgrades the connection, and then given that connection.
+        self.successor: Callable[[socket.socket], Awaitable[None]] | None = None
         self._seconds = 0.0
         self._waiting: trio.CancelScope | None = None
         self._origin: dict[str, Any] | None = None
@@ -144,6 +153,14 @@ class Session:
                 self._seconds += time.thread_time() - began
 
         return counted
+
+    async def record_refusal(self, refusal: Refusal, method: Method[..., Any] | None) -> None:
+        by_human = method and method.who == "operator" and not isinstance(refusal, NotTheOperator)
+        run, name = self.run.record if self.run else None, method.name if method else None
+        refused = refusals.Refused.of(refusal, name, run, HUMAN if by_human else None)
+        if self.broker.refusals.is_first(refused):
+            log.info("refused %s of %s: %s", name, refused.role or "a caller", refusal.name)
+            await self.broker.note(lambda tx: refusals.record(tx, {refused: 1}))
 
     def end_call(self, size: int) -> None:
         seconds, self._seconds = self._seconds, 0.0

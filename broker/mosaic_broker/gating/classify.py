@@ -23,7 +23,7 @@ async def classify(command: str, where: Surroundings) -> list[Finding]:
         with trio.fail_after(_DEADLINE_SECONDS):
             return await _findings(command, where)
     except Exception:  # A fault in here must stop the command as surely as bad syntax does.
-        return mentions.unreadable(command, where.commands)
+        return mentions.unreadable(command, where)
 
 
 async def _findings(command: str, where: Surroundings) -> list[Finding]:

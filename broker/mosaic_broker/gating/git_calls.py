@@ -11,7 +11,6 @@ from mosaic_broker.gating.merges import judge_merge, judge_pull, merge_options, 
 from mosaic_broker.gating.programs import MERGE
 from mosaic_broker.gating.pushes import PROTECTED, judge_push, push_options
 from mosaic_broker.gating.repository import (
-    HEADS,
     Repositories,
     Repository,
     Unresolved,
@@ -31,6 +30,7 @@ from mosaic_broker.gating.words import (
     read_options,
     without_secrets,
 )
+from mosaic_broker.host.remotes import HEADS
 
 _ALIASES = 16
 _GLOBAL_VALUED = names("-C -c --git-dir --work-tree --namespace --config-env --attr-source")
@@ -122,6 +122,10 @@ class GitCalls:
             target = f"unresolved {why}: git {words} in {cwd or '?'} <{digest(repr(call[1]))}>"
             alone = bool(self._earlier) or cwd is None or not known(*call.arguments)
             findings = [Finding(verb.unresolved if verb else PROTECTED, target, alone)]
+        if (carried := self._where.carried) is not None:
+            # Only a push that is known to go to some other remote is still the hook's to judge.
+            ours = ("unresolved ", *(f"{without_secrets(url)} " for url in carried))
+            findings = [f for f in findings if git.verb == "push" and not f.target.startswith(ours)]
         if git.verb in _CHANGING and _changes(git):
             self._earlier.append(git)
         return findings, []

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from mosaic_broker.gating.programs import PROGRAMS
 from mosaic_broker.gating.quoting import spellings
-from mosaic_broker.gating.verdicts import Finding
+from mosaic_broker.gating.verdicts import Finding, Surroundings
 from mosaic_broker.gating.words import as_target, digest
 
 FALLBACKS = {"git": "git.push.protected"} | {name: p.fallback for name, p in PROGRAMS.items()}
@@ -29,8 +29,11 @@ def suspects(command: str, own: Mapping[str, list[str]]) -> dict[str, str]:
     return found
 
 
-def unreadable(command: str, own: Mapping[str, list[str]]) -> list[Finding]:
-    if not (named := suspects(command, own)):
+def unreadable(command: str, where: Surroundings) -> list[Finding]:
+    named = suspects(command, where.commands)
+    if where.carried is not None:
+        named.pop("git", None)
+    if not named:
         return []
     target = f"unreadable command that mentions {', '.join(named)} <{digest(command)}>"
     return [Finding(named.get("git") or next(iter(named.values())), as_target(target), alone=True)]

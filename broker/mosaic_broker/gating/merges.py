@@ -2,9 +2,10 @@
 
 from mosaic_broker.gating.programs import MERGE
 from mosaic_broker.gating.pushes import is_protected
-from mosaic_broker.gating.repository import HEADS, Repository, Unresolved
+from mosaic_broker.gating.repository import Repository, Unresolved
 from mosaic_broker.gating.verdicts import Finding, Surroundings
 from mosaic_broker.gating.words import Options, known, names, read_options, without_secrets
+from mosaic_broker.host.remotes import HEADS
 
 _VALUED = names("-m -F -s -X --message --file --strategy --strategy-option --into-name --depth")
 _LONGS = names("--abort --quit --continue --message --strategy --help")

@@ -3,9 +3,10 @@
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from mosaic_broker.gating.repository import HEADS, TAGS, Repository, Unresolved
+from mosaic_broker.gating.repository import Repository, Unresolved
 from mosaic_broker.gating.verdicts import Finding, Surroundings
 from mosaic_broker.gating.words import Options, digest, names, read_options, without_secrets
+from mosaic_broker.host.remotes import HEADS, TAGS
 
 WORKING, PROTECTED = "git.push.working", "git.push.protected"
 

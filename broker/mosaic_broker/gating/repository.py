@@ -6,8 +6,7 @@ from pathlib import Path
 
 from mosaic_broker.gating.verdicts import Surroundings
 from mosaic_broker.host import git
-
-HEADS, TAGS = "refs/heads/", "refs/tags/"
+from mosaic_broker.host.remotes import HEADS, TAGS
 
 
 class Unresolved(Exception):

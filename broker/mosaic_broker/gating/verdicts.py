@@ -19,6 +19,8 @@ class Surroundings(NamedTuple):
     home: Path | None
     #: For an action, the first words of the project's own commands that take it.
     commands: Mapping[str, list[str]] = {}
+    #: The spellings of the remote for which the bus itself judges pushes. None: it judges none.
+    carried: list[str] | None = None
 
 
 class Finding(NamedTuple):

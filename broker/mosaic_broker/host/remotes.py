@@ -1,34 +1,17 @@
-"""Git remotes: the project's own, and the parts of any remote's address."""
+"""Git remotes: the parts of an address, and of what a remote lists."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
+from typing import NamedTuple
+
+HEADS, TAGS = "refs/heads/", "refs/tags/"
 
 _USERINFO = re.compile(r"^(https?://)[^/]*@", re.IGNORECASE)
 _WEB = re.compile(
     r"http(s)?://(?:[^/]*@)?(?:\[[^]]*]|[^/:]+)(?::(\d{1,5}))?(?=[/?#]|$)", re.IGNORECASE
 )
+_USUAL = ("main", "master", "trunk", "develop")
 _HOST = re.compile(r"^(?:[a-z+]+://)?(?:[^/]*@)?(\[[^]]*]|[^/:]+)", re.IGNORECASE)
-
-
-def project_remote(root: Path) -> str | None:
-    """The address of `origin`, else of the first remote, without any password in it."""
-    if not (root / ".git").exists():
-        return None
-    # Read as a plain file where it is one: a run that shared the root may have left a redirect.
-    source = ["--file", ".git/config"] if (root / ".git").is_dir() else ["--local"]
-    listed = subprocess.run(
-        ["git", "-C", str(root), "config", *source, "--get-regexp", r"^remote\..*\.url$"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=3,
-    )
-    urls = dict(line.partition(" ")[::2] for line in os.fsdecode(listed.stdout).splitlines())
-    url = urls.get("remote.origin.url") or next(iter(urls.values()), None)
-    if url and is_local(url) and "://" not in url:
-        return os.path.normpath(root / Path(url).expanduser())
-    return url and without_password(url)
 
 
 def without_password(url: str) -> str:
@@ -48,3 +31,41 @@ def forge_of(url: str) -> str | None:
     """The host, with its port if the address is a web one. An SSH port says nothing of that."""
     host, web = host_of(url), _WEB.match(url)
     return f"{host}:{int(web[2] or (443 if web[1] else 80))}" if host and web else host
+
+
+def local_path(url: str) -> Path:
+    return Path(url.removeprefix("file://"))
+
+
+def on_the_web(url: str, forge_base_url: str | None) -> tuple[str, str]:
+    """Where a token reaches a remote: the forge, and the start of `url` which that replaces."""
+    if web := re.match(r"https?://[^/]+", url):
+        return web[0], f"{web[0]}/"
+    ssh = re.match(r"[a-z+]+://[^/]+/|[^:]+:/?", url)
+    return (forge_base_url or f"https://{host_of(url)}").rstrip("/"), ssh[0] if ssh else ""
+
+
+class Listing(NamedTuple):
+    """A remote's refs."""
+
+    refs: dict[str, str]
+    #: Those that only stand for another, with that other.
+    aliases: dict[str, str]
+
+    @classmethod
+    def parse(cls, listed: str) -> "Listing":
+        """From the output of `git ls-remote --symref`."""
+        rows = [line.partition("\t")[::2] for line in listed.split("\n") if line]
+        return cls(
+            {ref: to for to, ref in rows if not to.startswith("ref: ") and not ref.endswith("^{}")},
+            {ref: to.removeprefix("ref: ") for to, ref in rows if to.startswith("ref: ")},
+        )
+
+    @property
+    def default_branch(self) -> str:
+        """A bare repository's HEAD often names a branch that nobody ever pushed."""
+        same = [
+            r for r, to in self.refs.items() if r.startswith(HEADS) and to == self.refs.get("HEAD")
+        ]
+        likely = (self.aliases.get("HEAD"), *(HEADS + name for name in _USUAL), *same)
+        return next((ref for ref in likely if ref and ref in self.refs), "main").removeprefix(HEADS)

@@ -3,11 +3,18 @@
 import os
 import re
 import shlex
+import shutil
 import site
 from pathlib import Path
 
+from mosaic_broker.config.credentials import forge_service
 from mosaic_broker.config.variables import settings_of
-from mosaic_broker.host.remotes import host_of, is_local
+from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.furnishing import LFS_FILTER
+from mosaic_broker.host.plain_git import configured
+from mosaic_broker.host.remotes import is_local, on_the_web, without_password
+from mosaic_broker.launching.workspaces import Workspace
+from mosaic_client.git_remote import ADDRESS
 from mosaic_schema.runs import LaunchPlan
 
 #: Variables that name certificate files, which a confined run must then be shown.
@@ -20,7 +27,6 @@ _INHERITED = re.compile(
 )
 _PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _OUTSIDE_ONLY = ("TMUX", "TMUX_PANE", "NOTIFY_SOCKET")
-_FORGES = ("gitea", "forgejo", "github", "gitlab", "git")
 
 
 def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
@@ -61,23 +67,37 @@ def credentials(plan: LaunchPlan, folder: Path | None) -> dict[str, str]:
     return env
 
 
-def git(plan: LaunchPlan, remote: str | None, mosaic: Path) -> dict[str, str]:
-    """The role's identity, and a helper that gives its token to the project's forge alone."""
+def git(plan: LaunchPlan, workspace: Workspace, mosaic: Path) -> dict[str, str]:
+    """The role's identity, and its way to the project's remote."""
     settings = [
         ("user.name", plan.role),
         ("user.email", f"{plan.role}@{plan.business}.invalid"),
         ("credential.helper", ""),  # Empties the list, which holds the operator's if unconfined.
     ]
-    service = next((name for name in _FORGES if name in plan.credentials), None)
-    if service and remote and not is_local(remote):
-        web = re.match(r"https?://[^/]+", remote)
-        forge = settings_of(plan.variables).forge_base_url or f"https://{host_of(remote)}"
-        forge = web[0] if web else forge.rstrip("/")
+    checkout, remote = workspace.checkout, workspace.remote
+    if checkout and checkout.uses_large_files and shutil.which("git-lfs"):
+        settings += LFS_FILTER
+    if workspace.brokered and checkout and remote:
+        # The bus carries no large files. Its gate says so, where git-lfs would only fail.
+        skipped = {"GIT_LFS_SKIP_PUSH": "1", "GIT_LFS_SKIP_SMUDGE": "1"}
+        return configured(settings + _through_the_bus(checkout, remote, workspace.shared)) | skipped
+    if (service := forge_service(plan.credentials)) and remote and not is_local(remote):
+        forge, start = on_the_web(remote, settings_of(plan.variables).forge_base_url)
         helper = [str(mosaic), "git-credential", plan.role, credential_variable(service)]
         settings.append((f"credential.{forge}.helper", f"!{shlex.join(helper)}"))
-        if not web and (ssh := re.match(r"[a-z+]+://[^/]+/|[^:]+:", remote)):
-            settings.append((f"url.{forge}/.insteadOf", ssh[0]))  # A run has no SSH key.
-    env = {"GIT_CONFIG_COUNT": str(len(settings))}
-    for number, (key, value) in enumerate(settings):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return env
+        if start != f"{forge}/":
+            settings.append((f"url.{forge}/.insteadOf", start))  # A run has no SSH key.
+    return configured(settings)
+
+
+def _through_the_bus(checkout: Checkout, remote: str, shared: bool) -> list[tuple[str, str]]:
+    """The repository's own settings stay as they are, so it serves under either `git.access`."""
+    written = without_password(checkout.address or remote)
+    settings = [(f"url.{ADDRESS}.insteadOf", url) for url in dict.fromkeys([remote, written])]
+    settings.append(("fetch.recurseSubmodules", "false"))
+    if shared and not checkout.address:
+        settings.append(("remote.origin.url", ADDRESS))
+        settings.append(("remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"))
+    elif shared and written != checkout.address:  # Unconfined, git still sees the password.
+        settings.append((f"remote.{checkout.remote_name}.pushurl", ADDRESS))
+    return settings

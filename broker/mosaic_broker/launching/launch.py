@@ -55,6 +55,7 @@ def launch(
         requested_by=options.requested_by,
         headless=preparation.headless or None,
         effect=options.effect,
+        brokered=preparation.workspace.brokered or None,
     )
     try:
         launched = record()
@@ -69,12 +70,13 @@ def launch(
         prepared = supervisor.prepare(preparation.prepare)
         if detached:
             detached(launched.run, preparation.headless)
-        if not prepared:
-            outcome = STOPPED
-        elif preparation.harness and preparation.headless:
-            outcome, problem = _drive(bus, supervisor, preparation, preparation.harness, launched)
-        else:
-            outcome, problem = _run(supervisor, preparation, launched)
+        with preparation.workspace.in_use():
+            if not prepared:
+                outcome = STOPPED
+            elif (harness := preparation.harness) and preparation.headless:
+                outcome, problem = _drive(bus, supervisor, preparation, harness, launched)
+            else:
+                outcome, problem = _run(supervisor, preparation, launched)
         if contact.problem:
             outcome, problem = STOPPED._replace(stopped=False), contact.problem
             print(f"busctl: {problem}", file=sys.stderr)

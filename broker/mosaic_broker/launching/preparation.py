@@ -2,16 +2,21 @@
 
 import os
 import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mosaic_broker.config import credentials
-from mosaic_broker.config.variables import settings_of
+from mosaic_broker.config.variables import Settings, seconds, settings_of
 from mosaic_broker.host.places import Places, private_folder, role_home
-from mosaic_broker.launching import bubblewrap, environment, installs
+from mosaic_broker.launching import environment
+from mosaic_broker.launching.confinement import confine, sandbox_for, without_credentials
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.launching.harnesses.interface import KEY_VARIABLE, Harness
-from mosaic_broker.launching.sandbox import Sandbox
 from mosaic_broker.launching.supervisor import Command, interactive
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_broker.launching.workspaces import Workspace
@@ -51,6 +56,9 @@ class Preparation:
     workspace: Workspace
     wiring: Wiring
     folders: list[Path]
+    settings: Settings
+    #: Makes a command of one line of `workspace.setup`.
+    setup: Callable[[str], Command]
 
     @property
     def headless(self) -> bool:
@@ -63,14 +71,39 @@ class Preparation:
         return self.command._replace(argv=[*sandbox, *inner])
 
     def prepare(self) -> None:
-        self.workspace.prepare()
+        self.workspace.prepare(seconds(self.settings.git_timeout))
         self.wiring.write()
         for folder in self.folders:
             private_folder(folder)
         if self.harness and self.command.confined:
             self.harness.prepare_home()
+        if not self.workspace.shared and self.workspace.unfinished.exists():
+            self._set_up()
         if not Path(self.command.cwd).is_dir():
             raise LaunchRefused(f"--cwd {self.command.cwd} is not a folder. Name one that is.")
+
+    def _set_up(self) -> None:
+        ends = time.monotonic() + seconds(self.settings.suites_deadline)
+        for script in self.settings.workspace_setup:
+            argv, env, cwd, _ = self.setup(script)
+            try:
+                subprocess.run(
+                    argv,
+                    env=env,
+                    cwd=cwd,
+                    stdin=subprocess.DEVNULL,
+                    stdout=sys.stderr,
+                    timeout=ends - time.monotonic(),
+                    start_new_session=True,
+                    check=True,
+                )
+            except (OSError, subprocess.SubprocessError) as error:
+                late = isinstance(error, subprocess.TimeoutExpired)
+                how = "outlasted `suites.deadline`" if late else "failed"
+                raise LaunchRefused(
+                    f"`workspace.setup`: {script!r} {how}. Mend it, and launch again."
+                ) from None
+        self.workspace.unfinished.unlink()
 
 
 def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
@@ -88,7 +121,7 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     env["MOSAIC_SYSTEM_PROMPT"] = wiring.add("prompt.md", plan.prompt)
     env["PATH"] = os.pathsep.join([str(wiring.mosaic.parent), *os.get_exec_path()])
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
-    env |= environment.git(plan, workspace.remote, wiring.mosaic)
+    env |= environment.git(plan, workspace, wiring.mosaic)
     harness, inner = None, list(options.command or settings.command or ())
     if not inner:
         harness = harness_of(plan)(plan, wiring, places.agent_socket, cwd, home, confined)
@@ -97,22 +130,24 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
             env[KEY_VARIABLE] = secret(plan, "model")
         harness.adjust(env)
     program = _locate(inner[0], workspace, cwd, wiring)
+    setup = partial(_setup_command, places, plan, workspace, home if confined else None)
     if not confined:
-        return Preparation(
-            Command(inner, env, str(cwd), False), inner, harness, workspace, wiring, []
-        )
+        command = Command(inner, env, str(cwd), False)
+        return Preparation(command, inner, harness, workspace, wiring, [], settings, setup)
 
-    sandbox = _sandbox(places, plan, [] if shared else [workspace.project_root])
-    workspace.expose(sandbox)
+    hidden = workspace.local_remote if workspace.brokered else None
+    sandbox = sandbox_for(places, plan, [] if shared else [Path(plan.project_root)], hidden)
+    workspace.expose(sandbox, wiring)
     sandbox.mount(places.agent_socket.parent, writable=False)
     sandbox.mount(wiring.folder, writable=False)
     for service, reference in plan.credentials.items():
         if reference.file:
             sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
-    on_terminal = not (harness and harness.headless)
-    command = _confine(sandbox, plan, Command(inner, env, str(cwd), True), program, on_terminal)
-    folders = [home, *([workspace.path / ".mosaic"] if shared else [])]
-    return Preparation(command, inner, harness, workspace, wiring, folders)
+    argv = inner if harness and harness.headless else _on_own_terminal(inner)
+    command = Command(argv, env, str(cwd), True)
+    command = confine(sandbox, plan, command, home, [program] if program else [])
+    folders = [home, *workspace.folders()]
+    return Preparation(command, inner, harness, workspace, wiring, folders, settings, setup)
 
 
 def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
@@ -122,8 +157,9 @@ def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
     inner, env = [*harness.login(), *more], environment.inherited(plan, confined=True)
     if not (found := shutil.which(inner[0])):
         raise LaunchRefused(f"There is no program {inner[0]!r} on PATH. Install it.")
-    sandbox = _sandbox(places, plan, [Path(plan.project_root)])
-    return _confine(sandbox, plan, Command(inner, env, str(home), True), Path(found), True)
+    sandbox = sandbox_for(places, plan, [Path(plan.project_root)])
+    command = Command(_on_own_terminal(inner), env, str(home), True)
+    return confine(sandbox, plan, command, home, [Path(found)])
 
 
 def harness_of(plan: LaunchPlan) -> type[Harness]:
@@ -140,27 +176,20 @@ def secret(plan: LaunchPlan, service: str) -> str:
     return credentials.read(plan.credentials[service], label, outside)
 
 
-def _confine(
-    sandbox: Sandbox, plan: LaunchPlan, command: Command, program: Path | None, on_terminal: bool
+def _on_own_terminal(argv: list[str]) -> list[str]:
+    return ["setsid", "--ctty", "--wait", "--", *argv] if interactive() else argv
+
+
+def _setup_command(
+    places: Places, plan: LaunchPlan, workspace: Workspace, home: Path | None, script: str
 ) -> Command:
-    home, cwd = role_home(Path(plan.data_root), plan.business, plan.role), Path(command.cwd)
-    env = command.env | {"HOME": str(home)}
-    sandbox.mount(home, writable=True)
-    programs = list(installs.own())
-    if program:
-        programs += installs.needed_by(
-            program, os.pathsep.join(os.get_exec_path()), sandbox.writable()
-        )
-    sandbox.show_programs([*programs, *(Path(env[n]) for n in environment.TRUST if env.get(n))])
-    sandbox.keep_ways(map(Path, os.get_exec_path()))
-    if not sandbox.shows(cwd):
-        raise LaunchRefused(f"--cwd {cwd} is outside the sandbox. Name a folder in the workspace.")
-    if set(programs) & set(installs.user_site()):
-        env |= environment.user_packages()
-    arguments = sandbox.arguments(cwd, network=settings_of(plan.variables).network != "none")
-    own_terminal = ["setsid", "--ctty", "--wait", "--"] if on_terminal and interactive() else []
-    argv = [bubblewrap.require(), *arguments, "--", *own_terminal, *command.argv]
-    return command._replace(argv=argv, env=env)
+    """With no `home` it is unconfined, as the operator has asked the whole launch to be."""
+    if home is None:
+        env = environment.inherited(plan, confined=False)
+        return Command(["sh", "-c", script], env, str(workspace.path), False)
+    sandbox = sandbox_for(places, plan, [Path(plan.project_root)], workspace.local_remote)
+    sandbox.mount(workspace.top, writable=True)
+    return without_credentials(sandbox, plan, script, workspace.path, home)
 
 
 def _locate(name: str, workspace: Workspace, cwd: Path, wiring: Wiring) -> Path | None:
@@ -176,17 +205,3 @@ def _locate(name: str, workspace: Workspace, cwd: Path, wiring: Wiring) -> Path 
             "or set the role's `harness` or `command`."
         )
     return Path(found).absolute()
-
-
-def _sandbox(places: Places, plan: LaunchPlan, private: list[Path]) -> Sandbox:
-    secrets = [reference.file for reference in (*plan.withheld, *plan.credentials.values())]
-    session = places.runtime.parent
-    protected = [places.runtime, session / "bus", session / "systemd"]
-    protected += map(Path, (*plan.protected, *filter(None, secrets)))
-    sandbox = Sandbox(protected, [Path.home(), *private])
-    settings = settings_of(plan.variables)
-    for path in settings.sandbox_read_only:
-        sandbox.grant(Path(path).expanduser(), writable=False, why="sandbox.readOnly")
-    for path in settings.sandbox_writable:
-        sandbox.grant(Path(path).expanduser(), writable=True, why="sandbox.writable")
-    return sandbox

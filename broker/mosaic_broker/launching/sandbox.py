@@ -66,7 +66,7 @@ class Sandbox:
         self._mounts[target] = option
 
     def writable(self) -> list[Path]:
-        return [path for path, option in self._mounts.items() if option[0] == "--bind"]
+        return [path for path, option in self._mounts.items() if option[0].startswith("--bind")]
 
     def shows(self, path: Path) -> bool:
         return self._covering(path.resolve())[0] in ("--bind", "--ro-bind")

@@ -32,7 +32,8 @@ class Wiring:
     def write(self) -> None:
         private_folder(self.mosaic.parent)
         for name, text in self.files.items():
-            (self.folder / name).write_text(text, "utf-8")
-        fresh = self.mosaic.with_name(f".{os.getpid()}")
-        fresh.symlink_to(installs.scripts() / "mosaic")
-        fresh.replace(self.mosaic)
+            (self.folder / name).write_text(text, "utf-8", "surrogateescape")
+        for link in (self.mosaic, self.mosaic.with_name("git-remote-mosaic")):
+            fresh = link.with_name(f".{os.getpid()}")
+            fresh.symlink_to(installs.scripts() / "mosaic")
+            fresh.replace(link)

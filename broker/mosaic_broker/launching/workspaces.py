@@ -2,18 +2,19 @@
 
 import fcntl
 import os
-import shutil
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mosaic_broker.config.variables import settings_of
+from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import private_folder
-from mosaic_broker.host.remotes import is_local, project_remote
+from mosaic_broker.host.remotes import is_local, local_path
+from mosaic_broker.host.team_remote import TeamRemote, team_remote_path
+from mosaic_broker.launching.cloning import clone, say
 from mosaic_broker.launching.sandbox import Sandbox
+from mosaic_broker.launching.wiring import Wiring
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
 
@@ -23,66 +24,120 @@ _REMOTE_VIEW = Path("/run/mosaic/remote")
 
 @dataclass(frozen=True)
 class Workspace:
+    #: The top of the working tree: a clone, or the operator's own checkout.
+    top: Path
+    #: The project's folder in it.
     path: Path
-    project_root: Path
-    #: A URL without a password, or a path. None for a shared workspace without a remote.
-    remote: str | None
-    #: Whether the remote is the bare repository that the bus keeps for a project with none.
-    ours: bool = False
+    #: None if the project is in no repository.
+    checkout: Checkout | None
+    shared: bool
+    brokered: bool
+    #: For a project that has no remote.
+    team: TeamRemote | None = None
 
     @classmethod
     def of(cls, plan: LaunchPlan, *, shared: bool) -> "Workspace":
         root, data = Path(plan.project_root), Path(plan.data_root)
-        remote = project_remote(root)
-        if shared:
-            return cls(root, root, remote)
-        if not (root / ".git").exists():
+        brokered = settings_of(plan.variables).git_access == "broker"
+        if not (checkout := Checkout.of(root)):
+            if shared:
+                return cls(root, root, None, shared, brokered)
             raise LaunchRefused(
-                f"{root} is not the top of a git repository, so {plan.role} cannot have a clone. "
+                f"{root} is in no git repository, so {plan.role} cannot have a clone. "
                 'Run `git init` there and commit, or set the variable "workspace" to "shared".'
             )
+        team = TeamRemote(team_remote_path(data, plan.business, plan.project), checkout)
         clone = data / "workspaces" / plan.business / plan.role / plan.project
-        ours = data / "remotes" / plan.business / f"{plan.project}.git"
-        return cls(clone, root, remote or str(ours), ours=remote is None)
+        top = checkout.top if shared else clone
+        return cls(
+            top,
+            top / checkout.folder,
+            checkout,
+            shared,
+            brokered,
+            None if checkout.remote else team,
+        )
 
     @property
-    def shared(self) -> bool:
-        return self.path == self.project_root
+    def remote(self) -> str | None:
+        """A URL without a password, or a path."""
+        if self.team and (self.brokered or not self.shared):
+            return str(self.team.path)
+        return self.checkout.remote if self.checkout else None
 
-    def prepare(self) -> None:
-        """Makes what is missing. It never runs git in a repository that a run has had."""
-        if self.shared or self.remote is None:
-            return
-        _occupy(self.path)
-        if self.ours and not Path(self.remote).exists():
-            _clone(self.project_root, Path(self.remote), None)
-            print(
-                f"busctl: the project has no remote, so roles share {self.remote}", file=sys.stderr
-            )
-        if not self.path.exists():
-            _clone(self.project_root, self.path, self.remote)
+    @property
+    def local_remote(self) -> Path | None:
+        return local_path(self.remote) if self.remote and is_local(self.remote) else None
 
-    def expose(self, sandbox: Sandbox) -> None:
+    @property
+    def unfinished(self) -> Path:
+        """It exists from before a clone is made until `workspace.setup` has passed in it."""
+        return self.top.with_name(f".{self.top.name}.new")
+
+    def prepare(self, patience: float) -> None:
+        """Makes what is missing. It never runs git in a clone that a run has had."""
         if not self.shared:
-            sandbox.mount(self.path, writable=True)
+            _occupy(self.top)
+        if self.team and self.remote and self.team.create():
+            say(f"the project has no remote, so roles share {self.remote}. See `busctl sync`.")
+        elif self.team and self.remote and not self.team.take_in():
+            say("the team lacks commits of your checkout. `busctl sync` hands them over.")
+        if self.checkout and self.remote and not self.top.exists():
+            self.unfinished.touch()
+            clone(self.checkout, self.remote, self.top, patience)
+        if self._takes_large_files and self.local_remote:
+            with suppress(OSError):
+                (_git_dir(self.local_remote) / "lfs").mkdir(exist_ok=True)
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """For as long as the run lives."""
+        watched = self.shared and self.team and self.team.path.exists()
+        return self.team.shared() if self.team and watched else nullcontext()
+
+    def expose(self, sandbox: Sandbox, wiring: Wiring) -> None:
+        if self.shared:
+            self._expose_checkout(sandbox, wiring)
         else:
-            sandbox.grant(self.path, writable=True, why="the project root")
-            for name, writable in ((".git", True), (".git/hooks", False), (".git/config", False)):
-                if (self.path / name).exists() and not (self.path / name).is_symlink():
-                    sandbox.mount(self.path / name, writable=writable)
-            policy = self.path / ".mosaic"
-            if policy.is_symlink():
-                raise LaunchRefused(f"{policy} is a symbolic link. Make it a folder.")
-            sandbox.mount(policy, writable=False)
-        if self.remote and is_local(self.remote):
-            repository = Path(self.remote.removeprefix("file://"))
-            repository = repository / ".git" if (repository / ".git").is_dir() else repository
-            if self.ours or (repository / "objects").is_dir():
+            sandbox.mount(self.top, writable=True)
+        if self.local_remote and not self.brokered:
+            repository = _git_dir(self.local_remote)
+            if self.team or (repository / "objects").is_dir():
                 _expose_remote(repository, sandbox)
+
+    def folders(self) -> list[Path]:
+        """Those that a sandbox mounts read-only, so that a run cannot make them its own way."""
+        if not self.shared:
+            return []
+        # The daemon follows the settings of a repository that it finds there.
+        vacant = self.brokered and not (self.checkout and self.top == self.path)
+        return [self.path / ".mosaic", *[self.path / ".git"] * vacant]
+
+    @property
+    def _takes_large_files(self) -> bool:
+        return bool(self.checkout and self.checkout.uses_large_files) and not self.brokered
+
+    def _expose_checkout(self, sandbox: Sandbox, wiring: Wiring) -> None:
+        sandbox.show_programs([self.top] if self.top != self.path else [])
+        sandbox.grant(self.path, writable=True, why="the project root")
+        git = self.top / ".git"
+        for path in (git, git / "hooks", git / "config"):
+            if path.exists() and not path.is_symlink():
+                sandbox.mount(path, writable=path == git and (git.is_dir() or not self.brokered))
+        if self.brokered and self.checkout and (git / "config").is_file():
+            cleaned = wiring.add("git-config", self.checkout.settings_without_secrets())
+            sandbox.place(git / "config", "--ro-bind", cleaned)
+        for folder in self.folders():
+            if folder.is_symlink():
+                raise LaunchRefused(f"{folder} is a symbolic link. Make it a folder.")
+            sandbox.mount(folder, writable=False)
+
+
+def _git_dir(repository: Path) -> Path:
+    return repository / ".git" if (repository / ".git").is_dir() else repository
 
 
 def _expose_remote(repository: Path, sandbox: Sandbox) -> None:
-    """Shows a repository in which only objects and refs can change.
+    """Shows a repository in which only objects, refs and large files can change.
 
     Its top folder is the run's own scratch copy, where git can put its lock files, and where a
     `commondir` file would redirect nobody else's git to other hooks.
@@ -90,9 +145,9 @@ def _expose_remote(repository: Path, sandbox: Sandbox) -> None:
     repository = sandbox.reach(repository)
     sandbox.place(_REMOTE_VIEW, "--ro-bind", str(repository))
     sandbox.place(repository, "--tmpfs")
-    for name in ("objects", "refs"):
-        sandbox.place(repository / name, "--bind", str(repository / name))
-    for name in ("HEAD", "config", "hooks"):
+    for name in ("objects", "refs", "reftable", "lfs"):
+        sandbox.place(repository / name, "--bind-try", str(repository / name))
+    for name in ("HEAD", "config", "hooks", "shallow"):
         sandbox.place(repository / name, "--ro-bind-try", str(repository / name))
     # A link follows the file when the host's git replaces it, and a mount would not.
     sandbox.place(repository / "packed-refs", "--symlink", str(_REMOTE_VIEW / "packed-refs"))
@@ -116,35 +171,3 @@ def _occupy(clone: Path) -> None:
         f"An earlier run still works in {clone}. End it with `busctl stop`, or with "
         f"`kill {file.read_text()}`, and launch again."
     )
-
-
-def _clone(source: Path, target: Path, origin: str | None) -> None:
-    """Makes `target` whole or not at all. With no `origin`, it is bare."""
-    scratch = Path(tempfile.mkdtemp(prefix=".cloning-", dir=private_folder(target.parent)))
-    if sys.stderr.isatty():
-        print(f"busctl: cloning {source} for the first launch", file=sys.stderr)
-    try:
-        # --no-local copies objects. Through a hard link, a run could change the operator's.
-        _git(
-            "clone", "--no-local", *([] if origin else ["--bare"]), "--", str(source), str(scratch)
-        )
-        if origin:
-            _git("-C", str(scratch), "remote", "set-url", "origin", "--", origin)
-        else:
-            _git("-C", str(scratch), "config", "--remove-section", "remote.origin")
-            _git("-C", str(scratch), "config", "receive.autogc", "false")
-            (scratch / "hooks").mkdir(exist_ok=True)
-        if not target.exists():  # Another role's launch may have made the shared one meanwhile.
-            scratch.rename(target)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _git(*arguments: str) -> None:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    command = ["git", "-c", "clone.defaultRemoteName=origin", *arguments]
-    done = subprocess.run(
-        command, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
-    )
-    if done.returncode:
-        raise LaunchRefused(f"The clone failed: {done.stderr.strip()} Mend that, and launch again.")

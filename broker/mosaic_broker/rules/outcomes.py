@@ -2,11 +2,12 @@
 
 from mosaic_broker.rules import actions, events
 from mosaic_broker.rules.callers import Actor, Holder, Human
-from mosaic_broker.rules.decisions import answering, routing
+from mosaic_broker.rules.decisions import answering, routing, standing
 from mosaic_broker.rules.decisions import queries as decision_queries
-from mosaic_broker.rules.tasks import conflicts
+from mosaic_broker.rules.tasks import conflicts, landings
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Resolve
+from mosaic_schema.standing import GrantStanding, Standing
 from mosaic_schema.wire import BUS
 
 
@@ -23,9 +24,17 @@ def resolve_as_human(tx: Ledger, human: Human, request: Resolve) -> Decision:
     return decision
 
 
+def grant_standing(tx: Ledger, human: Human, request: GrantStanding) -> Standing:
+    granted = standing.grant(tx, human, request)
+    landings.take_up_standing(tx, human.config.business(granted.business))
+    return decision_queries.standing(tx, granted.id) or granted
+
+
 def _resolve(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Decision:
     decision, advice = answering.answer(tx, by, decision, request), ""
-    if decision.state == "approved" and decision.action in actions.CARRIED_OUT:
+    if decision.raised_by_role == BUS and decision.action:
+        landings.answered(tx, by.business, decision)
+    elif decision.state == "approved" and decision.action in actions.CARRIED_OUT:
         advice = actions.carry_out(tx, Actor(by.business, decision.raised_by_role), decision)
     elif decision.state == "approved":
         advice = (

@@ -15,6 +15,7 @@ _REF = argument("ref", help="the task's number or reference")
 _CANDIDATE = argument("--candidate", required=True, metavar="DIGEST", help="a commit's hash")
 _DESCRIPTION = argument("--description", metavar="TEXT")
 _LABELS = argument("--label", dest="labels", action="append", metavar="LABEL")
+_AFTER = argument("--after", action="append", metavar="REF", help="a task that must be done first")
 _CHANGE = (
     argument("--reason", metavar="TEXT"),
     argument("--expect-updated", metavar="TOKEN", help="refuse if the task has changed since"),
@@ -41,6 +42,7 @@ def _changed(task: Task) -> Output:
     argument("--priority", type=int, choices=range(6)),
     argument("--due", metavar="DATE"),
     _LABELS,
+    _AFTER,
     argument("--key", help="creating again with the same key makes nothing new"),
     DECISION,
 )
@@ -86,13 +88,27 @@ def close(bus: Client, options: Namespace) -> Output:
     return _changed(bus.move_task(state="done", **_fields(options)))
 
 
+@verb("task cancel", "7 --reason 'REQ-7 is dropped.'", _REF, *_CHANGE)
+def cancel(bus: Client, options: Namespace) -> Output:
+    """Give a task up."""
+    return _changed(bus.move_task(state="cancelled", **_fields(options)))
+
+
+@verb("task reopen", "7 --reason 'The total is still wrong.'", _REF, *_CHANGE)
+def reopen(bus: Client, options: Namespace) -> Output:
+    """Take up a closed or cancelled task again."""
+    return _changed(bus.move_task(state="todo", **_fields(options)))
+
+
 def _update(bus: Client, options: Namespace) -> Output:
     return _changed(bus.update_task(**_fields(options)))
 
 
-@verb("task edit", "7 --label ui", _REF, argument("--title"), _DESCRIPTION, _LABELS, *_CHANGE)
+@verb(
+    "task edit", "7 --label ui", _REF, argument("--title"), _DESCRIPTION, _LABELS, _AFTER, *_CHANGE
+)
 def edit(bus: Client, options: Namespace) -> Output:
-    """Reword or label a task of yours."""
+    """Reword or label a task, or set what it waits for ('' for nothing)."""
     return _update(bus, options)
 
 
@@ -139,6 +155,8 @@ def comment(bus: Client, options: Namespace) -> Output:
     '7 --candidate "$(git rev-parse HEAD)"',
     _REF,
     _CANDIDATE,
+    argument("--branch", help="by default, the one that has the candidate"),
+    argument("--nothing-to-merge", action="store_const", const=True, help="the work is no commit"),
     argument("--reviewer", metavar="ROLE", help="by default, each role that reviews"),
     NOTE,
     DECISION,

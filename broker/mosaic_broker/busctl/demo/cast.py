@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from mosaic_schema.errors import InternalError
 
 Say = Callable[[str], None]
 
+_PATIENCE_SECONDS = 60
 _END = "-- end of output, exit status "
 
 
@@ -19,9 +21,9 @@ class Player:
 
     def __init__(self, stage: Stage, say: Say, role: str, flags: tuple[str, ...] = ()) -> None:
         self.role, self._say = role, say
-        launcher = [] if role == "human" else [*BUSCTL, "launch", role, *flags, "--"]
+        launcher = [] if role == "human" else [*BUSCTL, "launch", role, *flags]
         self._shell = subprocess.Popen(
-            [*launcher, "sh"],
+            launcher or ["sh"],
             env=stage.env,
             cwd=stage.project,
             stdin=subprocess.PIPE,
@@ -42,6 +44,13 @@ class Player:
     def look_up(self, command: str) -> Any:
         """The command's JSON, off stage."""
         return json.loads(self._run(f"{command} --json", 0))
+
+    def await_task(self, number: int, ready: Callable[[Any], bool]) -> Any:
+        gives_up = time.monotonic() + _PATIENCE_SECONDS
+        while not ready(task := self.look_up(f"busctl task show {number}")):
+            if time.monotonic() > gives_up:
+                raise InternalError(f"The demo waited in vain for the landing: {task['landing']}")
+        return task
 
     def close(self) -> None:
         self._shell.communicate()

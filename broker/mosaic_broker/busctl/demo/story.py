@@ -1,11 +1,13 @@
 """The story that the demo tells."""
 
+import json
 import signal
 from contextlib import ExitStack, closing
 
 from mosaic_broker.busctl.demo.cast import Player, Say
 from mosaic_broker.busctl.demo.stage import Stage
 from mosaic_broker.config.scaffold import scaffold
+from mosaic_broker.host import plain_git
 from mosaic_broker.launching import bubblewrap
 from mosaic_schema.errors import InternalError, LaunchRefused
 from mosaic_schema.inert import short
@@ -47,6 +49,7 @@ def tell_story(say: Say) -> None:
             return cast.enter_context(closing(Player(stage, say, role, flags)))
 
         scaffold(stage.places, "acme", "shop", stage.project, "you")
+        _open_shop(stage, confined=not flags)
         stage.start_daemon()
         say(f"A real daemon and real agent processes, in {stage.root}, which is removed after.")
         human, pm = enter("human"), enter("pm")
@@ -60,8 +63,29 @@ def tell_story(say: Say) -> None:
         _deploy(say, human, coder, confined=not flags)
         reviewer = enter("reviewer")
         _task(say, human, pm, coder, reviewer)
+        _script(say, human, coder)
         _reports(say, pm, coder, reviewer)
         _crash(say, stage, human, coder)
+
+
+def _open_shop(stage: Stage, *, confined: bool) -> None:
+    """A repository with a remote, whose team lands its work through the bus."""
+    (stage.project / "total.sh").write_text("echo $(($1 + $2))\n")
+    (stage.project / "test.sh").write_text('test "$(sh total.sh 250 199)" = 449\n')
+    git = ("-C", stage.project, "-c", "user.name=you", "-c", "user.email=you@acme.invalid")
+    for step in (
+        "init --initial-branch=main",
+        "add .",
+        "commit -m Totals",
+        "clone --bare . ../shop.git",
+        "remote add origin ../shop.git",
+    ):
+        plain_git.run(*git, *step.split())
+    file = stage.places.config / "businesses" / "acme.json"
+    business = json.loads(file.read_text())
+    business["vars"] = {"git.access": "broker", "landing.enabled": True, "command": ["sh"]}
+    business["vars"]["suites"] = ["sh test.sh"] if confined else []  # They need a sandbox.
+    file.write_text(json.dumps(business))
 
 
 def _deploy(say: Say, human: Player, coder: Player, *, confined: bool) -> None:
@@ -82,20 +106,34 @@ def _deploy(say: Say, human: Player, coder: Player, *, confined: bool) -> None:
 
 
 def _task(say: Say, human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
-    say("\nA task goes from the PM to the coder, who reserves its files.")
+    say("\nA task goes from the PM to the coder, who works in a clone of its own.")
     pm.type("mosaic task create 'Add discounts' --requirement REQ-7 --assignee coder")
     coder.type("mosaic task start 1")
-    coder.type("mosaic reserve 'cart/**'")
-    say("\nThe first candidate is sent back, so the task cannot close.")
-    coder.type("mosaic review request 1 --candidate 4f1c2d9")
-    reviewer.type("mosaic review verdict 1 changes --candidate 4f1c2d9 --note 'Use cents.'")
+    coder.type("mosaic reserve total.sh")
+    coder.type("echo 'echo $(($1 + $2 - ${3:-0}))' > total.sh")
+    coder.type("git switch -qc discounts && git commit -qam 'Take a discount off the total'")
+    say("\nIt holds no token. The bus carries its push.")
+    coder.type("git push -q origin discounts")
+    coder.type("mosaic review request 1 --candidate discounts")
+    candidate = short(coder.look_up("mosaic task show 1")["rounds"][0]["candidate"])
+    say("\nNobody approves their own work, and nobody closes a task that has not landed.")
+    coder.type(f"mosaic review verdict 1 approve --candidate {candidate}", expect=1)
+    reviewer.type(f"mosaic review verdict 1 approve --candidate {candidate}")
     pm.type("mosaic task close 1", expect=1)
-    say("\nThe second is approved, though not by its author.")
-    coder.type("mosaic review request 1 --candidate 9be07a3")
-    coder.type("mosaic review verdict 1 approve --candidate 9be07a3", expect=1)
-    reviewer.type("mosaic review verdict 1 approve --candidate 9be07a3")
-    pm.type("mosaic task close 1")
+    say("\nThe bus merges the commit, runs the suites, and asks the human once.")
+    task = human.await_task(1, lambda task: task["landing"]["state"] == "waiting")
+    human.type(f"busctl open {(decision := short(task['landing']['decision']))}")
+    human.type(f"busctl resolve {decision} approve")
+    human.await_task(1, lambda task: task["state"] == "done")
     human.type("busctl tasks")
+    human.type("busctl sync && git log --format='%h %an: %s' main")
+
+
+def _script(say: Say, human: Player, coder: Player) -> None:
+    say("\nA script cannot slip a push to main past the bus.")
+    coder.type("echo 'git commit -q --allow-empty -m Unreviewed; git push origin HEAD:main' > x.sh")
+    coder.type("sh x.sh", expect=1)
+    human.type(f"busctl resolve {short(human.look_up('busctl inbox')['decisions'][0]['id'])} deny")
 
 
 def _reports(say: Say, pm: Player, coder: Player, reviewer: Player) -> None:

@@ -14,6 +14,7 @@ from mosaic_broker.busctl.verbs.declaring import (
     tell,
     verb,
 )
+from mosaic_broker.busctl.verbs.tasks import page
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
 from mosaic_client.paging import all_decisions
@@ -68,11 +69,16 @@ def _draw(decisions: list[Decision], messages: list[Message]) -> None:
         print("Nothing is waiting.")
 
 
-@verb("open 9c41", name="open")
+@verb("open 9c41", "open 9c41 --diff", name="open")
 @decision_argument
-def open_decision(id: str) -> None:
+@click.option("--diff", is_flag=True, help="Page through the change of a push or a landing.")
+def open_decision(id: str, diff: bool) -> None:
     """Show a decision with its related mail, and mark it seen."""
     opened = connection().open(id)
+    if diff:
+        found = connection().diff(decision=id)
+        tell(found, partial(page, found))
+        return
 
     def draw() -> None:
         from mosaic_broker.busctl import tables

@@ -14,11 +14,18 @@ from mosaic_broker.busctl.verbs.declaring import (
     tell,
     verb,
 )
-from mosaic_schema.actions import ACTIONS
+from mosaic_schema.actions import ACTIONS, LANDING
 from mosaic_schema.inert import short
 from mosaic_schema.standing import Standing
+from mosaic_schema.wire import BUS
 
 _EXAMPLE = "standing grant coder deploy --target 'staging@*' --uses 20 --for 8h"
+_uses_option = click.option(
+    "--uses", required=True, type=click.IntRange(1, 10_000), help="At most this often."
+)
+_time_option = click.option(
+    "--for", "seconds", required=True, type=duration, help="At most this long, as 8h."
+)
 
 
 @click.group(epilog=f"\b\nExamples:\n  busctl {_EXAMPLE}\n  busctl standing list")
@@ -30,13 +37,27 @@ def standing() -> None:
 @role_argument
 @click.argument("action", type=click.Choice(ACTIONS), metavar="ACTION")
 @click.option("--target", required=True, metavar="GLOB", help="Must match the whole target.")
-@click.option("--uses", required=True, type=click.IntRange(1, 10_000), help="At most this often.")
-@click.option("--for", "seconds", required=True, type=duration, help="At most this long, as 8h.")
+@_uses_option
+@_time_option
 @click.option("--note", metavar="TEXT")
 @business_option
 def grant(**fields: Any) -> None:
     """Let a role do one action on matching targets without asking."""
     granted = connection().grant_standing(**fields)
+    tell(granted, partial(_draw, [granted]))
+
+
+@verb("standing landings --uses 20 --for 10h", group=standing)
+@_uses_option
+@_time_option
+@click.option("--note", metavar="TEXT")
+@business_option
+def landings(**fields: Any) -> None:
+    """Let reviewed work that passes the suites land without asking.
+
+    A change to .mosaic/ is still put to you.
+    """
+    granted = connection().grant_standing(BUS, LANDING, "*", **fields)
     tell(granted, partial(_draw, [granted]))
 
 

@@ -18,12 +18,23 @@ from mosaic_broker.busctl.verbs.declaring import (
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
 from mosaic_client.paging import all_tasks
+from mosaic_schema.git import Diff
+from mosaic_schema.inert import inert
 from mosaic_schema.tasks import State, Task, Verdict
 
 
 def local_time(text: str) -> str:
     """An option's type: an ISO date or time, which without an offset is the operator's own."""
     return text and datetime.fromisoformat(text.strip()).astimezone().isoformat()
+
+
+_after_option = click.option(
+    "--after",
+    multiple=True,
+    metavar="REF",
+    callback=lambda _, __, refs: list(refs) or None,
+    help="A task that must be done first. Repeat it for more, or give '' for none.",
+)
 
 
 def _told(task: Task) -> None:
@@ -44,7 +55,7 @@ def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
     def draw() -> None:
         from mosaic_broker.busctl import tables
 
-        headings = ("Task", "State", "Assignee", "Review", "Requirement", "Title")
+        headings = ("Task", "State", "Assignee", "Progress", "Requirement", "Title")
         rows = [
             (*phrases.task_cells(task), task.requirement_ref, task.title)
             for task in phrases.in_board_order(found)
@@ -73,6 +84,23 @@ def show(ref: str, **where: str | None) -> None:
     tell(found, rendering.task(replace(found, due=phrases.due(found))))
 
 
+@verb("task diff 7", group=task)
+@click.argument("ref")
+@business_option
+@project_option
+def diff(ref: str, **where: str | None) -> None:
+    """Page through the change of a task's latest candidate."""
+    found = connection().diff(ref, **where)
+    tell(found, partial(page, found))
+
+
+def page(found: Diff) -> None:
+    lines = [*rendering.change(found.change), "", *inert(found.text).split("\n")]
+    click.echo_via_pager(
+        "\n".join(click.style(line, fg=phrases.diff_colour(line)) for line in lines)
+    )
+
+
 @verb("task create 'Build the cart' --requirement REQ-7 --assignee coder", group=task)
 @click.argument("title")
 @click.option("--requirement", "requirement_ref", required=True, metavar="REF")
@@ -80,6 +108,7 @@ def show(ref: str, **where: str | None) -> None:
 @click.option("--description", metavar="TEXT")
 @click.option("--priority", type=click.IntRange(0, 5))
 @click.option("--due", type=local_time, metavar="DATE")
+@_after_option
 @business_option
 @project_option
 def create(**fields: Any) -> None:
@@ -95,6 +124,7 @@ def create(**fields: Any) -> None:
 @click.option("--assignee", metavar="ROLE", help="Frees the work lock.")
 @click.option("--priority", type=click.IntRange(0, 5))
 @click.option("--due", type=local_time, metavar="DATE", help="An empty one clears it.")
+@_after_option
 @business_option
 @project_option
 def edit(**fields: Any) -> None:
@@ -126,9 +156,29 @@ def verdict(**fields: Any) -> None:
 
 @verb("task close 7", "task close 7 --reason 'No longer needed.'", group=task)
 @click.argument("ref")
-@click.option("--reason", metavar="TEXT", help="Needed to close it without an approved review.")
+@click.option("--reason", metavar="TEXT", help="Needed if it is unreviewed, or has not landed.")
 @business_option
 @project_option
 def close(ref: str, reason: str | None, **where: Any) -> None:
     """Close a task."""
     _told(connection().move_task(ref, "done", reason, **where))
+
+
+@verb("task cancel 7 --reason 'REQ-7 is dropped.'", group=task)
+@click.argument("ref")
+@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@business_option
+@project_option
+def cancel(ref: str, reason: str | None, **where: Any) -> None:
+    """Give a task up, and call off its landing."""
+    _told(connection().move_task(ref, "cancelled", reason, **where))
+
+
+@verb("task reopen 7 --reason 'The total is still wrong.'", group=task)
+@click.argument("ref")
+@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@business_option
+@project_option
+def reopen(ref: str, reason: str | None, **where: Any) -> None:
+    """Take up a closed or cancelled task again."""
+    _told(connection().move_task(ref, "todo", reason, **where))

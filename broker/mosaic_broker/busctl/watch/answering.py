@@ -11,6 +11,7 @@ from textual.widgets import Input
 from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.watch import pages
 from mosaic_broker.busctl.watch.dialogs import Dialog, Layout, Writing
+from mosaic_broker.busctl.watch.reviewing import Diffing
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_client.paging import all_messages
@@ -26,6 +27,7 @@ class Deciding(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(str(digit), f"answer({digit})", "", priority=True) for digit in range(1, 10)),
         Binding("n", "note", "", priority=True),
+        Binding("d", "diff", "", priority=True),
     ]
 
     def __init__(self, places: Places, decision: Decision) -> None:
@@ -41,6 +43,7 @@ class Deciding(Dialog):
             str(digit): option.key + advised.get(option.key, "")
             for digit, option in enumerate(self.decision.options, 1)
         }
+        answers |= {"d": "change"} if self.decision.change else {}
         return answers | {"n": "note", "Esc": "close"}
 
     def controls(self) -> Iterable[Widget]:
@@ -63,6 +66,11 @@ class Deciding(Dialog):
     def outdate(self) -> None:
         if not self.busy and not self.notice.display:
             self.notice.refuse("This decision is no longer open.")
+
+    async def action_diff(self) -> None:
+        if self.decision.change and not self.busy:
+            id = self.decision.id
+            await self.app.push_screen(Diffing(self.places, lambda bus: bus.diff(decision=id)))
 
     def action_note(self) -> None:
         self._note.display = True

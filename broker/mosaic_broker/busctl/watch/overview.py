@@ -17,6 +17,7 @@ from mosaic_broker.busctl.watch.dialogs import Dialog, Layout
 from mosaic_broker.busctl.watch.feed import Snapshot
 from mosaic_broker.busctl.watch.lines import Hints, Notice
 from mosaic_broker.busctl.watch.panels import Panel
+from mosaic_broker.busctl.watch.reviewing import Reviewing
 from mosaic_broker.busctl.watch.scope import Scope
 from mosaic_broker.host.bus import LocalBus
 from mosaic_schema.decisions import Decision
@@ -121,9 +122,7 @@ class Overview(Screen[None]):
                 brief = partial(pages.role, thing, (), None)
                 await self._read(thing.role, brief, partial(steering.describe, thing))
             case Task():
-                await self._read(
-                    f"Task {thing.ref}", partial(pages.task, thing), partial(self._in_full, thing)
-                )
+                await self._ask(Reviewing(self._scope, thing))
             case Event():
                 await self._read("Event", partial(pages.event, thing))
 
@@ -159,10 +158,6 @@ class Overview(Screen[None]):
 
     async def action_explain_keys(self) -> None:
         await self._read("Keys", pages.keys)
-
-    def _in_full(self, task: Task, bus: LocalBus) -> Layout:
-        found = bus.get_task(task.ref, business=task.business, project=self._scope.project)
-        return partial(pages.task, found)
 
     async def _read(
         self, heading: str, layout: Layout, fuller: Callable[[LocalBus], Layout] | None = None

@@ -9,8 +9,10 @@ from rich.text import Text
 from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.tables import console, quotation
 from mosaic_broker.busctl.watch.rows import ADVISORY, GATED, gated
+from mosaic_client import rendering
 from mosaic_schema.decisions import Decision
-from mosaic_schema.inert import GUTTER, one_line, short
+from mosaic_schema.git import Changeset, Diff
+from mosaic_schema.inert import GUTTER, inert, one_line, short
 from mosaic_schema.mail import Message
 from mosaic_schema.runs import RoleStatus
 from mosaic_schema.tasks import Task
@@ -18,13 +20,15 @@ from mosaic_schema.timeline import Event
 
 Lines = Iterator[Text]
 
-_LAST_LINES = 12
+_LAST_LINES, _DIFF_LINES = 12, 3000
 _KEYS = (
     ("Tab", "Next panel. Shift-Tab goes back."),
     ("↑ ↓ k j", "Move. So do PgUp, PgDn, Home and End."),
     ("Enter", "Open what is selected. Esc closes it."),
     ("1-9", "In an open decision: answer with that option."),
     ("n", "In an open decision: add a note before you answer."),
+    ("d", "In an open task, push or landing: read the change."),
+    ("a  c", "In an open task under review: approve it, or ask for changes."),
     ("r  a", "On mail: reply, or acknowledge."),
     ("w  W", "Write to the selected role, or to all."),
     ("l  a", "On a role: launch it, or attach to it. Ctrl-b d comes back."),
@@ -53,6 +57,9 @@ def decision(found: Decision, related: Sequence[Message], width: int) -> Lines:
     yield Text()
     yield quotation(found.question, width)
     yield Text()
+    if found.change:
+        yield from _change(found.change, width)
+        yield Text()
     for digit, option in enumerate(found.options, 1):
         label = Text.assemble((f" {digit} ", "bold reverse"), " ")
         words = Text(one_line(option.key), "bold")
@@ -112,9 +119,10 @@ def task(found: Task, width: int) -> Lines:
     yield quotation(found.title, width)
     yield from _facts(
         width,
-        State=found.state,
+        State=", ".join(filter(None, [found.state, rendering.standing_of(found)])),
         Assignee=found.assignee,
         Serves=found.requirement_ref,
+        After=", ".join(found.after or ()),
         Lock=found.lock,
         Priority=found.priority,
         Due=phrases.due(found),
@@ -127,13 +135,31 @@ def task(found: Task, width: int) -> Lines:
     for each in found.rounds:
         outcome = f"{each.verdict}, from {each.reviewer}" if each.verdict else "no verdict"
         yield Text()
-        yield from _facts(width, Round=f"{each.round}: {outcome}", Of=each.candidate)
+        yield from _facts(width, Round=f"{each.round}: {outcome}", Of=rendering.candidate(each))
         if each.note:
             yield quotation(each.note, width)
+    if found.landing:
+        yield Text()
+        yield from _facts(width, Landing=rendering.landing(found.landing))
+        if found.landing.note:
+            yield quotation(found.landing.note, width)
     for remark in found.comments or ():
         yield Text()
         yield from _facts(width, Comment=f"{remark.role}, {phrases.clock(remark.at)}")
         yield quotation(remark.text, width)
+
+
+def diff(found: Diff, width: int) -> Lines:
+    yield from _change(found.change, width)
+    yield Text()
+    lines = inert(found.text).expandtabs(4).splitlines()
+    for line in lines[:_DIFF_LINES]:
+        for piece in chop_cells(line[:2000], max(width - len(GUTTER), 10)) or [""]:
+            yield Text.assemble((GUTTER, "dim"), (piece, phrases.diff_colour(line) or ""))
+    if len(lines) > _DIFF_LINES or any(len(line) > 2000 for line in lines):
+        yield from sentence(
+            "Cut short. `busctl task diff` or `busctl open --diff` has more.", width
+        )
 
 
 def event(found: Event, width: int) -> Lines:
@@ -155,6 +181,12 @@ def keys(width: int) -> Lines:
 
 def sentence(words: str, width: int) -> Lines:
     yield from _hanging(Text(), Text(one_line(words)), width)
+
+
+def _change(found: Changeset, width: int) -> Lines:
+    for line in rendering.change(found):
+        words = Text(line.lstrip(), GATED if line.startswith("Warning") else "")
+        yield from _hanging(Text("  " * line.startswith(" ")), words, width)
 
 
 def _exact(target: str) -> str:

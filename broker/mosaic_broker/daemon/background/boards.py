@@ -23,7 +23,7 @@ from mosaic_broker.trackers.local import LocalTracker
 from mosaic_schema import errors
 from mosaic_schema.errors import Refusal
 from mosaic_schema.inert import one_line
-from mosaic_schema.wire import HUMAN
+from mosaic_schema.wire import BUS, HUMAN
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +134,7 @@ class Board:
         return VikunjaTracker(url, number, self.project.tracker_users(), self._token)
 
     def _token(self, role: str) -> str:
+        role = self.watcher() if role == BUS else role
         holder = self.project.seats.get(role, self.business if role == HUMAN else None)
         if not holder or not (reference := holder.credentials.get("vikunja")):
             raise errors.TrackerRefused(
@@ -142,7 +143,7 @@ class Board:
         return credentials.read(reference, f"vikunja of {role}", self.broker.config.worked_in())
 
     def watcher(self) -> str:
-        """Whose token polls: the delivery arbiter's, else any role's."""
+        """Whose token the bus itself uses: the delivery arbiter's, else any role's."""
         able = [role for role, seat in self.project.seats.items() if "vikunja" in seat.credentials]
         return self.business.lead if self.business.lead in able else next(iter(able), HUMAN)
 

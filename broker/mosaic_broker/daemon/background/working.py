@@ -1,17 +1,28 @@
 """Keeps a task on each lane that has effects waiting."""
 
+from collections.abc import Callable
+
 import trio
 
 from mosaic_broker.daemon.background.boards import TaskChanges
+from mosaic_broker.daemon.background.landings import Landings
+from mosaic_broker.daemon.background.pushes import Pushes
 from mosaic_broker.daemon.background.steering import Steering
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.lanes import Performer, Setback
 from mosaic_broker.rules import effects
 from mosaic_broker.rules.effects import Effect
+from mosaic_broker.rules.pushes import Push
 from mosaic_broker.rules.tasks import intents
+from mosaic_broker.rules.tasks.steps import Land
 from mosaic_schema.errors import Refusal
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
+_PERFORMERS: dict[type[Effect], Callable[[Broker], Performer]] = {
+    intents.ChangeTask: TaskChanges,
+    Land: Landings,
+    Push: Pushes,
+}
 
 
 async def carry_out_effects(broker: Broker) -> None:
@@ -40,4 +51,4 @@ async def carry_out_effects(broker: Broker) -> None:
 
 
 def _performer(broker: Broker, effect: Effect) -> Performer:
-    return TaskChanges(broker) if isinstance(effect, intents.ChangeTask) else Steering(broker)
+    return _PERFORMERS.get(type(effect), Steering)(broker)

@@ -3,6 +3,7 @@
 from mosaic_broker.daemon.handlers import (
     decisions,
     evidence,
+    git,
     hooks,
     mail,
     record,
@@ -12,8 +13,5 @@ from mosaic_broker.daemon.handlers import (
     tasks,
 )
 
-HANDLERS = {
-    method: handler
-    for module in (decisions, evidence, hooks, mail, record, reservations, runs, search, tasks)
-    for method, handler in module.HANDLERS.items()
-}
+_MODULES = (decisions, evidence, git, hooks, mail, record, reservations, runs, search, tasks)
+HANDLERS = {method: handler for module in _MODULES for method, handler in module.HANDLERS.items()}

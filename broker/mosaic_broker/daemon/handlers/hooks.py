@@ -1,32 +1,24 @@
 """The handlers that a harness's hooks call."""
 
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
 
 import trio
 
-from mosaic_broker.daemon import jobs
 from mosaic_broker.daemon.background.upkeep import LONGEST_SLEEP
 from mosaic_broker.daemon.dispatch import Handlers
-from mosaic_broker.daemon.handlers import reservations
+from mosaic_broker.daemon.handlers import commands, reservations
 from mosaic_broker.daemon.sessions import Session
-from mosaic_broker.gating import mentions
-from mosaic_broker.gating.verdicts import Finding, Surroundings
-from mosaic_broker.host.places import role_home
-from mosaic_broker.host.remotes import forge_of, project_remote
 from mosaic_broker.launching.harnesses import HARNESSES
-from mosaic_broker.rules.callers import Holder
 from mosaic_broker.rules.decisions import gates
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.runs import retries, wakes
 from mosaic_schema.activity import Failure, Signal
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import Refusal, TooCostly
+from mosaic_schema.errors import Refusal
 from mosaic_schema.hooks import Nudge, Nudged, ToolCall
 from mosaic_schema.wire import Done
 
 _RETRY_MARGIN = 0.01
-_SHORT_COMMAND = 4096
 
 
 async def check_tool(session: Session, call: ToolCall) -> Done:
@@ -39,23 +31,12 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
         cwd = call.cwd or caller.run.cwd
         if call.paths:
             await reservations.check_edit(session, cwd, call.paths)
-        if call.command and (findings := await _findings(session, caller, cwd, call.command)):
-            await session.write(partial(gates.pass_command, findings=findings))
+        if call.command:
+            await commands.check(session, cwd, call.command)
     except Refusal as refusal:
         refusal.about["layer"] = "hook"
         raise
     return Done()
-
-
-async def _findings(session: Session, caller: Holder, cwd: str, command: str) -> list[Finding]:
-    own = caller.seat.settings.gating_commands
-    if len(command) < _SHORT_COMMAND and not mentions.suspects(command, own):
-        return []
-    where = await trio.to_thread.run_sync(_surroundings, session, caller, cwd)
-    try:
-        return await session.compute(jobs.classify, command, where, gives=list[Finding])
-    except TooCostly:  # The parser has crashed or hung.
-        return mentions.unreadable(command, own)
 
 
 async def nudge(session: Session, request: Nudge) -> Nudged:
@@ -104,28 +85,6 @@ def _replace_waiter(session: Session, waiter: trio.CancelScope | None) -> None:
     if run.dismiss_waiter:
         run.dismiss_waiter()
     run.dismiss_waiter = waiter.cancel if waiter else None
-
-
-def _surroundings(session: Session, caller: Holder, cwd: str) -> Surroundings:
-    settings, root = caller.seat.settings, caller.project.root
-    file = root / ".git" / "config"
-    remote = _remote(root, file.stat().st_mtime_ns if file.is_file() else 0)
-    hosts = (forge_of(url) for url in (remote, settings.forge_base_url) if url)
-    home, reach = Path.home(), None
-    if caller.run.confinement == "confined":
-        # Elsewhere the run's files are not the daemon's, or are none of the run's business.
-        home = role_home(session.broker.config.data_root, caller.business.id, caller.role)
-        extra = (Path(path).expanduser().resolve() for path in settings.sandbox_writable)
-        reach = [Path(caller.run.workspace), home, *extra]
-    branches = settings.protected_branches, settings.working_branches
-    return Surroundings(
-        cwd, *branches, frozenset(filter(None, hosts)), reach, home, settings.gating_commands
-    )
-
-
-@lru_cache
-def _remote(root: Path, _edition: int) -> str | None:
-    return project_remote(root)
 
 
 HANDLERS: Handlers = {

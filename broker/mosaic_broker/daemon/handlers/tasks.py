@@ -5,19 +5,30 @@ from typing import Any, NamedTuple
 
 from mosaic_broker.daemon.background.boards import Board
 from mosaic_broker.daemon.dispatch import Handler, Handlers
+from mosaic_broker.daemon.origins import Origin
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host import git
+from mosaic_broker.host.remotes import HEADS
 from mosaic_broker.rules.callers import Actor, Human
-from mosaic_broker.rules.tasks import changes, holdings, queue
+from mosaic_broker.rules.tasks import changes, holdings, queue, reviews
 from mosaic_broker.rules.tasks.cards import Card
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.trackers.interface import SHOWN_COMMENTS, Tracker
 from mosaic_schema.activity import Holdings
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import DiskFull, TrackerPending, TrackerUnavailable
+from mosaic_schema.errors import DiskFull, TrackerPending, TrackerUnavailable, WrongCandidate
+from mosaic_schema.inert import one_line
 from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
-from mosaic_schema.tasks import CreateTask, GetTask, ListTasks, Task, Tasks
+from mosaic_schema.tasks import (
+    CreateTask,
+    GetTask,
+    ListTasks,
+    RequestReview,
+    Task,
+    Tasks,
+    UpdateTask,
+)
 from mosaic_schema.wire import Nothing, Reply
 
 
@@ -47,6 +58,7 @@ TaskHandler = Callable[[Caller, Any], Awaitable[Reply]]
 def changing(plan: changes.Plan) -> TaskHandler:
     async def handle(caller: Caller, request: Any) -> Task:
         board = caller.board
+        _complete_refs(board, request)
         async with board.turn() as tracker:
             card = await board.current(tracker, caller.actor.role, board.ref(request.ref))
             return await _change(caller, tracker, plan, card, request)
@@ -56,12 +68,43 @@ def changing(plan: changes.Plan) -> TaskHandler:
 
 async def create(caller: Caller, request: CreateTask) -> Task:
     session, by, board, _ = caller
+    _complete_refs(board, request)
     draft = changes.draft(board.project, request)
     async with board.turn() as tracker:
         if earlier := changes.created_before(session.broker.read(), by, draft, request.key):
             return earlier
         await tracker.check(by.role)
         return await _change(caller, tracker, changes.create, draft, request)
+
+
+async def request_review(caller: Caller, request: RequestReview) -> Reply:
+    """With landing, the candidate is pinned to one commit here. Without, it is any text."""
+    holder, name = caller.session.stamp(), request.candidate.strip()
+    branches: list[str] = []
+    if holder.project.settings.landing_enabled and not request.nothing_to_merge:
+        origin = await Origin.of(caller.session.broker, holder.business, holder.project)
+        request.candidate, branches = await origin.mirror.pin(
+            await origin.refresh(holder.seat), name
+        )
+        if request.branch and request.branch not in branches:
+            raise WrongCandidate(
+                f"{request.branch!r} lacks that commit. Push it, or name no branch."
+            )
+    elif not request.branch and not request.nothing_to_merge:
+        listing = (
+            "for-each-ref",
+            "--sort=-HEAD",
+            "--format=%(refname:strip=2)",
+            f"--contains={name}",
+        )
+        branches = (await git.query(holder.run.workspace, *listing, HEADS) or "").splitlines()
+    request.branch = request.branch or (one_line(branches[0], 200) if branches else None)
+    return await changing(reviews.request_review)(caller, request)
+
+
+def _complete_refs(board: Board, request: object) -> None:
+    if isinstance(request, CreateTask | UpdateTask) and request.after:
+        request.after = list(dict.fromkeys(map(board.ref, filter(None, request.after))))
 
 
 async def _change(
@@ -123,8 +166,8 @@ _SERVED: dict[tuple[Method[..., Any], ...], TaskHandler] = {
     (Agent.update_task, Operator.update_task): changing(changes.update),
     (Agent.move_task, Operator.move_task): changing(changes.move),
     (Agent.comment_on_task, Operator.comment_on_task): changing(changes.comment),
-    (Agent.give_verdict, Operator.give_verdict): changing(changes.verdict),
-    (Agent.request_review,): changing(changes.request_review),
+    (Agent.give_verdict, Operator.give_verdict): changing(reviews.verdict),
+    (Agent.request_review,): request_review,
     (Agent.holdings,): held,
 }
 HANDLERS: Handlers = {

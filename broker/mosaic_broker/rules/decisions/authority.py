@@ -9,6 +9,7 @@ from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import errors
 from mosaic_schema.actions import ActionClass, domain_of
 from mosaic_schema.decisions import Allowed, Decision
+from mosaic_schema.git import Changeset
 from mosaic_schema.wire import HUMAN
 
 #: For this long, asking again gives the denial and does not disturb whoever denied it.
@@ -37,8 +38,9 @@ class Wish(NamedTuple):
     reason: str | None = None
     task_ref: str | None = None
     expires_in: float | None = None
-    #: A hook has no id to cite, so it spends whichever approval matches.
+    #: A hook and the push gate have no id to cite, so they spend whichever approval matches.
     layer: str = "verb"
+    change: Changeset | None = None
 
 
 def authorise(tx: Ledger, caller: Holder, wish: Wish, cited: str | None) -> Allowed:
@@ -86,6 +88,13 @@ def use(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> All
     return allowed
 
 
+def use_held(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> None:
+    """For a right that was good when its effect was stored. It may have run out since."""
+    if allowed.decision and queries.get(tx, allowed.decision).state in ("spent", "withdrawn"):
+        allowed = Allowed(allowed.action, allowed.target, allowed.class_, None)
+    use(tx, caller, allowed, layer)
+
+
 def spend(tx: Ledger, decision: str, role: str, run: str | None, target: str) -> None:
     tx.append("approval_uses", decision=decision, role=role, run=run, target=target)
 
@@ -101,10 +110,10 @@ def _approval(
             return granted
     if not cited:
         decision = _current(tx, caller, wish, class_) or _raise(tx, caller, wish, class_)
-    if decision.state == "approved" and (cited or wish.layer == "hook"):
+    if decision.state == "approved" and (cited or wish.layer != "verb"):
         return decision.id
     kind, text = _REFUSALS[decision.state]
-    retry = "run the same command again" if wish.layer == "hook" else "repeat the call with its id"
+    retry = "run the same command again" if wish.layer != "verb" else "repeat the call with its id"
     state = text.format(
         route_to=decision.route_to,
         closed_by=decision.closed_by,
@@ -169,6 +178,7 @@ def _raise(tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass) -> Decis
         route,
         f"{question}\n\n{wish.reason}" if wish.reason else question,
         routing.APPROVE_OR_DENY,
+        wish.change,
         action=wish.action,
         target=wish.target,
         task_ref=wish.task_ref,

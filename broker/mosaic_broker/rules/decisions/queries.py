@@ -12,6 +12,7 @@ from mosaic_broker.rules.queries import NO_OUTCOME, starting_with
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import candidates
 from mosaic_schema.decisions import Decision, Option
+from mosaic_schema.git import Changeset
 from mosaic_schema.standing import Standing
 
 _FROM = "FROM decisions d LEFT JOIN decision_events c ON c.decision = d.id AND c.op != 'seen'"
@@ -20,7 +21,7 @@ _SELECT = f"""
         target, route_to, question, options, recommendation, task_ref, requirement_ref,
         supersedes, expires_at, NULL,
         EXISTS (SELECT 1 FROM decision_events WHERE decision = d.id AND op = 'seen'),
-        c.at, c."by", c.choice, c.note, c.lapses_at,
+        c.at, c."by", c.choice, c.note, c.lapses_at, change,
 
         action IS NULL, c.op, c.approves, expires_at, c.lapses_at,
         EXISTS (SELECT 1 FROM standing_approvals WHERE decision = d.id AND op = 'withdrawn'),
@@ -53,6 +54,8 @@ def select(tx: Ledger, where: str, **bindings: Any) -> Iterator[Decision]:
         now = tx.latest_since(row[-1]) if row[-1] else tx.now
         fields["state"] = lifecycle.state_of(lifecycle.Facts(*row[len(fields) : -1]), now)
         fields["options"] = msgspec.json.decode(fields["options"], type=list[Option])
+        if fields["change"]:
+            fields["change"] = msgspec.json.decode(fields["change"], type=Changeset)
         fields["seen"] = bool(fields["seen"])
         yield Decision(**fields)
 

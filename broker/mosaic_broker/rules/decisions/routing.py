@@ -11,6 +11,7 @@ from mosaic_broker.storage.store import new_id
 from mosaic_schema.actions import ActionClass, Domain
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import TooManyDecisions
+from mosaic_schema.git import Changeset
 from mosaic_schema.limits import OPEN_DECISIONS_PER_ROLE
 from mosaic_schema.wire import BUS, HUMAN
 
@@ -39,6 +40,7 @@ def enter(
     route_to: str,
     question: str,
     options: list[Option],
+    change: Changeset | None = None,
     **columns: str | None,
 ) -> Decision:
     """Stores a decision, and tells whoever must answer it."""
@@ -55,6 +57,7 @@ def enter(
         route_to=route_to,
         question=question,
         options=msgspec.json.encode(options).decode(),
+        change=msgspec.json.encode(change).decode() if change else None,
         **{"class": class_, "project": project} | columns,
     )
     tx.topics.add(DECISIONS)

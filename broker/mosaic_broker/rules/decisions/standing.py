@@ -6,16 +6,18 @@ from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor, Human
 from mosaic_broker.rules.decisions import lifecycle, queries, routing
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.actions import require_action
+from mosaic_schema.actions import LANDING, require_action
 from mosaic_schema.decisions import Decision, Withdraw
 from mosaic_schema.errors import NotFound
 from mosaic_schema.standing import GrantStanding, Standing, Standings
-from mosaic_schema.wire import Scoped
+from mosaic_schema.wire import BUS, Scoped
 
 
 def grant(tx: Ledger, human: Human, request: GrantStanding) -> Standing:
     actor = human.within(request.business)
-    role = actor.business.first_project.seat(request.role).role
+    role = request.role
+    if (role, request.action) != (BUS, LANDING):
+        actor.business.first_project.seat(role)
     require_action(request.action)
     until = tx.later(request.seconds)
     question = f"May {role} do this {request.uses} times before {until}, without asking?"
@@ -27,7 +29,7 @@ def grant(tx: Ledger, human: Human, request: GrantStanding) -> Standing:
 
     # The requests that it covers need no answer of their own any more.
     unclosed = queries.unclosed_from(tx, decision.business, role)
-    waiting = [d for d in unclosed if d.state == "open"]
+    waiting = [d for d in unclosed if d.state == "open" and role != BUS]  # Landings see to theirs.
     covered = [d for d in waiting if applies(tx, decision, role, d.action or "", d.target or "")]
     for asked in covered[: request.uses]:
         closed = routing.close(tx, actor, asked, "withdrawn")

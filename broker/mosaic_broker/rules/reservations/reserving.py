@@ -1,4 +1,6 @@
-"""Reservations of a project's files, which last as long as the run that made them."""
+"""Reservations of a project's files, which end with their task, or with their run."""
+
+from collections.abc import Callable
 
 from mosaic_broker.config.model import Business
 from mosaic_broker.rules.callers import Holder, Human
@@ -43,9 +45,20 @@ def release(tx: Ledger, caller: Holder, request: Unreserve) -> Reservations:
             raise NotFound(
                 f"You have not reserved {given!r}. You hold: {', '.join(own) or 'none'}."
             )
-        shared = int(held.shared)
-        tx.append("reservations", run=caller.run_id, op="released", glob=held.glob, shared=shared)
+        _release(tx, caller.run.id, held)
     return in_project(tx, caller, None)
+
+
+def release_for(tx: Ledger, business: str, role: str, chosen: Callable[[str], bool]) -> None:
+    """Ends those of the role's reservations that are `chosen` by the time they were made."""
+    if run := run_queries.holding_run(tx, business, role):
+        for held in queries.of_run(tx, run):
+            if chosen(held.at):
+                _release(tx, run.id, held)
+
+
+def _release(tx: Ledger, run: str, held: Reservation) -> None:
+    tx.append("reservations", run=run, op="released", glob=held.glob, shared=int(held.shared))
 
 
 def check_edit(paths: list[str], role: str, held: list[Reservation]) -> tuple[int, int] | None:

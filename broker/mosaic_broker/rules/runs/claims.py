@@ -38,6 +38,8 @@ def launch(
     require_free(tx, business.id, seat.role)
     if request.effect and queries.started_by(tx, request.effect):
         raise LaunchRefused(f"That launch of {seat.role} has been carried out already.")
+    if seat.settings.git_access == "broker" and not request.brokered:
+        raise LaunchRefused("This launcher is older than `git.access`. Use the daemon's busctl.")
     id = new_id()
     confinement = "confined" if request.confined else "advisory"
     tx.append(
@@ -56,6 +58,7 @@ def launch(
         network=seat.settings.network,
         detached=int(bool(request.detached)),
         effect=request.effect,
+        brokered=1 if request.brokered else None,
         **supervisor._asdict(),
     )
     run = queries.run_record(tx, id)

@@ -81,6 +81,13 @@ class Change(Struct, omit_defaults=True):
     #: It brings the tracker back in line with the queue, so the queue stays as it is.
     restores: bool = False
     allowed: list[Allowed] = field(default_factory=list)
+    branch: str | None = None
+    nothing_to_merge: bool = False
+    #: The tasks that it is to wait for, in place of those that it did.
+    after: list[str] | None = None
+    cancels: bool = False
+    #: An approval is to start a landing.
+    lands: bool = False
 
     def touched(self) -> set[str]:
         moved = {name for name in ("assignee", "state") if getattr(self, name)}

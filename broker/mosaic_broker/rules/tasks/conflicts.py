@@ -8,8 +8,9 @@ from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.decisions import routing
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.tasks import intents, queries, queue
+from mosaic_broker.rules.tasks import intents, queries, queue, steps, waits
 from mosaic_broker.rules.tasks.cards import Card, Change
+from mosaic_broker.rules.tasks.stages import Step
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import WrongTaskState
@@ -44,15 +45,19 @@ def report(
     bus = Actor(business, BUS)
     events.record(tx, bus, "task.changed.external", ref, fields=fields)
     queued = queue.entry(tx, business.id, ref)
-    open_one = _open_conflict(tx, business.id, ref)
+    open_one = open_conflict(tx, business.id, ref)
+    if "deleted" in fields or ("state" in fields and card and card.state == "done"):
+        waits.tell_followers(tx, bus, ref)
     if not _disagree(queued, card):
         if open_one:
             routing.close(tx, bus, open_one, "withdrawn", note="The two agree again.")
+            _land_again(tx, business, project, ref)
         if card and card.assignee in business.roles and {"assignee", "created"} & set(fields):
             body = f"A person assigned task {ref} to you in the tracker."
             delivery.notify(tx, bus, card.assignee or "", "ASSIGNMENT", body, task_ref=ref)
     elif not open_one and {"state", "assignee", "deleted"} & set(fields):
         theirs = {"state": card.state, "assignee": card.assignee} if card else {"deleted": True}
+        steps.call_off(tx, business, ref, "a person changed the task in the tracker")
         ours = {"state": _queue_state(queued), "assignee": queued.lock}
         decision = routing.enter(
             tx,
@@ -72,7 +77,7 @@ def report(
 
 def require_none(tx: Ledger, business: str, ref: str) -> None:
     """Any move now would overwrite one side."""
-    if decision := _open_conflict(tx, business, ref):
+    if decision := open_conflict(tx, business, ref):
         raise WrongTaskState(
             f"The tracker and the queue disagree about {ref}. Wait until {decision.route_to} has "
             f"answered decision {decision.id}."
@@ -86,12 +91,20 @@ def settle(tx: Ledger, by: Actor, decision: Decision) -> None:
         holder = queued.lock if queued.lock != card.assignee else None
         change = Change(card, assignee=holder, state=_queue_state(queued), restores=True)
         intents.store(tx, by, decision.project or "", change)
+        _land_again(tx, by.business, decision.project or "", ref)
     elif queued.lock:
-        queue.unlock(tx, business, ref, f"decision {decision.id}")
+        queue.unlock(tx, by.business, ref, f"freed by decision {decision.id}")
         body = (
             f"A person changed task {ref}, and its work lock is no longer yours. Stop, and read it."
         )
         delivery.notify(tx, by, queued.lock, "INFO", body, task_ref=ref)
+
+
+def _land_again(tx: Ledger, business: Business, project: str, ref: str) -> None:
+    """After a disagreement that called a landing off."""
+    queued, step = queue.entry(tx, business.id, ref), queries.latest_step(tx, business.id, ref)
+    if queued.approved and step and (step.stage, step.round) == ("returned", len(queued.rounds)):
+        steps.begin(tx, Step(business.id, project, ref, step.round, step.candidate))
 
 
 def _disagree(queued: queue.Entry, card: Card | None) -> bool:
@@ -107,5 +120,6 @@ def _queue_state(queued: queue.Entry) -> State:
     return "in-review" if queued.in_review else "in-progress"
 
 
-def _open_conflict(tx: Ledger, business: str, ref: str) -> Decision | None:
-    return next(iter(decision_queries.unclosed_from(tx, business, BUS, ref)), None)
+def open_conflict(tx: Ledger, business: str, ref: str) -> Decision | None:
+    raised = decision_queries.unclosed_from(tx, business, BUS, ref)
+    return next((decision for decision in raised if not decision.action), None)

@@ -3,7 +3,7 @@
 from mosaic_broker.rules.callers import Holder
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.tasks import queries, queue
+from mosaic_broker.rules.tasks import queries, queue, waits
 from mosaic_broker.rules.tasks.cards import Card
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.activity import Holdings
@@ -17,6 +17,7 @@ def of(tx: Ledger, caller: Holder, prefix: str, branch: str | None) -> Holdings:
     business, role = caller.business.id, caller.role
     board = [card for card in queries.board(tx, business, prefix) if card.state != "done"]
     own = [card for card in board if card.assignee == role]
+    held = {card.ref for card in own if waits.of(tx, business, card.ref) and card.state == "todo"}
     reviewed = [(c, queue.entry(tx, business, c.ref)) for c in board if c.state == "in-review"]
     to_answer, raised = list[str](), list[str]()
     for d in decision_queries.unclosed_for(tx, caller, 0):
@@ -24,7 +25,9 @@ def of(tx: Ledger, caller: Holder, prefix: str, branch: str | None) -> Holdings:
         line = f"{short(d.id)}, from {d.raised_by_role} for {d.route_to}: {question}"
         (to_answer if d.route_to == role else raised).append(line)
     moves = {
-        "Tasks to work on": [_task(c) for c in own if c.state in ("todo", "in-progress")],
+        "Tasks to work on": [
+            _task(c) for c in own if c.state in ("todo", "in-progress") and c.ref not in held
+        ],
         "Reviews to give": [
             f"{_task(card)}, candidate {delivery.cited(entry.rounds[-1].candidate)}"
             for card, entry in reviewed
@@ -33,17 +36,23 @@ def of(tx: Ledger, caller: Holder, prefix: str, branch: str | None) -> Holdings:
             and queries.was_asked_to_review(tx, caller, card.ref)
         ],
         "Approved tasks to close": [
-            _task(card) for card, e in reviewed if e.approved and role == caller.business.lead
+            _task(card)
+            for card, e in reviewed
+            if e.approved
+            and role == caller.business.lead
+            and not caller.project.settings.landing_enabled
         ],
         "Decisions to answer": to_answer,
     }
-    waits = {
-        "Your tasks that wait": [_task(c) for c in own if c.state in ("in-review", "blocked")],
+    resting = {
+        "Your tasks that wait": [
+            _task(c) for c in own if c.state in ("in-review", "blocked") or c.ref in held
+        ],
         "Your decisions that wait for an answer": raised,
     }
     where = f"on the branch {delivery.cited(branch)}" if branch else "on no branch"
     lines = [f"Mosaic Bus has started a new run of {role}. Your workspace is {where}."]
-    for heading, items in (moves | waits).items():
+    for heading, items in (moves | resting).items():
         rest = [f"and {len(items) - _LISTED} more"] * (len(items) > _LISTED)
         lines += [f"{heading}:", *(f"- {item}" for item in items[:_LISTED] + rest)] if items else []
     if len(lines) == 1:

@@ -7,16 +7,16 @@ import msgspec
 from mosaic_broker.rules import effects, events
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import authority
-from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.effects import Effect
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.tasks import queries, queue
+from mosaic_broker.rules.tasks import queries, queue, steps, waits
 from mosaic_broker.rules.tasks.cards import Card, Change, Intent
+from mosaic_broker.rules.tasks.stages import Step
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.errors import Refusal
 from mosaic_schema.mail_classes import MailClass
-from mosaic_schema.wire import HUMAN
+from mosaic_schema.wire import BUS, HUMAN
 
 
 class ChangeTask(Effect, frozen=True):
@@ -66,10 +66,20 @@ def store(tx: Ledger, by: Actor, project: str, change: Change, key: str | None =
     return _schedule(tx, by.business.id, project, intent, change)
 
 
+def is_changing(tx: Ledger, business: str, project: str, ref: str) -> bool:
+    """Whether a change to the task is stored and not yet made."""
+    waiting = (each.effect for each in effects.pending(tx, lane_of(business, project)))
+    stored = (queries.intent(tx, each.intent) for each in waiting if isinstance(each, ChangeTask))
+    return any(intent.change.card.ref == ref for intent in stored)
+
+
 def abandon(tx: Ledger, by: Actor, intent: Intent, refusal: Refusal, *, awaited: bool) -> None:
     """The tracker refused. No approval was spent."""
     _finish(tx, by, intent, intent.change.card.ref or None, refusal.name)
-    if not awaited and by.role != HUMAN:  # The human hears of each effect that is abandoned.
+    if not awaited and by.role not in (
+        HUMAN,
+        BUS,
+    ):  # The human hears of each effect that is abandoned.
         body = f"A change of yours to {_name(intent.change.card)} was not made. {refusal.message}"
         delivery.notify(tx, by, by.role, "BLOCKED", body)
 
@@ -80,13 +90,7 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
     _finish(tx, by, intent, card.ref, None)
     queries.store(tx, by.business.id, intent.project, card)
     for allowed in change.allowed:
-        # It was good when the change was stored. If it has run out since, nothing is left to spend.
-        if allowed.decision and decision_queries.get(tx, allowed.decision).state in (
-            "spent",
-            "withdrawn",
-        ):
-            allowed.decision = None
-        authority.use(tx, by, allowed)
+        authority.use_held(tx, by, allowed)
 
     def record(kind: str, **body: object) -> None:
         events.record(tx, by, kind, card.ref, requirementRef=card.requirement_ref, **body)
@@ -95,6 +99,9 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
         record("task.created", title=card.title)
     if change.patch:
         record("task.updated", fields=sorted(change.patch.given()))
+    if change.after is not None:
+        record("task.updated", fields=["after"], after=change.after)
+        waits.store(tx, by, card, change.after)
     if change.comment:
         record("task.commented", excerpt=change.comment[:200])
     if assignee := change.assignee or (None if change.card.ref else card.assignee):
@@ -106,10 +113,16 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
     if change.state and change.state != change.card.state:
         record("task.state", state=change.state, previous=change.card.state)
     if change.candidate:
-        _review(tx, by, change, card)
+        _review(tx, by, change, card, intent.project)
     elif change.state == "done":
-        queue.unlock(tx, by.business.id, card.ref, "closed")
-        record("task.closed", overridden=change.overridden, reason=change.note)
+        kind = "task.cancelled" if change.cancels else "task.closed"
+        record(kind, overridden=change.overridden, reason=change.note)
+        _close(tx, by, change, card)
+    elif change.state and change.card.state == "done" and not change.restores:
+        record("task.reopened", reason=change.note)
+        tx.append("task_marks", business=by.business.id, ref=card.ref, op="reopened")
+        to = [card.assignee or by.business.lead]
+        _mail(tx, by, to, "ASSIGNMENT", card, f"{_name(card)} is reopened.", change.note)
     elif change.state and not change.restores:
         _work(tx, by, change, card)
 
@@ -127,11 +140,29 @@ def _finish(tx: Ledger, by: Actor, intent: Intent, ref: str | None, error: str |
 
 
 def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str) -> None:
-    queue.unlock(tx, by.business.id, card.ref, "reassigned")
+    queue.free_reservations(tx, by.business, card.ref)
+    queue.unlock(tx, by.business, card.ref, "reassigned")
     task = f"{_name(card)}, for the requirement {card.requirement_ref}"
+    if waiting := waits.of(tx, by.business.id, card.ref):
+        task += f". It waits for {', '.join(waiting)}, and you hear when it is free"
     _mail(tx, by, [assignee], "ASSIGNMENT", card, f"You are assigned {task}.", card.description)
     if change.assignee and change.card.assignee:
         _mail(tx, by, [change.card.assignee], "INFO", card, f"{_name(card)} is now {assignee}'s.")
+
+
+def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
+    queue.free_reservations(tx, by.business, card.ref)
+    queue.unlock(tx, by.business, card.ref, "cancelled" if change.cancels else "closed")
+    if change.cancels:
+        tx.append("task_marks", business=by.business.id, ref=card.ref, op="cancelled")
+        told = [card.assignee] if card.assignee else []
+        _mail(
+            tx, by, told, "INFO", card, f"{_name(card)} is cancelled. Stop work on it.", change.note
+        )
+    elif by.role == BUS:
+        told = [card.assignee or by.business.lead, by.business.lead]
+        _mail(tx, by, told, "INFO", card, f"{_name(card)} is closed. {change.note}")
+    waits.tell_followers(tx, by, card.ref)
 
 
 def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
@@ -139,7 +170,7 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     if change.state == "todo":
         return
     if queued.in_review:  # Going back to work withdraws the candidate.
-        queue.unlock(tx, by.business.id, card.ref, "taken out of review")
+        queue.unlock(tx, by.business, card.ref, "taken out of review")
     if queued.in_review or (change.state == "in-progress" and not queued.lock):
         queue.append(tx, by.business.id, card.ref, "lock", by.role)
     if change.state == "blocked":
@@ -148,26 +179,31 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
         )
 
 
-def _review(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
-    rounds = queue.entry(tx, by.business.id, card.ref).rounds
+def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> None:
+    business, rounds = by.business, queue.entry(tx, by.business.id, card.ref).rounds
     number = len(rounds) + (not change.verdict)
     facts = {"round": number, "candidate": change.candidate, "verdict": change.verdict}
+    facts |= {"branch": change.branch} if change.branch else {}
     op = "verdict" if change.verdict else "request"
-    queue.append(tx, by.business.id, card.ref, op, by.role, note=change.note, **facts)
+    more = {"note": change.note, "nothing_to_merge": 1 if change.nothing_to_merge else None}
+    steps.call_off(tx, business, card.ref, "there is a new candidate")
+    queue.append(tx, business.id, card.ref, op, by.role, **more, **facts)
     events.record(
         tx, by, "review.verdict" if change.verdict else "review.requested", card.ref, **facts
     )
     about = f"{_name(card)}, round {number}, candidate {change.candidate}"
-    if change.verdict:
-        told = [
-            rounds[-1].requested_by,
-            *([by.business.lead] if change.verdict == "approve" else []),
-        ]
-        _mail(
-            tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note
-        )
-    else:
+    if not change.verdict:
+        about += f", on the branch {delivery.cited(change.branch)}" if change.branch else ""
+        about += ". Its author says that there is nothing to merge" * change.nothing_to_merge
         _mail(tx, by, change.reviewers, "REVIEW-REQUEST", card, f"Review {about}.", change.note)
+        return
+    told = [rounds[-1].requested_by]
+    if change.lands:
+        steps.begin(tx, Step(business.id, project, card.ref, number, rounds[-1].candidate))
+        about += ". The bus takes it from here"
+    elif change.verdict == "approve":
+        told.append(business.lead)
+    _mail(tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note)
 
 
 def _mail(

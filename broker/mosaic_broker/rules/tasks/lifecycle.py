@@ -11,7 +11,7 @@ from mosaic_schema.tasks import State
 Stage = Literal["todo", "in-progress", "blocked", "in-review", "approved", "done"]
 Event = Literal[
     "start", "block", "reassign", "request review", "approve", "ask for changes", "close",
-    "close unreviewed",
+    "close unreviewed", "land", "return", "cancel", "reopen",
 ]  # fmt: skip
 
 #: Going back to work withdraws a candidate. Who may close without a review is for the rule to say.
@@ -21,6 +21,7 @@ _WHILE_OPEN: dict[Event, Stage] = {
     "reassign": "todo",
     "request review": "in-review",
     "close unreviewed": "done",
+    "cancel": "done",
 }
 TASK = Lifecycle[Stage, Event](
     {
@@ -28,8 +29,8 @@ TASK = Lifecycle[Stage, Event](
         "in-progress": _WHILE_OPEN,
         "blocked": _WHILE_OPEN,
         "in-review": _WHILE_OPEN | {"approve": "approved", "ask for changes": "in-progress"},
-        "approved": _WHILE_OPEN | {"close": "done"},
-        "done": {},
+        "approved": _WHILE_OPEN | {"close": "done", "land": "done", "return": "in-progress"},
+        "done": {"reopen": "todo"},
     }
 )
 
@@ -47,5 +48,5 @@ def state_after(stage: Stage, event: Event) -> State:
 
 
 def require_open(card: Card) -> None:
-    if not TASK.table[card.state]:
-        raise WrongTaskState(f"{card.ref} is done. For more work, a new task is needed.")
+    if card.state == "done":
+        raise WrongTaskState(f"{card.ref} is done. For more work, reopen it or create a new task.")

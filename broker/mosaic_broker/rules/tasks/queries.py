@@ -3,11 +3,14 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.tasks.cards import Card, Change, Intent
+from mosaic_broker.rules.tasks.stages import Step
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import NotFound
+from mosaic_schema.git import Changeset
 from mosaic_schema.tasks import Comment
 
 
@@ -96,8 +99,8 @@ def has_comment(tx: Ledger, ref: str, key: str) -> bool:
 
 def queue_rows(tx: Ledger, business: str, ref: str) -> list[Any]:
     return tx.rows(
-        "SELECT op, role, round, candidate, verdict, note FROM task_queue "
-        "WHERE business = ? AND ref = ? ORDER BY seq",
+        "SELECT op, role, round, candidate, verdict, note, branch, nothing_to_merge "
+        "FROM task_queue WHERE business = ? AND ref = ? ORDER BY seq",
         (business, ref),
     )
 
@@ -113,3 +116,65 @@ def was_asked_to_review(tx: Ledger, reviewer: Actor, ref: str) -> bool:
             {"ref": ref, "business": reviewer.business.id, "role": reviewer.role},
         )
     )
+
+
+def reviewed_as(tx: Ledger, business: str, commit: str) -> tuple[str, int] | None:
+    """The task and the round that last had the commit as its candidate."""
+    found: tuple[str, int] | None = tx.row(
+        "SELECT ref, round FROM task_queue WHERE business = ?1 AND op = 'request' "
+        "AND length(candidate) >= 7 AND candidate = substr(?2, 1, length(candidate)) "
+        "ORDER BY seq DESC LIMIT 1",
+        (business, commit),
+    )
+    return found
+
+
+def locked_by(tx: Ledger, business: str, role: str) -> list[tuple[str, str]]:
+    """When the role took each work lock that it holds, and on which task."""
+    return tx.rows(
+        "SELECT at, ref FROM task_queue WHERE op = 'lock' AND role = ?2 AND seq IN ("
+        "SELECT max(seq) FROM task_queue WHERE business = ?1 AND op IN ('lock', 'unlock') "
+        "GROUP BY ref) ORDER BY seq",
+        (business, role),
+    )
+
+
+def marks(tx: Ledger, business: str, ref: str) -> tuple[list[str], bool]:
+    """The tasks that it comes after, and whether it was cancelled."""
+    query = "SELECT op, refs FROM task_marks WHERE business = ? AND ref = ? ORDER BY seq"
+    rows = tx.rows(query, (business, ref))
+    after = [refs for op, refs in rows if op == "after"]
+    ends = [op for op, _ in rows if op != "after"]
+    return msgspec.json.decode(after[-1]) if after else [], ends[-1:] == ["cancelled"]
+
+
+def followers(tx: Ledger, business: str, ref: str) -> list[str]:
+    """The tasks that come after it."""
+    rows = tx.rows(
+        "SELECT ref FROM task_marks, json_each(refs) WHERE value = ?2 AND seq IN (SELECT max(seq) "
+        "FROM task_marks WHERE business = ?1 AND op = 'after' GROUP BY ref) ORDER BY seq",
+        (business, ref),
+    )
+    return [found for (found,) in rows]
+
+
+_STEP = f"SELECT {', '.join(Step.__struct_fields__)} FROM landings"
+
+
+def latest_step(tx: Ledger, business: str, ref: str) -> Step | None:
+    row = tx.row(
+        f"{_STEP} WHERE business = ? AND ref = ? ORDER BY seq DESC LIMIT 1", (business, ref)
+    )
+    return _step(row) if row else None
+
+
+def waiting_steps(tx: Ledger) -> list[Step]:
+    """The landings that wait for the human."""
+    latest = "SELECT max(seq) FROM landings GROUP BY business, ref"
+    query = f"{_STEP} WHERE seq IN ({latest}) AND stage IN ('asked', 'refused') ORDER BY seq"
+    return list(map(_step, tx.rows(query)))
+
+
+def _step(row: tuple[Any, ...]) -> Step:
+    *facts, change = row
+    return replace(Step(*facts), change=change and msgspec.json.decode(change, type=Changeset))

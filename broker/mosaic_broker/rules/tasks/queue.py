@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from mosaic_broker.rules.tasks import queries
+from mosaic_broker.config.model import Business
+from mosaic_broker.rules.reservations import reserving
+from mosaic_broker.rules.tasks import queries, steps, waits
 from mosaic_broker.rules.tasks.cards import Card
+from mosaic_broker.rules.tasks.stages import Step
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.inert import one_line
 from mosaic_schema.tasks import Round, Task
 
 
@@ -19,22 +23,28 @@ class Entry:
 
     @property
     def approved(self) -> bool:
-        return bool(self.rounds) and self.rounds[-1].verdict == "approve"
+        return self.in_review and self.rounds[-1].verdict == "approve"
 
 
 def entry(tx: Ledger, business: str, ref: str) -> Entry:
     found = Entry()
-    for op, role, number, candidate, verdict, note in queries.queue_rows(tx, business, ref):
+    for op, role, number, candidate, verdict, note, *more in queries.queue_rows(tx, business, ref):
         found.in_review = op == "request" or verdict == "approve"
         if op == "verdict":
             last = found.rounds[-1]
             last.verdict, last.reviewer, last.note = verdict, role, note
         elif op == "unlock":
             found.lock = None
-        else:
+        elif op != "return":
             found.authors.add(role)
             found.lock = role
-            found.rounds += [Round(number, candidate, role)] if op == "request" else []
+        if op == "request":
+            branch, nothing = more
+            found.rounds.append(
+                Round(
+                    number, candidate, role, branch=branch, nothing_to_merge=bool(nothing) or None
+                )
+            )
     return found
 
 
@@ -44,12 +54,58 @@ def append(
     tx.append("task_queue", business=business, ref=ref, op=op, role=role, **more)
 
 
-def unlock(tx: Ledger, business: str, ref: str, why: str) -> None:
-    if holder := entry(tx, business, ref).lock:
-        append(tx, business, ref, "unlock", holder, note=why)
+def unlock(tx: Ledger, business: Business, ref: str, why: str) -> None:
+    steps.call_off(tx, business, ref, f"the task was {why}")
+    if holder := entry(tx, business.id, ref).lock:
+        append(tx, business.id, ref, "unlock", holder, note=why)
+
+
+def free_reservations(tx: Ledger, business: Business, ref: str) -> None:
+    """Those of its lock's holder. Each belongs to the task that they last started before it."""
+    if role := entry(tx, business.id, ref).lock:
+        locks = queries.locked_by(tx, business.id, role)
+
+        def is_this_tasks(reserved_at: str) -> bool:
+            earlier = [task for at, task in locks if at <= reserved_at]
+            return (earlier[-1] if earlier else locks[0][1]) == ref
+
+        reserving.release_for(tx, business.id, role, is_this_tasks)
+
+
+def verdict_on(tx: Ledger, business: str, commit: str) -> str | None:
+    """In words, if the commit has been a candidate."""
+    if not (found := queries.reviewed_as(tx, business, commit)):
+        return None
+    ref, number = found
+    return verdict_in(ref, entry(tx, business, ref).rounds[number - 1])
+
+
+def verdict_in(ref: str, review: Round) -> str:
+    verdict = f"{review.verdict}, from {review.reviewer}" if review.verdict else "none yet"
+    note = f": {one_line(review.note, 300)}" if review.note else ""
+    return f"{verdict}, in round {review.round} of task {ref}{note}"
+
+
+def landing_of(tx: Ledger, business: str, card: Card, queued: Entry) -> Step | None:
+    """That of the latest candidate. A task that was reopened has none yet."""
+    step = queries.latest_step(tx, business, card.ref) if queued.rounds else None
+    if not step or step.round != len(queued.rounds):
+        return None
+    return step if step.stage != "landed" or queued.in_review or card.state == "done" else None
 
 
 def view(tx: Ledger, business: str, card: Card) -> Task:
     queued = entry(tx, business, card.ref)
     fields = {name: getattr(card, name) for name in (*Card.__struct_fields__, "updated")}
-    return Task(**fields, business=business, lock=queued.lock, rounds=queued.rounds)
+    step = landing_of(tx, business, card, queued)
+    after, cancelled = queries.marks(tx, business, card.ref)
+    return Task(
+        **fields,
+        business=business,
+        lock=queued.lock,
+        rounds=queued.rounds,
+        landing=step.view if step else None,
+        after=after or None,
+        waiting_for=waits.unfinished(tx, business, after) or None,
+        cancelled=(cancelled and card.state == "done") or None,
+    )

@@ -1,0 +1,77 @@
+"""The verb that joins the operator's checkout with the team's work."""
+
+import subprocess
+from pathlib import Path
+
+from mosaic_broker.busctl.verbs.declaring import business_option, project_option, tell, verb
+from mosaic_broker.config import loading
+from mosaic_broker.host import plain_git
+from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.places import Places
+from mosaic_broker.host.remotes import HEADS, Listing
+from mosaic_broker.host.team_remote import TeamRemote, team_remote_path
+from mosaic_schema.errors import GitFailed
+
+
+@verb("sync")
+@business_option
+@project_option
+def sync(business: str | None, project: str | None) -> None:
+    """Bring the team's landed work into your checkout.
+
+    In a project that has no remote, this also hands your own commits to the team.
+    """
+    config = loading.load(Places.from_environment())
+    found = (owner := config.business(business)).project(project)
+    if not (checkout := Checkout.of(found.root)):
+        raise GitFailed(f"{found.root} is in no git repository. Run `git init` there.")
+    team = TeamRemote(team_remote_path(config.data_root, owner.id, found.id), checkout)
+    if not checkout.remote:
+        team.create()
+    source = checkout.remote_name if checkout.remote else str(team.path)
+    listing = Listing.parse(_git(checkout.top, "ls-remote", "--symref", "--", source))
+    branch = found.settings.landing_branch or listing.default_branch
+    before, theirs = _tip(checkout.top, branch), listing.refs.get(HEADS + branch)
+    if theirs:
+        _bring(checkout.top, source, branch)
+    if not checkout.remote and not team.take_in(vouched=True):
+        raise GitFailed(f"The team's {branch} has moved again. Run `busctl sync` once more.")
+    after = _tip(checkout.top, branch)
+    counts = {
+        "brought": _count(checkout.top, before, theirs),
+        "handedOver": 0 if checkout.remote else _count(checkout.top, theirs, after),
+    }
+    words = f"Commits brought into {branch}: {counts['brought']}."
+    handed = "" if checkout.remote else f" Handed to the team: {counts['handedOver']}."
+    tell({"branch": branch, "commit": after, **counts}, words + handed)
+
+
+def _bring(top: Path, source: str, branch: str) -> None:
+    _git(top, "fetch", "--", source, HEADS + branch)
+    theirs = _git(top, "rev-parse", "FETCH_HEAD")
+    if plain_git.ask("-C", top, "symbolic-ref", "HEAD") == HEADS + branch:
+        _git(top, "merge", "--ff", "-m", "Merge the team's work", theirs)
+    elif _count(top, ours := _tip(top, branch), theirs):
+        if _count(top, theirs, ours):
+            raise GitFailed(f"Your {branch} and the team's have diverged. Switch to it, and retry.")
+        _git(top, "branch", "--force", "--no-track", branch, theirs)
+
+
+def _tip(top: Path, branch: str) -> str | None:
+    return plain_git.ask("-C", top, "rev-parse", "--verify", HEADS + branch)
+
+
+def _count(top: Path, known: str | None, tip: str | None) -> int:
+    """How many commits `tip` has that `known` lacks."""
+    return int(_git(top, "rev-list", "--count", f"{known}..{tip}" if known else tip)) if tip else 0
+
+
+def _git(top: Path, *arguments: str) -> str:
+    """The operator's own git, with their settings, hooks and terminal."""
+    done = subprocess.run(["git", "-C", top, *arguments], capture_output=True, errors="replace")
+    if done.returncode:
+        said = plain_git.last_words(done.stdout + done.stderr)
+        raise GitFailed(
+            f"git {arguments[0]} failed: {said} Mend that, and run `busctl sync` again."
+        )
+    return done.stdout.strip()

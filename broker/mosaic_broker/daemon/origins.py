@@ -1,0 +1,78 @@
+"""A project's remote as the daemon reaches it: its mirror, and whose access is used."""
+
+from dataclasses import dataclass
+
+import trio
+
+from mosaic_broker.config import credentials
+from mosaic_broker.config.model import Business, Project, Seat
+from mosaic_broker.config.variables import seconds
+from mosaic_broker.daemon.broker import Broker
+from mosaic_broker.host.access import Access
+from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.remotes import Listing
+from mosaic_broker.host.team_remote import TeamRemote, team_remote_path
+from mosaic_broker.mirrors.mirror import Mirror
+from mosaic_broker.rules.pushes import Update
+from mosaic_schema.errors import RemoteUnavailable
+
+
+@dataclass(frozen=True)
+class Origin:
+    broker: Broker
+    business: Business
+    project: Project
+    checkout: Checkout
+    mirror: Mirror
+    #: Stands in where the project has no remote.
+    team: TeamRemote | None
+
+    @classmethod
+    async def of(cls, broker: Broker, business: Business, project: Project) -> "Origin":
+        if not (checkout := await trio.to_thread.run_sync(Checkout.of, project.root)):
+            raise RemoteUnavailable(
+                f"{project.root} is in no git repository. The operator runs `git init` there."
+            )
+        data = broker.config.data_root
+        path = data / "mirrors" / business.id / f"{project.id}.git"
+        mirror = broker.mirrors.setdefault(path, Mirror(path))
+        team = TeamRemote(team_remote_path(data, business.id, project.id), checkout)
+        return cls(broker, business, project, checkout, mirror, None if checkout.remote else team)
+
+    @property
+    def url(self) -> str:
+        return str(self.team.path) if self.team else self.checkout.remote or ""
+
+    @property
+    def patience(self) -> float:
+        return seconds(self.project.settings.git_timeout)
+
+    def access(self, seat: Seat | None) -> Access:
+        """A role's own token, or for None the business's `git` credential. Else the operator's."""
+        held = seat.credentials if seat else self.business.credentials
+        service = credentials.forge_service(held) if seat else "git"
+        if not service or service not in held:
+            return Access.operators(self.checkout, self.url)
+        user = seat.role if seat else "mosaic-bus"
+        label, outside = (
+            f"{service} of {seat.role if seat else self.business.id}",
+            self.broker.config.worked_in(),
+        )
+        token = credentials.read(held[service], label, outside)
+        forge = (seat or self.project).settings.forge_base_url
+        return Access.with_token(self.checkout, self.url, user, token, forge)
+
+    async def refresh(self, seat: Seat | None) -> Listing:
+        """Brings the mirror up to date."""
+        await self.mirror.create(self.checkout)
+        if team := self.team:
+            await trio.to_thread.run_sync(lambda: team.create() or team.take_in())
+        return await self.mirror.refresh(self.access(seat), self.patience)
+
+    async def push(
+        self, seat: Seat | None, updates: list[Update], *, atomic: bool = False
+    ) -> dict[str, str]:
+        return await self.mirror.push(self.access(seat), self.patience, updates, atomic=atomic)
+
+    def landing_branch(self, remote: Listing) -> str:
+        return self.project.settings.landing_branch or remote.default_branch

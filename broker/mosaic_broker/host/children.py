@@ -1,0 +1,86 @@
+"""Child processes of the daemon that can neither hold it up nor outlive their task."""
+
+import math
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import IO, Any, NamedTuple
+
+import trio
+
+from mosaic_broker.host.processes import pidfd_open
+
+_GRACE_SECONDS, _LAST_WORDS_SECONDS = 2, 0.5
+_ERROR_BYTES = 16 * 1024
+
+
+class Ran(NamedTuple):
+    #: None if it was stopped: for its silence, at its deadline, or for saying too much.
+    status: int | None
+    #: The start of its output, and the end of its errors.
+    out: bytes
+    err: str
+
+
+@asynccontextmanager
+async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[subprocess.Popen[bytes]]:
+    """Leaving the block ends the child's whole process group."""
+    # Not trio's own: that spawns in a thread, and bubblewrap would die when the thread retires.
+    with subprocess.Popen(argv, start_new_session=True, **options) as child:  # noqa: ASYNC220
+        try:
+            yield child
+        finally:
+            for number, seconds in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, math.inf)):
+                if child.poll() is None:
+                    os.killpg(child.pid, number)
+                    with trio.move_on_after(seconds, shield=True):
+                        await exited(child)
+
+
+async def exited(child: subprocess.Popen[bytes]) -> int:
+    with open(pidfd_open(child.pid), "rb", 0) as pidfd:  # noqa: ASYNC230
+        await trio.lowlevel.wait_readable(pidfd)
+    return child.wait()
+
+
+async def run(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    input: bytes = b"",
+    silence: float = math.inf,
+    deadline: float = math.inf,
+    limit: int = 64 * 1024 * 1024,
+) -> Ran:
+    """`silence` is the longest pause in its output, and `deadline` is on trio's clock."""
+    out, err, status = bytearray(), bytearray(), None
+    scope = trio.CancelScope(deadline=min(deadline, trio.current_time() + silence))
+
+    async def collect(pipe: IO[bytes] | None, into: bytearray) -> None:
+        assert pipe is not None
+        while len(out) <= limit:
+            await trio.lowlevel.wait_readable(pipe)
+            if not (data := os.read(pipe.fileno(), 1 << 16)):
+                return
+            into += data
+            del err[:-_ERROR_BYTES]
+            if status is None:
+                scope.deadline = min(deadline, trio.current_time() + silence)
+        scope.cancel()
+
+    with tempfile.TemporaryFile() as given:
+        given.write(input)
+        given.seek(0)
+        pipes = {"stdin": given, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        async with started(argv, env=env, cwd="/", **pipes) as child:
+            with scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(collect, child.stdout, out)
+                    nursery.start_soon(collect, child.stderr, err)
+                    status = await exited(child)
+                    # A shared ssh connection may keep the pipes open for good.
+                    scope.relative_deadline = _LAST_WORDS_SECONDS
+    return Ran(None if len(out) > limit else status, bytes(out), err.decode(errors="replace"))

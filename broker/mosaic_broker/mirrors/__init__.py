@@ -1,0 +1,1 @@
+"""The bus's own copy of each project's remote, and all that git does with it."""

@@ -1,0 +1,176 @@
+"""A bare copy of a project's remote, which no run can see."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from mosaic_broker.host import children, plain_git
+from mosaic_broker.host.access import Access
+from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.places import private_folder
+from mosaic_broker.host.plain_git import last_words
+from mosaic_broker.host.remotes import HEADS, TAGS, Listing
+from mosaic_broker.rules.pushes import Update
+from mosaic_schema.errors import GitFailed, RemoteUnavailable, WrongCandidate
+
+#: Under this, a ref for each commit that a decision or a review is about. No run is shown these.
+KEPT = "refs/mosaic/"
+
+_MIRRORED = (HEADS, TAGS, "refs/notes/")
+_STALE_LOCK_SECONDS = 60
+_LFS_POINTER = re.compile(r"^version https://git-lfs\.github\.com/spec/v1\noid sha256:", re.M)
+
+
+class Mirror:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._writing = trio.Lock()
+
+    async def git(self, *arguments: str, input: str = "") -> str:
+        """Raises GitFailed."""
+        command, given = ["git", "--git-dir", str(self.path), *arguments], os.fsencode(input)
+        ran = await children.run(command, plain_git.environment(), input=given)
+        if ran.status != 0:
+            raise GitFailed(f"git {arguments[0]} failed in {self.path}: {last_words(ran.err)}")
+        return os.fsdecode(ran.out).rstrip("\n")
+
+    async def ask(self, *arguments: str) -> str | None:
+        with suppress(GitFailed):
+            return await self.git(*arguments)
+        return None
+
+    async def create(self, checkout: Checkout) -> None:
+        if not (self.path / "objects").is_dir():  # The last thing that git makes.
+            async with self._writing:
+                private_folder(self.path)
+                await self.git("init", "--bare", *checkout.init_options)
+
+    async def refresh(self, access: Access, patience: float) -> Listing:
+        """Takes on the remote's state. Each caller asks for itself, so none waits out another."""
+        listed = await self._remote(access, patience, "ls-remote", "--symref", "--", access.url)
+        remote = Listing.parse(listed)
+        refs = {ref: to for ref, to in remote.refs.items() if ref.startswith(_MIRRORED)}
+        if refs != await self._refs():
+            async with self._writing:
+                await trio.to_thread.run_sync(self._remove_stale_locks)
+                specs = (f"+{prefix}*:{prefix}*" for prefix in _MIRRORED)
+                options = ("--prune", "--progress", "--update-shallow", "--no-recurse-submodules")
+                await self._remote(access, patience, "fetch", *options, "--", access.url, *specs)
+                refs = await self._refs()
+        head = HEADS + remote.default_branch
+        if (self.path / "HEAD").read_text(errors="replace") != f"ref: {head}\n":
+            await self.ask("symbolic-ref", "HEAD", head)
+        return Listing(refs, remote.aliases | {"HEAD": head})
+
+    async def push(
+        self, access: Access, patience: float, updates: list[Update], *, atomic: bool = False
+    ) -> dict[str, str]:
+        """Each ref moves only from its `old`. Returns the reason for each that did not move.
+
+        Raises RemoteUnavailable if the outcome is unknown.
+        """
+        arguments = [
+            *("push", "--porcelain", "--progress", "--no-verify", "--no-follow-tags"),
+            *("--recurse-submodules=no", *["--atomic"] * atomic),
+            *(f"--force-with-lease={each.ref}:{each.old or ''}" for each in updates),
+            *("--", access.url, *(f"{each.new or ''}:{each.ref}" for each in updates)),
+        ]
+        ran = await self._run(access, patience, arguments)
+        rows = [line.split("\t") for line in os.fsdecode(ran.out).split("\n") if line[1:2] == "\t"]
+        if ran.status is None or any("remote failure" in summary for *_, summary in rows):
+            raise RemoteUnavailable(
+                "The remote stopped answering, so the push may or may not have arrived. "
+                "Fetch, and push again if it has not."
+            )
+        said = access.scrubbed(last_words(ran.err))
+        refused = {each.ref: f"The remote did not take the push: {said}" for each in updates}
+        for flag, spec, summary in rows:
+            if flag != "!":
+                refused.pop(spec.partition(":")[2], None)
+            elif "stale info" in summary:
+                refused[spec.partition(":")[2]] = "The remote has moved it. Fetch first."
+            else:
+                words = "".join(line for line in ran.err.splitlines(True) if line[:7] == "remote:")
+                reason = f"The remote refused: {summary} {last_words(words) if words else ''}"
+                refused[spec.partition(":")[2]] = access.scrubbed(reason.strip())
+        return refused
+
+    async def contains(self, tip: str | None, commit: str) -> bool:
+        return (
+            bool(tip)
+            and await self.ask("merge-base", "--is-ancestor", commit, tip or "") is not None
+        )
+
+    async def keep(self, commit: str) -> None:
+        await self.git("update-ref", KEPT + commit, commit)
+
+    async def pin(self, remote: Listing, name: str) -> tuple[str, list[str]]:
+        """The one commit that a branch or a hash names now, and the branches that have it."""
+        branch = HEADS + name.removeprefix(HEADS).removeprefix("origin/")
+        found = [remote.refs[branch]] if branch in remote.refs else []
+        if re.fullmatch(r"[0-9a-fA-F]{4,64}", name):  # A branch cannot pose as another's hash.
+            objects = (await self.ask("rev-parse", f"--disambiguate={name.lower()}") or "").split()
+            found = [o for o in objects if await self.ask("cat-file", "-t", o) == "commit"] or found
+        holders = []
+        if len(found) == 1:
+            listing = ("for-each-ref", "--format=%(refname)", "--contains", found[0])
+            holders = (await self.git(*listing)).splitlines()
+        if not holders:
+            problem = (
+                "is the start of several commits" if found[1:] else "is nothing that was pushed"
+            )
+            raise WrongCandidate(
+                f"{name!r} {problem}. Push your work to a branch, then give that branch's name "
+                "or the commit's hash."
+            )
+        await self.keep(found[0])
+        holders.sort(key=lambda ref: (ref != branch, remote.refs.get(ref) != found[0]))
+        return found[0], [ref.removeprefix(HEADS) for ref in holders if ref.startswith(HEADS)]
+
+    async def brings_large_files(self, commit: str) -> bool:
+        """Whether it has a pointer of Git LFS that the remote does not have."""
+        new = ("--objects", "--no-object-names", commit, "--not", "--branches", "--tags")
+        names = await self.git("rev-list", "--filter=blob:limit=1024", *new)
+        facts = await self.git("cat-file", "--batch-check", input=f"{names}\n") if names else ""
+        rows = map(str.split, facts.splitlines())
+        sized = [name for name, kind, size in rows if kind == "blob" and 120 < int(size) < 160]
+        return bool(
+            sized
+            and _LFS_POINTER.search(
+                await self.git("cat-file", "--batch", input="\n".join(sized) + "\n")
+            )
+        )
+
+    async def _refs(self) -> dict[str, str]:
+        listed = await self.git("for-each-ref", "--format=%(objectname)\t%(refname)", *_MIRRORED)
+        return Listing.parse(listed).refs
+
+    async def _remote(self, access: Access, patience: float, *arguments: str) -> str:
+        ran = await self._run(access, patience, list(arguments))
+        if ran.status != 0:
+            said = access.scrubbed(last_words(ran.err))
+            cause = (
+                f"was silent for {patience:g} s (`git.timeout`)."
+                if ran.status is None
+                else f"cannot be read: {said}"
+            )
+            raise RemoteUnavailable(
+                f"The remote {access.url} {cause} Nothing was changed. Try again later. If it "
+                "stays so, the operator runs `busctl doctor`."
+            )
+        return os.fsdecode(ran.out)
+
+    async def _run(self, access: Access, patience: float, arguments: list[str]) -> children.Ran:
+        command = ["git", "--git-dir", str(self.path), *arguments]
+        return await children.run(command, access.env, silence=patience)
+
+    def _remove_stale_locks(self) -> None:
+        """A power cut leaves them, and git would refuse to move those refs ever after."""
+        for lock in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
+            with suppress(OSError):
+                if lock.stat().st_mtime < time.time() - _STALE_LOCK_SECONDS:
+                    lock.unlink()

@@ -1,0 +1,116 @@
+"""Lets git itself serve the mirror to a run, confined, and hands each push's refs to the gate."""
+
+import os
+import shutil
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from mosaic_broker.host import children, plain_git
+from mosaic_broker.host.places import private_folder
+from mosaic_broker.launching import installs
+from mosaic_broker.launching.sandbox import Sandbox
+from mosaic_broker.mirrors.mirror import KEPT, Mirror
+from mosaic_broker.rules.pushes import Update
+from mosaic_schema.inert import one_line
+
+#: Is given a push's refs and whether it is atomic. Returns the reason for each that did not move.
+Gate = Callable[[list[Update], bool], Awaitable[dict[str, str]]]
+
+#: Git asks this hook in place of moving any ref. It joins git to the daemon, on descriptor 3.
+_HOOK = "#!/bin/sh\nexec 4<&0\ncat <&4 >&3 2>&- &\nexec cat <&3\n"
+_SETTINGS = (
+    ("transfer.hideRefs", KEPT),
+    ("uploadpack.allowFilter", "true"),
+    ("uploadpack.allowAnySHA1InWant", "true"),
+    ("receive.procReceiveRefs", "refs"),
+    ("receive.fsckObjects", "true"),
+    ("receive.autogc", "false"),
+    ("core.fsync", "committed"),
+)
+_LONGEST_SECONDS = 3600
+_PACKETS = 100_000
+
+
+def command(mirror: Mirror, service: str, bwrap: str | None, hidden: list[Path]) -> list[str]:
+    """In the sandbox, only a push may write, and only objects."""
+    hook = private_folder(mirror.path / "hooks") / "proc-receive"
+    if not hook.exists() or hook.read_text() != _HOOK:
+        hook.touch(0o700)
+        hook.write_text(_HOOK)
+    # A shell can name only the first ten descriptors, so the gate's comes in as stderr.
+    argv = ["sh", "-c", 'exec "$@" 3>&2 2>/dev/null', "-", "git", service, str(mirror.path)]
+    if not bwrap:
+        return argv
+    sandbox, path = Sandbox(hidden, [Path.home()]), os.environ.get("PATH", os.defpath)
+    sandbox.show_programs(installs.needed_by(Path(shutil.which("git") or "git"), path))
+    sandbox.keep_ways(map(Path, os.get_exec_path()))
+    sandbox.mount(mirror.path, writable=False)
+    sandbox.mount(mirror.path / "objects", writable=service == "receive-pack")
+    return [bwrap, *sandbox.arguments(Path("/"), network=False), "--", *argv]
+
+
+async def serve(
+    mirror: Mirror, argv: list[str], connection: socket.socket, megabytes: int, gate: Gate
+) -> None:
+    """Git reads and writes the run's connection itself, so no pack passes through the daemon."""
+    env = plain_git.environment(
+        *_SETTINGS,
+        ("core.hooksPath", str(mirror.path / "hooks")),
+        ("receive.maxInputSize", str(megabytes * 10**6)),
+    )
+    connection.setblocking(True)
+    ours, theirs = socket.socketpair()
+    streams = {"stdin": connection, "stdout": connection, "stderr": theirs}
+    with ours, theirs, trio.move_on_after(_LONGEST_SECONDS):
+        async with children.started(argv, env=env, cwd="/", **streams) as git:
+            theirs.close()
+            with suppress(EOFError, ValueError, trio.BrokenResourceError):  # No push came.
+                async with trio.SocketStream(trio.socket.from_stdlib_socket(ours)) as hook:
+                    await _answer(hook, gate)
+            await children.exited(git)
+
+
+async def _answer(hook: trio.SocketStream, gate: Gate) -> None:
+    """The protocol is in githooks(5), under proc-receive."""
+    greeting = await _read(hook)
+    await _write(hook, ["version=1\0"])
+    updates = [
+        Update(ref, old if old.strip("0") else None, new if new.strip("0") else None)
+        for old, new, ref in (line.split(" ", 2) for line in await _read(hook))
+    ]
+    refused = await gate(updates, "atomic" in "".join(greeting))
+    await _write(
+        hook,
+        [
+            f"ng {ref} {one_line(refused[ref], 2000)}" if ref in refused else f"ok {ref}"
+            for ref in (update.ref for update in updates)
+        ],
+    )
+
+
+async def _read(stream: trio.SocketStream) -> list[str]:
+    """The packets up to the next flush."""
+
+    async def exactly(size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := await stream.receive_some(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    lines: list[str] = []
+    while size := int(await exactly(4), 16):
+        if len(lines) > _PACKETS:
+            raise EOFError
+        lines.append(os.fsdecode(await exactly(size - 4)).removesuffix("\n"))
+    return lines
+
+
+async def _write(stream: trio.SocketStream, lines: list[str]) -> None:
+    packets = (b"%04x%s" % (len(data) + 4, data) for data in map(os.fsencode, lines))
+    await stream.send_all(b"".join(packets) + b"0000")

@@ -1,0 +1,162 @@
+"""What follows from each thing that happens to a landing.
+
+The daemon works on a landing between transactions, and it may be called off meanwhile. So a rule
+that is given a step does nothing unless that is still the latest.
+"""
+
+from msgspec.structs import replace
+
+from mosaic_broker.config.model import Business
+from mosaic_broker.rules.callers import Actor
+from mosaic_broker.rules.decisions import authority, routing, standing
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.tasks import conflicts, intents, lifecycle, queries, queue, steps
+from mosaic_broker.rules.tasks.cards import Change
+from mosaic_broker.rules.tasks.stages import Event, Step
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.actions import LANDING
+from mosaic_schema.decisions import Allowed, Decision
+from mosaic_schema.git import Changeset
+from mosaic_schema.inert import quoted, short
+from mosaic_schema.wire import BUS, HUMAN
+
+
+def go_on(tx: Ledger, business: Business, step: Step, event: Event, branch: str) -> Step | None:
+    """A check or a push begins, or a push has missed. None if the landing is called off."""
+    if not _is_latest(tx, step):
+        return None
+    if not _is_wanted(tx, step):
+        steps.take(tx, business, step, "return", note="It was called off: the task has changed.")
+        return None
+    return steps.take(tx, business, step, event, branch=branch)
+
+
+def passed(tx: Ledger, business: Business, step: Step, change: Changeset, *, rewound: bool) -> None:
+    """The merge has passed. `rewound`: the branch has lost commits since an earlier one did."""
+    if not _is_latest(tx, step):
+        return
+    review = queue.entry(tx, step.business, step.ref).rounds[-1]
+    change = replace(change, verdict=queue.verdict_in(step.ref, review))
+    # An approval holds while the merge brings nothing that its giver could not have seen.
+    if step.change and not rewound and change.policy <= step.change.policy:
+        steps.take(tx, business, step, "approve", change=change)
+    elif granted := _standing_for(tx, business, step, change):
+        _spend(tx, business, step, granted, change)
+    else:
+        title = delivery.cited(queries.require(tx, step.business, step.ref).title)
+        asked = routing.enter(
+            tx,
+            Actor(business, BUS),
+            "gated",
+            HUMAN,
+            f"May task {step.ref} {title}, by {review.requested_by}, land on {step.branch}?",
+            routing.APPROVE_OR_DENY,
+            change,
+            action=LANDING,
+            target=_target(step),
+            task_ref=step.ref,
+            project=step.project,
+        )
+        steps.take(tx, business, step, "ask", change=change, decision=asked.id)
+
+
+def answered(tx: Ledger, business: Business, decision: Decision) -> None:
+    step = queries.latest_step(tx, business.id, decision.task_ref or "")
+    if not step or (step.stage, step.decision) != ("asked", decision.id):
+        return
+    if decision.state == "approved":
+        steps.schedule(tx, _spend(tx, business, step, decision.id, step.change))
+    else:
+        send_back(tx, business, step, "The human denied its landing.", decision.note or "")
+
+
+def take_up_standing(tx: Ledger, business: Business) -> None:
+    """The landings that a new standing approval covers need no answer of their own any more."""
+    for step in queries.waiting_steps(tx):
+        if (step.business, step.stage) == (business.id, "asked") and step.change:
+            if granted := _standing_for(tx, business, step, step.change):
+                steps.schedule(tx, _spend(tx, business, step, granted, step.change))
+
+
+def send_back(tx: Ledger, business: Business, step: Step, why: str, details: str = "") -> None:
+    """`details` are somebody else's words, such as the names of files or a suite's output."""
+    if not _is_latest(tx, step):
+        return
+    wanted, bus = _is_wanted(tx, step), Actor(business, BUS)
+    steps.take(tx, business, step, "return", note=f"{why}\n{details}".strip())
+    if wanted:
+        card, author = queries.require(tx, step.business, step.ref), author_of(tx, step)
+        queue.append(tx, step.business, step.ref, "return", BUS, round=step.round)
+        state = lifecycle.state_after("approved", "return")
+        intents.store(tx, bus, step.project, Change(card, state=state, restores=True))
+        lines = (
+            f"Task {step.ref} is back with you: {short(step.candidate)} did not land.",
+            why,
+            details and quoted(details),
+            "Mend that, push, and request a new review.",
+        )
+        delivery.notify(
+            tx, bus, author, "REVIEW-RESULT", "\n".join(filter(None, lines)), task_ref=step.ref
+        )
+
+
+def refused(tx: Ledger, business: Business, step: Step, reason: str) -> None:
+    """The remote does not let the bus push."""
+    review = queue.entry(tx, step.business, step.ref).rounds[step.round - 1]
+    source = f" of the branch {delivery.cited(review.branch)}" if review.branch else ""
+    note = (
+        f"Task {step.ref} has passed and is approved, but the remote refused the push: "
+        f"{delivery.cited(reason)}\nMerge the commit {step.candidate}{source} into {step.branch} "
+        "yourself, and the task closes when it arrives. Or give the business a `git` credential "
+        "that may push there, and run `busctl reload`."
+    )
+    steps.take(tx, business, step, "refuse", note=note)
+    key = f"landing/{step.business}/{step.ref}/{step.round}"
+    delivery.alert(tx, business, key, note, task_ref=step.ref)
+
+
+def arrived(tx: Ledger, business: Business, step: Step, branch: str | None, how: str) -> None:
+    """The work is on the branch, or there was none to merge."""
+    if not _is_latest(tx, step):
+        return
+    bus, card = Actor(business, BUS), queries.latest(tx, step.business, step.ref)
+    steps.take(tx, business, step, "arrive", branch=branch, note=how)
+    if conflict := conflicts.open_conflict(tx, step.business, step.ref):
+        routing.close(tx, bus, conflict, "withdrawn", note="The task has landed.")
+    if card and card.state != "done":
+        state = lifecycle.state_after("approved", "land")
+        intents.store(tx, bus, step.project, Change(card, state=state, note=how))
+    else:
+        queue.unlock(tx, business, step.ref, "closed")
+
+
+def author_of(tx: Ledger, step: Step) -> str:
+    return queue.entry(tx, step.business, step.ref).rounds[step.round - 1].requested_by
+
+
+def _is_latest(tx: Ledger, step: Step) -> bool:
+    return queries.latest_step(tx, step.business, step.ref) == step
+
+
+def _is_wanted(tx: Ledger, step: Step) -> bool:
+    queued = queue.entry(tx, step.business, step.ref)
+    disputed = conflicts.open_conflict(tx, step.business, step.ref)
+    return queued.approved and len(queued.rounds) == step.round and not disputed
+
+
+def _target(step: Step) -> str:
+    return f"{step.ref} {step.candidate} refs/heads/{step.branch}"
+
+
+def _standing_for(tx: Ledger, business: Business, step: Step, change: Changeset) -> str | None:
+    bus = Actor(business, BUS)
+    return None if change.policy else standing.covering(tx, bus, LANDING, _target(step))
+
+
+def _spend(
+    tx: Ledger, business: Business, step: Step, approval: str, change: Changeset | None
+) -> Step:
+    authority.use(
+        tx, Actor(business, BUS), Allowed(LANDING, _target(step), "gated", approval), "gate"
+    )
+    return steps.take(tx, business, step, "approve", decision=approval, change=change)

@@ -1,0 +1,59 @@
+"""Git through the bus: a run's way to its `origin`, and a change as a person reads it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mosaic_schema.wire import Id, Reply, Request, Scoped
+
+
+class Commit(Reply):
+    hash: str
+    author: str
+    subject: str
+
+
+class ChangedFile(Reply):
+    """The counts of lines are absent for a binary file."""
+
+    path: str
+    added: int | None = None
+    removed: int | None = None
+
+
+class Changeset(Reply):
+    """What moving a ref from `base` to `commit` does. The two lists may be cut short."""
+
+    base: str | None
+    commit: str
+    commits: list[Commit]
+    commit_count: int
+    files: list[ChangedFile]
+    file_count: int
+    added: int
+    removed: int
+    dropped: Annotated[int, Meta(description="The commits that the ref would lose.")]
+    policy: Annotated[bool, Meta(description="It changes something in `.mosaic/`.")]
+    verdict: str = "not reviewed"
+    suites: str = "not run"
+
+
+class ConnectGit(Request):
+    service: Literal["upload-pack", "receive-pack"]
+
+
+class GitConnected(Reply):
+    push_megabytes: int
+
+
+class ReadDiff(Scoped):
+    ref: Annotated[Id, Meta(description="A task, for its latest candidate.")] | None = None
+    decision: Annotated[Id, Meta(description="A push or a landing, in place of a task.")] | None = (
+        None
+    )
+    project: Id | None = None
+
+
+class Diff(Reply):
+    change: Changeset
+    text: str
