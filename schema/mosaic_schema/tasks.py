@@ -17,7 +17,9 @@ Due = Annotated[str, Meta(max_length=40, description="An ISO date or time, by de
 Labels = Annotated[list[Title], Meta(max_length=20)]
 Expected = Annotated[Id, Meta(description="The task's `updated`. Refuses if it has changed since.")]
 Candidate = Annotated[Id, Meta(description="What exactly is reviewed: a commit's hash.")]
-After = Annotated[list[Id], Meta(max_length=50, description="Tasks that must be done first.")]
+#: An empty name stands for no task, so that a command line can empty the list.
+_Awaited = Annotated[str, Meta(max_length=200)]
+After = Annotated[list[_Awaited], Meta(max_length=50, description="Tasks that must be done first.")]
 Glob = Annotated[str, Meta(min_length=1, max_length=300)]
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.bench import breakdown, harnesses, neighbours, scale, startup, throughput
+from tests.bench import breakdown, git, harnesses, neighbours, scale, startup, throughput
 
 PARTS = {
     "throughput": throughput.measure,
@@ -10,6 +10,7 @@ PARTS = {
     "scale": scale.measure,
     "startup": startup.measure,
     "neighbours": neighbours.measure,
+    "git": git.measure,
     "harnesses": harnesses.measure,
 }
 

@@ -324,7 +324,7 @@ def test_a_stop_reaches_the_command_and_its_exit_status_comes_back(world):
 
 def test_without_bubblewrap_a_launch_names_both_remedies_and_the_demo_goes_on(world):
     (tools := world.root / "tools").mkdir()
-    for name in ("sh", "git", "true"):
+    for name in ("sh", "cat", "git", "true"):
         (tools / name).symlink_to(need(name))
     env = {"PATH": f"{world.env['PATH'].split(':')[0]}:{tools}"}
     refused = confined(world, "true", env=env)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker.busctl import doctor
+from mosaic_broker.busctl.doctor import machine, services
 from mosaic_broker.host import service
 from mosaic_broker.host.places import private_folder
 from tests.support.packages import need
@@ -75,7 +75,7 @@ def test_a_silent_daemon_does_not_hang_the_doctor(stopped):
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(str(stopped.places.operator_socket))
         silent.listen()
-        [finding] = doctor.daemon(stopped.places, seconds=0.1)
+        [finding] = services.daemon(stopped.places, seconds=0.1)
     assert finding.level == "fail"
 
 
@@ -90,19 +90,19 @@ def test_a_silent_daemon_does_not_hang_the_doctor(stopped):
     ],
 )
 def test_the_nearest_mount_decides_whether_the_data_is_safe(root, level):
-    assert [finding.level for finding in doctor.file_system(Path(root), MOUNTS)] == [level]
+    assert [finding.level for finding in machine.file_system(Path(root), MOUNTS)] == [level]
 
 
 def test_linger_is_per_user(tmp_path):
     (tmp_path / "jo").touch()
-    [jo], [sam] = doctor.linger(tmp_path, "jo"), doctor.linger(tmp_path, "sam")
+    [jo], [sam] = services.linger(tmp_path, "jo"), services.linger(tmp_path, "sam")
     assert (jo.level, sam.level) == ("ok", "warn")
     assert "loginctl enable-linger sam" in sam.fix
 
 
 def test_a_missing_runtime_variable_is_named(stopped, monkeypatch):
     monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
-    [finding] = doctor.runtime(stopped.places)
+    [finding] = machine.runtime(stopped.places)
     assert (finding.level, "XDG_RUNTIME_DIR is unset" in finding.message) == ("warn", True)
 
 

@@ -1,115 +1,86 @@
-"""The hard line: what a role's own token cannot do, it cannot do, with or without a hook."""
+"""A real forge: a role's own token, the push gate and landing, with and without protection."""
 
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
-from pathlib import Path
+from contextlib import suppress
 
 import httpx
 import pytest
 
-from tests.support.packages import need
+from tests.support import gitea as real
+from tests.support.teams import LANDING, Team, decision_in
+from tests.support.world import until
 
 pytestmark = pytest.mark.gitea
 
-SETTINGS = """
-RUN_MODE = prod
-[server]
-HTTP_ADDR = 127.0.0.1
-HTTP_PORT = {port}
-ROOT_URL = http://127.0.0.1:{port}/
-DISABLE_SSH = true
-OFFLINE_MODE = true
-[database]
-DB_TYPE = sqlite3
-[security]
-INSTALL_LOCK = true
-[cron.update_checker]
-ENABLED = false
-[actions]
-ENABLED = false
-"""
-
-
-class Gitea:
-    def __init__(self, root):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        self.url = f"http://127.0.0.1:{port}"
-        (root / "app.ini").write_text(SETTINGS.format(port=port))
-        # Gitea refuses to run as root, and another user may be unable to reach the original.
-        self._command = [shutil.copy(need("gitea"), root), "-w", root, "-c", root / "app.ini"]
-        self._options = {"cwd": root, "env": {"HOME": str(root), "PATH": os.defpath}, "text": True}
-        if os.geteuid() == 0:
-            shutil.chown(root, "nobody")
-            shutil.chown(root / "app.ini", "nobody")
-            self._options["user"] = "nobody"
-            self._options["env"]["USER"] = "nobody"
-        self._run("migrate")
-
-    def serve(self):
-        return subprocess.Popen([*self._command, "web"], stdout=subprocess.DEVNULL, **self._options)
-
-    def account(self, name, scopes):
-        """A new user's token."""
-        user = ("admin", "user")
-        self._run(
-            *(*user, "create", "--username", name, "--email", f"{name}@example.invalid"),
-            *("--random-password", "--must-change-password=false"),
-        )
-        return self._run(*user, "generate-access-token", "-u", name, "--scopes", scopes, "--raw")
-
-    def _run(self, *arguments):
-        return subprocess.check_output([*self._command, *arguments], **self._options).strip()
-
 
 @pytest.fixture
-def gitea():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        forge = Gitea(Path(folder))
-        with forge.serve() as server:
-            yield forge
-            server.terminate()
-
-
-def test_the_coder_pushes_the_working_branch_and_cannot_push_the_protected_one(world, gitea):
-    owner, coder = gitea.account("owner", "all"), gitea.account("coder", "write:repository")
-    with httpx.Client(
-        base_url=f"{gitea.url}/api/v1",
-        headers={"Authorization": f"token {owner}"},
-        transport=httpx.HTTPTransport(retries=8),  # Until it listens.
-        timeout=60,
-    ) as api:
-        repository = {"name": "shop", "private": True, "auto_init": True, "default_branch": "main"}
-        for method, path, body in (
-            ("POST", "/user/repos", repository),
-            ("PUT", "/repos/owner/shop/collaborators/coder", {"permission": "write"}),
-            ("POST", "/repos/owner/shop/branch_protections", {"rule_name": "main"}),
-        ):
-            api.request(method, path, json=body).raise_for_status()
+def gitea(world):
+    with real.serving() as forge:
         # The operator's checkout has the owner's token in its remote, as many do.
-        world.git("clone", gitea.url.replace("//", f"//owner:{owner}@") + "/owner/shop.git", ".")
-        main = world.git("rev-parse", "main")
-        token = world.home / "coder.token"
-        token.write_text(coder + "\n")
-        token.chmod(0o600)
-        with world.editing() as business:
-            business["roles"]["coder"]["vars"]["command"] = ["sh", "-e"]
-            business["roles"]["coder"]["credentials"] = {"gitea": {"file": str(token)}}
+        address = forge.url.replace("//", f"//owner:{forge.tokens['owner']}@")
+        world.git("clone", f"{address}/owner/shop.git", ".")
+        world.give_credential("gitea", forge.tokens["coder"], "coder")
+        yield forge
+        stored = world.log.read_text() + repr(world.events())
+        assert not any(token in stored for token in forge.tokens.values())
 
-        work = "git pull -q; git switch -qc cart; git commit -q --allow-empty -m Cart"
-        pushed = world.busctl("launch", "coder", input=f"{work}; git push -q origin cart")
-        assert pushed.returncode == 0, pushed.stderr
-        refused = world.busctl(
-            "launch", "coder", input="cat .git/config; git push origin cart:main"
-        )
-        assert refused.returncode == 1
-        assert "protected branch" in refused.stderr
-        assert owner not in refused.stdout
 
-        heads = {b["name"]: b["commit"] for b in api.get("/repos/owner/shop/branches").json()}
-    assert heads["main"]["id"] == main
-    assert heads["cart"]["author"]["name"] == "coder"
+def protect(gitea, *pushers):
+    rule = {"rule_name": "main", "enable_push": bool(pushers), "enable_push_whitelist": True}
+    rule["push_whitelist_usernames"] = pushers
+    gitea.api.post("/repos/owner/shop/branch_protections", json=rule)
+
+
+def test_with_direct_access_the_token_pushes_a_working_branch_and_no_protected_one(world, gitea):
+    protect(gitea)
+    team = Team(world, {})
+    main, cart = team.tip("main"), team.push("cart")
+    refused = team.coder.sh("cat .git/config; git push origin cart:main")
+    assert refused.returncode == 1
+    assert "protected branch" in refused.stderr
+    assert gitea.tokens["owner"] not in refused.stdout
+    assert (team.tip("main"), team.tip("cart")) == (main, cart)
     assert world.events("action") == []
+
+
+@pytest.mark.parametrize("protected", [False, True])
+def test_the_gate_pushes_with_the_roles_token_which_the_run_never_has(world, gitea, protected):
+    if protected:
+        protect(gitea, "owner")
+    team = Team(world)
+    main, cart = team.tip("main"), team.push("cart")
+    seen = team.coder.sh("env; cat .git/config /run/mosaic/credentials/*").stdout
+    assert not any(token in seen for token in gitea.tokens.values())
+
+    world.desk.resolve(decision_in(team.coder.sh("git push origin cart:main")), "approve")
+    pushed = team.coder.sh("git push origin cart:main")
+    assert ("protected branch" in pushed.stderr) == protected
+    assert (team.tip("main"), team.tip("cart")) == (main if protected else cart, cart)
+
+
+@pytest.mark.parametrize("protected", [False, True])
+def test_a_landing_is_pushed_with_the_businesss_credential(world, gitea, protected):
+    if protected:
+        protect(gitea, "bus")
+    world.give_credential("git", gitea.tokens["bus"])
+    team = Team(world, LANDING)
+    ref = team.land(team.approved("cart"))
+    assert team.tip("main") == world.desk.get_task(ref).landing.commit
+
+
+def test_a_landing_that_the_forge_refuses_closes_when_a_person_squashes_it_in(world, gitea):
+    protect(gitea)
+    team = Team(world, LANDING)
+    team.answer(ref := team.approved("cart"))
+    world.wait_for("landing.refused", subject=ref)
+    assert 'of the branch "cart" into main' in world.desk.get_task(ref).landing.note
+
+    pulls = "/repos/owner/shop/pulls"
+    gitea.api.post(pulls, json={"title": "Cart", "head": "cart", "base": "main"})
+
+    def merged():
+        with suppress(httpx.HTTPStatusError):  # Gitea is still checking it.
+            return gitea.api.post(f"{pulls}/1/merge", json={"Do": "squash"})
+
+    until(merged, pause=0.2)
+    world.wait_for("task.closed", subject=ref)
+    assert team.files("main") == ["README.md", "cart"]

@@ -52,14 +52,16 @@ class Run(Client):
     `launcher` is the `busctl launch` process, and `id` the run's id.
     """
 
-    def __init__(self, world, role, *flags):
+    def __init__(self, world, role, *flags, cloned=False):
+        """Only a configured command works in the role's clone."""
+        if cloned:
+            world.set_variables({"command": PUPPET}, role)
         super().__init__(str(world.places.agent_socket))
         self.role, self._lock = role, threading.Lock()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            self.launcher = world.spawn(
-                "busctl", "launch", role, *flags, "--", *PUPPET, stdin=theirs
-            )
+            command = [] if cloned else ["--", *PUPPET]
+            self.launcher = world.spawn("busctl", "launch", role, *flags, *command, stdin=theirs)
         assert self._control.recv(5) == b"ready", self.launcher.communicate()
         self.id = self.who_am_i().run
 
@@ -90,6 +92,12 @@ class Run(Client):
 
     def sh(self, script):
         return self.execute("sh", "-c", script)
+
+    def must(self, script):
+        """The output of a script, all of which has to succeed."""
+        result = self.execute("sh", "-ec", script)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
 
     def mosaic(self, *arguments, input=b""):
         return self.execute("mosaic", *arguments, input=input)

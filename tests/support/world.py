@@ -107,6 +107,14 @@ class World(Stage):
         with self.editing() as business:
             (business["roles"][role] if role else business)["vars"].update(variables)
 
+    def give_credential(self, service, secret, role=None):
+        (file := self.home / f"{role}.{service}").write_text(secret + "\n")
+        file.chmod(0o600)
+        with self.editing() as business:
+            owner = business["roles"][role] if role else business
+            owner.setdefault("credentials", {})[service] = {"file": str(file)}
+        return file
+
     def holder(self, role):
         return next(found.run for found in self.desk.status().roles if found.role == role)
 

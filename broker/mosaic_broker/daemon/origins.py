@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import trio
 
-from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Business, Project, Seat
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.daemon.broker import Broker
@@ -13,6 +12,7 @@ from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.remotes import Listing
 from mosaic_broker.host.team_remote import TeamRemote, team_remote_path
 from mosaic_broker.mirrors.mirror import Mirror
+from mosaic_broker.mirrors.tokens import access_to
 from mosaic_broker.rules.pushes import Update
 from mosaic_schema.errors import RemoteUnavailable
 
@@ -48,19 +48,8 @@ class Origin:
         return seconds(self.project.settings.git_timeout)
 
     def access(self, seat: Seat | None) -> Access:
-        """A role's own token, or for None the business's `git` credential. Else the operator's."""
-        held = seat.credentials if seat else self.business.credentials
-        service = credentials.forge_service(held) if seat else "git"
-        if not service or service not in held:
-            return Access.operators(self.checkout, self.url)
-        user = seat.role if seat else "mosaic-bus"
-        label, outside = (
-            f"{service} of {seat.role if seat else self.business.id}",
-            self.broker.config.worked_in(),
-        )
-        token = credentials.read(held[service], label, outside)
-        forge = (seat or self.project).settings.forge_base_url
-        return Access.with_token(self.checkout, self.url, user, token, forge)
+        config = self.broker.config
+        return access_to(config, self.business, self.project, self.checkout, self.url, seat)
 
     async def refresh(self, seat: Seat | None) -> Listing:
         """Brings the mirror up to date."""

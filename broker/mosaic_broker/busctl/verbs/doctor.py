@@ -12,7 +12,7 @@ def doctor() -> None:
 
     It changes no file and needs no daemon. The exit status is 1 only if a finding is `fail`.
     """
-    from mosaic_broker.busctl.doctor import examine
+    from mosaic_broker.busctl.doctor.examination import examine
 
     findings = examine(Places.from_environment())
     lines = []

@@ -20,7 +20,7 @@ def check() -> None:
 
     It needs no daemon. It tries each notification's URL, and sends nothing.
     """
-    from mosaic_broker.busctl.doctor import bound_credentials
+    from mosaic_broker.busctl.doctor.teams import bound_credentials
 
     places = Places.from_environment()
     config = loading.load(places)

@@ -1,0 +1,39 @@
+"""Runs every check."""
+
+from collections.abc import Callable, Iterator
+
+from mosaic_broker.busctl.doctor import machine, services, teams
+from mosaic_broker.busctl.doctor.findings import Finding, cause_and_fix
+from mosaic_broker.host.places import Places
+from mosaic_schema.errors import Refusal
+
+
+def examine(places: Places) -> list[Finding]:
+    """Every check runs, whatever the others found."""
+    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+        "kernel": machine.kernel,
+        "bubblewrap": machine.sandbox,
+        "tmux": machine.tmux,
+        "path": machine.first_on_path,
+        "configuration": lambda: teams.configuration(places),
+        "runtime": lambda: machine.runtime(places),
+        "permissions": lambda: machine.permissions(places),
+        "data root": lambda: machine.file_system(machine.data_root(places), machine.mount_table()),
+        "daemon": lambda: services.daemon(places),
+        "service": lambda: services.units(places),
+        "linger": lambda: services.linger(services.LINGER, machine.user_name()),
+    }
+    findings: list[Finding] = []
+    for name, check in checks.items():
+        try:
+            findings.extend(check())
+        except Refusal as refusal:
+            findings.append(Finding(name, "fail", *cause_and_fix(refusal)))
+        except OSError as error:
+            fix = "Give this user access, then run `busctl doctor` again."
+            findings.append(Finding(name, "fail", f"It cannot be examined: {error}.", fix))
+    operator = (
+        "Any process of this user outside a run counts as the operator, "
+        "including an agent that was started by hand or by an editor."
+    )
+    return [*findings, Finding("operator", "info", operator, "Start agents with `busctl launch`.")]

@@ -1,0 +1,98 @@
+"""Checks of the configuration, and of what it names."""
+
+from collections.abc import Iterator
+
+from mosaic_broker.busctl.doctor.findings import Finding, Level, cause_and_fix
+from mosaic_broker.config import credentials, loading
+from mosaic_broker.config.model import Business, Config, Project
+from mosaic_broker.config.variables import seconds
+from mosaic_broker.host import plain_git
+from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.places import Places
+from mosaic_broker.host.remotes import is_local
+from mosaic_broker.mirrors.tokens import access_to
+from mosaic_broker.notifications import notifier
+from mosaic_schema.errors import GitFailed, InvalidConfiguration
+from mosaic_schema.runs import Reference
+
+
+def configuration(places: Places) -> Iterator[Finding]:
+    config = loading.load(places)
+    yield Finding("configuration", "ok", f"The files in {places.config} are valid.")
+    yield from bound_credentials(config)
+    for business in config.businesses.values():
+        for project in business.projects.values():
+            yield from remotes(config, business, project)
+        unbound = [
+            f"{role} ({', '.join(lacking)})"
+            for role, seat in business.first_project.seats.items()
+            if (
+                lacking := [
+                    need.service
+                    for need in seat.definition.needs
+                    if need.service not in seat.credentials
+                ]
+            )
+        ]
+        if unbound:
+            fix = f"If you use such a service, set `roles.ROLE.credentials` in {business.path}."
+            yield Finding("credentials", "info", f"Not bound: {', '.join(unbound)}.", fix)
+
+
+def bound_credentials(config: Config) -> Iterator[Finding]:
+    """One finding for each reference. No secret is read but a notification's URL."""
+    for business in config.businesses.values():
+        for field, name, reference in _references(business):
+            try:
+                credentials.check(reference, name, config.worked_in())
+            except InvalidConfiguration as refusal:
+                cause, fix = cause_and_fix(refusal)
+                if reference.env:
+                    cause += " That is fine if the daemon or the launching shell has it."
+                level: Level = "warn" if reference.env else "fail"
+                yield Finding("credentials", level, f"{business.path}: `{field}`: {cause}", fix)
+            else:
+                if field.startswith("notifications"):
+                    if fix := notifier.problem_with(credentials.read(reference, name, [])) or "":
+                        yield Finding("credentials", "fail", f"{business.path}: `{field}`:", fix)
+                        continue
+                yield Finding("credentials", "ok", f"`{field}` of {business.id} is in place.")
+
+
+def remotes(config: Config, business: Business, project: Project) -> Iterator[Finding]:
+    """Each access with which the bus reaches the project's remote is tried once."""
+    seats = [seat for seat in project.seats.values() if seat.settings.git_access == "broker"]
+    checkout = Checkout.of(project.root) if seats else None
+    if not checkout or not (url := checkout.remote):
+        return
+    tried = []
+    for seat in (None, *seats):
+        whose = f"{seat.role}'s token" if seat else "the bus's own access"
+        if (access := access_to(config, business, project, checkout, url, seat)) in tried:
+            continue
+        tried.append(access)
+        try:
+            patience = seconds(project.settings.git_timeout)
+            plain_git.run(
+                "-C", "/", "ls-remote", "--", access.url, env=access.env, seconds=patience
+            )
+        except GitFailed as failure:
+            problem = f"{url} cannot be read with {whose}: {access.scrubbed(failure.message)}"
+            yield Finding(
+                "remote", "fail", problem, "Check the address, the network and the token."
+            )
+        else:
+            yield Finding("remote", "ok", f"{url} answers to {whose}.")
+        if "SSH_AUTH_SOCK" in access.env and not is_local(url) and not url.startswith("http"):
+            problem = f"{url} is reached by SSH, and a service may lack this shell's SSH agent."
+            fix = "Give the business a `git` token, or use a key that needs no agent."
+            yield Finding("remote", "warn", problem, fix)
+
+
+def _references(business: Business) -> Iterator[tuple[str, str, Reference]]:
+    holders = {"credentials": business.credentials, "notifications": business.notifications}
+    for role, seat in business.first_project.seats.items():
+        holders[f"roles.{role}.credentials"] = seat.credentials
+    for field, held in holders.items():
+        for name, reference in held.items():
+            yield f"{field}.{name}", name, reference

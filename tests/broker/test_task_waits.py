@@ -1,0 +1,58 @@
+"""Tasks that wait for others, and tasks that are cancelled or reopened."""
+
+import pytest
+
+from mosaic_schema import errors
+
+
+@pytest.fixture
+def pair(world, pm):
+    create = ("task", "create", "--requirement", "REQ-1", "--assignee", "coder", "--json")
+    return pm.mosaic(*create, "Cart").json["ref"], pm.mosaic(*create, "Till", "--after", 1).json[
+        "ref"
+    ]
+
+
+def test_a_task_starts_only_after_the_one_it_waits_for(world, pm, coder, pair):
+    first, second = pair
+    with pytest.raises(errors.WrongTaskState, match=f"waits for {first}"):
+        coder.move_task(second, "in-progress")
+    assert "after 1" in world.busctl("tasks").stdout
+    with pytest.raises(errors.InvalidParameter, match="wait for itself"):
+        world.desk.update_task(first, after=[second])
+    with pytest.raises(errors.NotFound):
+        pm.create_task("Shelf", "REQ-1", after=["99"])
+
+    world.desk.move_task(first, "done", reason="It was there already.")
+    told = coder.inbox().messages[-1]
+    assert (told.task_ref, "is free to start" in told.body) == (second, True)
+    assert coder.move_task(second, "in-progress").lock == "coder"
+
+
+def test_a_cancelled_task_is_done_to_old_clients_and_frees_no_follower(world, pm, coder, pair):
+    first, second = pair
+    cancelled = pm.mosaic("task", "cancel", first, "--reason", "Dropped.", "--json").json
+    assert (cancelled["state"], cancelled["cancelled"]) == ("done", True)
+    assert coder.get_task(second).waiting_for == [first]
+    assert "was given up" in world.busctl("log", "--json").stdout
+    assert world.busctl("task", "edit", second, "--after", "").returncode == 0
+    assert coder.move_task(second, "in-progress").lock == "coder"
+
+
+def test_a_reopened_task_needs_a_new_review(world, pm, coder, reviewer, pair):
+    ref, _ = pair
+    coder.move_task(ref, "in-progress")
+    coder.request_review(ref, "aaa")
+    reviewer.give_verdict(ref, "approve", "aaa")
+    pm.move_task(ref, "done")
+    assert pm.mosaic("task", "reopen", ref, "--reason", "Still wrong.").returncode == 0
+    assert "Still wrong." in coder.inbox().messages[-1].body
+    assert coder.move_task(ref, "in-progress").state == "in-progress"
+    with pytest.raises(errors.Refusal, match="needs an approval"):
+        pm.move_task(ref, "done")
+
+
+def test_an_agent_cannot_cancel_started_work_by_itself(pm, coder, pair):
+    coder.move_task(pair[0], "in-progress")
+    with pytest.raises(errors.DecisionRequired):
+        coder.move_task(pair[0], "cancelled", reason="Too hard.")

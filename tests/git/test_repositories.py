@@ -1,0 +1,153 @@
+"""Repositories as people really have them, under both settings of `git.access`."""
+
+import pytest
+
+from mosaic_schema import errors
+from tests.support.packages import need
+from tests.support.teams import LANDING, Team, decision_in
+from tests.support.world import until
+
+#: It needs git 2.45, and Gitea brings a newer one.
+REFTABLE = pytest.param("reftable", marks=pytest.mark.gitea)
+either_access = pytest.mark.parametrize("access", ["direct", "broker"])
+
+
+def team_with(world, access):
+    return Team(world, {"git.access": access})
+
+
+@either_access
+def test_the_remotes_default_branch_is_protected_whatever_its_name(world, access):
+    world.commit_project()
+    world.git("branch", "-m", "trunk")
+    world.add_remote()
+    team = team_with(world, access)
+    team.push("cart")
+    if access == "broker":
+        decision_in(team.coder.sh("git push origin cart:trunk"))
+    else:
+        with pytest.raises(errors.DecisionRequired):
+            team.coder.check_tool(command="git push origin cart:trunk")
+    (asked,) = world.desk.open_decisions().decisions
+    assert (asked.action, asked.change.commit_count) == ("git.push.protected", 1)
+
+
+@either_access
+def test_a_clone_starts_from_the_remote_and_not_from_the_operators_branch(world, remote, access):
+    world.git("commit", "--allow-empty", "-m", "Unpushed")
+    world.git("switch", "-c", "private")
+    coder = team_with(world, access).coder
+    assert coder.must("git log --all --format=%s; git branch --show-current").split("\n") == [
+        "Open the shop",
+        "main",
+    ]
+
+
+@either_access
+def test_large_files_arrive_or_the_push_says_why_not(world, remote, access):
+    need("git-lfs")
+    world.git("lfs", "install", "--local")
+    world.git("lfs", "track", "*.bin")
+    (world.project / "logo.bin").write_text("the logo")
+    world.git("add", ".")
+    world.git("commit", "-m", "Add the logo")
+    world.git("push", "origin", "main")
+    team = team_with(world, access)
+    assert team.coder.must("git status --porcelain; cat logo.bin") == "the logo"
+    team.push("plain")
+
+    pushed = team.coder.sh(
+        "echo new > new.bin; git add .; git commit -qm New; git push origin plain"
+    )
+    if access == "broker":
+        assert "Git LFS" in pushed.stderr
+        assert "new.bin" not in team.files("plain")
+    else:
+        assert pushed.returncode == 0, pushed.stderr
+        stored = [path.read_text() for path in remote.glob("lfs/objects/*/*/*")]
+        assert "new\n" in stored
+
+
+@either_access
+def test_a_submodule_is_filled_or_the_launch_says_what_it_lacks(world, remote, access):
+    world.git("clone", "--bare", ".", library := world.root / "library.git")
+    for name in ("full", "empty"):
+        world.git("-c", "protocol.file.allow=always", "submodule", "add", library, name)
+    world.git("commit", "-m", "Add libraries")
+    world.git("push", "origin", "main")
+    world.git("submodule", "deinit", "empty")
+    team = team_with(world, access)
+    assert team.coder.must("git status --porcelain; cat full/README.md") == "A shop."
+    team.push("cart")
+    team.coder.exit()
+    assert b"The submodule empty is empty" in team.coder.launcher.stderr.read()
+
+
+@either_access
+@pytest.mark.parametrize("kind", ["partial", "shallow", REFTABLE, "sha256", "folder"])
+def test_git_works_in_any_kind_of_checkout(world, access, kind):
+    source, remote = world.root / "source", world.root / "remote.git"
+    formats = {"reftable": ["--ref-format=reftable"], "sha256": ["--object-format=sha256"]}
+    world.git("init", "-b", "main", *formats.get(kind, []), source)
+    (source / "shop").mkdir()
+    for text in ("old", "new"):
+        (source / "shop" / "price").write_text(text)
+        world.git("add", ".", cwd=source)
+        world.git("commit", "-m", text, cwd=source)
+    options = formats.get(kind, []) * (kind == "reftable")
+    world.git("clone", "--bare", *options, source, remote)
+    world.git("-C", remote, "config", "uploadpack.allowFilter", "true")
+    options += {"partial": ["--filter=blob:none"], "shallow": ["--depth=1"]}.get(kind, [])
+    world.git("clone", *options, f"file://{remote}", ".")
+    if kind == "folder":
+        with world.editing() as business:
+            business["projects"]["shop"]["root"] = str(world.project / "shop")
+
+    team = team_with(world, access)
+    assert team.coder.must("git show HEAD^:shop/price") == "old"
+    team.push("cart")
+    assert ("shop/cart" if kind == "folder" else "cart") in team.files("cart")
+
+
+def test_with_no_remote_the_operators_commits_reach_the_team_and_sync_brings_work_back(world):
+    world.commit_project()
+    team = Team(world, LANDING)
+    team.push("first")
+    (world.project / "notes").touch()
+    world.git("add", ".")
+    world.git("commit", "-m", "Add notes")
+    assert team.coder.must("git pull -q origin main --no-rebase --no-edit; ls notes") == "notes"
+
+    team.land(team.approved("cart"))
+    world.git("commit", "--allow-empty", "-m", "Meanwhile")
+    until(lambda: "busctl sync" in world.busctl("inbox").stdout, pause=0.3)
+    world.git("config", "user.name", "Operator")
+    world.git("config", "user.email", "operator@example.invalid")
+    synced = world.busctl("sync", "--json").json
+    assert (synced["brought"], (world.project / "cart").exists()) == (1, True)
+    assert team.tip("main") == world.git("rev-parse", "HEAD")
+
+
+def test_with_no_remote_and_direct_access_the_operators_commit_arrives_too(world):
+    world.commit_project()
+    team = team_with(world, "direct")
+    assert team.coder.id
+    world.git("commit", "--allow-empty", "-m", "News")
+    until(lambda: team.tip("main") == world.git("rev-parse", "HEAD"), pause=0.2)
+    assert team.coder.must("git pull -q; git log -1 --format=%s") == "News"
+
+
+def test_a_commit_that_a_shared_run_makes_in_the_checkout_is_not_taken_for_the_operators(world):
+    main = world.commit_project()
+    team = Team(world)
+    shared = world.launch("cto", confined=True)
+    shared.must("git commit -q --allow-empty -m Unreviewed; git fetch -q")
+    shared.exit()
+    assert team.coder.must("git fetch -q; git rev-parse origin/main") == main
+
+
+def test_setup_runs_once_in_a_new_clone_and_again_if_it_failed(world, team):
+    world.set_variables({"command": ["cat", "built"], "workspace.setup": ["false"]})
+    assert "`workspace.setup`: 'false' failed" in world.busctl("launch", "coder").stderr
+    world.set_variables({"workspace.setup": [f"echo once >> built; ! ls {world.project}"]})
+    assert [world.busctl("launch", "coder").stdout for _ in range(2)] == ["once\n"] * 2
