@@ -3,6 +3,7 @@
 from mosaic_schema import (
     activity,
     decisions,
+    egress,
     evidence,
     finding,
     git,
@@ -57,6 +58,23 @@ class Operator(Interface):
     record_turn = Method(
         activity.Turn, Done, "supervisor", "idempotent", "Records the tokens that a turn used."
     )
+    account = Method(
+        egress.Account,
+        egress.Budget,
+        "supervisor",
+        "idempotent",
+        "Records requests to the model, and says what is left of the run's caps.",
+    )
+    permits = Method(
+        Nothing, egress.Permits, "supervisor", "read", "The hosts that the run may reach now."
+    )
+    refuse_host = Method(
+        egress.RefuseHost,
+        egress.HostRefused,
+        "supervisor",
+        "idempotent",
+        "Records that the proxy refused a host, and asks the human once.",
+    )
     stop = Method(runs.Halt, runs.Halted, "operator", "write", "Tells supervisors to end runs.")
     pause = Method(runs.Pause, Done, "operator", "write", "Freezes a run, or lets it go on.")
     revoke = Method(
@@ -106,6 +124,13 @@ class Operator(Interface):
         decisions.Withdraw, standing.Standing, "operator", "write", "Ends a standing approval."
     )
 
+    list_hosts = Method(
+        Scoped, egress.ApprovedHosts, "operator", "read", "The hosts that were approved for roles."
+    )
+    withdraw_host = Method(
+        egress.WithdrawHost, Done, "operator", "write", "Takes an approved host from a role."
+    )
+
     create_task = Method(tasks.CreateTaskIn, tasks.Task, "operator", "keyed", "Creates a task.")
     list_tasks = Method(tasks.ListTasksIn, tasks.Tasks, "operator", "read", "A project's board.")
     get_task = Method(tasks.GetTaskIn, tasks.Task, "operator", "read", "One task in full.")
@@ -140,6 +165,13 @@ class Operator(Interface):
     search = Method(finding.Search, finding.Hits, "operator", "read", "Searches all text.")
     measure = Method(
         measures.Measure, measures.Measures, "operator", "read", "The human's input, and delays."
+    )
+    usage = Method(
+        egress.ReadUsage,
+        egress.Usage,
+        "operator",
+        "read",
+        "Tokens and money by role, task and day.",
     )
     follow = Method(
         timeline.ReadLog,

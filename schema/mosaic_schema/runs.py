@@ -53,6 +53,20 @@ class LaunchPlan(Reply):
     protected: list[str]
     worked_in: list[str]
     digest: str
+    routed: Annotated[
+        dict[str, Reference], Meta(description="For the supervisor's routes. The run lacks them.")
+    ] = field(default_factory=dict)
+
+
+class Guards(Request):
+    """What is really in force for a run."""
+
+    sealed: Annotated[bool, Meta(description="Its one way out is the proxy.")] = False
+    metered: Annotated[bool, Meta(description="It reaches its model by the route.")] = False
+    seccomp: bool = False
+    memory_megabytes: Seq | None = None
+    processes: Seq | None = None
+    tmp_megabytes: Seq | None = None
 
 
 class Launch(Scoped):
@@ -71,6 +85,7 @@ class Launch(Scoped):
     headless: bool | None = None
     effect: Annotated[Seq, Meta(description="The stored launch that this answers.")] | None = None
     brokered: Annotated[bool, Meta(description="The run's git goes through the bus.")] | None = None
+    guards: Guards | None = None
 
 
 class Launched(Reply):
@@ -88,6 +103,7 @@ class Finish(Request):
     exit_code: Annotated[int, Meta(ge=0, le=255)]
     stopped: bool | None = None
     problem: Annotated[Text, Meta(description="What the human is to be told.")] | None = None
+    out_of_memory: bool | None = None
 
 
 class Halt(Scoped):
@@ -138,6 +154,7 @@ class RoleStatus(Reply):
     state: Annotated[str, Meta(description=f"Such as {', '.join(get_args(State))}.")] | None = None
     state_note: Annotated[str, Meta(description="Why it is in that state.")] | None = None
     active_at: Annotated[str, Meta(description="Its last sign of life.")] | None = None
+    guards: Guards | None = None
 
 
 class TeamStatus(Reply):

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.bench import breakdown, git, harnesses, neighbours, scale, startup, throughput
+from tests.bench import breakdown, git, harnesses, neighbours, proxy, scale, startup, throughput
 
 PARTS = {
     "throughput": throughput.measure,
@@ -11,6 +11,7 @@ PARTS = {
     "startup": startup.measure,
     "neighbours": neighbours.measure,
     "git": git.measure,
+    "proxy": proxy.measure,
     "harnesses": harnesses.measure,
 }
 

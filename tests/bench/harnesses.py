@@ -38,16 +38,16 @@ def _figures(harness):
             steps.append(model.heard_at - start)
             model.says()
             world.wait_for("turn.ended", count=number + 1)
-        peak = _peak_mb(Path(f"/proc/{world.desk.role_status('coder').pid}/status").read_text())
+        peak = peak_mb(Path(f"/proc/{world.desk.role_status('coder').pid}/status").read_text())
     wake, step = statistics.median(wakes), statistics.median(steps)
     detail = f"{wake / step:.2f} x a tool call, slowest {max(wakes):.2f} s"
     yield Figure(f"Send to model request, {harness}", wake, "s", detail, 0.5)
     own_status = "print(open('/proc/self/status').read())"
-    bare = _peak_mb(subprocess.check_output([sys.executable, "-c", own_status], text=True))
+    bare = peak_mb(subprocess.check_output([sys.executable, "-c", own_status], text=True))
     yield Figure(f"Supervisor's peak, {harness}", peak, "MB", f"{peak / bare:.1f} x Python", 45)
 
 
-def _peak_mb(status):
+def peak_mb(status):
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 

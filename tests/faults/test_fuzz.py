@@ -19,6 +19,8 @@ TARGETS = {
     "framing": (10_000, 10),
     "decoding": (10_000, 30),
     "configuration": (1_000, 50),
+    "hosts": (20_000, 20),
+    "usage": (5_000, 40),
     "classifier": (2_000, 60),
 }
 

@@ -52,7 +52,7 @@ class Run(Client):
     `launcher` is the `busctl launch` process, and `id` the run's id.
     """
 
-    def __init__(self, world, role, *flags, cloned=False):
+    def __init__(self, world, role, *flags, cloned=False, env=None):
         """Only a configured command works in the role's clone."""
         if cloned:
             world.set_variables({"command": PUPPET}, role)
@@ -61,7 +61,9 @@ class Run(Client):
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             command = [] if cloned else ["--", *PUPPET]
-            self.launcher = world.spawn("busctl", "launch", role, *flags, *command, stdin=theirs)
+            self.launcher = world.spawn(
+                "busctl", "launch", role, *flags, *command, stdin=theirs, env=env
+            )
         assert self._control.recv(5) == b"ready", self.launcher.communicate()
         self.id = self.who_am_i().run
 

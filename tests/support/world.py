@@ -90,8 +90,8 @@ class World(Stage):
         self.git("commit", "-m", "Open the shop")
         return self.git("rev-parse", "HEAD")
 
-    def launch(self, role, *flags, confined=False):
-        return Run(self, role, *flags, *([] if confined else ["--unconfined"]))
+    def launch(self, role, *flags, confined=False, env=None):
+        return Run(self, role, *flags, *([] if confined else ["--unconfined"]), env=env)
 
     @contextmanager
     def editing(self, path=None, *, reload=True):

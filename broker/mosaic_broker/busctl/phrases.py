@@ -6,8 +6,9 @@ from datetime import datetime
 
 from mosaic_client.rendering import standing_of
 from mosaic_schema.decisions import Decision
+from mosaic_schema.egress import Spent
 from mosaic_schema.inert import one_line, short
-from mosaic_schema.runs import RoleStatus
+from mosaic_schema.runs import Guards, RoleStatus
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
 
@@ -66,7 +67,36 @@ def mode(role: RoleStatus) -> str | None:
 
 def network(role: RoleStatus) -> str | None:
     enforced = role.network == "open" or (role.network, role.confinement) == ("none", "confined")
+    enforced |= bool(role.guards and role.guards.sealed)
     return role.network and role.network + ("" if enforced else " (not enforced)")
+
+
+def guards(role: RoleStatus) -> str | None:
+    """Those that are really in force."""
+    found = role.guards or Guards()
+    words = (
+        found.metered and "metered by the route",
+        found.seccomp and "seccomp",
+        found.memory_megabytes and f"{found.memory_megabytes} MB of memory",
+        found.processes and f"{found.processes} processes",
+        found.tmp_megabytes and f"{found.tmp_megabytes} MB in /tmp",
+    )
+    return ", ".join(each for each in words if isinstance(each, str)) or None
+
+
+def tokens(count: int) -> str:
+    if count >= 10**6:
+        return f"{count / 10**6:,.1f}M"
+    return f"{count / 1000:.0f}k" if count >= 10_000 else f"{count:,}"
+
+
+def money(dollars: float | None) -> str | None:
+    return None if dollars is None else f"${dollars:,.{2 if dollars >= 0.1 else 4}f}"
+
+
+def spent(found: Spent) -> str:
+    priced = f", and {money(found.cost_usd)} where a price is known" * (found.cost_usd is not None)
+    return f"{tokens(found.tokens)} tokens{priced}"
 
 
 def in_board_order(tasks: list[Task]) -> list[Task]:

@@ -35,12 +35,14 @@ _SECTIONS = {
         "send": "inbox",
         "ack": "inbox",
         "standing": "standing",
+        "hosts": "hosts",
     },
     "Tasks": {"tasks": "tasks", "task": "tasks", "sync": "sync", "tracker": "tracker"},
     "Look things up": {
         **dict.fromkeys(("log", "thread", "reports"), "records"),
         **dict.fromkeys(("show", "search"), "finding"),
         "measures": "measures",
+        "usage": "usage",
         "export": "export",
     },
     "Keep the record": dict.fromkeys(

@@ -47,5 +47,10 @@ def _problems(seat: Seat) -> Iterator[str]:
         settings.tracker_base_url or settings.tracker_project_id
     ):
         yield "A tracker is named, but `tracker.kind` is local. Set it to vikunja to use that."
+    capped = settings.tokens_per_day or settings.business_tokens_per_day
+    if capped and not settings.network_enforce and settings.harness_mode != "headless":
+        yield "A cap on tokens counts nothing here. Set `network.enforce` or `harness.mode`."
+    if settings.network_allow and not settings.network_enforce:
+        yield "`network.allow` has no effect. Set `network.enforce` to true."
     for item in seat.beyond_role:
         yield f"{item} is not in the role's file, and a variable can only narrow. Add it there."

@@ -24,12 +24,12 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
     business = config.business(request.business)
     project = business.project(request.project)
     seat = project.seat(request.role)
-    brokered = seat.settings.git_access == "broker"
+    forges = credentials.FORGES if seat.settings.git_access == "broker" else ()
+    routes = ("model", *forges) if seat.settings.network_enforce else ()
     own = {
         service: reference
         for service, reference in seat.credentials.items()
-        if service not in credentials.DAEMON_ONLY
-        and not (brokered and service in credentials.FORGES)
+        if service not in (*credentials.DAEMON_ONLY, *forges, *routes)
     }
     plan = LaunchPlan(
         business=business.id,
@@ -44,6 +44,7 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
         protected=[str(path) for path in (config.folder, config.data_root, *stores)],
         worked_in=[str(path) for path in config.worked_in()],
         digest="",
+        routed={name: seat.credentials[name] for name in routes if name in seat.credentials},
     )
     return msgspec.structs.replace(plan, digest=digest(plan))
 
@@ -86,9 +87,10 @@ def _told(seat: Seat) -> dict[str, Any]:
 
 
 def _flow(seat: Seat) -> str:
-    """How work reaches the default branch under the seat's settings."""
+    """What the seat's settings mean for its work."""
     settings = seat.settings
-    parts = settings.git_access, "landing" if settings.landing_enabled else "closing"
+    parts = [settings.git_access, "landing" if settings.landing_enabled else "closing"]
+    parts += ["proxy"] * settings.is_sealed
     texts = ((_FLOWS / f"{part}.md").read_text() for part in ("heading", *parts))
     return "\n".join(texts).strip()
 

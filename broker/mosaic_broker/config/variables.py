@@ -7,7 +7,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
-from msgspec import Meta, Struct, convert, field, structs
+from msgspec import Meta, Struct, convert, field, structs, to_builtins
 
 from mosaic_broker.config.files import invalid, shaped
 from mosaic_broker.config.forms import (
@@ -22,8 +22,11 @@ from mosaic_broker.config.forms import (
     Word,
 )
 from mosaic_broker.config.roles import Network, Tool, check_actions
+from mosaic_broker.host import destinations
 from mosaic_schema import limits
 from mosaic_schema.actions import ACTIONS
+from mosaic_schema.egress import Tokens
+from mosaic_schema.wire import Request
 
 SYSTEM, BUSINESS, PROJECT, AGENT = "system", "business", "project", "agent"
 _TEAM = (BUSINESS, PROJECT, AGENT)
@@ -65,6 +68,18 @@ def either(old: bool, new: bool) -> bool:
 def lowest(old: int, new: int) -> int:
     """Zero stands for no limit."""
     return min(old, new) or max(old, new)
+
+
+Dollars = Annotated[float, Meta(ge=0, le=10**6)]
+
+
+class Price(Request):
+    """Where the cache's prices are left out, they are the input's."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
+    cache_write: Dollars | None = None
 
 
 class Variable(NamedTuple):
@@ -120,6 +135,9 @@ class Settings(Struct, frozen=True):
     model_base_url: Url | None = _variable(
         "model.baseUrl", _PRIVATE, override, None,
         "The address of the model's API, as the harness's own setting takes it.")
+    model_prices: dict[str, Price] = _variable(
+        "model.prices", _PRIVATE, override, {},
+        "For a glob of models, the dollars for a million tokens of each kind.")
     thinking: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | None = _variable(
         "thinking", _TEAM, override, None,
         "How hard the model thinks.")
@@ -134,7 +152,13 @@ class Settings(Struct, frozen=True):
         "The harness's built-in tools. Starts from the role file.", unset=[])
     network: Network = _variable(
         "network", _TEAM, narrowest, None,
-        "`none` is enforced, `api-only` is only recorded. Starts from the role file.", unset="none")
+        "`none`, `api-only` or `open`. Starts from the role file.", unset="none")
+    network_enforce: bool = _variable(
+        "network.enforce", _TEAM, either, False,
+        "Whether keys stay outside the run, and an `api-only` one has no way out but the proxy.")
+    network_allow: list[str] = _variable(
+        "network.allow", _PRIVATE, union, [],
+        "What the proxy lets through: `host`, `*.domain` or `host:port`.")
     authority: list[str] = _variable(
         "authority", _TEAM, intersect, None,
         "The actions that the role keeps. Starts from the role file.", unset=[])
@@ -147,6 +171,9 @@ class Settings(Struct, frozen=True):
     sandbox_env: list[EnvName] = _variable(
         "sandbox.env", _PRIVATE, union, [],
         "More of the launcher's environment variables that a confined run gets.")
+    sandbox_seccomp: bool | None = _variable(
+        "sandbox.seccomp", _PRIVATE, override, None,
+        "Whether a confined run is denied risky system calls. Unset, as `network.enforce`.")
     workspace_setup: list[str] = _variable(
         "workspace.setup", _SHARED, override, [],
         "Shell commands, run confined in a new clone, and before a landing's suites.")
@@ -216,6 +243,21 @@ class Settings(Struct, frozen=True):
     push_megabytes: Count = _variable(
         "limits.pushMegabytes", _PRIVATE, lowest, 500,
         "The largest push that the bus carries. 0 for no limit.")
+    tokens_per_day: Tokens = _variable(
+        "limits.tokensPerDay", _TEAM, lowest, 0,
+        "The tokens that each role may use in a day. 0 for no cap.")
+    business_tokens_per_day: Tokens = _variable(
+        "limits.businessTokensPerDay", (BUSINESS,), lowest, 0,
+        "The same for all its roles together.")
+    memory_megabytes: Count = _variable(
+        "limits.memoryMegabytes", _PRIVATE, lowest, 0,
+        "The memory of a detached run, where systemd gives it a scope. 0 for no limit.")
+    processes: Count = _variable(
+        "limits.processes", _PRIVATE, lowest, 0,
+        "Its processes and threads, likewise.")
+    tmp_megabytes: Count = _variable(
+        "limits.tmpMegabytes", _PRIVATE, lowest, 0,
+        "The size of each private temporary folder of a confined run. 0 for no limit.")
     wakes_per_hour: Count = _variable(
         "limits.wakesPerHour", _PRIVATE, lowest, 30,
         "How often other agents may wake the role. 0 for no limit.")
@@ -231,6 +273,15 @@ class Settings(Struct, frozen=True):
         structs.force_setattr(self, "landing_branch", landing)
         protected = _branches(*self.protected_branches, landing or "")
         structs.force_setattr(self, "protected_branches", protected)
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether a confined run has no way out but the proxy."""
+        return self.network_enforce and self.network == "api-only"
+
+    @property
+    def has_seccomp(self) -> bool:
+        return self.network_enforce if self.sandbox_seccomp is None else self.sandbox_seccomp
 
     @property
     def working_branches(self) -> list[str]:
@@ -287,12 +338,25 @@ def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
             problem = f"the {name} layer may not set this. Move it to the {layers} layer."
             raise invalid(path, where, problem, "wrong-layer")
         values[key] = shaped(value, variable.type, path, where)
+        if key == "model.prices":
+            values[key] = to_builtins(values[key])
+        if key == "network.allow":
+            values[key] = [_host(text, path, where) for text in values[key]]
         if key == "gating.commands" and (unknown := values[key].keys() - set(ACTIONS)):
             problem = f"{min(unknown)!r} is not an action. Use one of {', '.join(ACTIONS)}."
             raise invalid(path, where, problem)
         if key == "authority":
             check_actions(values[key], path, where)
     return Layer(name, values)
+
+
+def _host(text: str, path: Path, where: str) -> str:
+    try:
+        return str(destinations.entry(text))
+    except ValueError as error:
+        named = repr(text) if "@" not in text else "an entry with a user's name"
+        way = "Write one host in each entry, as example.org, *.example.org or 10.0.0.5:8080."
+        raise invalid(path, where, f"{named} cannot be used: {error}. {way}") from None
 
 
 def resolve(layers: Iterable[Layer]) -> Resolved:

@@ -18,6 +18,7 @@ from mosaic_broker.daemon import sockets
 from mosaic_broker.daemon.background import (
     boards,
     checkouts,
+    counting,
     indexing,
     landings,
     liveness,
@@ -50,6 +51,7 @@ _BACKGROUND = (
     boards.watch_trackers,
     landings.watch_branches,
     checkouts.follow_checkouts,
+    counting.collect_counts,
     outbound.keep_senders,
     outbound.watch_arbiters,
     outbound.watch_findings,

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 #: Linux ignores this limit, every child inherits it, and only privilege can raise it again.
 RLIMIT_LOCKS = 10
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 _UNLIMITED = 2**63
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -66,6 +67,11 @@ def signal_all(pids: list[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def prctl(option: int, value: int) -> None:
+    if _LIBC.prctl(option, value, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def pidfd_open(pid: int) -> int:

@@ -37,6 +37,11 @@ def require() -> str:
     return bwrap
 
 
+def can_bound_folders(bwrap: str) -> bool:
+    """It can from version 0.7 on."""
+    return b"--size" in subprocess.run([bwrap, "--help"], capture_output=True).stdout
+
+
 def _remedy(bwrap: Path) -> str:
     if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
         return _APPARMOR.format(bwrap=bwrap.resolve())

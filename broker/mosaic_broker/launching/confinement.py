@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host.places import Places
-from mosaic_broker.launching import bubblewrap, environment, installs
+from mosaic_broker.launching import bubblewrap, environment, installs, seccomp
+from mosaic_broker.launching.commands import Command
+from mosaic_broker.launching.egress import proxy_variables
 from mosaic_broker.launching.sandbox import Sandbox
-from mosaic_broker.launching.supervisor import Command
 from mosaic_schema.errors import LaunchRefused
-from mosaic_schema.runs import LaunchPlan
+from mosaic_schema.runs import Guards, LaunchPlan
 
 
 def sandbox_for(
@@ -35,7 +36,13 @@ def sandbox_for(
 
 
 def confine(
-    sandbox: Sandbox, plan: LaunchPlan, command: Command, home: Path, programs: Iterable[Path]
+    sandbox: Sandbox,
+    plan: LaunchPlan,
+    command: Command,
+    home: Path,
+    programs: Iterable[Path],
+    *,
+    sealable: bool = True,
 ) -> Command:
     cwd, env = Path(command.cwd), command.env | {"HOME": str(home)}
     sandbox.mount(home, writable=True)
@@ -48,8 +55,17 @@ def confine(
         raise LaunchRefused(f"--cwd {cwd} is outside the sandbox. Name a folder in the workspace.")
     if set(shown) & set(installs.user_site()):
         env |= environment.user_packages()
-    arguments = sandbox.arguments(cwd, network=settings_of(plan.variables).network != "none")
-    return command._replace(argv=[bubblewrap.require(), *arguments, "--", *command.argv], env=env)
+    settings, bwrap = settings_of(plan.variables), bubblewrap.require()
+    bound = settings.tmp_megabytes
+    guards = Guards(
+        sealed=sealable and settings.is_sealed,
+        seccomp=settings.has_seccomp and seccomp.is_available(),
+        tmp_megabytes=bound if bound and bubblewrap.can_bound_folders(bwrap) else None,
+    )
+    env |= proxy_variables() if guards.sealed else {}
+    network = settings.network != "none" and not guards.sealed
+    arguments = sandbox.arguments(cwd, network=network, tmp_megabytes=guards.tmp_megabytes)
+    return Command([bwrap, *arguments, "--", *command.argv], env, command.cwd, True, guards)
 
 
 def without_credentials(

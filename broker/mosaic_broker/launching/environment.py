@@ -7,7 +7,7 @@ import shutil
 import site
 from pathlib import Path
 
-from mosaic_broker.config.credentials import forge_service
+from mosaic_broker.config.credentials import forge_service, read
 from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.furnishing import LFS_FILTER
@@ -53,6 +53,11 @@ def user_packages() -> dict[str, str]:
 
 def credential_variable(service: str) -> str:
     return "MOSAIC_CREDENTIAL_" + re.sub(r"\W", "_", service).upper()
+
+
+def secret(plan: LaunchPlan, service: str) -> str:
+    label, outside = f"{service} of {plan.role}", list(map(Path, plan.worked_in))
+    return read((plan.credentials | plan.routed)[service], label, outside)
 
 
 def credentials(plan: LaunchPlan, folder: Path | None) -> dict[str, str]:

@@ -3,24 +3,37 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from mosaic_broker.config.variables import Settings
 from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.scopes import Limits
+from mosaic_broker.host.spools import spools
 from mosaic_broker.launching.contact import Contact
+from mosaic_broker.launching.egress import Egress
+from mosaic_broker.launching.environment import secret
 from mosaic_broker.launching.harnesses.interface import Harness
 from mosaic_broker.launching.headless.driver import Driver
 from mosaic_broker.launching.headless.reporter import Reporter
 from mosaic_broker.launching.headless.transcript import Transcript
-from mosaic_broker.launching.preparation import Options, Preparation, secret, work_out
+from mosaic_broker.launching.preparation import Options, Preparation, work_out
 from mosaic_broker.launching.screens import Screen
 from mosaic_broker.launching.supervisor import STOPPED, Outcome, Supervisor
+from mosaic_broker.proxy.policies import Home
 from mosaic_schema.errors import OutcomeUnknown, Refusal
 from mosaic_schema.inert import one_line, short
-from mosaic_schema.runs import Launched
+from mosaic_schema.runs import Guards, Launched
 
+if TYPE_CHECKING:
+    from mosaic_broker.proxy.serving import Proxy
+
+_STARVED = "It ran out of memory. Raise `limits.memoryMegabytes` if its work needs more."
 _NEVER_STARTED = Outcome(127, stopped=False)
 #: An interactive harness that fails within this time has failed to start.
 _START_SECONDS = 15
@@ -37,7 +50,15 @@ def launch(
     plan = bus.plan(options.role, options.project, business=options.business)
     preparation = work_out(bus.places, plan, options)
     contact = Contact(bus.places, preparation.wiring.folder)
-    supervisor = Supervisor(contact)
+    settings, egress = preparation.settings, preparation.egress
+    limits = Limits.set(settings.memory_megabytes, settings.processes) if detached else None
+    supervisor = Supervisor(contact, limits)
+    guards = replace(
+        preparation.command.guards,
+        metered=bool(egress and egress.model_url),
+        memory_megabytes=limits.megabytes if limits else None,
+        processes=limits.processes if limits else None,
+    )
     record = partial(
         bus.launch,
         plan.role,
@@ -56,6 +77,7 @@ def launch(
         headless=preparation.headless or None,
         effect=options.effect,
         brokered=preparation.workspace.brokered or None,
+        guards=guards if settings.network_enforce or guards != Guards() else None,
     )
     try:
         launched = record()
@@ -65,25 +87,45 @@ def launch(
         launched = recorded
     if options.fresh:
         launched.conversation = None
-    outcome, problem = _NEVER_STARTED, None
+    outcome, problem, starved = _NEVER_STARTED, None, None
     try:
-        prepared = supervisor.prepare(preparation.prepare)
+        prepared = supervisor.prepare(lambda: preparation.prepare(partial(_hosts, bus, settings)))
         if detached:
             detached(launched.run, preparation.headless)
-        with preparation.workspace.in_use():
+        spool = spools(Path(plan.data_root)) / launched.run
+        with preparation.workspace.in_use(), _proxy(bus, egress, spool) as supervisor.proxy:
             if not prepared:
                 outcome = STOPPED
             elif (harness := preparation.harness) and preparation.headless:
                 outcome, problem = _drive(bus, supervisor, preparation, harness, launched)
             else:
                 outcome, problem = _run(supervisor, preparation, launched)
+        if limits and limits.ran_out_of_memory and outcome.exit_code and not outcome.stopped:
+            starved, problem = True, _STARVED
         if contact.problem:
             outcome, problem = STOPPED._replace(stopped=False), contact.problem
             print(f"busctl: {problem}", file=sys.stderr)
     finally:
         with suppress(Refusal):  # Then the daemon records the end when it sees us gone.
-            bus.finish(outcome.exit_code, outcome.stopped, problem)
+            bus.finish(outcome.exit_code, outcome.stopped, problem, starved)
     return outcome.exit_code
+
+
+def _hosts(bus: LocalBus, settings: Settings) -> list[str]:
+    return bus.permits().hosts if settings.is_sealed else []
+
+
+@contextmanager
+def _proxy(bus: LocalBus, egress: Egress | None, spool: Path) -> Iterator["Proxy | None"]:
+    if not egress:
+        yield None
+        return
+    from mosaic_broker.proxy.serving import Proxy  # With trio and httpx, it takes 15 MB.
+
+    with Proxy(egress.policy, Home(bus.places.operator_socket, spool)) as proxy:
+        if egress.listener:
+            proxy.serve(egress.listener)
+        yield proxy
 
 
 def _run(

@@ -13,11 +13,13 @@ from pathlib import Path
 from mosaic_broker.config import credentials
 from mosaic_broker.config.variables import Settings, seconds, settings_of
 from mosaic_broker.host.places import Places, private_folder, role_home
-from mosaic_broker.launching import environment
+from mosaic_broker.launching import environment, scripts
+from mosaic_broker.launching.commands import Command
 from mosaic_broker.launching.confinement import confine, sandbox_for, without_credentials
+from mosaic_broker.launching.egress import Egress
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.launching.harnesses.interface import KEY_VARIABLE, Harness
-from mosaic_broker.launching.supervisor import Command, interactive
+from mosaic_broker.launching.supervisor import interactive
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_broker.launching.workspaces import Workspace
 from mosaic_schema.errors import LaunchRefused
@@ -59,6 +61,7 @@ class Preparation:
     settings: Settings
     #: Makes a command of one line of `workspace.setup`.
     setup: Callable[[str], Command]
+    egress: Egress | None
 
     @property
     def headless(self) -> bool:
@@ -70,7 +73,8 @@ class Preparation:
         sandbox = argv[: argv.index("--") + 1] if self.command.confined else []
         return self.command._replace(argv=[*sandbox, *inner])
 
-    def prepare(self) -> None:
+    def prepare(self, allowed: Callable[[], list[str]]) -> None:
+        """`allowed` gives the hosts that the role may reach."""
         self.workspace.prepare(seconds(self.settings.git_timeout))
         self.wiring.write()
         for folder in self.folders:
@@ -78,20 +82,17 @@ class Preparation:
         if self.harness and self.command.confined:
             self.harness.prepare_home()
         if not self.workspace.shared and self.workspace.unfinished.exists():
-            self._set_up()
+            self._set_up(allowed())
         if not Path(self.command.cwd).is_dir():
             raise LaunchRefused(f"--cwd {self.command.cwd} is not a folder. Name one that is.")
 
-    def _set_up(self) -> None:
+    def _set_up(self, allowed: list[str]) -> None:
         ends = time.monotonic() + seconds(self.settings.suites_deadline)
         for script in self.settings.workspace_setup:
-            argv, env, cwd, _ = self.setup(script)
             try:
                 subprocess.run(
-                    argv,
-                    env=env,
-                    cwd=cwd,
-                    stdin=subprocess.DEVNULL,
+                    scripts.RUNNER,
+                    input=scripts.order(self.setup(script), allowed),
                     stdout=sys.stderr,
                     timeout=ends - time.monotonic(),
                     start_new_session=True,
@@ -123,17 +124,20 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
     env |= environment.git(plan, workspace, wiring.mosaic)
     harness, inner = None, list(options.command or settings.command or ())
+    if egress := Egress.of(plan, workspace.remote, confined=confined, is_harness=not inner):
+        env |= egress.env
     if not inner:
-        harness = harness_of(plan)(plan, wiring, places.agent_socket, cwd, home, confined)
+        route = egress.model_url if egress else None
+        harness = harness_of(plan)(plan, wiring, places.agent_socket, cwd, home, confined, route)
         inner = harness.command()
-        if harness.has_key:
-            env[KEY_VARIABLE] = secret(plan, "model")
+        if "model" in plan.credentials:
+            env[KEY_VARIABLE] = environment.secret(plan, "model")
         harness.adjust(env)
     program = _locate(inner[0], workspace, cwd, wiring)
     setup = partial(_setup_command, places, plan, workspace, home if confined else None)
     if not confined:
         command = Command(inner, env, str(cwd), False)
-        return Preparation(command, inner, harness, workspace, wiring, [], settings, setup)
+        return Preparation(command, inner, harness, workspace, wiring, [], settings, setup, egress)
 
     hidden = workspace.local_remote if workspace.brokered else None
     sandbox = sandbox_for(places, plan, [] if shared else [Path(plan.project_root)], hidden)
@@ -147,7 +151,7 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     command = Command(argv, env, str(cwd), True)
     command = confine(sandbox, plan, command, home, [program] if program else [])
     folders = [home, *workspace.folders()]
-    return Preparation(command, inner, harness, workspace, wiring, folders, settings, setup)
+    return Preparation(command, inner, harness, workspace, wiring, folders, settings, setup, egress)
 
 
 def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
@@ -159,7 +163,7 @@ def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
         raise LaunchRefused(f"There is no program {inner[0]!r} on PATH. Install it.")
     sandbox = sandbox_for(places, plan, [Path(plan.project_root)])
     command = Command(_on_own_terminal(inner), env, str(home), True)
-    return confine(sandbox, plan, command, home, [Path(found)])
+    return confine(sandbox, plan, command, home, [Path(found)], sealable=False)
 
 
 def harness_of(plan: LaunchPlan) -> type[Harness]:
@@ -169,11 +173,6 @@ def harness_of(plan: LaunchPlan) -> type[Harness]:
             f"{', '.join(HARNESSES)}, set `command`, or give a command after `--`."
         )
     return HARNESSES[name]
-
-
-def secret(plan: LaunchPlan, service: str) -> str:
-    label, outside = f"{service} of {plan.role}", list(map(Path, plan.worked_in))
-    return credentials.read(plan.credentials[service], label, outside)
 
 
 def _on_own_terminal(argv: list[str]) -> list[str]:

@@ -71,15 +71,19 @@ class Sandbox:
     def shows(self, path: Path) -> bool:
         return self._covering(path.resolve())[0] in ("--bind", "--ro-bind")
 
-    def arguments(self, cwd: Path, *, network: bool) -> list[str]:
+    def arguments(self, cwd: Path, *, network: bool, tmp_megabytes: int | None = None) -> list[str]:
         self._mask()
         sealed = ["/", "/run", *map(str, self._pin())]
+        size = ["--size", str(tmp_megabytes * 2**20)] if tmp_megabytes else []
+        if size:
+            self._mounts.setdefault(Path("/dev/shm"), ("--tmpfs",))
+            sealed.append("/dev")
         arguments = [*NAMESPACES, "--die-with-parent", *([] if network else ["--unshare-net"])]
         for target in sorted(self._mounts, key=lambda path: len(path.parts)):
             option = self._mounts[target]
             # A link within a bound folder is there already.
             if option[0] != "--symlink" or self._covering(target.parent)[0] in ("", "--tmpfs"):
-                arguments += [*option, str(target)]
+                arguments += [*size * (option[0] == "--tmpfs"), *option, str(target)]
         seals = (word for folder in sealed for word in ("--remount-ro", folder))
         return [*arguments, *seals, "--chdir", str(cwd)]
 

@@ -1,6 +1,5 @@
 """Runs a command as a run: adopts its orphans, passes on signals, and leaves nothing behind."""
 
-import ctypes
 import fcntl
 import os
 import resource
@@ -11,25 +10,21 @@ import termios
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from mosaic_broker.host import processes
+from mosaic_broker.host.scopes import Limits
+from mosaic_broker.launching.commands import Command, guarded
 from mosaic_broker.launching.contact import Contact
 from mosaic_broker.launching.signals import PAUSE, RESUME
 from mosaic_broker.launching.terminal import Terminal
 
-_PR_SET_CHILD_SUBREAPER = 36
+if TYPE_CHECKING:
+    from mosaic_broker.proxy.serving import Proxy
+
 _GRACE_SECONDS = 5
 _STOPS = (signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTS = (signal.SIGINT, signal.SIGQUIT)
-
-
-class Command(NamedTuple):
-    argv: list[str]
-    env: dict[str, str]
-    cwd: str
-    #: The first process is then bubblewrap, which kills the run if it gets a signal itself.
-    confined: bool
 
 
 class Outcome(NamedTuple):
@@ -58,9 +53,8 @@ def interactive() -> bool:
 class Supervisor:
     """Make it before the run is recorded: from then on, signals wait for `run` to handle them."""
 
-    def __init__(self, contact: Contact | None = None) -> None:
-        if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-            raise OSError(ctypes.get_errno(), "The launcher cannot become a child subreaper")
+    def __init__(self, contact: Contact | None = None, limits: Limits | None = None) -> None:
+        processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (*_STOPS, *_INTERRUPTS, PAUSE, RESUME, signal.SIGCHLD, signal.SIGWINCH):
@@ -68,7 +62,8 @@ class Supervisor:
                 signal.signal(number, lambda *_: None)
         self._kill_at: float | None = None
         self._driver: Driver | None = None
-        self._contact, self._paused = contact, False
+        self._contact, self._limits, self._paused = contact, limits, False
+        self.proxy: Proxy | None = None
 
     def prepare(self, work: Callable[[], None]) -> bool:
         """Does the work unless a stop cuts it short. Returns whether it was done."""
@@ -93,7 +88,7 @@ class Supervisor:
             return STOPPED
         with Terminal() if interactive() and not driver else nullcontext() as terminal:
             try:
-                child = _spawn(command, terminal, piped=driver is not None)
+                child = self._spawn(command, terminal)
                 if driver:
                     driver.attach(child)
                 if self._contact:
@@ -102,6 +97,30 @@ class Supervisor:
             finally:
                 _kill_descendants()
         return Outcome(exit_code, stopped=self._kill_at is not None)
+
+    def _spawn(self, command: Command, tty: Terminal | None) -> subprocess.Popen[bytes]:
+        # In a sandbox the command takes the terminal, so that Ctrl-C does not reach bubblewrap.
+        takes_terminal = tty and not command.confined
+
+        def settle_in() -> None:
+            if self._limits:
+                self._limits.join()
+            if takes_terminal:
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+        stdio = tty.inner if tty else subprocess.PIPE if self._driver else None
+        with guarded(command, self.proxy) as (argv, descriptors):
+            return subprocess.Popen(
+                argv,
+                env=command.env,
+                cwd=command.cwd,
+                stdin=stdio,
+                stdout=stdio,
+                stderr=stdio if self._driver or os.isatty(2) else None,
+                pass_fds=descriptors,
+                start_new_session=command.confined or stdio is not None,
+                preexec_fn=settle_in if takes_terminal or self._limits else None,
+            )
 
     def _may_start(self) -> bool:
         """Waits while the run is paused. False if it is to stop before its command has started."""
@@ -176,24 +195,6 @@ def _sandbox_itself(outer: int) -> set[int]:
     while len(inside := processes.descendants(outer)) < 2 and processes.stat(outer).state != "Z":
         time.sleep(0.002)
     return {outer, *inside[:1]}
-
-
-def _spawn(command: Command, tty: Terminal | None, *, piped: bool) -> subprocess.Popen[bytes]:
-    def take_terminal() -> None:
-        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-
-    stdio = tty.inner if tty else subprocess.PIPE if piped else None
-    return subprocess.Popen(
-        command.argv,
-        env=command.env,
-        cwd=command.cwd,
-        stdin=stdio,
-        stdout=stdio,
-        stderr=stdio if piped or os.isatty(2) else None,
-        start_new_session=command.confined or stdio is not None,
-        # In a sandbox the command takes it, so that Ctrl-C does not reach bubblewrap.
-        preexec_fn=take_terminal if tty and not command.confined else None,
-    )
 
 
 def _reap(child: subprocess.Popen[bytes]) -> int | None:

@@ -13,8 +13,8 @@ from mosaic_broker.host import children, furnishing, plain_git
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import Places, private_folder
 from mosaic_broker.host.remotes import is_local, local_path
-from mosaic_broker.launching import confinement
-from mosaic_broker.launching.supervisor import Command
+from mosaic_broker.launching import confinement, scripts
+from mosaic_broker.launching.commands import Command
 from mosaic_broker.mirrors.mirror import KEPT, Mirror
 from mosaic_schema.errors import GitFailed
 from mosaic_schema.runs import LaunchPlan
@@ -73,15 +73,20 @@ class Trial:
             await self._mirror.git("fetch", *options, str(self._tree), f"HEAD:{KEPT}{commit}")
         return commit
 
-    async def test(self, places: Places, plan: LaunchPlan, settings: Settings) -> str:
+    async def test(
+        self, places: Places, plan: LaunchPlan, settings: Settings, hosts: list[str]
+    ) -> str:
         """The result in words. The sandbox is that of the author's `plan`, less its secrets."""
         if not settings.suites:
             return "none is configured"
         began, limit = trio.current_time(), seconds(settings.suites_deadline)
         lacking = await trio.to_thread.run_sync(furnishing.furnish, self._tree, self._checkout)
         for script in (*settings.workspace_setup, *settings.suites):
-            argv, env, *_ = await trio.to_thread.run_sync(self._command, places, plan, script)
-            ran = await children.run(argv, env, deadline=began + limit)
+            command = await trio.to_thread.run_sync(self._command, places, plan, script)
+            order = scripts.order(command, hosts)
+            ran = await children.run(
+                scripts.RUNNER, os.environ, input=order, deadline=began + limit
+            )
             if ran.status != 0:
                 how = f"failed with status {ran.status}"
                 if ran.status is None:

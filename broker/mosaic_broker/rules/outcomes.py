@@ -4,6 +4,7 @@ from mosaic_broker.rules import actions, events
 from mosaic_broker.rules.callers import Actor, Holder, Human
 from mosaic_broker.rules.decisions import answering, routing, standing
 from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.egress import caps, hosts
 from mosaic_broker.rules.tasks import conflicts, landings
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Resolve
@@ -36,6 +37,8 @@ def _resolve(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Dec
         landings.answered(tx, by.business, decision)
     elif decision.state == "approved" and decision.action in actions.CARRIED_OUT:
         advice = actions.carry_out(tx, Actor(by.business, decision.raised_by_role), decision)
+    elif done := hosts.answered(tx, by, decision) or caps.answered(tx, by, decision):
+        advice = done
     elif decision.state == "approved":
         advice = (
             f"It is good once, until {decision.lapses_at}. Repeat the call with this id, "

@@ -61,7 +61,7 @@ class Ledger(Store):
                 db.close()
                 raise
 
-    def append(self, table: str, **fields: str | int | None) -> int:
+    def append(self, table: str, **fields: str | float | None) -> int:
         """Adds a row to the chain and returns its `seq`. Columns that are left out are NULL."""
         if self._peaks and self._peaks[-1][0] == self.head.seq and table != "meta":
             self.append("meta", key=_CLOCK, value=self.latest_since(self.head.seq))

@@ -78,7 +78,7 @@ def _describe(options: Options) -> None:
     preparation = work_out(places, plan, options)
     command = preparation.command
     # Only what the launcher itself sets is shown. An inherited value could be a secret.
-    secrets = set(map(credential_variable, plan.credentials))
+    secrets = set(map(credential_variable, plan.credentials | plan.routed))
     ours = ("MOSAIC_", "GIT_CONFIG_", "HOME", "PATH")
     env = {
         name: value if name.startswith(ours) and name not in secrets else "(not shown)"

@@ -1,5 +1,7 @@
 """The verbs about who holds each role."""
 
+from collections import defaultdict
+
 import click
 
 from mosaic_broker.busctl import phrases
@@ -44,6 +46,16 @@ def _draw(team: TeamStatus) -> None:
             for role in team.roles
         ),
     )
+    guarded = defaultdict[str, list[str]](list)
+    for role in team.roles:
+        if words := phrases.guards(role):
+            guarded[words].append(role.role)
+    if guarded:
+        print(
+            "",
+            *(f"In force for {', '.join(who)}: {what}." for what, who in guarded.items()),
+            sep="\n",
+        )
     if notes := [f"{r.role} is {r.state}: {r.state_note}." for r in team.roles if r.state_note]:
         print("", *map(one_line, notes), sep="\n")
     if team.open_decisions or team.unread:

@@ -106,6 +106,7 @@ def role(found: RoleStatus, unread: Sequence[Message], shown: str | None, width:
         Harness=found.harness,
         Mode=phrases.mode(found),
         Network=phrases.network(found),
+        Guards=phrases.guards(found),
     )
     if shown and shown.strip():
         yield Text("\nThe end of its latest terminal", "bold underline")

@@ -16,6 +16,7 @@ from mosaic_broker.mirrors import changesets
 from mosaic_broker.mirrors.mirror import KEPT
 from mosaic_broker.mirrors.trials import Failed, Trial
 from mosaic_broker.rules.effects import Pending
+from mosaic_broker.rules.egress import hosts
 from mosaic_broker.rules.pushes import Update
 from mosaic_broker.rules.tasks import intents, landings, queries, queue, steps
 from mosaic_broker.rules.tasks.stages import Step
@@ -136,7 +137,9 @@ class Landings:
             )
             if not (change := await changesets.summarise(origin.mirror.ask, head, commit)):
                 raise Failed("The change is too large to be listed. Split it.")
-            return replace(change, suites=await trial.test(broker.places, plan, project.settings))
+            allowed = hosts.allowed(broker.read(), step.business, project.seat(role))
+            result = await trial.test(broker.places, plan, project.settings, allowed)
+            return replace(change, suites=result)
 
     async def _push(self, origin: Origin, step: Step, change: Changeset, branch: str) -> bool:
         business, write = origin.business, self._broker.bus.submit

@@ -1,6 +1,5 @@
 """Starts, stops and pauses runs, as their stored effects say. The launcher does the work."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -22,8 +21,6 @@ from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import DaemonUnreachable, LaunchRefused, Refusal
 
-# Stopping a unit kills its whole cgroup, so under systemd the run gets a unit of its own.
-_OWN_UNIT = ("systemd-run", "--user", "--scope", "--collect", "--quiet", "--")
 #: A supervisor gives its run five seconds. One that outstays this is itself stuck.
 _KILL_AFTER_SECONDS = 10
 
@@ -56,7 +53,6 @@ class Steering:
         if run_queries.started_by(self._broker.read(), seq):
             return
         command = [
-            *(_OWN_UNIT if "INVOCATION_ID" in os.environ else ()),
             *(sys.executable, "-P", "-m", "mosaic_broker.busctl.entry", "launch", launch.role),
             *("--detach", "--business", launch.business, "--effect", str(seq)),
             *("--requested-by", launch.requested_by),

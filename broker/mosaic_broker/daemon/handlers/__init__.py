@@ -2,6 +2,7 @@
 
 from mosaic_broker.daemon.handlers import (
     decisions,
+    egress,
     evidence,
     git,
     hooks,
@@ -13,5 +14,17 @@ from mosaic_broker.daemon.handlers import (
     tasks,
 )
 
-_MODULES = (decisions, evidence, git, hooks, mail, record, reservations, runs, search, tasks)
+_MODULES = (
+    decisions,
+    egress,
+    evidence,
+    git,
+    hooks,
+    mail,
+    record,
+    reservations,
+    runs,
+    search,
+    tasks,
+)
 HANDLERS = {method: handler for module in _MODULES for method, handler in module.HANDLERS.items()}

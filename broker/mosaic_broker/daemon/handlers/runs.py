@@ -9,7 +9,7 @@ from mosaic_broker.daemon.dispatch import Handlers
 from mosaic_broker.daemon.handlers.plain import for_agents, for_operator
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host import processes
-from mosaic_broker.rules import events
+from mosaic_broker.rules import events, spending
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.runs import claims, control, status, turns
 from mosaic_broker.rules.runs import queries as run_queries
@@ -74,7 +74,9 @@ async def check_in(session: Session, _: Nothing) -> runs.CheckedIn:
 
 async def finish(session: Session, request: runs.Finish) -> Done:
     broker, run = session.broker, session.supervised()
-    reason = "stopped" if request.stopped else "exited"
+    reason = (
+        "stopped" if request.stopped else "out-of-memory" if request.out_of_memory else "exited"
+    )
     await broker.bus.submit(
         lambda tx: claims.end(tx, broker.config, run, request.exit_code, reason, request.problem)
     )
@@ -90,7 +92,9 @@ async def record_conversation(session: Session, request: Conversation) -> Done:
 async def record_turn(session: Session, request: Turn) -> Done:
     run = session.supervised()
     session.live_run().activity.progressed |= request.output_tokens > 0
-    await session.broker.bus.submit(lambda tx: turns.record_turn(tx, run, request))
+    await session.broker.bus.submit(
+        lambda tx: spending.record_turn(tx, session.broker.config, run, request)
+    )
     return Done()
 
 

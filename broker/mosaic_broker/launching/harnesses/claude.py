@@ -11,10 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mosaic_broker.config.variables import Settings
 from mosaic_broker.launching.harnesses import homes, hooks
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
 from mosaic_client import hook
+from mosaic_schema.runs import Reference
 
 _TOOLS = {
     "read": ["Read"],
@@ -115,6 +117,13 @@ class Claude(Harness):
     name = "claude"
     tested_version = "2.1.358"
     protocol = StreamJson
+    login_hosts = ("api.anthropic.com", "console.anthropic.com", "platform.claude.com", "claude.ai")
+    chatter = ("*.anthropic.com", "claude.ai", "*.claude.ai", "*.claude.com")
+
+    @classmethod
+    def usual_url(cls, settings: Settings, key: Reference) -> str | None:
+        elsewhere = (key.env or "").startswith(("ANTHROPIC_FOUNDRY", "AWS"))
+        return None if elsewhere else "https://api.anthropic.com"
 
     def command(self) -> list[str]:
         settings: dict[str, Any] = {"disableAllHooks": False, "hooks": self._hooks()}
@@ -155,6 +164,9 @@ class Claude(Harness):
         env.setdefault("CLAUDE_CODE_MAX_RETRIES", str(say.OWN_RETRIES))
         if self.confined:
             env.setdefault("DISABLE_AUTOUPDATER", "1")  # Its installation is read-only.
+        if self.settings.network_enforce:
+            env.setdefault("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+            env.setdefault("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
         if self.base_url:
             env["ANTHROPIC_BASE_URL"] = self.base_url
         if self._helps_with_key:
@@ -175,7 +187,7 @@ class Claude(Harness):
     @property
     def _helps_with_key(self) -> bool:
         """Not with a variable that it reads by itself, such as CLAUDE_CODE_OAUTH_TOKEN."""
-        name = self.has_key and (self.plan.credentials["model"].env or "file")
+        name = self.key and (self.key.env or "file")
         own = name and name.startswith(
             ("ANTHROPIC_AUTH", "ANTHROPIC_FOUNDRY", "CLAUDE_CODE", "AWS")
         )

@@ -10,11 +10,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from mosaic_broker.config.variables import Settings
 from mosaic_broker.launching.harnesses import homes, hooks
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
 from mosaic_client import hook
 from mosaic_schema import __version__
+from mosaic_schema.errors import LaunchRefused
+from mosaic_schema.runs import Reference
 
 _OPENAI = "https://api.openai.com/v1"
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
@@ -123,6 +126,13 @@ class Codex(Harness):
     tested_version = "0.177.3"
     protocol = AppServer
     has_tool_switches = False
+    login_hosts = ("chatgpt.com", "auth.openai.com", "api.openai.com")
+    chatter = ("chatgpt.com", "*.chatgpt.com", "*.oaistatic.com")
+    terminal_chatter = ("raw.githubusercontent.com",)
+
+    @classmethod
+    def usual_url(cls, settings: Settings, key: Reference) -> str | None:
+        return _OPENAI
 
     def command(self) -> list[str]:
         thinking, tools = self.settings.thinking, self.settings.tools
@@ -142,6 +152,8 @@ class Codex(Harness):
             **self._provider(),
             **{f"hooks.{event}": entries for event, entries in self._hooks().items()},
         }
+        if self.settings.network_enforce:
+            settings["features.plugins"] = False  # It would fetch their catalogue from GitHub.
         if self.confined:  # Its own sandbox cuts its shell off from the socket and the remote.
             # Where it may never ask, it refuses `rm -rf`. So it asks, and the answer is yes.
             settings |= {"sandbox_mode": "danger-full-access", "approval_policy": "on-request"}
@@ -179,11 +191,16 @@ class Codex(Harness):
     def _provider(self) -> dict[str, Any]:
         """A provider with `env_key` needs no sign-in, and keeps the key off the disk."""
         chosen = {"model_provider", "openai_base_url"} & self._own_settings().keys()
-        if not self.base_url and (chosen or not self.has_key):
+        if chosen and self.route and not self.settings.model_base_url:
+            raise LaunchRefused(
+                f"The config.toml of {self.plan.role} chooses a provider, whose key must not go "
+                "to OpenAI. Set `model.baseUrl` to that provider's address."
+            )
+        if not self.base_url and (chosen or not self.key):
             return {}
         provider = {"name": "Mosaic Bus", "base_url": self.base_url or _OPENAI}
         retries = dict.fromkeys(("request_max_retries", "stream_max_retries"), say.OWN_RETRIES)
-        key = {"env_key": say.KEY_VARIABLE} if self.has_key else {"requires_openai_auth": True}
+        key = {"env_key": say.KEY_VARIABLE} if self.key else {"requires_openai_auth": True}
         return {"model_provider": "mosaic", "model_providers.mosaic": provider | retries | key}
 
     def _answers(self) -> dict[str, Any]:

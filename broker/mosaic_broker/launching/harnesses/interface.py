@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from mosaic_broker.config.variables import Settings, settings_of
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_schema.activity import FailureKind
-from mosaic_schema.runs import LaunchPlan
+from mosaic_schema.runs import LaunchPlan, Reference
 
 #: The variable in which a harness finds its `model` credential, also one that is kept in a file.
 KEY_VARIABLE = "MOSAIC_CREDENTIAL_MODEL"
@@ -108,6 +108,11 @@ class Harness(ABC):
     protocol: ClassVar[type[Protocol]]
     #: Whether flags can keep it under the role's `tools`. If not, its hook does.
     has_tool_switches: ClassVar[bool] = True
+    #: What it needs to reach with a subscription's login, where there is no route.
+    login_hosts: ClassVar[tuple[str, ...]]
+    #: What it tries by itself, and does well without. In a terminal it may try more.
+    chatter: ClassVar[tuple[str, ...]]
+    terminal_chatter: ClassVar[tuple[str, ...]] = ()
 
     plan: LaunchPlan
     wiring: Wiring
@@ -116,6 +121,13 @@ class Harness(ABC):
     #: The role's own, or for an unconfined run the operator's.
     home: Path
     confined: bool
+    #: The proxy's route, which then stands for `model.baseUrl`.
+    route: str | None = None
+
+    @classmethod
+    @abstractmethod
+    def usual_url(cls, settings: Settings, key: Reference) -> str | None:
+        """The `model.baseUrl` that it has when none is set. None if that is in doubt."""
 
     @abstractmethod
     def command(self) -> list[str]:
@@ -151,11 +163,11 @@ class Harness(ABC):
 
     @property
     def base_url(self) -> str | None:
-        return self.settings.model_base_url
+        return self.route or self.settings.model_base_url
 
     @property
-    def has_key(self) -> bool:
-        return "model" in self.plan.credentials
+    def key(self) -> Reference | None:
+        return (self.plan.credentials | self.plan.routed).get("model")
 
     @property
     def mcp_server(self) -> dict[str, Any]:

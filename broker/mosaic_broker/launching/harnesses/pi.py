@@ -5,10 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import mosaic_client
+from mosaic_broker.config.variables import Settings
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
+from mosaic_schema.runs import Reference
 
 _EXTENSION = Path(mosaic_client.__path__[0], "pi_extension.mjs")
+_USUAL_URLS = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+}
 _DIALOGS = ("select", "confirm", "input", "editor")
 #: For a `model.baseUrl` with no provider or no model named.
 _PROVIDER, _MODEL = "mosaic", "default"
@@ -73,6 +80,16 @@ class Pi(Harness):
     name = "pi"
     tested_version = "1.10.0"
     protocol = Rpc
+    login_hosts = (
+        *("api.anthropic.com", "console.anthropic.com", "platform.claude.com"),
+        *("chatgpt.com", "auth.openai.com"),
+    )
+    chatter = ("pi.dev", "*.pi.dev")
+
+    @classmethod
+    def usual_url(cls, settings: Settings, key: Reference) -> str | None:
+        model = settings.model or f"{settings.execution_provider or settings.execution_model}/"
+        return _USUAL_URLS.get(model.partition("/")[0]) if "/" in model else None
 
     def command(self) -> list[str]:
         tools = [tool for tool in self.settings.tools if tool != "web"]
@@ -100,6 +117,8 @@ class Pi(Harness):
         return ["--session", conversation]
 
     def adjust(self, env: dict[str, str]) -> None:
+        if self.settings.network_enforce:
+            env.setdefault("PI_OFFLINE", "1")  # It would look for updates, and download tools.
         if self.headless:
             env["MOSAIC_HEADLESS"] = "1"
 
@@ -116,7 +135,7 @@ class Pi(Harness):
     def _provider_extension(self) -> str | None:
         provider, model = self._choice()
         settings = {"baseUrl": self.base_url} if self.base_url else {}
-        settings |= {"apiKey": f"${say.KEY_VARIABLE}"} if self.has_key else {}
+        settings |= {"apiKey": f"${say.KEY_VARIABLE}"} if self.key else {}
         if not (provider and settings):
             return None
         free = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)

@@ -9,6 +9,7 @@ from mosaic_broker.config import variables
 from mosaic_broker.config.model import Seat
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.egress import caps
 from mosaic_broker.rules.runs import retries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.activity import State
@@ -43,6 +44,8 @@ def state_of(
     tx: Ledger, run: Run, seat: Seat, activity: Activity, *, headless: bool
 ) -> tuple[State, str | None]:
     """The state of a run that is not paused, and the reason for it where there is one."""
+    if why := caps.reached(tx, run.business, seat):
+        return "limited", why
     if retry := retries.pending(tx, run):
         return retry.state, retry.note
     state, silence = next(reversed(activity.waits), activity.state), tx.time - activity.at

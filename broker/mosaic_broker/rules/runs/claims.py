@@ -17,7 +17,7 @@ from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import Launch, Release, Revoke, Revoked
 from mosaic_schema.wire import HUMAN, Done, Nothing
 
-#: Touched whenever a role changes hands.
+#: Touched whenever a role changes hands, or a run ends.
 CLAIMS = "claims"
 
 _FATAL = {128 + n for n in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)}
@@ -40,6 +40,10 @@ def launch(
         raise LaunchRefused(f"That launch of {seat.role} has been carried out already.")
     if seat.settings.git_access == "broker" and not request.brokered:
         raise LaunchRefused("This launcher is older than `git.access`. Use the daemon's busctl.")
+    if seat.settings.network_enforce and not request.guards:
+        raise LaunchRefused(
+            "This launcher is older than `network.enforce`. Use the daemon's busctl."
+        )
     id = new_id()
     confinement = "confined" if request.confined else "advisory"
     tx.append(
@@ -73,6 +77,7 @@ def launch(
         harness=request.harness,
         confinement=confinement,
         headless=bool(request.headless),
+        guards=request.guards,
         unit=request.unit,
         requestedBy=request.requested_by or HUMAN,
         **facts,
@@ -104,7 +109,7 @@ def end(
     reason: str,
     problem: str | None = None,
 ) -> None:
-    """Records the end of a run, once. `reason` is exited, stopped or vanished."""
+    """Records the end of a run, once. `reason` is exited, stopped, vanished or out-of-memory."""
     if not RUN.allows(stage := lifecycle.stage_of(tx, run), "end"):
         return
     if stage == "revoked":
@@ -112,8 +117,15 @@ def end(
     body = {"exitCode": exit_code, "reason": reason}
     events.write(tx, "session.ended", run.business, run.role, run.id, run.id, body)
     if stage == "holding":
-        _change(tx, run, "release", run.id, f"the run {reason}")
-    if reason in ("exited", "vanished"):
+        _change(
+            tx,
+            run,
+            "release",
+            run.id,
+            f"the run {'ran out of memory' if reason == 'out-of-memory' else reason}",
+        )
+    tx.topics.add(CLAIMS)
+    if reason in ("exited", "vanished", "out-of-memory"):
         _alert_if_crashed(tx, config, run, exit_code, problem)
 
 

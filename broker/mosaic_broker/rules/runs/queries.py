@@ -9,6 +9,7 @@ from mosaic_broker.rules.queries import holder_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import candidates
 from mosaic_broker.storage.store import timestamp
+from mosaic_schema.runs import Guards
 
 _RUN = f"SELECT {', '.join(Run.__struct_fields__)} FROM runs"
 _ENDED = "SELECT 1 FROM events WHERE subject = {} AND kind = 'session.ended'"
@@ -21,6 +22,11 @@ def holding_run(tx: Ledger, business: str, role: str) -> Run | None:
 
 def run_record(tx: Ledger, id: str) -> Run:
     return Run(*tx.row(f"{_RUN} WHERE id = ?", (id,)))
+
+
+def find_run(tx: Ledger, id: str) -> Run | None:
+    row = tx.row(f"{_RUN} WHERE id = ?", (id,))
+    return Run(*row) if row else None
 
 
 def live_runs(tx: Ledger) -> list[Run]:
@@ -52,6 +58,10 @@ def latest_event(tx: Ledger, run: Run, kind: str) -> tuple[int, dict[str, Any]]:
 def is_headless(tx: Ledger, run: Run) -> bool:
     query = "SELECT body ->> 'headless' FROM events WHERE subject = ? AND kind = 'session.launched'"
     return bool(tx.value(query, (run.id,)))
+
+
+def guards_of(tx: Ledger, run: Run) -> Guards:
+    return msgspec.convert(latest_event(tx, run, "session.launched")[1].get("guards") or {}, Guards)
 
 
 def was_retried(tx: Ledger, run: Run, after: int, before: float | None) -> bool:

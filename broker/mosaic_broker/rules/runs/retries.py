@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Holder, Run
+from mosaic_broker.rules.egress import caps
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.runs import queries
 from mosaic_broker.storage.ledger import Ledger
@@ -66,6 +67,10 @@ def fail(tx: Ledger, caller: Holder, failure: Failure, *, progressed: bool) -> N
         return
     before = last[1] if last and not progressed else None
     attempt = before.attempt + 1 if before else 1
+    if caps.reached(tx, caller.business.id, caller.seat):  # The turn waits for the cap alone.
+        retry = Retry("usage-limit", one_line(failure.detail), failed_at, 1, tx.now, False)
+        events.record(tx, caller, "turn.failed", caller.run.id, **msgspec.to_builtins(retry))
+        return
     kind = failure.kind or _kind_of(failure.detail)
     wait = _LONGEST_SECONDS if kind == "login" else _FIRST_SECONDS * 2 ** min(attempt - 1, 16)
     wait = min(wait, _LONGEST_SECONDS)

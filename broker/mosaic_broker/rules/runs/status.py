@@ -53,6 +53,7 @@ def _add_state(
     tx: Ledger, status: RoleStatus, business: Business, run: Run, seen: Activity
 ) -> None:
     status.headless, status.active_at = queries.is_headless(tx, run), timestamp(seen.at)
+    status.guards = queries.guards_of(tx, run)
     project = business.projects.get(run.project)
     if status.paused:
         status.state = "paused"

@@ -14,9 +14,11 @@ def record_conversation(tx: Ledger, run: Run, conversation: Conversation) -> Non
         _write(tx, run, "session.conversation", conversation)
 
 
-def record_turn(tx: Ledger, run: Run, turn: Turn) -> None:
-    if queries.latest_event(tx, run, "turn.ended")[1].get("number") != turn.number:
+def record_turn(tx: Ledger, run: Run, turn: Turn) -> bool:
+    """False if it is there already."""
+    if is_new := queries.latest_event(tx, run, "turn.ended")[1].get("number") != turn.number:
         _write(tx, run, "turn.ended", turn)
+    return is_new
 
 
 def _write(tx: Ledger, run: Run, kind: str, body: Conversation | Turn) -> None:

@@ -2,6 +2,7 @@
 
 from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Holder
+from mosaic_broker.rules.egress import caps
 from mosaic_broker.rules.mail import delivery, messages
 from mosaic_broker.rules.mail import queries as mail_queries
 from mosaic_broker.rules.runs import queries, retries
@@ -26,10 +27,11 @@ _AGAIN = (
 
 def nudge(tx: Ledger, caller: Holder, request: Nudge) -> Nudged | None:
     """Mail that this run has not had, or its failed turn again, if either may be given now."""
-    moment, had = (
-        request.moment,
-        mail_queries.delivered_up_to(tx, caller.run.id, request.waiting_since),
-    )
+    moment = request.moment
+    if moment in ("turn-end", "idle") and caps.reached(tx, caller.business.id, caller.seat):
+        caps.review(tx, caller, caller.seat)
+        return None
+    had = mail_queries.delivered_up_to(tx, caller.run.id, request.waiting_since)
     if retry := retries.pending(tx, caller.run, request.waiting_since):
         if moment == "idle":
             return _again(tx, caller, retry, had)

@@ -2,6 +2,7 @@
 
 from mosaic_broker.rules.callers import Holder
 from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.egress import caps
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.tasks import queries, queue, waits
 from mosaic_broker.rules.tasks.cards import Card
@@ -57,7 +58,8 @@ def of(tx: Ledger, caller: Holder, prefix: str, branch: str | None) -> Holdings:
         lines += [f"{heading}:", *(f"- {item}" for item in items[:_LISTED] + rest)] if items else []
     if len(lines) == 1:
         lines.append("You hold no task, review or open decision.")
-    return Holdings("\n".join(lines), unfinished=any(moves.values()))
+    unfinished = any(moves.values()) and not caps.reached(tx, business, caller.seat)
+    return Holdings("\n".join(lines), unfinished)
 
 
 def _task(card: Card) -> str:

@@ -139,6 +139,17 @@ def locked_by(tx: Ledger, business: str, role: str) -> list[tuple[str, str]]:
     )
 
 
+def in_hand(tx: Ledger, business: str, role: str) -> str | None:
+    """The open task that the role last started, put up for review, or was asked to review."""
+    last = "WHERE business = ?1 AND {} ORDER BY seq DESC LIMIT 1"
+    worked = last.format("role = ?2 AND op != 'unlock'")
+    asked = last.format("to_role = ?2 AND class = 'REVIEW-REQUEST'")
+    found = tx.rows(f"SELECT seq, ref FROM task_queue {worked}", (business, role))
+    found += tx.rows(f"SELECT seq, task_ref FROM messages {asked}", (business, role))
+    card = latest(tx, business, max(found)[1] or "") if found else None
+    return card.ref if card and card.state != "done" else None
+
+
 def marks(tx: Ledger, business: str, ref: str) -> tuple[list[str], bool]:
     """The tasks that it comes after, and whether it was cancelled."""
     query = "SELECT op, refs FROM task_marks WHERE business = ? AND ref = ? ORDER BY seq"

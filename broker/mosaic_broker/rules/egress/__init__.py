@@ -1,0 +1,1 @@
+"""What a run may reach through its proxy, and what it may spend there."""

@@ -1,0 +1,106 @@
+"""A refused host, the decision that it raises, and the approval that lasts until withdrawn."""
+
+from contextlib import suppress
+
+from mosaic_broker.config.model import Seat
+from mosaic_broker.host import destinations
+from mosaic_broker.rules import events
+from mosaic_broker.rules.callers import Actor, Holder, Human
+from mosaic_broker.rules.decisions import authority, routing
+from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.egress import queries
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.decisions import Decision
+from mosaic_schema.egress import ApprovedHosts, HostRefused, RefuseHost, WithdrawHost
+from mosaic_schema.errors import NotFound
+from mosaic_schema.inert import short
+from mosaic_schema.wire import HUMAN, Done, Scoped
+
+_ACTION, _TARGET = "policy.change", "network.allow "
+#: A script that tries host after host fills neither the human's inbox nor the record.
+_OPEN_DECISIONS, _EVENTS_AN_HOUR = 10, 100
+
+
+def allowed(tx: Ledger, business: str, seat: Seat) -> list[str]:
+    approved = queries.approved_hosts(tx, business, seat.role)
+    return [*seat.settings.network_allow, *(each.host for each in approved)]
+
+
+def refuse(tx: Ledger, caller: Holder, request: RefuseHost) -> HostRefused:
+    business, host = caller.business.id, request.host
+    lately = queries.refused_since(tx, business, caller.role, tx.later(-3600))
+    asked = decision_queries.latest_request(tx, caller, _ACTION, _TARGET + host)
+    if not asked or asked.state not in ("open", "denied"):
+        waiting = decision_queries.unclosed_from(tx, business, caller.role)
+        crowded = sum(_host_in(each) is not None for each in waiting) >= _OPEN_DECISIONS
+        asked = None if crowded or len(lately) >= _EVENTS_AN_HOUR else _ask(tx, caller, request)
+    if host not in lately and len(lately) < _EVENTS_AN_HOUR:
+        facts = {"name": request.name, "decision": asked and asked.id}
+        events.record(tx, caller, "host.refused", host, **facts)
+    if not asked:
+        return HostRefused("Too many hosts wait for the human already. Do without this one.")
+    if asked.state == "denied":
+        return HostRefused(f"The human denied it, in decision {short(asked.id)}. Do without it.")
+    return HostRefused(f"Decision {short(asked.id)} asks the human. The outcome comes by mail.")
+
+
+def answered(tx: Ledger, by: Actor, decision: Decision) -> str | None:
+    """What the raiser is to hear. None if the decision is no approval of a host."""
+    if decision.state != "approved" or not (host := _host_in(decision)):
+        return None
+    role = decision.raised_by_role
+    authority.spend(tx, decision.id, role, None, decision.target or "")
+    events.record(tx, by, "host.approved", host, role=role, decision=decision.id)
+    return f"You may reach {host} from now on. Run the command again."
+
+
+def listing(tx: Ledger, human: Human, request: Scoped) -> ApprovedHosts:
+    scope = human.config.scope(request.business)
+    return ApprovedHosts([host for each in scope for host in queries.approved_hosts(tx, each.id)])
+
+
+def withdraw(tx: Ledger, human: Human, request: WithdrawHost) -> Done:
+    actor, host = human.within(request.business), _spelled(request.host)
+    if host not in [
+        each.host for each in queries.approved_hosts(tx, actor.business.id, request.role)
+    ]:
+        raise NotFound(
+            f"{request.host} is not approved for {request.role}. `busctl hosts list` shows what "
+            "is. An entry of `network.allow` is removed from its file."
+        )
+    events.record(tx, actor, "host.withdrawn", host, role=request.role)
+    events.human_input(tx, human, "admin", "withdraw", actor.business.id, host)
+    return Done()
+
+
+def _ask(tx: Ledger, caller: Holder, request: RefuseHost) -> Decision:
+    address = destinations.entry(request.host).address
+    lines = [f"May {caller.role} reach {request.host}, until you withdraw it?"]
+    lines += [f"The allowed name {request.name} leads there."] * bool(request.name)
+    if address and not destinations.is_public(address):
+        lines.append("Warning: this address is on your own machine or network.")
+    lines.append("It could then send there whatever it can read.")
+    target = _TARGET + request.host
+    options = routing.APPROVE_OR_DENY
+    asked = routing.enter(
+        tx, caller, "gated", HUMAN, "\n".join(lines), options, action=_ACTION, target=target
+    )
+    body = (
+        f"The proxy refused {request.host}, which is not an allowed host. Decision {asked.id} asks "
+        "the human, and the outcome comes by mail."
+    )
+    delivery.notify(tx, caller, caller.role, "BLOCKED", body, decision=asked.id)
+    return asked
+
+
+def _host_in(decision: Decision) -> str | None:
+    target = decision.target or ""
+    fits = decision.action == _ACTION and target.startswith(_TARGET)
+    return _spelled(target.removeprefix(_TARGET)) if fits else None
+
+
+def _spelled(text: str) -> str | None:
+    with suppress(ValueError):
+        return str(destinations.entry(text))
+    return None

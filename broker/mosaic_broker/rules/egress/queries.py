@@ -1,0 +1,70 @@
+"""The SQL of approved hosts, of usage and of caps."""
+
+from typing import Any
+
+import msgspec
+
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.egress import ApprovedHost, Spent
+from mosaic_schema.wire import EVERYONE
+
+_SPENT = """ifnull(sum(input + cached + output), 0), ifnull(sum(input), 0), ifnull(sum(cached), 0),
+    ifnull(sum(output), 0), round(sum(cost_usd), 6),
+    ifnull(sum(input + cached + output) FILTER (WHERE source IN ('cut', 'unread')), 0),
+    ifnull(sum(input + cached + output) FILTER (WHERE source = 'reported'), 0)"""
+_SCOPE = "business IN (SELECT value FROM json_each(:businesses)) AND day >= :day AND at >= :since"
+
+
+def approved_hosts(tx: Ledger, business: str, role: str | None = None) -> list[ApprovedHost]:
+    rows = tx.rows(
+        """SELECT kind, business, body ->> 'role' AS role, subject, at, body ->> 'decision',
+            max(seq)
+        FROM events WHERE kind IN ('host.approved', 'host.withdrawn') AND business = ?
+            AND ifnull(body ->> 'role' = ?, 1) GROUP BY role, subject""",
+        (business, role),
+    )
+    return [ApprovedHost(*row[1:6]) for row in rows if row[0] == "host.approved"]
+
+
+def refused_since(tx: Ledger, business: str, role: str, since: str) -> list[str]:
+    query = "SELECT subject FROM events WHERE kind = 'host.refused' AND at > ? AND business = ?"
+    return [host for (host,) in tx.rows(f"{query} AND actor_role = ?", (since, business, role))]
+
+
+def is_counted(tx: Ledger, id: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM usage WHERE id = ?", (id,)))
+
+
+def used_on(tx: Ledger, business: str, day: str, role: str) -> int:
+    """`role` may be `all`."""
+    if role == EVERYONE:
+        query, bindings = (
+            "business_total FROM usage WHERE business = ? AND day = ?",
+            [business, day],
+        )
+    else:
+        query = "role_total FROM usage WHERE business = ? AND day = ? AND role = ?"
+        bindings = [business, day, role]
+    return int(tx.value(f"SELECT {query} ORDER BY seq DESC LIMIT 1", tuple(bindings)) or 0)
+
+
+def cap_events(tx: Ledger, kind: str, cap: str) -> list[dict[str, Any]]:
+    query = "SELECT body FROM events WHERE subject = ? AND kind = ? ORDER BY seq"
+    return [msgspec.json.decode(body) for (body,) in tx.rows(query, (cap, kind))]
+
+
+def cap_asked_by(tx: Ledger, decision: str, since: str) -> tuple[str, int] | None:
+    """The cap that the decision is about, and the tokens that it would add."""
+    row = tx.row(
+        "SELECT subject, body ->> 'more' FROM events "
+        "WHERE kind = 'cap.reached' AND at >= ? AND body ->> 'decision' = ?",
+        (since, decision),
+    )
+    return (row[0], row[1]) if row else None
+
+
+def spent_by(tx: Ledger, key: str, businesses: list[str], day: str, since: str) -> dict[str, Spent]:
+    """`key` is an expression over the columns."""
+    scope = {"businesses": msgspec.json.encode(businesses).decode(), "day": day, "since": since}
+    query = f"SELECT {key}, {_SPENT} FROM usage WHERE {_SCOPE} GROUP BY 1 ORDER BY 1"
+    return {name: Spent(*figures) for name, *figures in tx.rows(query, scope)}

@@ -1,0 +1,105 @@
+"""Counts a run's tokens against its role, its task and the day, and adds them up for the human."""
+
+from fnmatch import fnmatchcase
+
+from mosaic_broker.config.model import Config, Seat
+from mosaic_broker.rules import events
+from mosaic_broker.rules.callers import Actor, Run
+from mosaic_broker.rules.egress import caps, queries
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.record.timeline import moment
+from mosaic_broker.rules.runs import queries as run_queries
+from mosaic_broker.rules.runs import turns
+from mosaic_broker.rules.tasks import queries as task_queries
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import epoch
+from mosaic_schema.activity import Turn
+from mosaic_schema.egress import Account, Budget, ReadUsage, Spent, Usage, Use
+from mosaic_schema.wire import EVERYONE
+
+
+def account(tx: Ledger, config: Config, run: Run, request: Account) -> Budget:
+    """It also counts for a run that has ended, or whose role is no longer configured."""
+    by, seat = _seated(config, run)
+    for use in request.uses:
+        _count(tx, by, run, use, _priced(seat, use))
+    if not seat:
+        return Budget(0, f"The role {run.role} is no longer configured. Stop working, and exit.")
+    return caps.review(tx, by, seat)
+
+
+def record_turn(tx: Ledger, config: Config, run: Run, turn: Turn) -> None:
+    """Where the route has counted the tokens, the harness's figures add only the money."""
+    if not turns.record_turn(tx, run, turn):
+        return
+    by, seat = _seated(config, run)
+    use, cost = Use(f"{run.id}/{turn.number}/{tx.head.seq}", tx.time, "reported"), turn.cost_usd
+    if run_queries.guards_of(tx, run).metered:
+        cost = None if seat and seat.settings.model_prices else cost
+    else:
+        use.input_tokens, use.cached_tokens = turn.input_tokens, turn.cached_tokens
+        use.output_tokens = turn.output_tokens
+        use.model = seat.settings.model or seat.settings.execution_model if seat else None
+        cost = _priced(seat, use) or cost
+    if use.tokens or cost:
+        _count(tx, by, run, use, cost)
+        if seat:
+            caps.review(tx, by, seat)
+
+
+def usage(tx: Ledger, config: Config, request: ReadUsage) -> Usage:
+    businesses, since = config.scope(request.business), moment(request.since, "since") or ""
+    names = [business.id for business in businesses]
+    # A count may be recorded after its day, if the daemon was away.
+    day = since and str(caps.day_of(max(epoch(since) - 86400, 0)))
+    prefix = "business || '/' || " * (len(names) > 1)
+    keys = ("''", f"{prefix}role", f"{prefix}ifnull(task, 'no task')", "day")
+    total, *parts = (queries.spent_by(tx, key, names, day, since) for key in keys)
+    by_role, by_task, by_day = parts
+    in_force = [cap for business in businesses for cap in caps.all_of(tx, business)]
+    return Usage(total.get("", Spent()), by_role, by_task, by_day, in_force)
+
+
+def _seated(config: Config, run: Run) -> tuple[Actor, Seat | None]:
+    business = config.even_if_removed(run.business)
+    project = business.projects.get(run.project)
+    return Actor(business, run.role, run.id), project.seats.get(run.role) if project else None
+
+
+def _count(tx: Ledger, by: Actor, run: Run, use: Use, cost: float | None) -> None:
+    if queries.is_counted(tx, use.id):
+        return
+    day, task = str(caps.day_of(use.at)), task_queries.in_hand(tx, run.business, run.role)
+    facts = {"task": task, "day": day, "model": use.model, "source": use.source}
+    tx.append(
+        "usage",
+        id=use.id,
+        business=run.business,
+        role=run.role,
+        run=run.id,
+        input=use.input_tokens,
+        cached=use.cached_tokens,
+        output=use.output_tokens,
+        cost_usd=cost,
+        role_total=queries.used_on(tx, run.business, day, run.role) + use.tokens,
+        business_total=queries.used_on(tx, run.business, day, EVERYONE) + use.tokens,
+        **facts,
+    )
+    figures = {"inputTokens": use.input_tokens, "cachedTokens": use.cached_tokens}
+    figures |= {"outputTokens": use.output_tokens, "tokens": use.tokens}
+    events.record(tx, by, "model.used", None, **facts, **figures, costUsd=cost)
+    if use.source == "unread":
+        body = (
+            f"A reply from the model of {run.role} gave no usage that the bus can read. Its tokens "
+            "are estimated from its length, and count against the cap. See `busctl usage`."
+        )
+        delivery.alert(tx, by.business, f"unread/{run.business}/{run.role}/{day}", body)
+
+
+def _priced(seat: Seat | None, use: Use) -> float | None:
+    prices = seat.settings.model_prices.items() if seat else ()
+    if not (price := next((p for glob, p in prices if fnmatchcase(use.model or "", glob)), None)):
+        return None
+    cached, written = (price.input if p is None else p for p in (price.cached, price.cache_write))
+    fresh = (use.input_tokens - use.written_tokens) * price.input + use.written_tokens * written
+    return round((fresh + use.cached_tokens * cached + use.output_tokens * price.output) / 1e6, 6)

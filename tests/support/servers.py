@@ -1,0 +1,121 @@
+"""Servers of a test's own, on loopback."""
+
+import json
+import select
+import socket
+import ssl
+import subprocess
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+from tests.support.packages import need
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def serve(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        while self.headers.get("Transfer-Encoding") and (size := int(self.rfile.readline(), 16)):
+            body += self.rfile.read(size + 2)[:-2]
+        if self.headers.get("Transfer-Encoding"):
+            self.rfile.readline()
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self.server.requests.append(request := Request(self.command, self.path, headers, body))
+        status, headers, pieces = self.server.answer(request)
+        self.send_response(status)
+        for name, value in (headers | {"Transfer-Encoding": "chunked"}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.close_connection = True
+        with suppress(OSError):  # The client has gone, or the test cuts the reply.
+            for piece in [] if self.command == "HEAD" else pieces:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            self.wfile.write(b"0\r\n\r\n" * (self.command != "HEAD"))
+            self.close_connection = False
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_CONNECT = serve
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    """`answer` gives a request's status, headers and pieces. A `certificate` gives it TLS."""
+
+    block_on_close, request_queue_size = False, 1024
+
+    def __init__(self, answer=lambda _: (200, {}, [b"served"]), certificate=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answer, self.requests = answer, []
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' * bool(certificate)}://{self.address}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            self.socket = context.wrap_socket(self.socket, True, do_handshake_on_connect=False)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        pass
+
+
+class Forwarder(ThreadingHTTPServer):
+    """An operator's own proxy, for which every host is one of the test's two servers."""
+
+    block_on_close = False
+
+    def __init__(self, plain, secure):
+        forwarder = self
+
+        class Handler(_Handler):
+            def do_CONNECT(self):
+                forwarder.tunnels.append((self.path, self.headers["Proxy-Authorization"]))
+                to = plain if self.path.endswith(":80") else secure
+                with socket.create_connection(to.server_address) as server, suppress(OSError):
+                    self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                    other = {server: self.connection, self.connection: server}
+                    while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                        other[ready].sendall(data)
+                self.close_connection = True
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.tunnels, self.requests = [], plain.requests
+        self.answer = lambda request: plain.answer(request)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    __exit__ = Server.__exit__
+
+
+def certificate(folder, *names):
+    """One that vouches for itself."""
+    file, alternatives = (
+        folder / "server.pem",
+        ",".join(["IP:127.0.0.1", *(f"DNS:{n}" for n in names)]),
+    )
+    making = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    making += ["-addext", f"subjectAltName={alternatives}", "-out", file]
+    subprocess.run(
+        [need("openssl"), *making, "-keyout", file.with_suffix(".key")],
+        check=True,
+        capture_output=True,
+    )
+    return file
+
+
+def events(*parts):
+    return [b"data: %s\n\n" % json.dumps(part).encode() for part in parts]
