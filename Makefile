@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MACHINE := systemd systemd-sysv dbus dbus-user-session libpam-systemd polkitd udev \
+	linux-image-cloud-amd64 python3-venv bubblewrap git make tmux procps
 
-.PHONY: demo test test-gitea test-harnesses test-pythons soak bench lint format docs pin clean
+.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd soak bench lint format docs pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -20,6 +22,9 @@ test-pythons: .tools/lowest/ready .tools/conda/ready
 	.tools/lowest/bin/busctl demo
 	.tools/lowest/bin/pytest -n 3 tests/broker/test_watch.py tests/client/test_mcp.py \
 		tests/broker/test_notifications.py tests/broker/test_gating.py
+
+test-systemd: .venv/ready .tools/machine/ready
+	$(BIN)/python -m tests.systemd.machine
 
 soak: .venv/ready
 	SOAK=1 $(BIN)/pytest tests/faults
@@ -56,6 +61,11 @@ clean:
 .tools/node/ready: tests/harnesses/pins.txt | .tools/node
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --global --prefix $(CURDIR)/.tools/node \
 		--silent $$(cat $<)
+	touch $@
+
+.tools/machine/ready:
+	rm -rf $(@D) && mkdir -p $(@D)
+	debootstrap --variant=minbase --include=$$(echo $(MACHINE) | tr ' ' ,) bookworm $(@D)
 	touch $@
 
 .tools/conda/ready: pyproject.toml constraints.txt

@@ -9,6 +9,7 @@ import os
 import select
 import sys
 import time
+from zlib import crc32
 
 from mosaic_client import relay
 from mosaic_client.address import agent_socket
@@ -32,6 +33,8 @@ _MOMENTS = {
     "PostToolUseFailure": "after-tool",
     "Stop": "turn-end",
 }
+_WAITING_TOOLS = ("read_mail", "get_decision", "Output", "Monitor", "write_stdin", "wait", "sleep")
+_WAITING_WORDS = {"sleep", "wait", "--wait", "watch", "--watch"}
 _PATCH_HEADINGS = ("*** Add File", "*** Update File", "*** Delete File", "*** Move to")
 _USAGE = """\
 usage: mosaic hook claude|codex|pi [--wait]
@@ -65,7 +68,7 @@ def run(arguments: list[str]) -> int:
         elif name in ("PermissionRequest", "Notification"):
             say_waiting("at a prompt")
         elif name in _MOMENTS and "agent_id" not in event:  # Mail is not for a subagent.
-            _nudge(name, deadline)
+            _nudge(name, deadline, digest(event))
         return PASS
     except OSError as error:
         reason = f"the daemon at {agent_socket()} did not answer ({error}). Retry in a minute."
@@ -98,8 +101,19 @@ def _gate(event: "dict[str, Any]", deadline: float) -> None:
     relay.call("CheckTool", call, deadline)
 
 
-def _nudge(name: str, deadline: float) -> None:
-    if text := relay.call("Nudge", {"moment": _MOMENTS[name]}, deadline)["text"]:
+def digest(event: "dict[str, Any]") -> str | None:
+    """Of a tool call and its result, so that the daemon can tell a loop. None for a wait."""
+    tool, given = str(event.get("tool_name") or ""), event.get("tool_input")
+    command = given.get("command") if isinstance(given, dict) else None
+    if not tool or tool.endswith(_WAITING_TOOLS) or _WAITING_WORDS & set(str(command).split()):
+        return None
+    call = [tool, command or given, event.get("tool_response"), event.get("error")]
+    return f"{crc32(json.dumps(call, sort_keys=True).encode()):08x}"
+
+
+def _nudge(name: str, deadline: float, call: str | None) -> None:
+    parameters = {"moment": _MOMENTS[name]} | ({"call": call} if call else {})
+    if text := relay.call("Nudge", parameters, deadline)["text"]:
         context = {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}
         print(json.dumps({"decision": "block", "reason": text} if name == "Stop" else context))
 

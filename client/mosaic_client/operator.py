@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from mosaic_client import runtime
 from mosaic_client.blocking import Link
-from mosaic_client.paging import all_messages
+from mosaic_client.paging import all_messages, all_tasks
 from mosaic_schema.errors import UnknownName
 from mosaic_schema.mail import Message
 from mosaic_schema.operator import Operator
 from mosaic_schema.runs import RoleStatus
+from mosaic_schema.tasks import State, Task
 from mosaic_schema.timeline import Event, ReadLog
 from mosaic_schema.wire import HUMAN
 
@@ -52,6 +53,24 @@ class OperatorClient(Operator, Link):
                 raise UnknownName(f"There is no role {role!r}. Use one of {names}.")
             case _:
                 raise UnknownName(f"Several businesses have a {role}. Name one with --business.")
+
+    def boards(
+        self,
+        business: str | None = None,
+        project: str | None = None,
+        assignee: str | None = None,
+        state: State | None = None,
+    ) -> list[Task]:
+        """The tasks of every project, or of those that are named."""
+        known = self.status(business=business).projects
+        boards = [(name, id) for name in known for id in known[name] if project in (None, id)]
+        if project and not boards:
+            ids = ", ".join(id for ids in known.values() for id in ids)
+            raise UnknownName(f"There is no project {project!r}. Use one of {ids}.")
+        pages = (
+            partial(self.list_tasks, assignee, state, business=b, project=p) for b, p in boards
+        )
+        return [task for page in pages for task in all_tasks(page)]
 
     def waiting_mail(self, role: str | None = None, business: str | None = None) -> list[Message]:
         """A role's unacknowledged mail. By default the human's, in every business.

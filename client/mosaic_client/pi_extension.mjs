@@ -35,8 +35,8 @@ export default function mosaicBus(pi) {
     pi.sendMessage(message, { triggerTurn: true, deliverAs: "steer" });
   }
 
-  async function bringMail(name, ctx) {
-    const { status, stdout } = await hook({ hook_event_name: name }, ctx);
+  async function bringMail(name, ctx, call = {}) {
+    const { status, stdout } = await hook({ hook_event_name: name, ...call }, ctx);
     if (status === 0 && stdout) deliver(JSON.parse(stdout).hookSpecificOutput.additionalContext);
   }
 
@@ -69,7 +69,13 @@ export default function mosaicBus(pi) {
     failure = message.stopReason === "error" ? (message.errorMessage ?? "error") : undefined;
   });
   pi.on("turn_end", async (event, ctx) => {
-    if (event.toolResults?.length) await bringMail("PostToolUse", ctx);
+    if (!event.toolResults?.length) return;
+    const calls = event.message.content.filter((part) => part.type === "toolCall");
+    await bringMail("PostToolUse", ctx, {
+      tool_name: calls.at(-1)?.name,
+      tool_input: calls.at(-1)?.arguments,
+      tool_response: event.toolResults.map((result) => result.content),
+    });
   });
   pi.on("session_start", sleep);
   pi.on("agent_settled", sleep);

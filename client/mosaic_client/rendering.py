@@ -151,3 +151,30 @@ def mail_within(messages: list[Message], size: int) -> str:
         texts[n] = cut(texts[n], size // (len(texts) - done) - 2, "`mosaic inbox` shows it whole")
         size -= len(texts[n].encode()) + 2
     return "\n\n".join(texts) or mail([])
+
+
+def tokens(count: int) -> str:
+    if count >= 10**6:
+        return f"{count / 10**6:,.1f}M"
+    return f"{count / 1000:.0f}k" if count >= 10_000 else f"{count:,}"
+
+
+def money(dollars: float | None) -> str | None:
+    return None if dollars is None else f"${dollars:,.{2 if dollars >= 0.1 else 4}f}"
+
+
+def matter(found: Decision) -> str:
+    """What a decision is about, with what matters most first."""
+    return action(found.action, found.target or "") if found.action else found.question
+
+
+def action(name: str, target: str) -> str:
+    """A push or a landing names its branch before anything else."""
+    words = target.rsplit(" refs/", 1)
+    before, (ref, _, rest) = words[0].split(), words[-1].removeprefix("heads/").partition(" ")
+    if len(words) == 2 and name.startswith("git.push.") and rest:
+        commit, _, how = rest.partition(" ")
+        return " ".join(filter(None, ["push to", f"{ref}:", short(commit), how, "at", words[0]]))
+    if len(words) == 2 and name == "git.merge.protected" and len(before) == 2 and not rest:
+        return f"land on {ref}: task {before[0]}, {short(before[1])}"
+    return f"{name} on {target}"

@@ -112,6 +112,11 @@ class Resolve(Request):
     note: Text | None = None
 
 
+class AnswerInWords(Request):
+    id: Id
+    text: Text
+
+
 class Withdraw(Request):
     id: Id
     note: Text | None = None

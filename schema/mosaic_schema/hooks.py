@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mosaic_schema.mail import Since
-from mosaic_schema.wire import Reply, Request, Seconds, Text
+from mosaic_schema.wire import Id, Reply, Request, Seconds, Text
 
 #: At turn-end and idle the agent would stop or has stopped, so mail given then is a wake-up.
 Moment = Literal["session-start", "turn-start", "after-tool", "turn-end", "idle"]
@@ -21,6 +21,7 @@ class Nudge(Request):
     moment: Moment
     wait_seconds: Seconds | None = None
     waiting_since: Since | None = None
+    call: Annotated[Id, Meta(description="A digest of the tool call and its result.")] | None = None
 
 
 class Nudged(Reply):

@@ -2,6 +2,7 @@
 
 from mosaic_schema import (
     activity,
+    briefs,
     decisions,
     egress,
     evidence,
@@ -109,6 +110,13 @@ class Operator(Interface):
     resolve = Method(
         decisions.Resolve, decisions.Decision, "operator", "write", "Answers any open decision."
     )
+    answer = Method(
+        decisions.AnswerInWords,
+        decisions.Decision,
+        "operator",
+        "write",
+        "Answers an agent's question with text, in place of an option.",
+    )
 
     grant_standing = Method(
         standing.GrantStanding,
@@ -165,6 +173,9 @@ class Operator(Interface):
     search = Method(finding.Search, finding.Hits, "operator", "read", "Searches all text.")
     measure = Method(
         measures.Measure, measures.Measures, "operator", "read", "The human's input, and delays."
+    )
+    brief = Method(
+        briefs.AskBrief, briefs.Brief, "operator", "read", "What needs you, has landed or is stuck."
     )
     usage = Method(
         egress.ReadUsage,

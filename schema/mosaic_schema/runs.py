@@ -164,6 +164,9 @@ class TeamStatus(Reply):
     reload_needed: bool
     pid: int
     version: str
+    projects: Annotated[dict[str, list[str]], Meta(description="By business.")] = field(
+        default_factory=dict
+    )
 
 
 class Reloaded(Reply):

@@ -70,7 +70,7 @@ def test_show_tells_each_kind_of_story(day):
 def test_text_is_inert_in_every_view(day):
     views = [("show", id) for id in day.ids.values()]
     views += [("log", "--all"), ("search", "zebra"), ("reports",), ("tasks",), ("export",)]
-    views += [("thread", day.ids["message"]), ("open", day.ids["decision"]), ("inbox", "reviewer")]
+    views += [("thread", day.ids["message"]), ("open", day.ids["decision"]), ("inbox", "coder")]
     for view in views:
         shown = day.world.busctl(*view).stdout
         assert "[bold]red[/] :smile:" in shown, view

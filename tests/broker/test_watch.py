@@ -33,7 +33,7 @@ def test_two_keys_answer_a_decision_and_opening_writes_seen(world, coder):
     question = coder.ask("Which store?", OPTIONS, "sqlite").id
     deploy = gated(coder, "shop to production")
     with watch(world) as screen:
-        assert "GATED" in selected(screen.shows("Which store?", "deploy on shop"))
+        assert "GATED" in selected(screen.shows("Which store?", "GATED", "2 to decide"))
         assert not coder.outcome(deploy).seen
         screen.press("Enter", "1")
         screen.shows("Answered approve")
@@ -112,7 +112,7 @@ def test_everything_fits_80_by_24_and_needs_no_colour(world, coder):
     coder.send("human", "Nearly done.")
     with watch(world, env={"NO_COLOR": "1"}) as screen:
         roles = ("pm", "cto", "coder", "reviewer")
-        text = screen.shows(*roles, "ADVISORY", "Build the cart", "message.sent", "q quit")
+        text = screen.shows(*roles, "ADVISORY", "Build the cart", "coder wrote to you", "q quit")
         assert selected(text).startswith("> ! GATED")
         styles = re.findall(r"\x1b\[([\d;]*)m", screen.tmux("capture-pane", "-pe"))
         assert {code for style in styles for code in style.split(";")} <= {*"012347", "39", "49"}
@@ -134,7 +134,7 @@ def test_it_waits_for_the_daemon_and_misses_nothing_across_a_restart(stopped):
         screen.shows("The daemon is away")
         stopped.start_daemon()
         stopped.desk.send("pm", "before")
-        screen.shows("excerpt=before", "1 unread")
+        screen.shows('pm: "before"', "1 unread")
 
         stopped.stop_daemon(signal.SIGKILL)
         screen.shows("The daemon is away")
@@ -142,8 +142,8 @@ def test_it_waits_for_the_daemon_and_misses_nothing_across_a_restart(stopped):
         screen.shows("DaemonUnreachable")
         stopped.start_daemon()
         screen.press("Enter")
-        text = screen.shows("excerpt=after", "2 unread", "Mosaic Bus", "Sent to pm")
-        assert text.count("excerpt=before") == 1
+        text = screen.shows('pm: "after"', "2 unread", "Mosaic Bus", "Sent to pm")
+        assert text.count('pm: "before"') == 1
 
 
 def test_escapes_and_markup_are_inert_everywhere(world, coder):
@@ -185,11 +185,43 @@ def test_it_refuses_without_a_terminal(stopped):
     assert "needs a terminal" in result.stderr
 
 
-def test_a_refused_board_is_explained_and_asked_for_once(world):
+def test_a_refused_board_is_explained(world):
     with watch(world, "--project", "nope") as screen:
         screen.shows("There is no project 'nope'", "reviewer")
         for count in (1, 2):
             world.desk.send("pm", "Hello.")
             screen.shows(f"{count} unread")
-    world.restart(signal.SIGTERM)  # Like refusals are counted in memory until then.
-    assert [event.body.get("count", 1) for event in world.events("action.refused")] == [1]
+    assert world.events("action.refused") == []
+
+
+def test_a_question_is_answered_in_the_humans_own_words(world, coder):
+    asked = coder.ask("Which store?", OPTIONS, "sqlite").id
+    with watch(world) as screen:
+        screen.shows("1 to decide")
+        screen.press("Enter")
+        screen.shows("w own words")
+        screen.press("w", "Neither: 1 file.", "Enter")
+        screen.shows("in your own words")
+    answered = coder.outcome(asked)
+    assert (answered.state, answered.choice, answered.note) == (
+        "answered",
+        None,
+        "Neither: 1 file.",
+    )
+
+
+def test_at_80_by_24_a_large_team_leaves_each_panel_usable_and_a_push_shows_its_branch(
+    world, coder
+):
+    with world.editing() as business:
+        business["roles"] |= {f"coder{n}": {"definition": "coder"} for n in range(9)}
+    for n in range(9):
+        world.desk.create_task(f"Title {n}", "REQ-1")
+    with pytest.raises(errors.DecisionRequired):
+        coder.act(
+            "git.push.protected", f"https://forge.invalid/{'long/' * 20} refs/heads/v2 {'a' * 40}"
+        )
+    with watch(world) as screen:
+        text = screen.shows("GATED", "Title 0", "reviewer", "created task 9")
+    assert "push to v2" in selected(text)
+    assert (text.count("todo") >= 4, text.count("created task") >= 3) == (True, True), text

@@ -46,7 +46,7 @@ def test_one_answer_lands_the_tested_commit_and_closes_the_task(world, landing, 
     assert not coder.list_reservations().reservations
     told = world.launch("cto").inbox().messages[-1]
     assert (told.task_ref, "is free to start" in told.body) == (follower, True)
-    assert "landing.landed" in world.busctl("log").stdout
+    assert "Task 1 landed on main" in world.busctl("log").stdout
     assert world.busctl("verify").returncode == 0
 
 

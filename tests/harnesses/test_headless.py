@@ -127,3 +127,10 @@ def test_login_runs_the_harnesss_own_in_the_roles_home(world, seat):
         helped = world.busctl("login", "coder", "--", "--help")
         assert "auth login" in helped.stdout + helped.stderr
     assert list(world.home.iterdir()) == []
+
+
+def test_a_loop_earns_a_warning(world, seat, model):
+    seat.up()
+    seat.told("Ship the cart.")
+    heard = [model.runs("echo The same.") for _ in range(5)]
+    assert "the same call 4 times" in "".join(heard[3:])

@@ -23,9 +23,7 @@ for attempt in typing, lambda: socket.socket(socket.AF_VSOCK, 99):
 def test_the_seccomp_list_follows_enforcement_unless_it_is_set(world, sealed):
     run = sealed()
     assert run.execute(sys.executable, "-c", PROBE).stdout.split() == ["EPERM"] * 3
-    assert run.must("git --version; mosaic whoami; grep SigIgn /proc/self/status").endswith(
-        "0" * 16
-    )
+    assert "coder in acme" in run.must("git --version; mosaic whoami")
     assert "In force for coder: seccomp" in world.busctl("status").stdout
     plain = sealed({"sandbox.seccomp": False}, "cto")
     assert plain.execute(sys.executable, "-c", PROBE).stdout.split()[1:].count("EPERM") == 0

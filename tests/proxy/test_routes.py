@@ -92,7 +92,7 @@ def test_a_route_goes_to_its_one_upstream_and_follows_no_redirect(sealed, model)
             *(f"/{other.url}", "/../admin", "/%2e%2e/admin", "/..%2fadmin", "'/a/..;/b'", "x"),
             *(f" --request-target {other.url}/model", "/x -X TRACE"),
         ):
-            run.must(f"curl -sS --path-as-is $MOSAIC_MODEL_URL{end}")
+            run.must(f"curl -sS --path-as-is ${{MOSAIC_MODEL_URL}}{end}")
         assert other.requests == []
     assert len(model.requests) == 4
     assert all(

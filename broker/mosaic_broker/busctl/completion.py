@@ -7,6 +7,7 @@ from click.shell_completion import CompletionItem
 
 from mosaic_broker.busctl import phrases
 from mosaic_broker.host.bus import LocalBus
+from mosaic_client import rendering
 from mosaic_client.paging import all_decisions
 from mosaic_schema.errors import Refusal
 from mosaic_schema.inert import one_line, short
@@ -37,7 +38,9 @@ def roles(bus: LocalBus, _: click.Context) -> Iterable[tuple[str, str]]:
 
 @_from_daemon
 def decisions(bus: LocalBus, _: click.Context) -> Iterable[tuple[str, str]]:
-    return ((short(found.id), phrases.matter(found)) for found in all_decisions(bus.open_decisions))
+    return (
+        (short(found.id), rendering.matter(found)) for found in all_decisions(bus.open_decisions)
+    )
 
 
 @_from_daemon

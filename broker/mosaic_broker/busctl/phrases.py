@@ -2,10 +2,10 @@
 
 import json
 import time
+from collections.abc import Sequence
 from datetime import datetime
 
-from mosaic_client.rendering import standing_of
-from mosaic_schema.decisions import Decision
+from mosaic_client.rendering import money, standing_of, tokens
 from mosaic_schema.egress import Spent
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import Guards, RoleStatus
@@ -57,10 +57,6 @@ def due(task: Task) -> str | None:
     return task.due and clock(task.due, "%Y-%m-%d %H:%M")
 
 
-def matter(decision: Decision) -> str:
-    return f"{decision.action} on {decision.target}" if decision.action else decision.question
-
-
 def mode(role: RoleStatus) -> str | None:
     return role.confinement and role.confinement + (", paused" if role.paused else "")
 
@@ -84,16 +80,6 @@ def guards(role: RoleStatus) -> str | None:
     return ", ".join(each for each in words if isinstance(each, str)) or None
 
 
-def tokens(count: int) -> str:
-    if count >= 10**6:
-        return f"{count / 10**6:,.1f}M"
-    return f"{count / 1000:.0f}k" if count >= 10_000 else f"{count:,}"
-
-
-def money(dollars: float | None) -> str | None:
-    return None if dollars is None else f"${dollars:,.{2 if dollars >= 0.1 else 4}f}"
-
-
 def spent(found: Spent) -> str:
     priced = f", and {money(found.cost_usd)} where a price is known" * (found.cost_usd is not None)
     return f"{tokens(found.tokens)} tokens{priced}"
@@ -105,11 +91,22 @@ def in_board_order(tasks: list[Task]) -> list[Task]:
     return sorted(tasks, key=lambda task: ((*states, task.state).index(task.state), -task.priority))
 
 
-def task_cells(task: Task) -> tuple[str, str, str | None, str | None]:
-    """Its number, state, assignee, and its landing or else its latest review."""
+def task_names(tasks: Sequence[Task]) -> dict[tuple[str, str], str]:
+    """By business and reference, each task's number, with as much more as tells it apart."""
+    businesses = len({task.business for task in tasks}) > 1
+    projects = len({task.ref.rpartition("/")[0] for task in tasks}) > 1
+    return {
+        (task.business, task.ref): f"{task.business} " * businesses
+        + (task.ref.partition(":")[2] if projects else task.ref.rpartition("/")[2])
+        for task in tasks
+    }
+
+
+def task_cells(task: Task) -> tuple[str, str | None, str | None]:
+    """Its state, assignee, and its landing or else its latest review."""
     last = task.rounds[-1] if task.rounds else None
     review = f"{last.round}: {last.verdict or 'asked'}" if last else None
-    return task.ref.rpartition("/")[2], task.state, task.assignee, standing_of(task) or review
+    return task.state, task.assignee, standing_of(task) or review
 
 
 def diff_colour(line: str) -> str | None:

@@ -11,15 +11,17 @@ from mosaic_schema.errors import Usage
 #: Each heading of the help, with its verbs and the module that defines each.
 _SECTIONS = {
     "Set up": {
-        "init": "setup",
+        **dict.fromkeys(("setup", "role", "project"), "setup"),
+        "init": "basics",
         "check": "settings",
         "config": "settings",
         "resolve-role": "settings",
-        "reload": "setup",
+        "schema": "settings",
+        "reload": "basics",
         "service": "service",
         "doctor": "doctor",
-        "completion": "setup",
-        "demo": "setup",
+        "completion": "basics",
+        "demo": "basics",
     },
     "Run the team": {
         "status": "team",
@@ -28,10 +30,12 @@ _SECTIONS = {
         "revoke": "team",
     },
     "Answer and instruct": {
+        "brief": "brief",
         "watch": "watch",
         "inbox": "inbox",
         "open": "inbox",
         "resolve": "inbox",
+        "answer": "inbox",
         "send": "inbox",
         "ack": "inbox",
         "standing": "standing",

@@ -41,8 +41,9 @@ def quotation(text: str, width: int) -> Text:
     return Text("\n").join(Text.assemble((GUTTER, "dim"), line) for line in lines)
 
 
-def mail(messages: list[Message]) -> None:
+def mail(messages: list[Message], *, with_business: bool = False) -> None:
     out = console()
     for message in messages:
-        out.print(Text(rendering.header(message), style="bold"), soft_wrap=True)
+        header = rendering.header(message) + f", in {message.business}" * with_business
+        out.print(Text(header, style="bold"), soft_wrap=True)
         out.print(quotation(message.body, out.width), end="\n\n", soft_wrap=True)

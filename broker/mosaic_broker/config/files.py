@@ -59,6 +59,8 @@ def read_json(path: Path) -> Any:
     except (ValueError, RecursionError) as error:
         problem = f"{error}. Correct it: JSON has no comments, single quotes or trailing commas."
         raise invalid(path, "", problem, "syntax") from None
+    if isinstance(value, dict):
+        value.pop("$schema", None)  # It is for editors.
     return value
 
 

@@ -48,6 +48,12 @@ class Project(Struct, frozen=True):
     def seat(self, role: str) -> Seat:
         return _pick(self.seats, role, "role")
 
+    @property
+    def task_prefix(self) -> str:
+        """How the reference of each of its tasks starts."""
+        is_local = self.settings.tracker_kind == "local"
+        return f"local:{self.id}/" if is_local else f"vikunja:{self.settings.tracker_project_id}/"
+
     def vikunja(self) -> tuple[str, int]:
         """Its address and the project's number there, which loading has found to be set."""
         return self.settings.tracker_base_url or "", self.settings.tracker_project_id or 0
@@ -72,6 +78,14 @@ class Business(Struct, frozen=True):
         if not self.projects:
             raise UnknownName(f"The business {self.id} is no longer configured. Restore its file.")
         return _pick(self.projects, id, "project")
+
+    def project_of(self, ref: str | None) -> Project | None:
+        """The one that a task's reference names, as local:shop/3 or shop/3 does."""
+        projects = self.projects.values()
+        given = (ref or "").strip().rpartition("/")[0] + "/"
+        return next(
+            (p for p in projects if given in (p.task_prefix, p.task_prefix.partition(":")[2])), None
+        )
 
     @property
     def lead(self) -> str:

@@ -1,6 +1,8 @@
-"""Writes a first configuration. Nothing else writes configuration, and this never overwrites."""
+"""Writes a first configuration. It never overwrites a file."""
 
+import getpass
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,23 @@ from mosaic_broker.host.places import Places, private_folder
 
 _SHIPPED = Path(__file__).parent / "shipped"
 
-_GRANTS: dict[str, dict[str, Any]] = {
+GRANTS: dict[str, dict[str, Any]] = {
     "pm": {"proposePolicyAs": "S3"},
     "cto": {"proposePolicyAs": "S4"},
     "coder": {"proposePolicyAs": "S1", "reportOperationalSignal": True},
     "reviewer": {"reportIndependentAudit": True},
 }
+
+
+def name_for(root: Path) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", root.name.lower())[:63].strip("-") or "project"
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "operator"
 
 
 def scaffold(places: Places, business: str, project: str, root: Path, human: str) -> dict[str, Any]:
@@ -31,13 +44,13 @@ def scaffold(places: Places, business: str, project: str, root: Path, human: str
         "vars": {},
         "roles": {
             role: {"definition": role, "vars": {}, "reporting": grant}
-            for role, grant in _GRANTS.items()
+            for role, grant in GRANTS.items()
         },
     }
     files = {
-        "config.json": _json({"configVersion": 1, "environment": "development"}),
+        "config.json": as_text({"configVersion": 1, "environment": "development"}),
         **{str(p.relative_to(_SHIPPED)): p.read_text() for p in sorted(_SHIPPED.glob("*/*"))},
-        f"businesses/{business}.json": _json(team),
+        f"businesses/{business}.json": as_text(team),
     }
     outcome: dict[str, Any] = {"written": [], "kept": []}
     for name, text in files.items():
@@ -53,5 +66,5 @@ def scaffold(places: Places, business: str, project: str, root: Path, human: str
     return outcome
 
 
-def _json(value: object) -> str:
+def as_text(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False) + "\n"

@@ -18,6 +18,7 @@ from mosaic_broker.config.forms import (
     EnvName,
     Location,
     Prefix,
+    TimeOfDay,
     Url,
     Word,
 )
@@ -263,7 +264,13 @@ class Settings(Struct, frozen=True):
         "How often other agents may wake the role. 0 for no limit.")
     stall_after: Duration = _variable(
         "supervision.stallAfter", _PRIVATE, override, "15m",
-        "How long a working run may give no sign of life before it shows as stalled.")
+        "How long work may lie still, or a run stay silent, before the bus acts.")
+    restart: bool = _variable(
+        "supervision.restart", _PRIVATE, override, False,
+        "Whether the bus restarts a crashed or stalled role, and pauses one that loops.")
+    brief_at: TimeOfDay | None = _variable(
+        "brief.at", (BUSINESS,), override, None,
+        "The local time, such as 07:00, at which the brief is mailed to you each day.")
     gating_commands: dict[str, list[Prefix]] = _variable(
         "gating.commands", _TEAM, union_by_key, {},
         "For an action, the first words of the project's own commands that take it.")

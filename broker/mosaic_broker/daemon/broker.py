@@ -19,6 +19,7 @@ from mosaic_broker.daemon.workers import Workers
 from mosaic_broker.host.places import Places
 from mosaic_broker.mirrors.mirror import Mirror
 from mosaic_broker.rules.record import configuration, refusals
+from mosaic_broker.rules.runs.activity import Activity
 from mosaic_broker.storage import database
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.reports import ReportStore
@@ -69,6 +70,11 @@ class Broker:
         if caller is not self._last_caller:
             self._last_caller, self._caller_changed_at = caller, now
         return now < self._caller_changed_at + _LATELY_SECONDS
+
+    @property
+    def activities(self) -> dict[str, Activity]:
+        """Of the live runs, by their ids."""
+        return {live.record.id: live.activity for live in self.runs.values()}
 
     def read(self) -> Ledger:
         """The bus as last committed, for a short read."""

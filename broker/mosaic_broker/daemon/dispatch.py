@@ -98,7 +98,7 @@ def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
         if method.effect != "read":
             session.charge(0 if method is Agent.check_tool else len(call.parameters))
         if method is not Agent.nudge:  # Its moment says what the run is doing.
-            activity.saw("working")
+            activity.saw("working", polling=method in (Agent.inbox, Agent.outcome))
     if bool(call.upgrade) != (method.effect == "upgrade"):
         way = "Leave `upgrade` out" if call.upgrade else 'Call it with "upgrade": true'
         raise errors.MalformedCall(f"Only ConnectGit upgrades the connection. {way}.")

@@ -23,6 +23,8 @@ class LiveRun:
     working: trio.Lock = field(default_factory=trio.Lock)
     git: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(GIT_CONNECTIONS_PER_RUN))
     dismiss_waiter: Callable[[], None] | None = None
+    #: Whether an interactive harness has been told what its role holds.
+    briefed: bool = False
     activity: Activity = field(default_factory=Activity)
 
     @property

@@ -14,7 +14,7 @@ import trio
 
 from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
-from mosaic_broker.daemon import sockets
+from mosaic_broker.daemon import sockets, standby
 from mosaic_broker.daemon.background import (
     boards,
     checkouts,
@@ -23,6 +23,7 @@ from mosaic_broker.daemon.background import (
     landings,
     liveness,
     outbound,
+    supervising,
     upkeep,
     working,
 )
@@ -32,6 +33,8 @@ from mosaic_broker.daemon.dispatch import Dispatcher
 from mosaic_broker.daemon.handlers import HANDLERS
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.systemd import Notifier
+from mosaic_broker.launching import environment
+from mosaic_broker.launching.remembering import Shell
 from mosaic_broker.rules.record import configuration, refusals
 from mosaic_broker.storage.lock import sole_owner
 from mosaic_broker.storage.stores import Stores, open_stores
@@ -52,6 +55,9 @@ _BACKGROUND = (
     landings.watch_branches,
     checkouts.follow_checkouts,
     counting.collect_counts,
+    supervising.restart_crashed,
+    supervising.supervise,
+    upkeep.tell_of_freed_files,
     outbound.keep_senders,
     outbound.watch_arbiters,
     outbound.watch_findings,
@@ -63,7 +69,14 @@ def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> 
     """Serves until SIGTERM or SIGINT. Raises a `Refusal` if it cannot start, or cannot go on."""
     notifier, passed = Notifier(), sockets.inherited()
     places.check_runtime()
+    if passed:
+        standby.until_valid(places, passed, notifier)
     data_root = loading.data_root(places)
+    if "INVOCATION_ID" in os.environ:  # A service lacks the operator's proxy and certificates.
+        os.environ.update(
+            {k: v for k, v in Shell.recall(data_root).env.items() if environment.is_general(k)}
+            | os.environ
+        )
     with ExitStack() as stack:
         stack.enter_context(sole_owner(places.runtime))
         opened = open_stores(data_root, runtime_root or data_root, adopt=adopt_reports)

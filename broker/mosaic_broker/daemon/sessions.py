@@ -201,7 +201,7 @@ class Session:
             found = await self.broker.bus.when(
                 topic, self.timed(lambda tx: rule(tx, self.holder(tx)))
             )
-            activity.saw("working")
+            activity.saw("working", polling=True)
             return found
         return None
 

@@ -6,6 +6,7 @@ import os
 import resource
 import select
 import signal
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -24,6 +25,8 @@ class Stat(NamedTuple):
     parent: int
     terminal: int
     start_time: int
+    #: With those of the children that it has waited for.
+    ticks: int
 
 
 def stat(pid: int) -> Stat:
@@ -32,7 +35,8 @@ def stat(pid: int) -> Stat:
         fields = file.read().rpartition(b")")[2].split()  # The name may hold anything.
     if len(fields) < 20:
         raise ProcessLookupError(pid)
-    return Stat(fields[0].decode(), int(fields[1]), int(fields[4]), int(fields[19]))
+    ticks = sum(map(int, fields[11:15]))
+    return Stat(fields[0].decode(), int(fields[1]), int(fields[4]), int(fields[19]), ticks)
 
 
 @cache
@@ -61,6 +65,17 @@ def descendants(root: int) -> list[int]:
     for pid in found:
         found += children.pop(pid, [])
     return found
+
+
+def processor_seconds(root: int, since: float) -> float:
+    """What the processes under `root` have used, of those that started after the time `since`."""
+    rate, used = os.sysconf("SC_CLK_TCK"), 0
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    for pid in descendants(root):
+        with suppress(OSError):
+            found = stat(pid)
+            used += found.ticks * (booted + (found.start_time + 1) / rate >= since)
+    return used / rate
 
 
 def signal_all(pids: list[int], number: int) -> None:

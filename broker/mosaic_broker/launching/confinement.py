@@ -47,7 +47,7 @@ def confine(
     cwd, env = Path(command.cwd), command.env | {"HOME": str(home)}
     sandbox.mount(home, writable=True)
     shown, search_path = list(installs.own()), os.pathsep.join(os.get_exec_path())
-    for program in (*programs, *_on_path("git git-lfs")):
+    for program in (*programs, *on_path("git git-lfs")):
         shown += installs.needed_by(program, search_path, sandbox.writable())
     sandbox.show_programs([*shown, *(Path(env[n]) for n in environment.TRUST if env.get(n))])
     sandbox.keep_ways(map(Path, os.get_exec_path()))
@@ -75,9 +75,9 @@ def without_credentials(
     secrets = [*plan.withheld, *plan.credentials.values()]
     env = environment.inherited(replace(plan, withheld=secrets), confined=True)
     command = Command(["sh", "-c", f"exec >&2\n{script}"], env, str(cwd), True)
-    return confine(sandbox, plan, command, home, _on_path(script))
+    return confine(sandbox, plan, command, home, on_path(script))
 
 
-def _on_path(words: str) -> list[Path]:
+def on_path(words: str) -> list[Path]:
     names = (word for word in re.split(r"[\s;&|()`]+", words) if word and "/" not in word)
     return [Path(found).absolute() for found in map(shutil.which, dict.fromkeys(names)) if found]

@@ -14,6 +14,7 @@ from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.processes import await_exit
 from mosaic_broker.launching.launch import launch
 from mosaic_broker.launching.preparation import Options
+from mosaic_broker.launching.remembering import remember_shell
 from mosaic_broker.launching.screens import Screen, find_tmux, run_tmux
 from mosaic_client.console import guarded
 from mosaic_schema import errors
@@ -32,6 +33,7 @@ def detach(bus: LocalBus, options: Options) -> str:
     """Returns the run's id once it holds its role. Raises whatever refused the launch."""
     plan = bus.plan(options.role, options.project, business=options.business)
     options = msgspec.structs.replace(options, business=plan.business)
+    remember_shell(plan, options)
     tmux = find_tmux()
     server = private_folder(bus.places.operator_socket.parent) / os.urandom(4).hex()
     order, answer, settings = (server.with_suffix(end) for end in (".order", ".answer", ".conf"))

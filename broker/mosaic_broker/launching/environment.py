@@ -29,6 +29,11 @@ _PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _OUTSIDE_ONLY = ("TMUX", "TMUX_PANE", "NOTIFY_SOCKET")
 
 
+def is_general(name: str) -> bool:
+    """Whether a run or its proxy takes this variable without being told to."""
+    return bool(_INHERITED.fullmatch(name) or _PROXIES.fullmatch(name))
+
+
 def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
     """What the run gets of the launcher's environment. Never another role's secret."""
 

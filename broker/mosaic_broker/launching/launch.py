@@ -23,6 +23,7 @@ from mosaic_broker.launching.headless.driver import Driver
 from mosaic_broker.launching.headless.reporter import Reporter
 from mosaic_broker.launching.headless.transcript import Transcript
 from mosaic_broker.launching.preparation import Options, Preparation, work_out
+from mosaic_broker.launching.remembering import remember_options, remember_shell
 from mosaic_broker.launching.screens import Screen
 from mosaic_broker.launching.supervisor import STOPPED, Outcome, Supervisor
 from mosaic_broker.proxy.policies import Home
@@ -49,6 +50,8 @@ def launch(
     """
     plan = bus.plan(options.role, options.project, business=options.business)
     preparation = work_out(bus.places, plan, options)
+    if not detached:
+        remember_shell(plan, options)
     contact = Contact(bus.places, preparation.wiring.folder)
     settings, egress = preparation.settings, preparation.egress
     limits = Limits.set(settings.memory_megabytes, settings.processes) if detached else None
@@ -89,6 +92,8 @@ def launch(
         launched.conversation = None
     outcome, problem, starved = _NEVER_STARTED, None, None
     try:
+        if detached:
+            remember_options(Path(plan.data_root), replace(options, project=plan.project))
         prepared = supervisor.prepare(lambda: preparation.prepare(partial(_hosts, bus, settings)))
         if detached:
             detached(launched.run, preparation.headless)

@@ -15,7 +15,7 @@ from mosaic_broker.config.variables import Settings, seconds, settings_of
 from mosaic_broker.host.places import Places, private_folder, role_home
 from mosaic_broker.launching import environment, scripts
 from mosaic_broker.launching.commands import Command
-from mosaic_broker.launching.confinement import confine, sandbox_for, without_credentials
+from mosaic_broker.launching.confinement import confine, on_path, sandbox_for, without_credentials
 from mosaic_broker.launching.egress import Egress
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.launching.harnesses.interface import KEY_VARIABLE, Harness
@@ -149,7 +149,13 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
             sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
     argv = inner if harness and harness.headless else _on_own_terminal(inner)
     command = Command(argv, env, str(cwd), True)
-    command = confine(sandbox, plan, command, home, [program] if program else [])
+    # An agent must be able to run the suites that its work has to pass.
+    tools = (
+        on_path(" ".join(settings.suites + settings.workspace_setup))
+        if settings.landing_enabled
+        else []
+    )
+    command = confine(sandbox, plan, command, home, [*filter(None, [program]), *tools])
     folders = [home, *workspace.folders()]
     return Preparation(command, inner, harness, workspace, wiring, folders, settings, setup, egress)
 

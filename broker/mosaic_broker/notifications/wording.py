@@ -4,6 +4,7 @@ import re
 
 from mosaic_schema.inert import inert, short
 from mosaic_schema.mail import Message
+from mosaic_schema.wire import BUS
 
 # Each service has its own markup and its own escapes, but none gives these look-alikes a meaning.
 _FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "@<>[]*_~`|#&\\{}"}
@@ -16,7 +17,8 @@ def notification(message: Message, question: str | None) -> tuple[str, str]:
     what = "Decision" if message.class_ == "DECISION" and message.decision else "Mail"
     title = f"{what} from {message.from_role} in {message.business}"
     text = inert("\n".join(filter(None, [message.body, question])))
-    shown = "\n".join(text[:_CHARACTERS].split("\n")[:_LINES])
+    room = 2 if message.from_role == BUS and message.class_ == "INFO" else 1  # The brief.
+    shown = "\n".join(text[: _CHARACTERS * room].split("\n")[: _LINES * room])
     lines = [f"│ {line}" for line in (shown + "…" * (shown != text)).split("\n")]
     way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"
     return _plain(title), _plain("\n".join([*lines, f"busctl {way}"]))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from mosaic_broker.config.model import Business, Config, Project, Seat
 from mosaic_schema.wire import HUMAN
@@ -53,6 +53,10 @@ class Holder(Actor, frozen=True, kw_only=True):
         project = business.project(run.project)
         seat = project.seat(run.role)
         return cls(business, run.role, run.id, run=run, project=project, seat=seat)
+
+    def within(self, project: Project) -> "Holder":
+        """With the authority that its role has there."""
+        return structs.replace(self, project=project, seat=project.seat(self.role))
 
 
 class Human(Struct, frozen=True):

@@ -5,7 +5,8 @@ from mosaic_broker.rules.callers import Actor, Holder, Human
 from mosaic_broker.rules.decisions import answering, routing, standing
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.egress import caps, hosts
-from mosaic_broker.rules.tasks import conflicts, landings
+from mosaic_broker.rules.supervision import ladder
+from mosaic_broker.rules.tasks import conflicts, intents, landings, rounds
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Resolve
 from mosaic_schema.standing import GrantStanding, Standing
@@ -44,7 +45,12 @@ def _resolve(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Dec
             f"It is good once, until {decision.lapses_at}. Repeat the call with this id, "
             "or run the blocked command again."
         )
-    elif decision.raised_by_role == BUS:
+    elif conflicts.is_conflict(decision):
         conflicts.settle(tx, by, decision)
+    elif rounds.is_about_rounds(decision):
+        if change := rounds.answered(tx, by, decision):
+            intents.store(tx, Actor(by.business, BUS), decision.project or "", change)
+    elif decision.raised_by_role == BUS:
+        ladder.answered(tx, by, decision)
     routing.tell_raiser(tx, by, decision, advice)
     return decision_queries.get(tx, decision.id)

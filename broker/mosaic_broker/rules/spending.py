@@ -12,7 +12,6 @@ from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.rules.runs import turns
 from mosaic_broker.rules.tasks import queries as task_queries
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.store import epoch
 from mosaic_schema.activity import Turn
 from mosaic_schema.egress import Account, Budget, ReadUsage, Spent, Usage, Use
 from mosaic_schema.wire import EVERYONE
@@ -50,11 +49,9 @@ def record_turn(tx: Ledger, config: Config, run: Run, turn: Turn) -> None:
 def usage(tx: Ledger, config: Config, request: ReadUsage) -> Usage:
     businesses, since = config.scope(request.business), moment(request.since, "since") or ""
     names = [business.id for business in businesses]
-    # A count may be recorded after its day, if the daemon was away.
-    day = since and str(caps.day_of(max(epoch(since) - 86400, 0)))
     prefix = "business || '/' || " * (len(names) > 1)
     keys = ("''", f"{prefix}role", f"{prefix}ifnull(task, 'no task')", "day")
-    total, *parts = (queries.spent_by(tx, key, names, day, since) for key in keys)
+    total, *parts = (queries.spent_by(tx, key, names, since) for key in keys)
     by_role, by_task, by_day = parts
     in_force = [cap for business in businesses for cap in caps.all_of(tx, business)]
     return Usage(total.get("", Spent()), by_role, by_task, by_day, in_force)

@@ -21,6 +21,7 @@ def examine(places: Places) -> list[Finding]:
         "data root": lambda: machine.file_system(machine.data_root(places), machine.mount_table()),
         "daemon": lambda: services.daemon(places),
         "service": lambda: services.units(places),
+        "systemd": services.failed_units,
         "linger": lambda: services.linger(services.LINGER, machine.user_name()),
     }
     findings: list[Finding] = []

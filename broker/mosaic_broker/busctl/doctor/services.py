@@ -1,12 +1,13 @@
 """Checks of the daemon, and of the systemd units that keep it running."""
 
 import queue
+import subprocess
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from mosaic_broker.busctl.doctor.findings import Finding
-from mosaic_broker.host import service
+from mosaic_broker.host import scopes, service
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_schema import __version__
@@ -48,6 +49,18 @@ def units(places: Places) -> Iterator[Finding]:
         yield Finding("service", "ok", f"{unit} starts this installation.")
     else:
         yield Finding("service", "warn", f"{unit} starts another installation.", fix)
+
+
+def failed_units() -> Iterator[Finding]:
+    if scopes.has_manager():
+        asking = ["systemctl", "--user", "is-failed", "--quiet", *service.UNITS]
+        if subprocess.run(asking, capture_output=True).returncode == 0:
+            problem = (
+                "systemd has given up on the service. `journalctl --user -u mosaic-bus` says why."
+            )
+            steps = ("reset-failed 'mosaic-bus.*'", f"restart {' '.join(service.UNITS)}")
+            fix = " && ".join(f"systemctl --user {step}" for step in steps)
+            yield Finding("service", "fail", problem, f"Mend that, then run `{fix}`.")
 
 
 def linger(folder: Path, user: str) -> Iterator[Finding]:

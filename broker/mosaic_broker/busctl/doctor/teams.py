@@ -1,9 +1,10 @@
 """Checks of the configuration, and of what it names."""
 
+import shutil
 from collections.abc import Iterator
 
 from mosaic_broker.busctl.doctor.findings import Finding, Level, cause_and_fix
-from mosaic_broker.config import credentials, loading
+from mosaic_broker.config import credentials, loading, unattended
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.host import plain_git
@@ -21,6 +22,7 @@ def configuration(places: Places) -> Iterator[Finding]:
     yield Finding("configuration", "ok", f"The files in {places.config} are valid.")
     yield from bound_credentials(config)
     for business in config.businesses.values():
+        yield from readiness(business)
         for project in business.projects.values():
             yield from remotes(config, business, project)
         unbound = [
@@ -57,6 +59,30 @@ def bound_credentials(config: Config) -> Iterator[Finding]:
                         yield Finding("credentials", "fail", f"{business.path}: `{field}`:", fix)
                         continue
                 yield Finding("credentials", "ok", f"`{field}` of {business.id} is in place.")
+
+
+def readiness(business: Business) -> Iterator[Finding]:
+    """What stands between the business and a night alone."""
+    seats = [seat for project in business.projects.values() for seat in project.seats.values()]
+    for name in dict.fromkeys(seat.settings.harness for seat in seats if not seat.settings.command):
+        if found := shutil.which(name):
+            yield Finding("harness", "ok", f"{business.id} uses {found}.")
+        else:
+            problem = f"{business.id} uses the harness {name}, which is not on PATH."
+            yield Finding(
+                "harness", "warn", problem, "Install it, or set `harness` to one that is."
+            )
+    if not business.notifications:
+        problem = f"{business.id} has no notification, so nothing reaches you while you are away."
+        fix = "Put an Apprise URL in a file, and run `busctl setup --notify-file FILE`."
+        yield Finding("notifications", "warn", problem, fix)
+    if off := dict.fromkeys(key for seat in seats for key in unattended.off_in(seat.variables)):
+        problem = f"Off in {business.id}: {', '.join(off)}."
+        yield Finding("unattended", "info", problem, "`busctl setup` turns them on.")
+    for project in business.projects.values():
+        if project.settings.landing_enabled and not project.settings.suites:
+            problem = f"{project.id} has no `suites`, so its work lands untested."
+            yield Finding("suites", "warn", problem, "Run `busctl setup --suite COMMAND` there.")
 
 
 def remotes(config: Config, business: Business, project: Project) -> Iterator[Finding]:

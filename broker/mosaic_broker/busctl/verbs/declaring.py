@@ -1,22 +1,30 @@
 """How a verb of `busctl` is declared, and how it speaks."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from mosaic_broker.busctl import completion
 from mosaic_broker.config import variables
+from mosaic_broker.config.files import files_in
 from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.places import Places
 from mosaic_client.console import print_json
 from mosaic_schema.inert import inert
+from mosaic_schema.wire import EVERYONE, HUMAN
 
 Decorator = Callable[[Callable[..., Any]], click.Command]
 
 role_argument = click.argument("role", shell_complete=completion.roles)
 decision_argument = click.argument("id", shell_complete=completion.decisions)
-business_option = click.option("--business", metavar="ID", help="Needed if there are several.")
-project_option = click.option("--project", metavar="ID", help="Needed if there are several.")
+_HERE = "If there are several. By default, the one that this folder is in."
+business_option = click.option("--business", metavar="ID", help=_HERE)
+project_option = click.option("--project", metavar="ID", help=_HERE)
+only_business_option = click.option("--business", metavar="ID", help="Only this one.")
+only_project_option = click.option("--project", metavar="ID", help="Only this one.")
 
 
 def verb(*examples: str, name: str | None = None, group: click.Group | None = None) -> Decorator:
@@ -28,6 +36,8 @@ def verb(*examples: str, name: str | None = None, group: click.Group | None = No
     def declare(function: Callable[..., Any]) -> click.Command:
         epilog = "\b\nExamples:\n" + "\n".join(f"  busctl {example}" for example in examples)
         command = click.command(name, epilog=epilog)(function)
+        if any(getattr(parameter, "help", None) == _HERE for parameter in command.params):
+            command.callback = lambda **given: function(**_from_here(given))
         about = "Print one JSON document."
         command.params.append(
             click.Option(
@@ -39,6 +49,27 @@ def verb(*examples: str, name: str | None = None, group: click.Group | None = No
         return command
 
     return declare
+
+
+def _from_here(given: dict[str, Any]) -> dict[str, Any]:
+    """Names the business and the project of the working folder, where there is a choice."""
+    from mosaic_broker.config import whereabouts
+
+    places = Places.from_environment()
+    if not (here := whereabouts.of(places, Path(os.path.realpath(os.curdir)))):
+        return given
+    business, role = here.business, given.get("role") or HUMAN
+    if given["business"] not in (None, business.id) or role not in (
+        *business.roles,
+        HUMAN,
+        EVERYONE,
+    ):
+        return given
+    if len(files_in(places.config / "businesses", ".json")) > 1:
+        given["business"] = business.id
+    if given.get("project", "") is None and len(business.projects) > 1 and not given.get("again"):
+        given["project"] = here.project
+    return given
 
 
 def as_json() -> bool:

@@ -7,7 +7,7 @@ import click
 
 from mosaic_broker.busctl import spans
 from mosaic_broker.busctl.progress import progress
-from mosaic_broker.busctl.verbs.declaring import as_json, business_option, connection, verb
+from mosaic_broker.busctl.verbs.declaring import as_json, connection, only_business_option, verb
 from mosaic_broker.busctl.verbs.records import moment
 from mosaic_client.console import print_json
 from mosaic_schema.timeline import ReadLog
@@ -17,7 +17,7 @@ from mosaic_schema.timeline import ReadLog
 @click.option("--format", "form", type=click.Choice(["jsonl", "otlp"]), default="jsonl")
 @click.option("--since", type=moment, help="Such as 7d, or 2026-12-01.")
 @click.option("--until", type=moment)
-@business_option
+@only_business_option
 def export(form: str, **filters: Any) -> None:
     """Print both stores as JSON Lines, or as OTLP/JSON traces."""
     with progress("Exporting", wanted=not sys.stdout.isatty()) as advance:

@@ -8,6 +8,7 @@ from mosaic_broker.busctl import phrases, tables
 from mosaic_broker.busctl.verbs.declaring import (
     business_option,
     connection,
+    only_business_option,
     role_argument,
     tell,
     verb,
@@ -24,7 +25,7 @@ def hosts() -> None:
 
 
 @verb("hosts list", name="list", group=hosts)
-@business_option
+@only_business_option
 def list_approved(business: str | None) -> None:
     """List them, without those that `network.allow` names."""
     found = connection().list_hosts(business=business)

@@ -10,6 +10,7 @@ from mosaic_broker.busctl.verbs.declaring import (
     business_option,
     connection,
     decision_argument,
+    only_business_option,
     role_argument,
     tell,
     verb,
@@ -27,7 +28,7 @@ from mosaic_schema.mail_classes import MailClass
 @verb("inbox", "inbox coder")
 @click.argument("role", required=False)
 @click.option("--role", "named", hidden=True)
-@business_option
+@only_business_option
 def inbox(role: str | None, named: str | None, business: str | None) -> None:
     """Show open decisions and your mail, or look at a role's.
 
@@ -40,10 +41,13 @@ def inbox(role: str | None, named: str | None, business: str | None) -> None:
         if role in (None, decision.route_to) and business in (None, decision.business)
     ]
     messages = bus.waiting_mail(role, business)
-    tell({"decisions": decisions, "messages": messages}, partial(_draw, decisions, messages))
+    several = len(bus.status().projects) > 1
+    tell(
+        {"decisions": decisions, "messages": messages}, partial(_draw, decisions, messages, several)
+    )
 
 
-def _draw(decisions: list[Decision], messages: list[Message]) -> None:
+def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> None:
     from mosaic_broker.busctl import tables
 
     if decisions:
@@ -53,10 +57,10 @@ def _draw(decisions: list[Decision], messages: list[Message]) -> None:
                 (
                     short(decision.id),
                     phrases.age(decision.at),
-                    decision.raised_by_role,
+                    f"{decision.business}/" * several + decision.raised_by_role,
                     decision.route_to,
                     " ".join(option.key for option in decision.options),
-                    phrases.matter(decision)
+                    rendering.matter(decision)
                     if decision.action
                     else one_line(decision.question, 200),
                 )
@@ -64,7 +68,7 @@ def _draw(decisions: list[Decision], messages: list[Message]) -> None:
             ),
         )
         print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
-    tables.mail(messages)
+    tables.mail(messages, with_business=several)
     if not decisions and not messages:
         print("Nothing is waiting.")
 
@@ -96,7 +100,16 @@ def open_decision(id: str, diff: bool) -> None:
 def resolve(id: str, choice: str, note: str | None) -> None:
     """Answer a decision with one of its options."""
     decision = connection().resolve(id, choice, note)
-    tell(decision, f"{decision.choice}: {one_line(phrases.matter(decision), 200)}")
+    tell(decision, f"{decision.choice}: {one_line(rendering.matter(decision), 200)}")
+
+
+@verb("answer 9c41 'Neither. Keep it in the session.'")
+@decision_argument
+@click.argument("text")
+def answer(id: str, text: str) -> None:
+    """Answer an agent's question in your own words. TEXT `-` reads stdin."""
+    decision = connection().answer(id, text_or_stdin(text))
+    tell(decision, f"Answered {decision.raised_by_role}.")
 
 
 @verb("send pm 'Build REQ-7 next.'", "send all - < notice.txt", "send coder Yes --reply-to 3f2a")

@@ -13,12 +13,14 @@ from mosaic_broker.busctl.verbs.declaring import (
     tell,
     verb,
 )
+from mosaic_broker.config import loading
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import run_mark
 from mosaic_broker.launching import launch as launching
 from mosaic_broker.launching.detaching import detach
 from mosaic_broker.launching.environment import credential_variable
 from mosaic_broker.launching.preparation import Options, login_command, work_out
+from mosaic_broker.launching.remembering import as_last_time
 from mosaic_broker.launching.supervisor import Supervisor
 from mosaic_schema.errors import LaunchRefused, Refusal
 from mosaic_schema.inert import short
@@ -37,6 +39,7 @@ fresh_option = click.option(
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 @click.option("-d", "--detach", "detached", is_flag=True, help="In the background. Needs tmux.")
 @click.option("--dry-run", is_flag=True, help="Print what would run. Needs no daemon.")
+@click.option("--again", is_flag=True, help="As its last detached run was launched.")
 @unconfined_option
 @fresh_option
 @click.option("--cwd", metavar="DIR", help="Start here, within the workspace.")
@@ -47,13 +50,17 @@ fresh_option = click.option(
 @click.option("--effect", type=int, hidden=True)
 @business_option
 @project_option
-def launch(detached: bool, dry_run: bool, **given: Any) -> int:
+def launch(detached: bool, dry_run: bool, again: bool, **given: Any) -> int:
     """Start a role's harness, or a command, as the role's holder.
 
     The harness works in the role's own clone, and a COMMAND in the project root. In the
     foreground, the exit status is the command's.
     """
     options = Options(**given)
+    if again:
+        bus = connection()
+        options.business = bus.role_status(options.role, options.business).business
+        options = as_last_time(loading.data_root(bus.places), options)
     if dry_run:
         _describe(options)
     elif detached:
@@ -66,7 +73,7 @@ def launch(detached: bool, dry_run: bool, **given: Any) -> int:
 
 
 def _plan_from_files(places: Places, options: Options) -> LaunchPlan:
-    from mosaic_broker.config import loading, plans
+    from mosaic_broker.config import plans
 
     asked = Prepare(options.role, options.project, business=options.business)
     return plans.plan_for(loading.load(places), asked, [])

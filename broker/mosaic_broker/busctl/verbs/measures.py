@@ -7,7 +7,7 @@ import click
 
 from mosaic_broker.busctl import phrases, tables
 from mosaic_broker.busctl.progress import progress
-from mosaic_broker.busctl.verbs.declaring import business_option, connection, tell, verb
+from mosaic_broker.busctl.verbs.declaring import connection, only_business_option, tell, verb
 from mosaic_broker.busctl.verbs.records import moment
 from mosaic_schema.measures import Measures, Spread
 
@@ -17,7 +17,7 @@ _MARKS = "█▒░"
 
 @verb("measures", "measures --since 7d --json")
 @click.option("--since", type=moment, help="Such as 7d, or 2026-12-01.")
-@business_option
+@only_business_option
 def measures(since: str | None, business: str | None) -> None:
     """Show your input by day, and how quickly things move."""
     with progress("Counting"):

@@ -1,7 +1,8 @@
 """The verbs that read the record."""
 
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -9,12 +10,12 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from mosaic_broker.busctl import phrases, tables
+from mosaic_broker.busctl import phrases, sentences, tables
 from mosaic_broker.busctl.verbs.declaring import (
     as_json,
-    business_option,
     connection,
     duration,
+    only_business_option,
     tell,
     verb,
 )
@@ -48,20 +49,38 @@ def moment(text: str) -> str:
 @click.option("-n", "--last", type=click.IntRange(1, limits.LIST_ITEMS), help="Only the newest.")
 @click.option("--all", "everything", is_flag=True, help=f"Not just the newest {_RECENT}.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing. With --json, an event a line.")
-@business_option
-def log(kinds: tuple[str, ...], everything: bool, follow: bool, **filters: Any) -> None:
-    """Show what happened, in both stores, as one timeline."""
-    request = ReadLog(kinds=list(kinds), **filters)
+@click.option("--raw", is_flag=True, help="Every event, with its kind and fields.")
+@only_business_option
+def log(kinds: tuple[str, ...], everything: bool, follow: bool, raw: bool, **filters: Any) -> None:
+    """Show what happened, in both stores, as one timeline.
+
+    Routine events are folded into the line before them, as (+3). With --kind, none is.
+    """
+    request, bus = ReadLog(kinds=list(kinds), **filters), connection()
     whole = everything or request.since or (as_json() and not follow)
-    request.last = request.last or (None if whole else _RECENT)
-    if follow:
-        for event in _following(connection(), request):
-            print_json(event) if as_json() else print(line(event), flush=True)
-    elif as_json():
-        print_json({"events": list(connection().events(request))})
+    last = request.last = request.last or (None if whole else _RECENT)
+    if as_json() and not follow:
+        return print_json({"events": list(bus.events(request))})
+    if as_json() or raw:
+        for event in _following(bus, request) if follow else bus.events(request):
+            print_json(event) if as_json() else print(line(event), flush=follow)
+        return None
+    several = not request.business and len(bus.status().projects) > 1
+    lines: Iterable[sentences.Line]
+    if follow or kinds:
+        events = _following(bus, request) if follow else bus.events(request)
+        lines = (
+            sentences.Line(e, sentences.sentence(e))
+            for e in events
+            if kinds or not sentences.is_routine(e)
+        )
     else:
-        for event in connection().events(request):
-            print(line(event))
+        lines = sentences.folded(bus.events(replace(request, last=last and limits.LIST_ITEMS)))
+        lines = deque(lines, last) if last else lines
+    for each in lines:
+        business = f"{one_line(each.event.business or '-')}  " * several
+        print(f"{phrases.clock(each.event.at)}  {business}{each.text}", flush=follow)
+    return None
 
 
 def line(event: Event) -> str:

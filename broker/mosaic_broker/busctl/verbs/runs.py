@@ -8,6 +8,7 @@ import click
 from mosaic_broker.busctl.verbs.declaring import (
     business_option,
     connection,
+    only_business_option,
     role_argument,
     tell,
     verb,
@@ -79,7 +80,7 @@ def stop(role: str, business: str | None) -> None:
 
 
 @verb("down")
-@business_option
+@only_business_option
 def down(business: str | None) -> None:
     """Stop every run."""
     _await(connection().stop(business=business))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from mosaic_broker.busctl.setup.starting import install_service
 from mosaic_broker.busctl.verbs.declaring import tell, verb
 from mosaic_broker.host import service as units
 from mosaic_broker.host.places import Places
@@ -24,17 +25,8 @@ def install() -> None:
     The daemon gets this shell's PATH, XDG_CONFIG_HOME and XDG_DATA_HOME. Install again when one
     of them changes.
     """
-    places = Places.from_environment()
-    folder = units.unit_folder(places)
-    again = units.is_ours(folder / units.SERVICE)
-    daemon = units.installed_script("mosaic-busd")
-    written = units.install(folder, daemon, units.environment(places))
-    # systemd may not share this shell's XDG_CONFIG_HOME. Given a path, it links the unit.
-    usual = folder == Path.home() / ".config" / "systemd" / "user"
-    names = shlex.join(units.UNITS if usual else map(str, written))
-    commands = [f"{_SYSTEMCTL} daemon-reload", f"{_SYSTEMCTL} enable --now {names}"]
-    if again:
-        commands.append(f"{_SYSTEMCTL} restart {units.SERVICE}")
+    written, steps = install_service(Places.from_environment())
+    commands = list(map(shlex.join, steps))
     _report("written", written, "Stop any mosaic-busd that you started by hand, then", commands)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from mosaic_broker.busctl.verbs.declaring import business_option, project_option, tell, verb
-from mosaic_broker.config import advice, credentials, loading, roles
+from mosaic_broker.config import advice, credentials, loading, roles, schemas
 from mosaic_broker.config.files import files_in, invalid
 from mosaic_broker.config.model import Config, Seat
 from mosaic_broker.host.places import Places
@@ -50,7 +50,7 @@ def show_config(role: str, business: str | None, project: str | None) -> None:
         {
             "service": service,
             "kind": "env" if reference.env else "file",
-            "usedBy": "daemon" if service in credentials.DAEMON_ONLY else "run",
+            "usedBy": _user_of(service, seat),
         }
         for service, reference in sorted(seat.credentials.items())
     ]
@@ -73,6 +73,13 @@ def show_config(role: str, business: str | None, project: str | None) -> None:
 
     names = {"business": team.id, "project": place.id, "role": role}
     tell(names | {"variables": variables, "credentials": held}, draw)
+
+
+@verb("schema business > business.schema.json")
+@click.argument("kind", type=click.Choice(schemas.KINDS))
+def schema(kind: str) -> None:
+    """Print the JSON Schema of one kind of file, for an editor."""
+    tell(found := schemas.schema_of(kind), json.dumps(found, indent=2))
 
 
 @verb("resolve-role coder", "resolve-role roles/researcher.json", name="resolve-role")
@@ -99,6 +106,13 @@ def resolve_role(role: str, business: str | None, project: str | None) -> None:
     if definition.contract_path:
         resolved["MOSAIC_ROLE_CONTRACT"] = str(definition.contract_path)
     tell(resolved, "\n".join(f"{name}={shlex.quote(value)}" for name, value in resolved.items()))
+
+
+def _user_of(service: str, seat: Seat) -> str:
+    brokered = service in credentials.FORGES and seat.settings.git_access == "broker"
+    if brokered or service in credentials.DAEMON_ONLY:
+        return "daemon"
+    return "proxy" if service == "model" and seat.settings.network_enforce else "run"
 
 
 def _instance(config: Config, role: str, business: str | None, project: str | None) -> Seat | None:

@@ -1,67 +1,176 @@
-"""The verbs that set the bus up."""
+"""The verbs that set a team up, and add to it."""
 
-import getpass
-import re
-from functools import partial
+import copy
+import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
-from click.shell_completion import get_completion_class
 
-from mosaic_broker.busctl.verbs.declaring import as_json, connection, tell, verb
-from mosaic_broker.config.scaffold import scaffold
+from mosaic_broker.busctl.setup import drafting, starting, survey
+from mosaic_broker.busctl.verbs.declaring import business_option, connection, tell, verb
+from mosaic_broker.busctl.verbs.doctor import conclude
+from mosaic_broker.config import credentials, editing, loading, scaffold, schemas, whereabouts
+from mosaic_broker.config.editing import Draft
+from mosaic_broker.config.files import check_name, files_in
 from mosaic_broker.host.places import Places
+from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, Usage
+from mosaic_schema.inert import inert
+from mosaic_schema.runs import Reference
+
+_NEXT = """
+Next:
+  busctl up
+  busctl send pm 'REQ-1: what you want built.'
+  busctl standing landings --uses 10 --for 10h
+  busctl brief"""
 
 
-@verb("init", "init --business acme --project ~/src/shop")
+def _path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+_suite_option = click.option(
+    "--suite", "suites", multiple=True, metavar="COMMAND", help="Tests the project. Repeatable."
+)
+_prepare_option = click.option(
+    "--prepare", "setup", multiple=True, metavar="COMMAND", help="For `workspace.setup`."
+)
+
+
+@verb("setup", "setup --yes --harness codex --key-file ~/keys/openai --suite 'make check'")
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing.")
 @click.option("--business", metavar="ID", help="The team's name.  [default: the project's]")
-@click.option("--project", "root", default=".", type=click.Path(path_type=Path), help="Its folder.")
-def init(business: str | None, root: Path) -> None:
-    """Write a first configuration, with four roles.
+@click.option("--project", "root", default=".", type=_path, metavar="PATH", help="Its folder.")
+@click.option("--harness", type=click.Choice(list(HARNESSES)))
+@click.option("--model", metavar="NAME")
+@click.option("--base-url", metavar="URL", help="The model's API.")
+@click.option("--key-file", type=_path, metavar="PATH", help="Holds its key, with mode 0600.")
+@click.option("--tokens-per-day", type=click.IntRange(0), metavar="N", help="For each role.")
+@_suite_option
+@_prepare_option
+@click.option("--allow", multiple=True, metavar="HOST", help="For `network.allow`. Repeatable.")
+@click.option("--notify-file", type=_path, metavar="PATH", help="Holds an Apprise URL.")
+@click.option("--brief-at", metavar="TIME", help="When to send the daily brief, as 07:00.")
+def setup(business: str | None, root: Path, **given: Any) -> None:
+    """Set up a team that can be left alone, and start the bus.
 
-    A file that exists is never overwritten.
+    It asks only for what it cannot find. For a business that exists, it shows what it would
+    change, and asks.
     """
-    root = root.expanduser().resolve()
-    project = re.sub(r"[^a-z0-9]+", "-", root.name.lower())[:63].strip("-") or "project"
-    try:
-        human = getpass.getuser()
-    except (KeyError, OSError):
-        human = "operator"
-    outcome = scaffold(Places.from_environment(), business or project, project, root, human)
-    lines = [f"{what:<8}{path}" for what, paths in outcome.items() for path in paths]
-    lines.append("\nNext: start `mosaic-busd`, then `busctl launch coder -- bash`.")
-    tell(outcome, "\n".join(lines))
-
-
-@verb("reload")
-def reload() -> None:
-    """Apply edited configuration files.
-
-    If one is invalid, the daemon keeps the last valid set.
-    """
-    reloaded = connection().reload()
-    lines = [f"Warning: {warning}" for warning in reloaded.warnings]
-    tell(reloaded, "\n".join([*lines, f"Reloaded {', '.join(reloaded.businesses)}."]))
-
-
-@verb("demo")
-def demo() -> None:
-    """Show the whole story, in a temporary place."""
-    from mosaic_broker.busctl.demo.story import tell_story
-
-    if as_json():
-        lines: list[str] = []
-        tell_story(lines.append)
-        tell({"story": lines}, "")
+    places, wishes, root = Places.from_environment(), drafting.Wishes(**given), root.resolve()
+    for file in filter(None, (wishes.key_file, wishes.notify_file)):
+        credentials.check(Reference(str(file)), "that you named", [root, places.data])
+    if (here := whereabouts.of(places, root)) and business in (None, here.business.id):
+        business, root = here.business.id, here.root
     else:
-        tell_story(partial(print, flush=True))
+        survey.default_branch(root)  # It refuses a folder that cannot be a project.
+        business, here = business or scaffold.name_for(root), None
+    path = places.config / "businesses" / f"{business}.json"
+    if path.exists() and not here:
+        loading.load(places)
+        raise InvalidConfiguration(
+            f"The business {business} has no project in {root}. Add it with `busctl project add "
+            f"{root} --business {business}`, or name a new business with --business."
+        )
+    if not here:
+        scaffold.scaffold(places, business, scaffold.name_for(root), root, scaffold.user_name())
+    try:
+        loading.load(places)
+        proposal = drafting.for_business(places, business, root, wishes)
+        if here and proposal.draft.changed:
+            print(inert(proposal.draft.diff()), file=sys.stderr)
+            if not wishes.yes and not click.confirm("Make these changes?", err=True):
+                raise InvalidConfiguration("Nothing was changed. Run it again when you want to.")
+        proposal.draft.apply(places)
+    except BaseException as error:
+        if not here:
+            path.unlink()
+        if isinstance(error, click.Abort) and not sys.stdin.isatty():
+            raise Usage("There is nobody to ask. Give --yes, and flags for the answers.") from None
+        raise
+    for file, secret in proposal.secrets.items():
+        editing.replace(file, f"{secret}\n".encode())
+    for kind in schemas.KINDS:
+        text = scaffold.as_text(schemas.schema_of(kind))
+        editing.replace(places.config / "schemas" / f"{kind}.json", text.encode())
+    facts = (
+        {"Business": f"{business}, in {path}"} | proposal.facts | {"Daemon": starting.start(places)}
+    )
+    conclude({"business": business, "facts": facts}, [*_lines(facts), ""], [_NEXT])
 
 
-@verb("completion bash >> ~/.bashrc", "completion fish > ~/.config/fish/completions/busctl.fish")
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
-    """Print the script that completes verbs, roles and decisions."""
-    kind = get_completion_class(shell)
-    assert kind is not None
-    script = kind(click.get_current_context().find_root().command, {}, "busctl", "_BUSCTL_COMPLETE")
-    tell({"script": script.source()}, script.source())
+@click.group(epilog="\b\nExamples:\n  busctl role add coder2 --definition coder")
+def role() -> None:
+    """Add a role to a business."""
+
+
+@verb("role add coder2 --definition coder", name="add", group=role)
+@click.argument("name")
+@click.option("--definition", metavar="NAME", help="A file in roles/.  [default: from NAME]")
+@business_option
+def add_role(name: str, definition: str | None, business: str | None) -> None:
+    """Add a role. It gets the settings and the model key of one with the same definition."""
+    places, draft = Places.from_environment(), Draft()
+    roles = draft.open(path := loading.load(places).business(business).path)["roles"]
+    if name in roles:
+        raise InvalidConfiguration(f"{path} has a role {name} already. Choose another name.")
+    known = [file.stem for file in files_in(places.config / "roles", ".json")]
+    definition = definition or (name if name in known else name.rstrip("0123456789-_"))
+    like: dict[str, Any] = next(
+        (each for each in roles.values() if each["definition"] == definition), {}
+    )
+    keys = (each.get("credentials", {}).get("model") for each in (like, *roles.values()))
+    roles[name] = {
+        "definition": definition,
+        "vars": {
+            key: value
+            for key, value in copy.deepcopy(like.get("vars", {})).items()
+            if key != "tracker.user"
+        },
+        "reporting": like.get("reporting", scaffold.GRANTS.get(definition, {})),
+        "credentials": {"model": key} if (key := next(filter(None, keys), None)) else {},
+    }
+    _finish(places, draft, {"Added": f"{name}, as a {definition}. `busctl up {name}` starts it"})
+
+
+@click.group(epilog="\b\nExamples:\n  busctl project add ~/src/till")
+def project() -> None:
+    """Add a project to a business."""
+
+
+@verb("project add ~/src/till", name="add", group=project)
+@click.argument("root", type=_path, metavar="PATH")
+@click.option("--id", metavar="NAME", help="By default, the folder's name.")
+@_suite_option
+@_prepare_option
+@business_option
+def add_project(root: Path, id: str | None, business: str | None, **given: Any) -> None:
+    """Add a project. Its branch and its tests go into its own .mosaic/project.json."""
+    places, proposal, root = Places.from_environment(), drafting.Proposal(), root.resolve()
+    owner, id = loading.load(places).business(business), id or scaffold.name_for(root)
+    check_name(id, owner.path, "--id")
+    if id in owner.projects or root in (each.root for each in owner.projects.values()):
+        raise InvalidConfiguration(f"{owner.id} has that name or folder already. Give another.")
+    content = proposal.draft.open(owner.path)
+    content["projects"][id] = {"root": str(root)}
+    if owner.first_project.settings.landing_enabled or any(given.values()):
+        drafting.for_project(proposal, content, root, drafting.Wishes(yes=True, **given))
+    _finish(places, proposal.draft, {"Added": f"{id}, in {root}"} | proposal.facts)
+
+
+def _finish(places: Places, draft: Draft, facts: dict[str, str]) -> None:
+    changed = list(map(str, draft.changed))
+    draft.apply(places)
+    with suppress(DaemonUnreachable):
+        connection().reload()
+    tell(
+        {"changed": changed, "facts": facts},
+        "\n".join(_lines(facts | {"Wrote": ", ".join(changed)})),
+    )
+
+
+def _lines(facts: dict[str, str]) -> list[str]:
+    return [f"{label:<10}{words}" for label, words in facts.items()]

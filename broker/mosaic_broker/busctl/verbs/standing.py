@@ -10,6 +10,7 @@ from mosaic_broker.busctl.verbs.declaring import (
     business_option,
     connection,
     duration,
+    only_business_option,
     role_argument,
     tell,
     verb,
@@ -62,7 +63,7 @@ def landings(**fields: Any) -> None:
 
 
 @verb("standing list", name="list", group=standing)
-@business_option
+@only_business_option
 def list_in_force(business: str | None) -> None:
     """List those that can still be used."""
     found = connection().list_standing(business=business)

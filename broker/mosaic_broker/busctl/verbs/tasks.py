@@ -11,13 +11,14 @@ from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.verbs.declaring import (
     business_option,
     connection,
+    only_business_option,
+    only_project_option,
     project_option,
     tell,
     verb,
 )
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
-from mosaic_client.paging import all_tasks
 from mosaic_schema.git import Diff
 from mosaic_schema.inert import inert
 from mosaic_schema.tasks import State, Task, Verdict
@@ -44,20 +45,26 @@ def _told(task: Task) -> None:
 @verb("tasks", "tasks --state blocked", "tasks --assignee coder")
 @click.option("--state", type=click.Choice(get_args(State)))
 @click.option("--assignee", metavar="ROLE")
-@business_option
-@project_option
+@only_business_option
+@only_project_option
 def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
     """Show the board, and the files that are reserved."""
     bus = connection()
-    found = all_tasks(partial(bus.list_tasks, assignee, state, **where))
+    found = bus.boards(assignee=assignee, state=state, **where)
     reserved = bus.list_reservations(business=where["business"]).reservations
 
     def draw() -> None:
         from mosaic_broker.busctl import tables
 
         headings = ("Task", "State", "Assignee", "Progress", "Requirement", "Title")
+        names = phrases.task_names(found)
         rows = [
-            (*phrases.task_cells(task), task.requirement_ref, task.title)
+            (
+                names[task.business, task.ref],
+                *phrases.task_cells(task),
+                task.requirement_ref,
+                task.title,
+            )
             for task in phrases.in_board_order(found)
         ]
         tables.table(headings, rows) if rows else print("There is no task.")

@@ -9,6 +9,7 @@ from mosaic_broker.busctl.verbs.declaring import (
     as_json,
     business_option,
     connection,
+    only_business_option,
     role_argument,
     tell,
     verb,
@@ -18,7 +19,7 @@ from mosaic_schema.runs import TeamStatus
 
 
 @verb("status", "status --json")
-@business_option
+@only_business_option
 def status(business: str | None) -> None:
     """Show who holds each role, and what waits for you."""
     team = connection().status(by_person=not as_json(), business=business)

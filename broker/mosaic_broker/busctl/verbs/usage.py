@@ -6,8 +6,9 @@ from functools import partial
 import click
 
 from mosaic_broker.busctl import phrases, tables
-from mosaic_broker.busctl.verbs.declaring import business_option, connection, tell, verb
+from mosaic_broker.busctl.verbs.declaring import connection, only_business_option, tell, verb
 from mosaic_broker.busctl.verbs.records import moment
+from mosaic_client import rendering
 from mosaic_schema.egress import Spent, Usage
 
 _ROWS, _BAR = 10, 20
@@ -15,7 +16,7 @@ _ROWS, _BAR = 10, 20
 
 @verb("usage", "usage --since 30d --json")
 @click.option("--since", type=moment, default="7d", show_default=True, help="Or as 2026-12-01.")
-@business_option
+@only_business_option
 def usage(since: str, business: str | None) -> None:
     """Show tokens and money by role, task and day."""
     found = connection().usage(since, business=business)
@@ -53,8 +54,8 @@ def _table(heading: str, parts: list[tuple[str, Spent]]) -> None:
     rows = [
         (
             name,
-            *map(phrases.tokens, (s.tokens, s.input_tokens, s.cached_tokens, s.output_tokens)),
-            phrases.money(s.cost_usd),
+            *map(rendering.tokens, (s.tokens, s.input_tokens, s.cached_tokens, s.output_tokens)),
+            rendering.money(s.cost_usd),
             "█" * math.ceil(_BAR * s.tokens / most),
         )
         for name, s in parts[:_ROWS]

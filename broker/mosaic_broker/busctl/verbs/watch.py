@@ -4,15 +4,20 @@ import sys
 
 import click
 
-from mosaic_broker.busctl.verbs.declaring import as_json, business_option, project_option, verb
+from mosaic_broker.busctl.verbs.declaring import (
+    as_json,
+    only_business_option,
+    only_project_option,
+    verb,
+)
 from mosaic_broker.host.places import Places
 from mosaic_schema.errors import Usage
 
 
 @verb("watch", "watch --business acme --project shop", name="watch")
 @click.option("--unconfined", is_flag=True, help="Launch without a sandbox, as advisory runs.")
-@business_option
-@project_option
+@only_business_option
+@only_project_option
 def watch(unconfined: bool, business: str | None, project: str | None) -> int:
     """See the team live, answer decisions and steer roles.
 

@@ -8,12 +8,12 @@ from textual.binding import Binding, BindingType
 from textual.widget import Widget
 from textual.widgets import Input
 
-from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.watch import pages
 from mosaic_broker.busctl.watch.dialogs import Dialog, Layout, Writing
 from mosaic_broker.busctl.watch.reviewing import Diffing
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
+from mosaic_client import rendering
 from mosaic_client.paging import all_messages
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.inert import one_line, short
@@ -27,6 +27,7 @@ class Deciding(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(str(digit), f"answer({digit})", "", priority=True) for digit in range(1, 10)),
         Binding("n", "note", "", priority=True),
+        Binding("w", "write", "", priority=True),
         Binding("d", "diff", "", priority=True),
     ]
 
@@ -44,6 +45,7 @@ class Deciding(Dialog):
             for digit, option in enumerate(self.decision.options, 1)
         }
         answers |= {"d": "change"} if self.decision.change else {}
+        answers |= {"w": "own words"} if self._takes_words else {}
         return answers | {"n": "note", "Esc": "close"}
 
     def controls(self) -> Iterable[Widget]:
@@ -72,6 +74,21 @@ class Deciding(Dialog):
             id = self.decision.id
             await self.app.push_screen(Diffing(self.places, lambda bus: bus.diff(decision=id)))
 
+    @property
+    def _takes_words(self) -> bool:
+        return not self.decision.action and self.decision.raised_by_role != BUS
+
+    async def action_write(self) -> None:
+        def send(text: str, bus: LocalBus) -> str:
+            bus.answer(self.decision.id, text)
+            return f"Answered {self.decision.raised_by_role} in your own words."
+
+        if self._takes_words and not self.busy:
+            layout = partial(pages.decision, self.decision, ())
+            await self.app.push_screen(
+                Writing(self.places, "Your answer", layout, send), self.finish
+            )
+
     def action_note(self) -> None:
         self._note.display = True
         self._note.border_title = "Enter keeps the note"
@@ -96,7 +113,7 @@ class Deciding(Dialog):
         if not self._seen:  # A quick second key must not overtake the record of the first.
             bus.open(self.decision.id)
         bus.resolve(self.decision.id, option.key, note)
-        return f"Answered {option.key}: {one_line(phrases.matter(self.decision), 100)}"
+        return f"Answered {option.key}: {one_line(rendering.matter(self.decision), 100)}"
 
 
 class Reading(Dialog):

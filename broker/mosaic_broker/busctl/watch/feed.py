@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.watch.calls import explain
 from mosaic_broker.busctl.watch.scope import Scope
 from mosaic_broker.host.bus import LocalBus
-from mosaic_client.paging import all_decisions, all_tasks
+from mosaic_client.paging import all_decisions
 from mosaic_schema.decisions import Decision
 from mosaic_schema.errors import DaemonUnreachable, UnknownName
 from mosaic_schema.mail import Message
@@ -19,7 +18,7 @@ from mosaic_schema.runs import RoleStatus
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event, ReadLog
 
-_FIRST_EVENTS, _KEPT_EVENTS = 100, 500
+_FIRST_EVENTS, _KEPT_EVENTS = 300, 600
 _RETRY_SECONDS = 0.5
 #: However busy the team is, the daemon is asked for its state no more often than this.
 _REFRESH_SECONDS = 0.2
@@ -55,8 +54,6 @@ class Feed:
         self._scope, self._changed = scope, changed
         self._lock = threading.Lock()
         self._stale, self._closed = threading.Event(), threading.Event()
-        # Each refusal goes on the record, so a board is not asked for again until a reload.
-        self._refused_boards: dict[str, str] = {}
 
     def start(self) -> None:
         for job in (self._follow, self._refresh):
@@ -89,11 +86,8 @@ class Feed:
             if trouble != self.snapshot.stream_trouble:
                 self._publish(stream_trouble=trouble)
             self._closed.wait(_RETRY_SECONDS)
-            self._refused_boards.clear()
 
     def _heed(self, events: Sequence[Event], *, first: bool) -> None:
-        if any(event.body.get("verb") == "reload" for event in events):
-            self._refused_boards.clear()
         # A refusal changes nothing, and one of our own would otherwise set off the next.
         if first or any(event.kind != "action.refused" for event in events):
             self._stale.set()
@@ -122,17 +116,10 @@ class Feed:
         business, project = self._scope.business, self._scope.project
         team = bus.status(business=business)
         decisions = all_decisions(bus.open_decisions)
-        tasks: list[Task] = []
-        board_refusal = None
-        for name in dict.fromkeys(role.business for role in team.roles):
-            if refused := self._refused_boards.get(name):
-                board_refusal = refused
-                continue
-            board = partial(bus.list_tasks, None, None, business=name, project=project)
-            try:
-                tasks += all_tasks(board)
-            except UnknownName as refusal:  # Several projects, say. The other panels still serve.
-                board_refusal = self._refused_boards[name] = refusal.message
+        try:
+            tasks, board_refusal = bus.boards(business, project), None
+        except UnknownName as refusal:  # The other panels still serve.
+            tasks, board_refusal = [], refusal.message
         self._publish(
             roles=team.roles,
             decisions=[each for each in decisions if business in (None, each.business)],

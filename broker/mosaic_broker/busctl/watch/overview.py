@@ -30,7 +30,7 @@ from mosaic_schema.timeline import Event
 from mosaic_schema.wire import BUS, HUMAN
 
 _FAR = 1_000_000
-_MOST_ROLES = 8
+_MOST_ROLES = 4
 _KEYS = {
     "tab": "app.focus_next",
     "shift+tab": "app.focus_previous",

@@ -27,6 +27,7 @@ _KEYS = (
     ("Enter", "Open what is selected. Esc closes it."),
     ("1-9", "In an open decision: answer with that option."),
     ("n", "In an open decision: add a note before you answer."),
+    ("w", "In an open question: answer in your own words."),
     ("d", "In an open task, push or landing: read the change."),
     ("a  c", "In an open task under review: approve it, or ask for changes."),
     ("r  a", "On mail: reply, or acknowledge."),

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
-from mosaic_broker.busctl import phrases
+from mosaic_broker.busctl import phrases, sentences
 from mosaic_broker.busctl.watch.feed import Snapshot
+from mosaic_client import rendering
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.mail import Message
@@ -72,14 +73,13 @@ def roles(now: Snapshot) -> list[Row]:
 
 
 def board(now: Snapshot) -> list[Row]:
-    several = _several(now)
-    return _aligned(now.tasks, [_task(task, several) for task in now.tasks])
+    names = phrases.task_names(now.tasks)
+    return _aligned(now.tasks, [_task(task, names[task.business, task.ref]) for task in now.tasks])
 
 
 def timeline(now: Snapshot) -> list[Row]:
-    # Each `message.sent` has its `message.routed`, which would only crowd a few lines.
-    newest_first = [event for event in reversed(now.events) if event.kind != "message.routed"]
-    return _aligned(newest_first, [_event(event) for event in newest_first])
+    lines, several = list(sentences.folded(now.events))[::-1], _several(now)
+    return _aligned([line.event for line in lines], [_event(line, several) for line in lines])
 
 
 def _waiting(thing: Decision | Message, several: bool) -> list[_Cell]:
@@ -91,7 +91,7 @@ def _waiting(thing: Decision | Message, several: bool) -> list[_Cell]:
         kind = ("decide", "yellow") if mine else (f"for {thing.route_to}", "dim")
         kind = ("! GATED", GATED) if gated(thing) else kind
         sender = thing.raised_by_role
-        matter = (phrases.matter(thing), ("" if thing.seen else "bold") if mine else "dim")
+        matter = (rendering.matter(thing), ("" if thing.seen else "bold") if mine else "dim")
     sender = f"{thing.business}/{sender}" if several else sender
     return [kind, (f"{phrases.age(thing.at):>3}", "dim"), (sender, "cyan"), matter]
 
@@ -116,10 +116,10 @@ def _state(state: str | None) -> _Cell:
     return state.upper() if state and "bold" in style else state, style
 
 
-def _task(task: Task, several: bool) -> list[_Cell]:
-    number, state, assignee, review = phrases.task_cells(task)
+def _task(task: Task, name: str) -> list[_Cell]:
+    state, assignee, review = phrases.task_cells(task)
     return [
-        (f"{task.business}/{number}" if several else number, "dim"),
+        (name, "dim"),
         (state, _STATES.get(state, "")),
         (assignee or "-", ""),
         (review, "magenta"),
@@ -127,13 +127,13 @@ def _task(task: Task, several: bool) -> list[_Cell]:
     ]
 
 
-def _event(event: Event) -> list[_Cell]:
-    colour = _FAMILIES.get(event.kind.partition(".")[0], "")
+def _event(line: sentences.Line, several: bool) -> list[_Cell]:
+    kind = line.event.kind
+    troubled = kind.endswith(("refused", "failed", "returned")) or kind.startswith("stall.")
     return [
-        (phrases.clock(event.at, "%H:%M:%S"), "dim"),
-        (event.kind, "red" if event.kind.endswith(("refused", "failed")) else colour),
-        (event.actor_role or "-", ""),
-        (phrases.summary(event), "dim"),
+        (phrases.clock(line.event.at, "%H:%M:%S"), "dim"),
+        (line.event.business if several else None, "dim"),
+        (line.text, "red" if troubled else _FAMILIES.get(kind.partition(".")[0], "")),
     ]
 
 

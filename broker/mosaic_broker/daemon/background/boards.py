@@ -36,12 +36,12 @@ class Board:
     def __init__(self, broker: Broker, business: Business, project: Project) -> None:
         self.broker, self.business, self.project = broker, business, project
         self.is_local = project.settings.tracker_kind == "local"
-        number = project.settings.tracker_project_id
-        self.prefix = f"local:{project.id}/" if self.is_local else f"vikunja:{number}/"
+        self.prefix = project.task_prefix
         self.lane = intents.lane_of(business.id, project.id)
 
     def ref(self, given: str) -> str:
-        number = given.strip().removeprefix(self.prefix).removeprefix("#")
+        number = given.strip().removeprefix(self.prefix)
+        number = number.removeprefix(self.prefix.partition(":")[2]).removeprefix("#")
         if not (number.isascii() and number.isdigit()):
             raise errors.NotFound(f"{given!r} is no task of {self.project.id}. Give its number.")
         return f"{self.prefix}{int(number)}"

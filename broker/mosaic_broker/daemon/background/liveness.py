@@ -6,6 +6,7 @@ from functools import partial
 import trio
 
 from mosaic_broker.daemon.broker import Broker
+from mosaic_broker.daemon.last_lines import last_lines
 from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.daemon.waiting import first_of
 from mosaic_broker.host import processes
@@ -30,6 +31,8 @@ async def recover(broker: Broker) -> None:
             dead.append(run)
             continue
         broker.runs[run.pid].activity.saw("working")  # An idle one is about to wait again.
+        broker.runs[run.pid].activity.tool_since = 0  # It may be in a long tool call.
+        broker.runs[run.pid].briefed = True
         if lifecycle.stage_of(broker.read(), run) == "revoked":
             await broker.note(partial(orders.stop, run=run))  # Format 1 stored no such effect.
     await _record_ends(broker, dead)
@@ -78,4 +81,5 @@ async def _record_ends(broker: Broker, dead: list[Run]) -> None:
 
 def _vanish(tx: Ledger, broker: Broker, dead: list[Run]) -> None:
     for run in dead:
-        claims.end(tx, broker.config, run, None, "vanished")
+        lines = last_lines(broker, run) if run_queries.is_headless(tx, run) else ""
+        claims.end(tx, broker.config, run, None, "vanished", lines=lines)

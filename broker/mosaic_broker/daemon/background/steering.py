@@ -1,5 +1,6 @@
 """Starts, stops and pauses runs, as their stored effects say. The launcher does the work."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -12,11 +13,12 @@ from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.lanes import Setback
 from mosaic_broker.host import processes
 from mosaic_broker.host.processes import Process
+from mosaic_broker.launching.remembering import Shell
 from mosaic_broker.launching.signals import PAUSE, RESUME
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.effects import Pending
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.runs import orders
+from mosaic_broker.rules.runs import crashes, orders
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import DaemonUnreachable, LaunchRefused, Refusal
@@ -57,7 +59,10 @@ class Steering:
             *("--detach", "--business", launch.business, "--effect", str(seq)),
             *("--requested-by", launch.requested_by),
             *(("--project", launch.project) if launch.project else ()),
+            *["--again"] * launch.again,
+            *["--fresh"] * launch.fresh,
         ]
+        shell = Shell.recall(self._broker.config.data_root)
         try:
             done = await trio.run_process(
                 command,
@@ -65,14 +70,25 @@ class Steering:
                 capture_stderr=True,
                 check=False,
                 start_new_session=True,
+                env=os.environ | shell.env,
+                umask=shell.umask,
             )
         except OSError as error:
             raise Setback(LaunchRefused(f"The launcher could not start: {error}")) from None
+        if launch.again and _is_moot(self._broker.read(), launch):
+            return
         run = run_queries.started_by(tx := self._broker.read(), seq)
         # The launcher that an earlier daemon started may have come first.
         if done.returncode and not (run and not run_queries.has_ended(tx, run)):
             refusal = LaunchRefused(done.stderr.decode(errors="replace").strip())
             raise Setback(refusal) if done.returncode == DaemonUnreachable.exit_status else refusal
+
+
+def _is_moot(tx: Ledger, launch: orders.Launch) -> bool:
+    """The role has had a run since, or the human has stopped it meanwhile."""
+    run = run_queries.latest_run(tx, launch.business, launch.role)
+    ordered = run and run_queries.latest_event(tx, run, "restart.ordered")[0]
+    return not ordered or crashes.was_called_off(tx, launch.business, launch.role)
 
 
 async def _signal(supervisor: Process, effect: orders.Stop | orders.Pause) -> None:

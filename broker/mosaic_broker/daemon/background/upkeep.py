@@ -10,6 +10,8 @@ from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.waiting import first_of
 from mosaic_broker.rules.decisions import answering, routing
 from mosaic_broker.rules.record import refusals
+from mosaic_broker.rules.reservations import reserving
+from mosaic_broker.rules.runs import claims
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import Refusal
 
@@ -21,6 +23,10 @@ LONGEST_SLEEP = 60.0
 
 async def expire_decisions(broker: Broker) -> None:
     await repeat(broker, answering.expire, routing.DECISIONS)
+
+
+async def tell_of_freed_files(broker: Broker) -> None:
+    await repeat(broker, reserving.tell_freed, reserving.RESERVATIONS, claims.CLAIMS)
 
 
 async def repeat(

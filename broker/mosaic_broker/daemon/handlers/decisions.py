@@ -42,6 +42,7 @@ HANDLERS: Handlers = {
             Operator.open_decisions: lambda tx, _, request: answering.list_open(tx, None, request),
             Operator.open: answering.open_as_human,
             Operator.resolve: outcomes.resolve_as_human,
+            Operator.answer: answering.answer_in_words,
             Operator.grant_standing: outcomes.grant_standing,
             Operator.list_standing: standing.listing,
             Operator.withdraw_standing: standing.withdraw,

@@ -15,7 +15,8 @@ from mosaic_schema.wire import Nothing
 async def account(session: Session, request: egress.Account) -> egress.Budget:
     broker, run = session.broker, session.supervised()
     if request.asking or request.uses:
-        session.live_run().activity.at = time.time()
+        activity = session.live_run().activity
+        activity.at = activity.worked_at = time.time()
     return await broker.bus.submit(lambda tx: spending.account(tx, broker.config, run, request))
 
 

@@ -136,7 +136,8 @@ async def diff(session: Session, request: ReadDiff) -> Diff:
         origin = await Origin.of(broker, business, business.project(decision.project))
     else:
         business = human.config.business(request.business)
-        origin = await Origin.of(broker, business, business.project(request.project))
+        project = business.project_of(request.ref) or business.project(request.project)
+        origin = await Origin.of(broker, business, project)
         change = await _of_task(
             origin, Board(broker, business, origin.project).ref(request.ref or "")
         )

@@ -1,22 +1,25 @@
 """The handlers that a harness's hooks call."""
 
+import time
 from functools import partial
 
 import trio
 
 from mosaic_broker.daemon.background.upkeep import LONGEST_SLEEP
 from mosaic_broker.daemon.dispatch import Handlers
-from mosaic_broker.daemon.handlers import commands, reservations
+from mosaic_broker.daemon.handlers import commands, reservations, tasks
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.rules.decisions import gates
 from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.rules.runs import retries, wakes
+from mosaic_broker.rules.supervision import loops
 from mosaic_schema.activity import Failure, Signal
 from mosaic_schema.agent import Agent
 from mosaic_schema.errors import Refusal
-from mosaic_schema.hooks import Nudge, Nudged, ToolCall
-from mosaic_schema.wire import Done
+from mosaic_schema.hooks import Moment, Nudge, Nudged, ToolCall
+from mosaic_schema.wire import Done, Nothing
 
 _RETRY_MARGIN = 0.01
 
@@ -24,7 +27,8 @@ _RETRY_MARGIN = 0.01
 async def check_tool(session: Session, call: ToolCall) -> Done:
     caller = session.stamp()
     _replace_waiter(session, None)
-    session.live_run().activity.progressed = True
+    activity = session.live_run().activity
+    activity.progressed, activity.tool_since = True, time.time()
     try:
         if (harness := HARNESSES.get(caller.run.harness)) and not harness.has_tool_switches:
             gates.check_ceiling(caller, call)
@@ -35,20 +39,47 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
             await commands.check(session, cwd, call.command)
     except Refusal as refusal:
         refusal.about["layer"] = "hook"
+        activity.tool_since = None
+        await _heed_loop(session, f"{hash((call.command, *(call.paths or ()), refusal.name))}")
         raise
     return Done()
 
 
 async def nudge(session: Session, request: Nudge) -> Nudged:
-    if request.wait_seconds:
-        return await _await_wake(session, request, request.wait_seconds)
     activity, moment = session.live_run().activity, request.moment
+    activity.tool_since = None
+    held = await _holdings(session, moment)
+    if request.wait_seconds and not held:
+        return await _await_wake(session, request, request.wait_seconds)
+    if request.call:
+        await _heed_loop(session, request.call)
+    elif moment != "after-tool":
+        activity.calls.clear()
     if moment in ("turn-start", "after-tool", "idle"):  # At the others, a waiter is being armed.
         _replace_waiter(session, None)
     activity.progressed |= moment in ("after-tool", "turn-end")
     found = await session.write(partial(wakes.nudge, request=request))
+    if held:
+        found = Nudged(f"{held}\n\n{found.text}" if found else held)
     activity.saw("idle" if moment in ("turn-end", "idle") and not found else "working")
     return found or Nudged()
+
+
+async def _holdings(session: Session, moment: Moment) -> str | None:
+    """An interactive harness hears of them as a session starts, or else when it is first idle."""
+    live = session.live_run()
+    if moment != "session-start" and (moment != "idle" or live.briefed):
+        return None
+    live.briefed = True
+    if run_queries.is_headless(session.broker.read(), live.record):  # Its supervisor asks.
+        return None
+    held = await tasks.held(tasks.Caller.agent(session, None), Nothing())
+    return held.text if held.unfinished else None
+
+
+async def _heed_loop(session: Session, call: str) -> None:
+    if times := loops.count(session.live_run().activity.calls, call):
+        await session.broker.note(partial(loops.respond, caller=session.stamp(), times=times))
 
 
 async def _await_wake(session: Session, request: Nudge, seconds: float) -> Nudged:

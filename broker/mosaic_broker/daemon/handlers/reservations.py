@@ -13,7 +13,7 @@ from mosaic_broker.host import places
 from mosaic_broker.rules.reservations import globs, reserving
 from mosaic_schema.agent import Agent
 from mosaic_schema.operator import Operator
-from mosaic_schema.tasks import Reservations, Reserve
+from mosaic_schema.tasks import Reservation, Reservations, Reserve
 
 Clash = tuple[int, int] | None
 
@@ -34,7 +34,7 @@ async def reserve(session: Session, request: Reserve) -> Reservations:
         held = [rival.glob for rival in rivals]
         quick = globs.is_quick(request.globs, held)
         if found := await _clash(session, quick, globs.first_overlap, request.globs, held):
-            raise reserving.refusal(request.globs[found[0]], rivals[found[1]])
+            await _refuse(session, request.globs[found[0]], rivals[found[1]])
         cleared.update(held)
     return done
 
@@ -54,7 +54,12 @@ async def check_edit(session: Session, cwd: str, written: list[str]) -> None:
         paths = await session.compute(places.within, tops, cwd, written, gives=list[str])
     quick = globs.is_quick(paths, [each.glob for each in held])
     if found := await _clash(session, quick, reserving.check_edit, paths, caller.role, held):
-        raise reserving.refusal(paths[found[0]], held[found[1]])
+        await _refuse(session, paths[found[0]], held[found[1]])
+
+
+async def _refuse(session: Session, wanted: str, held: Reservation) -> None:
+    await session.broker.note(partial(reserving.note_blocked, caller=session.stamp(), held=held))
+    raise reserving.refusal(wanted, held)
 
 
 async def _clash(

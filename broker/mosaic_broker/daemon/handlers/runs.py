@@ -2,11 +2,15 @@
 
 import logging
 import os
+from functools import partial
+
+import trio
 
 from mosaic_broker.config import loading, plans
 from mosaic_broker.daemon.background import liveness
 from mosaic_broker.daemon.dispatch import Handlers
 from mosaic_broker.daemon.handlers.plain import for_agents, for_operator
+from mosaic_broker.daemon.last_lines import last_lines
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host import processes
 from mosaic_broker.rules import events, spending
@@ -32,12 +36,11 @@ async def team_status(session: Session, request: runs.AskStatus) -> runs.TeamSta
             lambda tx: events.human_input(tx, human, "admin", "status", request.business, None)
         )
     tx = broker.read()
-    activities = {live.record.id: live.activity for live in broker.runs.values()}
-    roles, unread = status.roles(tx, businesses, activities)
+    roles, unread = status.roles(tx, businesses, broker.activities)
     edited = loading.edition(broker.config) != broker.edition
-    return runs.TeamStatus(
-        roles, decision_queries.count_open(tx), unread, edited, os.getpid(), __version__
-    )
+    waiting = decision_queries.count_open(tx, request.business)
+    projects = {business.id: list(business.projects) for business in businesses}
+    return runs.TeamStatus(roles, waiting, unread, edited, os.getpid(), __version__, projects)
 
 
 async def reload(session: Session, _: Nothing) -> runs.Reloaded:
@@ -77,8 +80,16 @@ async def finish(session: Session, request: runs.Finish) -> Done:
     reason = (
         "stopped" if request.stopped else "out-of-memory" if request.out_of_memory else "exited"
     )
+    lines = ""
+    if request.exit_code and not request.stopped:
+        read = partial(
+            last_lines, broker, run, headless=run_queries.is_headless(broker.read(), run)
+        )
+        lines = await trio.to_thread.run_sync(read)
     await broker.bus.submit(
-        lambda tx: claims.end(tx, broker.config, run, request.exit_code, reason, request.problem)
+        lambda tx: claims.end(
+            tx, broker.config, run, request.exit_code, reason, request.problem, lines
+        )
     )
     return Done()
 

@@ -41,14 +41,19 @@ class Caller(NamedTuple):
     human: Human | None = None
 
     @classmethod
-    def agent(cls, session: Session, _: object) -> "Caller":
+    def agent(cls, session: Session, request: object) -> "Caller":
+        """A task's whole reference may name another project of the business."""
         holder = session.holder(session.broker.read())
-        return cls(session, holder, Board(session.broker, holder.business, holder.project))
+        project = holder.business.project_of(getattr(request, "ref", None)) or holder.project
+        return cls(session, holder.within(project), Board(session.broker, holder.business, project))
 
     @classmethod
     def operator(cls, session: Session, request: Any) -> "Caller":
         actor = (human := session.human()).within(request.business)
-        board = Board(session.broker, actor.business, actor.business.project(request.project))
+        named = actor.business.project_of(getattr(request, "ref", None))
+        board = Board(
+            session.broker, actor.business, named or actor.business.project(request.project)
+        )
         return cls(session, actor, board, human)
 
 
@@ -79,7 +84,7 @@ async def create(caller: Caller, request: CreateTask) -> Task:
 
 async def request_review(caller: Caller, request: RequestReview) -> Reply:
     """With landing, the candidate is pinned to one commit here. Without, it is any text."""
-    holder, name = caller.session.stamp(), request.candidate.strip()
+    holder, name = caller.session.stamp().within(caller.board.project), request.candidate.strip()
     branches: list[str] = []
     if holder.project.settings.landing_enabled and not request.nothing_to_merge:
         origin = await Origin.of(caller.session.broker, holder.business, holder.project)
@@ -114,7 +119,7 @@ async def _change(
 
     def store(tx: Ledger) -> int:
         # The tracker may have taken a while, and the role may have been revoked meanwhile.
-        actor = by if human else session.holder(tx)
+        actor = by if human else session.holder(tx).within(board.project)
         return changes.propose(tx, actor, human, board.project, plan, card, request)
 
     intent = await session.broker.bus.submit(session.timed(store))

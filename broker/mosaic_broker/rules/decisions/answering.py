@@ -2,7 +2,7 @@
 
 from mosaic_broker.config.model import Config
 from mosaic_broker.config.variables import seconds
-from mosaic_broker.rules import lookup
+from mosaic_broker.rules import events, lookup
 from mosaic_broker.rules.callers import Actor, Holder, Human
 from mosaic_broker.rules.decisions import asking, lifecycle, queries, routing
 from mosaic_broker.rules.mail import delivery
@@ -11,6 +11,7 @@ from mosaic_broker.rules.queries import holder_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
 from mosaic_schema.decisions import (
+    AnswerInWords,
     AwaitOutcome,
     Decision,
     Decisions,
@@ -19,7 +20,7 @@ from mosaic_schema.decisions import (
     Opened,
     Resolve,
 )
-from mosaic_schema.errors import NotPermitted
+from mosaic_schema.errors import InvalidParameter, NotPermitted
 from mosaic_schema.inert import short
 from mosaic_schema.wire import BUS, HUMAN
 
@@ -44,6 +45,23 @@ def answer(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Decis
         lapses_at=lifecycle.lapse_time(tx, by.business, decision) if option.approves else None,
         note=request.note,
     )
+
+
+def answer_in_words(tx: Ledger, human: Human, request: AnswerInWords) -> Decision:
+    decision = queries.find(tx, None, request.id)
+    lifecycle.require(decision, "answer")
+    if decision.action or decision.raised_by_role == BUS:
+        keys = " or ".join(option.key for option in decision.options)
+        raise NotPermitted(
+            f"The bus acts on this answer, so it needs {keys}. Add your words as a note."
+        )
+    if not request.text.strip():
+        raise InvalidParameter("The answer is blank. Write one.", parameter="text")
+    by = human.within(decision.business)
+    decision = routing.close(tx, by, decision, "resolved", approves=0, note=request.text)
+    routing.tell_raiser(tx, by, decision)
+    events.human_input(tx, human, "answer", "resolve", decision.business, decision.id)
+    return decision
 
 
 def show(tx: Ledger, caller: Holder, request: AwaitOutcome) -> Decision:
@@ -78,18 +96,22 @@ def expire(tx: Ledger, config: Config) -> float | None:
 
 
 def alert_if_stuck(tx: Ledger, config: Config) -> float | None:
-    """Tells of each that has waited too long for an absent arbiter. Returns when the next will."""
+    """Tells of each that has waited too long for its arbiter. Returns when the next will have."""
     waits = []
     for id, at, name, _, arbiter, *_ in queries.outlines(tx):
-        business = config.businesses.get(name)
-        if not business or arbiter == HUMAN or holder_of(tx, name, arbiter):
+        if not (business := config.businesses.get(name)) or arbiter == HUMAN:
             continue
-        if (wait := epoch(at) + seconds(business.first_project.settings.stuck_after) - tx.time) > 0:
+        project, held = business.first_project, holder_of(tx, name, arbiter)
+        patience = seconds(project.seats.get(arbiter, project).settings.stall_after)
+        if not held:
+            patience = min(patience, seconds(project.settings.stuck_after))
+        if (wait := epoch(at) + patience - tx.time) > 0:
             waits.append(wait)
         else:
+            why = "has not answered it. Write to" if held else "nobody holds. Launch"
             body = (
-                f"Decision {short(id)} waits for {arbiter}, which nobody holds. "
-                f"Launch {arbiter}, or answer it yourself: `busctl open {short(id)}`."
+                f"Decision {short(id)} waits for {arbiter}, which {why} {arbiter}, "
+                f"or answer it yourself: `busctl open {short(id)}`."
             )
             delivery.alert(tx, business, f"stuck/{id}", body, decision=id)
     return min(waits, default=None)

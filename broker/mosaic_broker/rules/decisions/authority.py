@@ -5,6 +5,8 @@ from typing import NamedTuple, get_args
 from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.rules.decisions import queries, routing, standing
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.mail import queries as mail_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import errors
 from mosaic_schema.actions import ActionClass, domain_of
@@ -83,6 +85,9 @@ def clear_all(tx: Ledger, caller: Holder, wishes: list[Wish], cited: str | None)
 def use(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> Allowed:
     if allowed.decision:
         spend(tx, allowed.decision, caller.role, caller.run_id, allowed.target)
+        for seq, reader in mail_queries.notices_of(tx, allowed.decision, caller.role):
+            if reader == caller.role:  # It has acted on the news of its approval.
+                delivery.mark_read(tx, caller.run_id, seq, "acted on")
     body = {"action": allowed.action, "class": allowed.class_, "target": allowed.target}
     events.record(tx, caller, "action.allowed", allowed.decision, **body, layer=layer)
     return allowed

@@ -92,8 +92,8 @@ def close(
 ) -> Decision:
     mark(tx, by, decision, op, **columns)
     tx.topics.update((DECISIONS, decision.id))
-    # To answer is to acknowledge the request. And the human needs no notice of a closed one.
-    for seq, reader in mail_queries.notices_of(tx, decision.id, by.role):
+    # Nobody needs the request for an answer any more.
+    for seq, reader in mail_queries.notices_of(tx, decision.id, decision.route_to):
         delivery.mark_read(tx, by.run_id if reader == by.role else None, seq, op)
     return queries.get(tx, decision.id)
 
@@ -102,10 +102,11 @@ def tell_raiser(tx: Ledger, by: Actor, decision: Decision, advice: str = "") -> 
     if decision.raised_by_role in (by.role, BUS):
         return
     outcome = f"{decision.state} by {by.role}" if decision.choice else decision.state
+    choice = f"The choice is {decision.choice}." if decision.choice else "The note is the answer."
     lines = [
         f"Decision {decision.id} is {outcome}: {_matter(decision)}",
-        f"The choice is {decision.choice}." if decision.state == "answered" else "",
-        f"Note from {by.role}: {delivery.cited(decision.note)}" if decision.note else "",
+        choice if decision.state == "answered" else "",
+        f"Note from {by.role}: {delivery.cited(decision.note, 20_000)}" if decision.note else "",
         advice,
     ]
     body = "\n".join(filter(None, lines))

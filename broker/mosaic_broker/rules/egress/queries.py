@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_schema.egress import ApprovedHost, Spent
 from mosaic_schema.wire import EVERYONE
 
@@ -63,8 +64,10 @@ def cap_asked_by(tx: Ledger, decision: str, since: str) -> tuple[str, int] | Non
     return (row[0], row[1]) if row else None
 
 
-def spent_by(tx: Ledger, key: str, businesses: list[str], day: str, since: str) -> dict[str, Spent]:
+def spent_by(tx: Ledger, key: str, businesses: list[str], since: str) -> dict[str, Spent]:
     """`key` is an expression over the columns."""
+    # Days are local, and a count is recorded late if the daemon was away.
+    day = since and timestamp(max(epoch(since) - 2 * 86400, 0))[:10]
     scope = {"businesses": msgspec.json.encode(businesses).decode(), "day": day, "since": since}
     query = f"SELECT {key}, {_SPENT} FROM usage WHERE {_SCOPE} GROUP BY 1 ORDER BY 1"
     return {name: Spent(*figures) for name, *figures in tx.rows(query, scope)}

@@ -68,6 +68,11 @@ def is_read(tx: Ledger, message: int) -> bool:
     return bool(tx.value(f"SELECT {_READ.format('?')}", (message,)))
 
 
+def was_delivered(tx: Ledger, message: int) -> bool:
+    query = "SELECT 1 FROM deliveries WHERE message = ? AND op != 'routed' AND op = 'delivered'"
+    return bool(tx.value(query, (message,)))
+
+
 def at(tx: Ledger, seq: int) -> Message:
     return Message(*tx.row(f"{_MESSAGE} WHERE seq = ?", (seq,)))
 
@@ -127,6 +132,18 @@ def notices_of(tx: Ledger, decision: str, role: str) -> list[tuple[int, str]]:
     """The `seq` and recipient of what the role and the human were sent about the decision."""
     query = "SELECT seq, to_role FROM messages WHERE decision = ? AND to_role IN (?, 'human')"
     return tx.rows(query, (decision, role))
+
+
+def notices_about(tx: Ledger, business: str, ref: str) -> list[tuple[int, str, str]]:
+    """The `seq`, recipient and class of the task's notices. A reply to one is no notice."""
+    query = "SELECT seq, to_role, class FROM messages WHERE task_ref = ? AND business = ?"
+    return tx.rows(f"{query} AND thread IS NULL", (ref, business))
+
+
+def keyed(tx: Ledger, prefix: str) -> list[int]:
+    """The bus's own notices whose key starts so."""
+    query = "SELECT seq FROM messages WHERE key >= ? AND key < ? AND from_role = 'bus'"
+    return [seq for (seq,) in tx.rows(query, (prefix, prefix + "\U0010ffff"))]
 
 
 def sent_with_key(tx: Ledger, sender: Actor, key: str) -> list[Any]:

@@ -20,3 +20,12 @@ def of_run(tx: Ledger, run: Run) -> list[Reservation]:
         for _, op, glob, shared, at in rows
         if op == "reserved"
     ]
+
+
+def blocked_since(tx: Ledger, since: str) -> list[tuple[int, str, str, str, str]]:
+    """Each refusal's `seq`, business and role, and the holder and glob that stood in its way."""
+    return tx.rows(
+        "SELECT seq, business, actor_role, body ->> 'holder', body ->> 'glob' FROM events "
+        "WHERE kind = 'files.blocked' AND at > ?",
+        (since,),
+    )

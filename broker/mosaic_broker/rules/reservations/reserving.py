@@ -2,16 +2,23 @@
 
 from collections.abc import Callable
 
-from mosaic_broker.config.model import Business
-from mosaic_broker.rules.callers import Holder, Human
+from mosaic_broker.config.model import Business, Config
+from mosaic_broker.rules import events
+from mosaic_broker.rules.callers import Actor, Holder, Human
+from mosaic_broker.rules.mail import delivery
+from mosaic_broker.rules.mail import queries as mail_queries
 from mosaic_broker.rules.reservations import globs, queries
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import ListTooLong, NotFound, PathReserved
 from mosaic_schema.tasks import Reservation, Reservations, Reserve, Unreserve
-from mosaic_schema.wire import Scoped
+from mosaic_schema.wire import BUS, Scoped
+
+#: Touched when one is released.
+RESERVATIONS = "reservations"
 
 _PER_RUN = 200
+_REMEMBERED_SECONDS = 86400
 
 
 def reserve(tx: Ledger, caller: Holder, request: Reserve, cleared: set[str]) -> Reservations | None:
@@ -59,6 +66,27 @@ def release_for(tx: Ledger, business: str, role: str, chosen: Callable[[str], bo
 
 def _release(tx: Ledger, run: str, held: Reservation) -> None:
     tx.append("reservations", run=run, op="released", glob=held.glob, shared=int(held.shared))
+    tx.topics.add(RESERVATIONS)
+
+
+def note_blocked(tx: Ledger, caller: Holder, held: Reservation) -> None:
+    if (caller.business.id, caller.role, held.role, held.glob) not in (w[1:] for w in _waiting(tx)):
+        events.record(tx, caller, "files.blocked", None, glob=held.glob, holder=held.role)
+        tx.topics.add(RESERVATIONS)
+
+
+def tell_freed(tx: Ledger, config: Config) -> None:
+    """Tells each role that a reservation kept out, once that has ended."""
+    for seq, name, role, holder, glob in _waiting(tx):
+        business = config.businesses.get(name)
+        if business and (holder, glob) not in ((r.role, r.glob) for r in in_business(tx, business)):
+            body = f"The reservation of {delivery.cited(glob)}, which kept you out, has ended."
+            delivery.notify(tx, Actor(business, BUS), role, "INFO", body, key=f"freed/{seq}")
+
+
+def _waiting(tx: Ledger) -> list[tuple[int, str, str, str, str]]:
+    blocked = queries.blocked_since(tx, tx.later(-_REMEMBERED_SECONDS))
+    return [row for row in blocked if not mail_queries.was_notified(tx, f"freed/{row[0]}")]
 
 
 def check_edit(paths: list[str], role: str, held: list[Reservation]) -> tuple[int, int] | None:

@@ -1,6 +1,7 @@
 """A live run's state. Its signs of life stay in memory, and what lasts comes from the record."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -27,9 +28,19 @@ class Activity:
     progressed: bool = False
     #: One entry for each call of the run's that is blocked in the daemon.
     waits: list[State] = field(default_factory=list)
+    #: When it last did something other than ask for its mail.
+    worked_at: float = field(default_factory=time.time)
+    #: When the tool call that is open began.
+    tool_since: float | None = None
+    #: Digests of its latest tool calls.
+    calls: deque[str] = field(default_factory=lambda: deque(maxlen=32))
+    #: Why supervision finds it stalled, although it is not silent at work.
+    stall: str | None = None
 
-    def saw(self, state: State, note: str | None = None) -> None:
+    def saw(self, state: State, note: str | None = None, *, polling: bool = False) -> None:
         self.state, self.note, self.at = state, note, time.time()
+        if state == "working" and not polling:
+            self.worked_at, self.stall = self.at, None
 
     @contextmanager
     def blocked(self, state: State) -> Iterator[None]:
@@ -52,6 +63,8 @@ def state_of(
     if state in ("idle", "waiting") and not activity.note:
         if decision_queries.count_open(tx, run.business, run.role):
             return "waiting", "for the answer to a decision"
+    if activity.stall:
+        return "stalled", activity.stall
     has_prompts = run.harness != "command" and not headless
     if state == "starting" and has_prompts and silence > _PROMPT_SECONDS:
         return "waiting", f"probably at a prompt, which `busctl attach {run.role}` shows"

@@ -1,6 +1,5 @@
 """Launches a run, lets it give up its role or lose it, and records its end."""
 
-import signal
 from typing import Any, NamedTuple
 
 from mosaic_broker.config.model import Config
@@ -8,19 +7,17 @@ from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor, Holder, Human, Run
 from mosaic_broker.rules.decisions import authority, routing
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.runs import lifecycle, orders, queries
+from mosaic_broker.rules.runs import crashes, lifecycle, orders, queries
 from mosaic_broker.rules.runs.lifecycle import RUN
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.errors import LaunchRefused, RoleHeld, RoleNotHeld
-from mosaic_schema.inert import one_line, short
+from mosaic_schema.inert import short
 from mosaic_schema.runs import Launch, Release, Revoke, Revoked
-from mosaic_schema.wire import HUMAN, Done, Nothing
+from mosaic_schema.wire import BUS, HUMAN, Done, Nothing
 
 #: Touched whenever a role changes hands, or a run ends.
 CLAIMS = "claims"
-
-_FATAL = {128 + n for n in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)}
 
 
 class Supervisor(NamedTuple):
@@ -38,6 +35,8 @@ def launch(
     require_free(tx, business.id, seat.role)
     if request.effect and queries.started_by(tx, request.effect):
         raise LaunchRefused(f"That launch of {seat.role} has been carried out already.")
+    if request.requested_by == BUS and crashes.was_called_off(tx, business.id, seat.role):
+        raise LaunchRefused(f"The human has stopped {seat.role}, so it is not restarted.")
     if seat.settings.git_access == "broker" and not request.brokered:
         raise LaunchRefused("This launcher is older than `git.access`. Use the daemon's busctl.")
     if seat.settings.network_enforce and not request.guards:
@@ -108,13 +107,16 @@ def end(
     exit_code: int | None,
     reason: str,
     problem: str | None = None,
+    lines: str = "",
 ) -> None:
     """Records the end of a run, once. `reason` is exited, stopped, vanished or out-of-memory."""
     if not RUN.allows(stage := lifecycle.stage_of(tx, run), "end"):
         return
     if stage == "revoked":
         reason = "revoked"
-    body = {"exitCode": exit_code, "reason": reason}
+    ending = crashes.Ending(exit_code, reason, problem, lines)
+    body: dict[str, object] = {"exitCode": exit_code, "reason": reason}
+    body |= crashes.settle(tx, config, run, ending, holding=stage == "holding")
     events.write(tx, "session.ended", run.business, run.role, run.id, run.id, body)
     if stage == "holding":
         _change(
@@ -125,8 +127,6 @@ def end(
             f"the run {'ran out of memory' if reason == 'out-of-memory' else reason}",
         )
     tx.topics.add(CLAIMS)
-    if reason in ("exited", "vanished", "out-of-memory"):
-        _alert_if_crashed(tx, config, run, exit_code, problem)
 
 
 def revoke(tx: Ledger, run: Run, by: str, decision: str, reason: str | None) -> None:
@@ -163,22 +163,6 @@ def require_free(tx: Ledger, business: str, role: str) -> None:
             f"The run {short(run.id)} has held {role} since {run.at}. The role is free once that "
             f"run ends, or the operator revokes it with `busctl revoke {role} --reason TEXT`."
         )
-
-
-def _alert_if_crashed(
-    tx: Ledger, config: Config, run: Run, exit_code: int | None, problem: str | None
-) -> None:
-    """For a run that nobody stopped. A command in the foreground shows its own failure."""
-    unattended = run.detached or run.harness != "command"
-    crashed = exit_code is None or exit_code in _FATAL or (exit_code and unattended)
-    if (crashed or problem) and (business := config.businesses.get(run.business)):
-        how = "vanished" if exit_code is None else f"exited with status {exit_code}"
-        body = (
-            f"The run {short(run.id)} of {run.role} {how}. Its mail waits for the next holder: "
-            f"`busctl launch {run.role}`."
-        )
-        body += f"\n{one_line(problem, 2000)}" if problem else ""
-        delivery.alert(tx, business, f"crash/{run.id}", body)
 
 
 def _change(

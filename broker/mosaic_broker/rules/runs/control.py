@@ -1,40 +1,53 @@
 """The operator's hand on a live run: stop, pause and resume."""
 
 from mosaic_broker.rules import effects, events
-from mosaic_broker.rules.callers import Human, Run
-from mosaic_broker.rules.runs import claims, lifecycle, orders, queries
+from mosaic_broker.rules.callers import Actor, Human, Run
+from mosaic_broker.rules.runs import claims, crashes, lifecycle, orders, queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.runs import CheckedIn, Halt, Halted, Pause
-from mosaic_schema.wire import Done
+from mosaic_schema.wire import HUMAN, Done
 
 
 def stop(tx: Ledger, human: Human, request: Halt) -> Halted:
-    """Stops the role's runs, also one that has released it. With no role, every run."""
-    businesses = [business.id for business in human.config.scope(request.business)]
-    runs = [
-        run for run in queries.live_runs(tx) if not request.business or run.business in businesses
-    ]
+    """Stops the role's runs, also one that has released it. With no role, every run.
+
+    A role that is waiting for its restart is stopped too.
+    """
+    scope = {business.id: business for business in human.config.scope(request.business)}
+    runs = [run for run in queries.live_runs(tx) if not request.business or run.business in scope]
+    latest = (queries.latest_run(tx, id, role) for id in scope for role in scope[id].roles)
+    resting = [run for run in latest if run and run not in runs and crashes.would_return(tx, run)]
     if request.role:
-        runs = [run for run in runs if run.role == request.role]
-        if len({run.business for run in runs}) != 1:
-            runs = [claims.require_held(tx, human.within(request.business), request.role)]
+        runs, resting = (
+            [run for run in each if run.role == request.role] for each in (runs, resting)
+        )
+        if len({run.business for run in runs + resting}) != 1:
+            runs, resting = (
+                [claims.require_held(tx, human.within(request.business), request.role)],
+                [],
+            )
+    for run in runs + resting:
+        crashes.call_off(tx, Actor(human.config.even_if_removed(run.business), HUMAN), run)
     for run in runs:
         orders.stop(tx, run)
-    subject = runs[0].id if request.role else None
+    subject = (runs + resting)[0].id if request.role else None
     events.human_input(tx, human, "admin", "stop", request.business, subject)
-    return Halted([run.role for run in runs], [run.pid for run in runs])
+    return Halted([run.role for run in runs + resting], [run.pid for run in runs])
 
 
 def pause(tx: Ledger, human: Human, request: Pause) -> Done:
     actor = human.within(request.business)
     run = claims.require_held(tx, actor, request.role)
-    kind = "session.paused" if request.paused else "session.resumed"
-    events.record(tx, actor, kind, run.id, role=run.role)
+    set_paused(tx, actor, run, paused=request.paused)
     events.human_input(
         tx, human, "admin", "pause" if request.paused else "resume", run.business, run.id
     )
-    effects.add(tx, run.business, orders.Pause(run.id, request.paused))
     return Done()
+
+
+def set_paused(tx: Ledger, by: Actor, run: Run, *, paused: bool) -> None:
+    events.record(tx, by, "session.paused" if paused else "session.resumed", run.id, role=run.role)
+    effects.add(tx, run.business, orders.Pause(run.id, paused))
 
 
 def check_in(tx: Ledger, run: Run, mark: int) -> CheckedIn:

@@ -14,6 +14,9 @@ class Launch(Effect, frozen=True):
     project: str | None
     role: str
     requested_by: str
+    #: As its last detached run was launched, and whether with a new conversation.
+    again: bool = False
+    fresh: bool = False
 
     @property
     def lane(self) -> str:
@@ -21,6 +24,8 @@ class Launch(Effect, frozen=True):
 
     @property
     def matter(self) -> str:
+        if self.again:
+            return f"the restart of {self.role}"
         return f"the launch of {self.role} that {self.requested_by} asked for"
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from mosaic_broker.rules.callers import Actor, Run
+from mosaic_broker.rules.callers import Actor, Holder, Run
 from mosaic_broker.rules.queries import holder_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import candidates
@@ -27,6 +27,35 @@ def run_record(tx: Ledger, id: str) -> Run:
 def find_run(tx: Ledger, id: str) -> Run | None:
     row = tx.row(f"{_RUN} WHERE id = ?", (id,))
     return Run(*row) if row else None
+
+
+def latest_run(tx: Ledger, business: str, role: str, before: Run | None = None) -> Run | None:
+    """The last one to have held the role, or the last other one."""
+    id = tx.value(
+        "SELECT holder_run FROM role_claims WHERE business = ? AND role = ? "
+        "AND holder_run IS NOT ? ORDER BY seq DESC LIMIT 1",
+        (business, role, before and before.id),
+    )
+    return run_record(tx, id) if id else None
+
+
+def last_change_of_hands(tx: Ledger, business: str, role: str) -> str:
+    query = "SELECT at FROM role_claims WHERE business = ? AND role = ? ORDER BY seq DESC LIMIT 1"
+    return str(tx.value(query, (business, role)))
+
+
+def was_told_of(tx: Ledger, caller: Holder, kind: str) -> bool:
+    """Whether the human knows that another role is waiting out such a failure."""
+    return bool(
+        tx.value(
+            """SELECT 1 FROM events e CROSS JOIN runs r ON r.id = e.subject
+            WHERE e.kind = 'turn.failed' AND e.at > :week AND body ->> 'told'
+                AND body ->> 'kind' = :kind AND (e.at > :hour OR body ->> 'retryAt' > :now)
+                AND r.business = :business AND r.role != :role""",
+            {"week": tx.later(-8 * 86400), "hour": tx.later(-3600), "now": tx.now}
+            | {"kind": kind, "business": caller.business.id, "role": caller.role},
+        )
+    )
 
 
 def live_runs(tx: Ledger) -> list[Run]:

@@ -47,6 +47,8 @@ class Retry(Struct, rename="camel"):
     retry_at: str
     #: Whether the API named the time, so that an earlier try is pointless.
     at_reset: bool
+    #: Whether the human got a notice of it.
+    told: bool = False
 
     @property
     def state(self) -> State:
@@ -77,9 +79,14 @@ def fail(tx: Ledger, caller: Holder, failure: Failure, *, progressed: bool) -> N
     until_reset = min((failure.resets_at or 0) - tx.time, _LONGEST_LIMIT_SECONDS)
     retry_at = tx.later(until_reset + 1 if until_reset > 0 else wait)
     retry = Retry(kind, one_line(failure.detail), failed_at, attempt, retry_at, until_reset > 0)
+    at_once = kind in ("login", "usage-limit")
+    is_news = not (before and before.kind == kind) if at_once else attempt == _PATIENCE
+    # Roles mostly share a key, and so meet its limits and outages together.
+    retry.told = is_news and (
+        kind in ("login", "other") or not queries.was_told_of(tx, caller, kind)
+    )
     events.record(tx, caller, "turn.failed", caller.run.id, **msgspec.to_builtins(retry))
-    is_news = kind in ("login", "usage-limit") and not (before and before.kind == kind)
-    if is_news or (attempt == _PATIENCE and kind not in ("login", "usage-limit")):
+    if retry.told:
         delivery.notify(tx, caller, HUMAN, "BLOCKED", _notice(caller.role, retry))
 
 
@@ -114,7 +121,7 @@ def _notice(role: str, retry: Retry) -> str:
         "login": f"Run `busctl login {role}`, or replace its `model` credential. Then {restart}`.",
         "other": f"If its conversation is the cause, run {restart} --fresh`.",
     }
-    way = ways.get(retry.kind, "Its mail waits until then.")
+    way = ways.get(retry.kind, "It goes on by itself, as does any other role that meets this.")
     return (
         f"{role} cannot work: {retry.note}. {way}\nThe harness said {delivery.cited(retry.detail)}"
     )

@@ -122,4 +122,8 @@ def _queue_state(queued: queue.Entry) -> State:
 
 def open_conflict(tx: Ledger, business: str, ref: str) -> Decision | None:
     raised = decision_queries.unclosed_from(tx, business, BUS, ref)
-    return next((decision for decision in raised if not decision.action), None)
+    return next(filter(is_conflict, raised), None)
+
+
+def is_conflict(decision: Decision) -> bool:
+    return decision.raised_by_role == BUS and decision.options[0].key == _OPTIONS[0].key

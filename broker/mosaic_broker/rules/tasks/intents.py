@@ -1,7 +1,5 @@
 """Changes to tasks: stored before the tracker is called, and settled after it has answered."""
 
-import json
-
 import msgspec
 
 from mosaic_broker.rules import effects, events
@@ -9,13 +7,12 @@ from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import authority
 from mosaic_broker.rules.effects import Effect
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.tasks import queries, queue, steps, waits
+from mosaic_broker.rules.tasks import notices, queries, queue, rounds, steps, waits
 from mosaic_broker.rules.tasks.cards import Card, Change, Intent
 from mosaic_broker.rules.tasks.stages import Step
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.errors import Refusal
-from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import BUS, HUMAN
 
 
@@ -76,11 +73,10 @@ def is_changing(tx: Ledger, business: str, project: str, ref: str) -> bool:
 def abandon(tx: Ledger, by: Actor, intent: Intent, refusal: Refusal, *, awaited: bool) -> None:
     """The tracker refused. No approval was spent."""
     _finish(tx, by, intent, intent.change.card.ref or None, refusal.name)
-    if not awaited and by.role not in (
-        HUMAN,
-        BUS,
-    ):  # The human hears of each effect that is abandoned.
-        body = f"A change of yours to {_name(intent.change.card)} was not made. {refusal.message}"
+    # The human hears of each effect that is abandoned.
+    if not awaited and by.role not in (HUMAN, BUS):
+        task = notices.name(intent.change.card)
+        body = f"A change of yours to {task} was not made. {refusal.message}"
         delivery.notify(tx, by, by.role, "BLOCKED", body)
 
 
@@ -91,6 +87,9 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
     queries.store(tx, by.business.id, intent.project, card)
     for allowed in change.allowed:
         authority.use_held(tx, by, allowed)
+    notices.acknowledge(tx, by, change)
+    if change.state == "done" or change.verdict == "approve" or change.assignee:
+        rounds.end(tx, by, card.ref)
 
     def record(kind: str, **body: object) -> None:
         events.record(tx, by, kind, card.ref, requirementRef=card.requirement_ref, **body)
@@ -122,7 +121,9 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
         record("task.reopened", reason=change.note)
         tx.append("task_marks", business=by.business.id, ref=card.ref, op="reopened")
         to = [card.assignee or by.business.lead]
-        _mail(tx, by, to, "ASSIGNMENT", card, f"{_name(card)} is reopened.", change.note)
+        notices.send(
+            tx, by, to, "ASSIGNMENT", card, f"{notices.name(card)} is reopened.", change.note
+        )
     elif change.state and not change.restores:
         _work(tx, by, change, card)
 
@@ -130,7 +131,7 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
 def _schedule(tx: Ledger, business: str, project: str, intent: int, change: Change) -> int:
     approvals = [allowed.decision for allowed in change.allowed if allowed.decision]
     return effects.add(
-        tx, business, ChangeTask(business, project, intent, _name(change.card), approvals)
+        tx, business, ChangeTask(business, project, intent, notices.name(change.card), approvals)
     )
 
 
@@ -140,14 +141,31 @@ def _finish(tx: Ledger, by: Actor, intent: Intent, ref: str | None, error: str |
 
 
 def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str) -> None:
+    so_far = notices.work_so_far(tx, by.business.id, card)
     queue.free_reservations(tx, by.business, card.ref)
     queue.unlock(tx, by.business, card.ref, "reassigned")
-    task = f"{_name(card)}, for the requirement {card.requirement_ref}"
+    task = f"{notices.name(card)}, for the requirement {card.requirement_ref}"
     if waiting := waits.of(tx, by.business.id, card.ref):
         task += f". It waits for {', '.join(waiting)}, and you hear when it is free"
-    _mail(tx, by, [assignee], "ASSIGNMENT", card, f"You are assigned {task}.", card.description)
+    notices.send(
+        tx,
+        by,
+        [assignee],
+        "ASSIGNMENT",
+        card,
+        f"You are assigned {task}.",
+        so_far,
+        card.description,
+    )
     if change.assignee and change.card.assignee:
-        _mail(tx, by, [change.card.assignee], "INFO", card, f"{_name(card)} is now {assignee}'s.")
+        notices.send(
+            tx,
+            by,
+            [change.card.assignee],
+            "INFO",
+            card,
+            f"{notices.name(card)} is now {assignee}'s.",
+        )
 
 
 def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
@@ -156,12 +174,18 @@ def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     if change.cancels:
         tx.append("task_marks", business=by.business.id, ref=card.ref, op="cancelled")
         told = [card.assignee] if card.assignee else []
-        _mail(
-            tx, by, told, "INFO", card, f"{_name(card)} is cancelled. Stop work on it.", change.note
+        notices.send(
+            tx,
+            by,
+            told,
+            "INFO",
+            card,
+            f"{notices.name(card)} is cancelled. Stop work on it.",
+            change.note,
         )
     elif by.role == BUS:
         told = [card.assignee or by.business.lead, by.business.lead]
-        _mail(tx, by, told, "INFO", card, f"{_name(card)} is closed. {change.note}")
+        notices.send(tx, by, told, "INFO", card, f"{notices.name(card)} is closed. {change.note}")
     waits.tell_followers(tx, by, card.ref)
 
 
@@ -174,14 +198,20 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     if queued.in_review or (change.state == "in-progress" and not queued.lock):
         queue.append(tx, by.business.id, card.ref, "lock", by.role)
     if change.state == "blocked":
-        _mail(
-            tx, by, [by.business.lead], "BLOCKED", card, f"{_name(card)} is blocked.", change.note
+        notices.send(
+            tx,
+            by,
+            [by.business.lead],
+            "BLOCKED",
+            card,
+            f"{notices.name(card)} is blocked.",
+            change.note,
         )
 
 
 def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> None:
-    business, rounds = by.business, queue.entry(tx, by.business.id, card.ref).rounds
-    number = len(rounds) + (not change.verdict)
+    business, before = by.business, queue.entry(tx, by.business.id, card.ref).rounds
+    number = len(before) + (not change.verdict)
     facts = {"round": number, "candidate": change.candidate, "verdict": change.verdict}
     facts |= {"branch": change.branch} if change.branch else {}
     op = "verdict" if change.verdict else "request"
@@ -191,29 +221,21 @@ def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> 
     events.record(
         tx, by, "review.verdict" if change.verdict else "review.requested", card.ref, **facts
     )
-    about = f"{_name(card)}, round {number}, candidate {change.candidate}"
+    about = f"{notices.name(card)}, round {number}, candidate {change.candidate}"
     if not change.verdict:
         about += f", on the branch {delivery.cited(change.branch)}" if change.branch else ""
         about += ". Its author says that there is nothing to merge" * change.nothing_to_merge
-        _mail(tx, by, change.reviewers, "REVIEW-REQUEST", card, f"Review {about}.", change.note)
+        notices.send(
+            tx, by, change.reviewers, "REVIEW-REQUEST", card, f"Review {about}.", change.note
+        )
+        rounds.heed(tx, by, project, card, number)
         return
-    told = [rounds[-1].requested_by]
+    told = [before[-1].requested_by]
     if change.lands:
-        steps.begin(tx, Step(business.id, project, card.ref, number, rounds[-1].candidate))
+        steps.begin(tx, Step(business.id, project, card.ref, number, before[-1].candidate))
         about += ". The bus takes it from here"
     elif change.verdict == "approve":
         told.append(business.lead)
-    _mail(tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note)
-
-
-def _mail(
-    tx: Ledger, by: Actor, roles: list[str], class_: MailClass, card: Card, *parts: str | None
-) -> None:
-    body = "\n\n".join(filter(None, parts))
-    for role in dict.fromkeys(roles):
-        if role != by.role:
-            delivery.post(tx, by, role, class_, body, task_ref=card.ref)
-
-
-def _name(card: Card) -> str:
-    return " ".join(filter(None, ["task", card.ref, json.dumps(card.title, ensure_ascii=False)]))
+    notices.send(
+        tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note
+    )

@@ -150,6 +150,19 @@ def in_hand(tx: Ledger, business: str, role: str) -> str | None:
     return card.ref if card and card.state != "done" else None
 
 
+def last_push(tx: Ledger, business: str, role: str, ref: str) -> tuple[str, str] | None:
+    """The ref and commit of the role's last push through the bus, since it started the task."""
+    found: tuple[str, str] | None = tx.row(
+        """SELECT body ->> 'ref', body ->> 'new' FROM events WHERE kind = 'git.pushed'
+            AND at >= (SELECT max(at) FROM task_queue
+                WHERE business = ?1 AND ref = ?3 AND op = 'lock')
+            AND business = ?1 AND actor_role = ?2 AND body ->> 'new' IS NOT NULL
+        ORDER BY at DESC LIMIT 1""",
+        (business, role, ref),
+    )
+    return found
+
+
 def marks(tx: Ledger, business: str, ref: str) -> tuple[list[str], bool]:
     """The tasks that it comes after, and whether it was cancelled."""
     query = "SELECT op, refs FROM task_marks WHERE business = ? AND ref = ? ORDER BY seq"

@@ -1,0 +1,1 @@
+"""From a project's folder to a working team."""
