@@ -3,7 +3,7 @@ BIN := .venv/bin
 MACHINE := systemd systemd-sysv dbus dbus-user-session libpam-systemd polkitd udev \
 	linux-image-cloud-amd64 python3-venv bubblewrap git make tmux procps
 
-.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd soak bench lint format docs pin clean
+.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd test-web soak bench lint format docs pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -16,6 +16,9 @@ test-gitea: .venv/ready .tools/gitea
 
 test-harnesses: .venv/ready .tools/node/ready
 	$(BIN)/python -m tests.support.ordinary -m pytest -pno:cacheprovider -m harnesses -n 3 $(ONLY)
+
+test-web: .venv/ready .tools/oidc/ready
+	$(BIN)/pytest -n 2 -m web $(ONLY)
 
 test-pythons: .tools/lowest/ready .tools/conda/ready
 	.tools/conda/bin/busctl demo
@@ -61,6 +64,11 @@ clean:
 .tools/node/ready: tests/harnesses/pins.txt | .tools/node
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --global --prefix $(CURDIR)/.tools/node \
 		--silent $$(cat $<)
+	touch $@
+
+.tools/oidc/ready: | .tools/node
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --prefix $(CURDIR)/$(@D) --silent \
+		oidc-provider@9.16.1
 	touch $@
 
 .tools/machine/ready:

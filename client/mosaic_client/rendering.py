@@ -160,7 +160,7 @@ def tokens(count: int) -> str:
 
 
 def money(dollars: float | None) -> str | None:
-    return None if dollars is None else f"${dollars:,.{2 if dollars >= 0.1 else 4}f}"
+    return None if dollars is None else f"${dollars:,.{2 if dollars >= 0.01 else 4}f}"
 
 
 def matter(found: Decision) -> str:

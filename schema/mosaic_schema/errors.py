@@ -90,6 +90,14 @@ class NotTheOperator(Refusal):
     """The caller is another user, is or was part of a run, or cannot be inspected."""
 
 
+class SignatureRequired(Refusal):
+    """The human can do this only with a passkey."""
+
+
+class SignatureRefused(Refusal):
+    """The signature or the enrolment link is wrong, used or expired."""
+
+
 class NotTheHolder(Refusal):
     """The run released its role, or lost it."""
 

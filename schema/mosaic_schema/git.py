@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mosaic_schema.wire import Id, Reply, Request, Scoped
+from mosaic_schema.wire import Id, Reply, Request, Scoped, Seq
 
 
 class Commit(Reply):
@@ -52,8 +52,10 @@ class ReadDiff(Scoped):
         None
     )
     project: Id | None = None
+    offset: Annotated[Seq, Meta(description="Asks for one page, from this byte on.")] | None = None
 
 
 class Diff(Reply):
     change: Changeset
     text: str
+    next: Annotated[int, Meta(description="The offset of the next page.")] | None = None

@@ -10,6 +10,7 @@ from mosaic_schema import (
     git,
     mail,
     measures,
+    passkeys,
     reports,
     runs,
     standing,
@@ -76,6 +77,9 @@ class Operator(Interface):
         "idempotent",
         "Records that the proxy refused a host, and asks the human once.",
     )
+    start = Method(
+        runs.Start, Done, "operator", "write", "Has the daemon launch a role, as it was last time."
+    )
     stop = Method(runs.Halt, runs.Halted, "operator", "write", "Tells supervisors to end runs.")
     pause = Method(runs.Pause, Done, "operator", "write", "Freezes a run, or lets it go on.")
     revoke = Method(
@@ -130,6 +134,32 @@ class Operator(Interface):
     )
     withdraw_standing = Method(
         decisions.Withdraw, standing.Standing, "operator", "write", "Ends a standing approval."
+    )
+
+    draft = Method(
+        passkeys.Draft, passkeys.Drafted, "operator", "read", "A call, as a statement to sign."
+    )
+    signed = Method(
+        passkeys.Signed,
+        Done,
+        "operator",
+        "write",
+        "Checks a statement's signature, makes its call, and records both together.",
+    )
+    list_passkeys = Method(
+        Nothing, passkeys.Passkeys, "operator", "read", "The passkeys, and what requires one."
+    )
+    invite = Method(
+        passkeys.Invite, Done, "operator", "write", "Lets a token enrol one passkey, for a while."
+    )
+    enrol = Method(passkeys.Enrol, passkeys.Passkey, "operator", "write", "Enrols a passkey.")
+    remove_passkey = Method(passkeys.RemovePasskey, Done, "operator", "write", "Removes one.")
+    relax = Method(
+        passkeys.Relax,
+        Done,
+        "operator",
+        "write",
+        "Confirms that an action which has left `decisions.requireSignature` needs none.",
     )
 
     list_hosts = Method(

@@ -115,6 +115,10 @@ class Halted(Reply):
     pids: list[int]
 
 
+class Start(Scoped):
+    role: Id
+
+
 class Pause(Scoped):
     role: Id
     paused: bool

@@ -32,6 +32,7 @@ class ReadLog(Scoped):
     since: Id | None = None
     until: Id | None = None
     whole: Annotated[bool, Meta(description="Whole texts in place of excerpts.")] | None = None
+    before: Annotated[Seq, Meta(description="Only rows of the bus before this.")] | None = None
 
 
 class Events(Reply):

@@ -146,3 +146,10 @@ def test_a_daemon_started_by_hand_leaves_a_held_socket_alone(stopped):
         with pytest.raises(BlockingIOError):  # A connection would have started the service.
             held.accept()
     stopped.start_daemon()
+
+
+def test_the_web_desk_has_a_unit_that_prints_no_link_to_the_journal(stopped, folder):
+    assert service.WEB in stopped.busctl("service", "install", "--web").stdout
+    assert settings(folder / service.WEB, "ExecStart")[0].endswith('mosaic-busctl" web --quiet')
+    assert stopped.busctl("service", "uninstall").returncode == 0
+    assert list(folder.iterdir()) == []

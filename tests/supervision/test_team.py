@@ -135,7 +135,7 @@ def test_the_brief_keeps_claims_apart_from_what_the_bus_saw_and_fits_a_screen(wo
     assert len(shown.splitlines()) <= 23
     assert "\x1b" not in shown
     assert all(
-        words in shown for words in ("land on main", "Agents say, unchecked: 21", "REQ-1 1/3")
+        words in shown for words in ("land on main?", "Agents say, unchecked: 21", "REQ-1 1/3")
     )
 
 

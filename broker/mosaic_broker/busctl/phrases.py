@@ -57,6 +57,12 @@ def due(task: Task) -> str | None:
     return task.due and clock(task.due, "%Y-%m-%d %H:%M")
 
 
+def exact(target: str) -> str:
+    """Spelled out where the eye would miss something: an invisible character, an outer space."""
+    spelled = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in target)
+    return one_line(spelled if spelled == spelled.strip() else f'"{spelled}"')
+
+
 def mode(role: RoleStatus) -> str | None:
     return role.confinement and role.confinement + (", paused" if role.paused else "")
 

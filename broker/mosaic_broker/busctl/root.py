@@ -32,6 +32,7 @@ _SECTIONS = {
     "Answer and instruct": {
         "brief": "brief",
         "watch": "watch",
+        **dict.fromkeys(("web", "passkeys"), "web"),
         "inbox": "inbox",
         "open": "inbox",
         "resolve": "inbox",

@@ -11,6 +11,10 @@ _URL = Meta(
     pattern=r"^https?://[^\s@/?#]+(/[^\s?#]*)?\Z",
     description="an address such as https://host:3456, with no password or query",
 )
+_ORIGIN = Meta(
+    pattern=r"^(https://[A-Za-z0-9.-]*[A-Za-z][A-Za-z0-9-]*|http://localhost)(:[0-9]{1,5})?/?\Z",
+    description="an address such as https://desk.example.org, with a name and no path",
+)
 _PREFIX = Meta(pattern=r"^\s*[\w./~]", description="the first words of a command")
 _ENV_NAME = Meta(
     pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z", description="an environment variable's name alone"
@@ -26,6 +30,7 @@ Argument = Annotated[str, _ARGUMENT]
 Command = Annotated[list[Argument], Meta(min_length=1)]
 Location = Annotated[str, _LOCATION]
 Prefix = Annotated[str, _PREFIX]
+Origin = Annotated[str, _ORIGIN]
 Url = Annotated[str, _URL]
 EnvName = Annotated[str, _ENV_NAME]
 TimeOfDay = Annotated[str, _TIME]
@@ -35,5 +40,5 @@ Duration = Annotated[str, _DURATION] | Annotated[float, Meta(gt=0, le=10**9)]
 
 def wanted(problem: str) -> str | None:
     """The words for the form whose pattern a validation error quotes."""
-    forms = (_WORD, _ARGUMENT, _LOCATION, _URL, _PREFIX, _ENV_NAME, _DURATION, _TIME)
+    forms = (_WORD, _ARGUMENT, _LOCATION, _URL, _ORIGIN, _PREFIX, _ENV_NAME, _DURATION, _TIME)
     return next((form.description for form in forms if repr(form.pattern) in problem), None)

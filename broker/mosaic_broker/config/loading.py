@@ -29,6 +29,10 @@ def load(places: Places) -> Config:
     return Config(places.config, data_root(places), "\n\n".join(contracts), businesses)
 
 
+def system_settings(places: Places) -> variables.Settings:
+    return variables.settings_of(_system_layer(places).values)
+
+
 def data_root(places: Places) -> Path:
     """Needs only the system file, so the stores can be found when the rest is broken."""
     root = Path(_system_layer(places).values.get("dataRoot", places.data))

@@ -15,7 +15,7 @@ from mosaic_schema.runs import LaunchPlan, Prepare
 _FLOWS = Path(__file__).parent / "flows"
 _UNTOLD = (
     *("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution."),
-    *("model.", "supervision.", "brief."),
+    *("model.", "supervision.", "brief.", "web."),
 )
 
 

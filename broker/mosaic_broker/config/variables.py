@@ -17,6 +17,7 @@ from mosaic_broker.config.forms import (
     Duration,
     EnvName,
     Location,
+    Origin,
     Prefix,
     TimeOfDay,
     Url,
@@ -121,6 +122,21 @@ class Settings(Struct, frozen=True):
     execution_model: Word | None = _variable(
         "execution.model", (SYSTEM,), override, None,
         "The model, where `model` is unset.")
+    web_origin: Origin | None = _variable(
+        "web.origin", (SYSTEM,), override, None,
+        "The HTTPS address of the web desk, where it is behind a proxy.")
+    web_port: Annotated[int, Meta(ge=1, le=65535)] | None = _variable(
+        "web.port", (SYSTEM,), override, None,
+        "The port on loopback that the web desk serves, if not 8470.")
+    oidc_issuer: Url | None = _variable(
+        "web.oidc.issuer", (SYSTEM,), override, None,
+        "An OpenID provider with which to log in to the web desk.")
+    oidc_client_id: Word | None = _variable(
+        "web.oidc.clientId", (SYSTEM,), override, None,
+        "The desk's id there, as a public client.")
+    oidc_subjects: list[Word] | None = _variable(
+        "web.oidc.subjects", (SYSTEM,), override, None,
+        "The ids (`sub`) of the users who may log in that way.")
     harness: Word = _variable(
         "harness", _TEAM, override, "claude",
         "`claude`, `pi` or `codex`. Any other name needs a `command`.")
@@ -229,6 +245,9 @@ class Settings(Struct, frozen=True):
     approval_ttl: Duration = _variable(
         "decisions.approvalTtl", _PRIVATE, override, "24h",
         "How long an approval stays usable.")
+    require_signature: list[str] = _variable(
+        "decisions.requireSignature", (BUSINESS,), union, [],
+        "The actions that you can approve only with a passkey.")
     stuck_after: Duration = _variable(
         "decisions.stuckAfter", (BUSINESS,), override, "5m",
         "How long a decision waits for an absent arbiter before the human is told.")
@@ -349,7 +368,8 @@ def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
             values[key] = to_builtins(values[key])
         if key == "network.allow":
             values[key] = [_host(text, path, where) for text in values[key]]
-        if key == "gating.commands" and (unknown := values[key].keys() - set(ACTIONS)):
+        names_actions = key in ("gating.commands", "decisions.requireSignature")
+        if names_actions and (unknown := set(values[key]) - set(ACTIONS)):
             problem = f"{min(unknown)!r} is not an action. Use one of {', '.join(ACTIONS)}."
             raise invalid(path, where, problem)
         if key == "authority":

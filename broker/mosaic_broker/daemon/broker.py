@@ -20,6 +20,7 @@ from mosaic_broker.host.places import Places
 from mosaic_broker.mirrors.mirror import Mirror
 from mosaic_broker.rules.record import configuration, refusals
 from mosaic_broker.rules.runs.activity import Activity
+from mosaic_broker.rules.signatures import keys
 from mosaic_broker.storage import database
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.reports import ReportStore
@@ -139,6 +140,7 @@ class Broker:
         self.edition = loading.edition(config)
         self.bus.announce(CONFIGURATION)
         warnings = [*advice.warnings(config), *configuration.left_behind(self.read(), config)]
+        warnings += keys.still_in_force(self.read(), config)
         for warning in warnings:
             log.warning("%s", one_line(warning))
         return warnings

@@ -35,6 +35,11 @@ def main() -> int:
         action="store_true",
         help="accept a report store that was removed or replaced on purpose",
     )
+    parser.add_argument(
+        "--reset-passkeys",
+        action="store_true",
+        help="remove every passkey, on the record, because all of them are lost",
+    )
     options = parser.parse_args()
 
     when = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
@@ -50,7 +55,12 @@ def main() -> int:
     gc.freeze()
     gc.set_threshold(10_000)
     try:
-        serve(Places.from_environment(), options.runtime_root, adopt_reports=options.adopt_reports)
+        serve(
+            Places.from_environment(),
+            options.runtime_root,
+            adopt_reports=options.adopt_reports,
+            reset_passkeys=options.reset_passkeys,
+        )
     except Refusal as refusal:
         log.error("%s", inert(refusal.message))
     except OSError as error:

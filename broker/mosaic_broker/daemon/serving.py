@@ -36,6 +36,7 @@ from mosaic_broker.host.systemd import Notifier
 from mosaic_broker.launching import environment
 from mosaic_broker.launching.remembering import Shell
 from mosaic_broker.rules.record import configuration, refusals
+from mosaic_broker.rules.signatures import keys
 from mosaic_broker.storage.lock import sole_owner
 from mosaic_broker.storage.stores import Stores, open_stores
 from mosaic_schema import __version__
@@ -65,7 +66,9 @@ _BACKGROUND = (
 )
 
 
-def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> None:
+def serve(
+    places: Places, runtime_root: Path | None, *, adopt_reports: bool, reset_passkeys: bool = False
+) -> None:
     """Serves until SIGTERM or SIGINT. Raises a `Refusal` if it cannot start, or cannot go on."""
     notifier, passed = Notifier(), sockets.inherited()
     places.check_runtime()
@@ -92,6 +95,8 @@ def serve(places: Places, runtime_root: Path | None, *, adopt_reports: bool) -> 
                 async with trio.open_nursery() as nursery:
                     broker = Broker(places, config, stores, nursery)
                     await _start(broker)
+                    if reset_passkeys:
+                        await broker.note(partial(keys.reset, config=config))
                     for listening, dispatcher in doors.items():
                         nursery.start_soon(Listener(broker, listening, dispatcher).run)
                     nursery.start_soon(_keep_sockets, broker, stack)

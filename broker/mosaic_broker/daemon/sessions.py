@@ -15,9 +15,10 @@ from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.identity import peers
 from mosaic_broker.identity.peers import Peer
-from mosaic_broker.rules.callers import Holder, Human, Run
+from mosaic_broker.rules.callers import Holder, Human, Run, Signature
 from mosaic_broker.rules.record import refusals
 from mosaic_broker.rules.runs.lifecycle import require_holder
+from mosaic_broker.rules.signatures import keys
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.activity import State
 from mosaic_schema.errors import (
@@ -50,6 +51,8 @@ class Session:
         self.call_id: str | None = None
         #: Set by a call that upgrades the connection, and then given that connection.
         self.successor: Callable[[socket.socket], Awaitable[None]] | None = None
+        #: Of the call that is being served, if a passkey has signed it.
+        self.signature: Signature | None = None
         self._seconds = 0.0
         self._waiting: trio.CancelScope | None = None
         self._origin: dict[str, Any] | None = None
@@ -116,7 +119,8 @@ class Session:
         """The operator, as admitted for this call."""
         if self._origin is None:
             raise NotTheOperator("Only the human may do this. Ask the human by mail.")
-        return Human(self.broker.config, self._origin)
+        via = {"via": keys.WEB} if self.signature else {}
+        return Human(self.broker.config, self._origin | via, self.signature)
 
     async def take_turn(self, *, light: bool) -> None:
         """Lets others go first: a run that is over its share, or that has many calls at once."""

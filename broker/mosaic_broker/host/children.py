@@ -54,18 +54,24 @@ async def run(
     silence: float = math.inf,
     deadline: float = math.inf,
     limit: int = 64 * 1024 * 1024,
+    skip: int = 0,
 ) -> Ran:
-    """`silence` is the longest pause in its output, and `deadline` is on trio's clock."""
+    """`silence` is the longest pause in its output, and `deadline` is on trio's clock.
+
+    The first `skip` bytes of its output are dropped.
+    """
     out, err, status = bytearray(), bytearray(), None
     scope = trio.CancelScope(deadline=min(deadline, trio.current_time() + silence))
 
     async def collect(pipe: IO[bytes] | None, into: bytearray) -> None:
         assert pipe is not None
+        unwanted = skip if into is out else 0
         while len(out) <= limit:
             await trio.lowlevel.wait_readable(pipe)
             if not (data := os.read(pipe.fileno(), 1 << 16)):
                 return
-            into += data
+            into += data[unwanted:]
+            unwanted = max(unwanted - len(data), 0)
             del err[:-_ERROR_BYTES]
             if status is None:
                 scope.deadline = min(deadline, trio.current_time() + silence)

@@ -10,6 +10,7 @@ from mosaic_schema.errors import InvalidConfiguration
 
 SERVICE, SOCKET = "mosaic-bus.service", "mosaic-bus.socket"
 UNITS = (SOCKET, SERVICE)
+WEB = "mosaic-web.service"
 
 # In a checkout this is a link to systemd/. A wheel holds the files themselves.
 _SHIPPED = Path(__file__).parent / "units"
@@ -48,24 +49,27 @@ def start_line(daemon: Path) -> str:
     return f"ExecStart={_quoted(str(daemon))}"
 
 
-def install(folder: Path, daemon: Path, env: dict[str, str]) -> list[Path]:
-    """Writes both units, or neither."""
+def install(folder: Path, daemon: Path, env: dict[str, str], *, web: bool = False) -> list[Path]:
+    """Writes every unit, or none."""
     settings = [f"Environment={_quoted(f'{name}={value}')}" for name, value in env.items()]
-    start = "\n".join([start_line(daemon), *settings])
+    starts = dict.fromkeys(UNITS, start_line(daemon))
+    if web:
+        starts[WEB] = start_line(daemon.with_name("mosaic-busctl")) + " web --quiet"
     _refuse_strangers(folder, "Move it away, then install again.")
     folder.mkdir(parents=True, exist_ok=True)
-    for name in UNITS:
-        text = re.sub(r"(?m)^ExecStart=.*", lambda _: start, (_SHIPPED / name).read_text("utf-8"))
+    for name, start in starts.items():
+        lines = "\n".join([start, *settings]).replace("\\", "\\\\")
+        text = re.sub(r"(?m)^ExecStart=.*", lines, (_SHIPPED / name).read_text("utf-8"))
         draft = folder / f".{name}.new"
         draft.write_text(_HEADER + text, "utf-8")
         draft.replace(folder / name)
-    return [folder / name for name in UNITS]
+    return [folder / name for name in starts]
 
 
 def uninstall(folder: Path) -> list[Path]:
     """Removes the units, with the links that enabled them. The operator's drop-ins stay."""
     _refuse_strangers(folder, "Remove it yourself if you no longer want it.")
-    units = [folder / name for name in UNITS if is_ours(folder / name)]
+    units = [folder / name for name in (*UNITS, WEB) if is_ours(folder / name)]
     ours = [unit.resolve() for unit in units]
     links = [link for link in sorted(folder.glob("*.wants/*")) if link.resolve() in ours]
     for path in links + units:
@@ -78,7 +82,7 @@ def is_ours(unit: Path) -> bool:
 
 
 def _refuse_strangers(folder: Path, fix: str) -> None:
-    for unit in (folder / name for name in UNITS):
+    for unit in (folder / name for name in (*UNITS, WEB)):
         if os.path.lexists(unit) and not is_ours(unit):
             raise InvalidConfiguration(
                 f"{unit} was not written by `busctl service install`, so nothing changed. {fix}",

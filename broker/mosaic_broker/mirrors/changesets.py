@@ -7,13 +7,14 @@ from mosaic_broker.host import children, plain_git
 from mosaic_broker.mirrors.mirror import Mirror
 from mosaic_schema import limits
 from mosaic_schema.errors import NotFound
-from mosaic_schema.git import ChangedFile, Changeset, Commit
+from mosaic_schema.git import ChangedFile, Changeset, Commit, Diff
 from mosaic_schema.inert import inert, one_line
 
 #: Runs git in some repository, and gives its output, or None if it fails.
 Ask = Callable[..., Awaitable[str | None]]
 
 _COMMITS, _FILES, _WIDTH = 30, 60, 200
+_PAGE_BYTES = 64 * 1024
 _PLAIN = ("-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 
 
@@ -55,17 +56,24 @@ async def summarise(ask: Ask, base: str | None, commit: str) -> Changeset | None
     )
 
 
-async def text(mirror: Mirror, change: Changeset) -> str:
+async def diff(mirror: Mirror, change: Changeset, offset: int | None) -> Diff:
+    """With an `offset`, one page."""
     ends = await _before(mirror.ask, change.base), change.commit
-    git = ["git", "--git-dir", str(mirror.path)]
+    git, size = (
+        ["git", "--git-dir", str(mirror.path)],
+        limits.DIFF_BYTES if offset is None else _PAGE_BYTES,
+    )
     command = [*git, "-c", "core.quotePath=false", "diff-tree", *_PLAIN, "-p", "-M", *ends]
-    ran = await children.run(command, plain_git.environment(), limit=limits.DIFF_BYTES)
+    ran = await children.run(command, plain_git.environment(), limit=size, skip=offset or 0)
     if ran.status:
         raise NotFound("The bus has no copy of this commit. Look at it in the role's workspace.")
-    shown = inert(ran.out[: limits.DIFF_BYTES].decode(errors="replace"))
-    if ran.status is None:
+    if ran.status == 0:
+        return Diff(change, inert(ran.out.decode(errors="replace")))
+    end = ran.out.rfind(b"\n", 0, size) + 1 or size
+    shown = inert(ran.out[:end].decode(errors="replace"))
+    if offset is None:
         shown += f"\n(Cut short. For all of it, run: {shlex.join([*git, 'diff', *ends])})\n"
-    return shown
+    return Diff(change, shown, (offset or 0) + end)
 
 
 async def _before(ask: Ask, base: str | None) -> str:

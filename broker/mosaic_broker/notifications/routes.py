@@ -17,6 +17,7 @@ from mosaic_broker.notifications import notifier
 from mosaic_broker.notifications.wording import notification
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.rules.decisions import queries as decision_queries
+from mosaic_broker.rules.signatures import queries as signature_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import InvalidConfiguration
 from mosaic_schema.mail import Message
@@ -82,7 +83,9 @@ class Notification(Route):
 
     async def attempt(self, tx: Ledger, message: Message) -> str | None:
         question = decision_queries.get(tx, message.decision).question if message.decision else None
-        title, body = notification(message, question)
+        named = self.config.business(self.business).first_project.settings.web_origin
+        desks = [*(key.origin for key in signature_queries.enrolled(tx)), *filter(None, [named])]
+        title, body = notification(message, question, desks[-1].rstrip("/") if desks else None)
         try:
             url = credentials.read(self.url, str(self.address), self.config.worked_in())
         except InvalidConfiguration:  # Its words hold a path, which the record must not.

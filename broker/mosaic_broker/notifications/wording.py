@@ -12,8 +12,11 @@ _COLON = re.compile(r":(?=\S)")  # As in a link, or an emoji's code.
 _CHARACTERS, _LINES = 900, 15
 
 
-def notification(message: Message, question: str | None) -> tuple[str, str]:
-    """The title and the body. `question` is that of the decision that the message is about."""
+def notification(message: Message, question: str | None, desk: str | None) -> tuple[str, str]:
+    """The title and the body. `question` is that of the decision that the message is about.
+
+    `desk` is the address of the web desk. The link to it is the bus's own, and the only one.
+    """
     what = "Decision" if message.class_ == "DECISION" and message.decision else "Mail"
     title = f"{what} from {message.from_role} in {message.business}"
     text = inert("\n".join(filter(None, [message.body, question])))
@@ -21,7 +24,9 @@ def notification(message: Message, question: str | None) -> tuple[str, str]:
     shown = "\n".join(text[: _CHARACTERS * room].split("\n")[: _LINES * room])
     lines = [f"│ {line}" for line in (shown + "…" * (shown != text)).split("\n")]
     way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"
-    return _plain(title), _plain("\n".join([*lines, f"busctl {way}"]))
+    page = f"decisions/{message.decision}" if message.decision else f"mail/{message.id}"
+    link = f"\n{desk}/{page}" if desk else ""
+    return _plain(title), _plain("\n".join([*lines, f"busctl {way}"])) + link
 
 
 def _plain(text: str) -> str:

@@ -38,6 +38,8 @@ class Actor(Struct, frozen=True):
     business: Business
     role: str
     run_id: str | None = None
+    #: How the human has spoken, if not through `busctl`.
+    via: str | None = None
 
 
 class Holder(Actor, frozen=True, kw_only=True):
@@ -59,11 +61,21 @@ class Holder(Actor, frozen=True, kw_only=True):
         return structs.replace(self, project=project, seat=project.seat(self.role))
 
 
+class Signature(Struct, frozen=True):
+    """One that has been checked."""
+
+    passkey: str
+    nonce: str
+    statement: str
+    assertion: dict[str, Any]
+
+
 class Human(Struct, frozen=True):
     """The operator, and the process through which they act: its pid, executable and terminal."""
 
     config: Config
     origin: dict[str, Any]
+    signature: Signature | None = None
 
     def within(self, business: str | None) -> Actor:
-        return Actor(self.config.business(business), HUMAN)
+        return Actor(self.config.business(business), HUMAN, via=self.origin.get("via"))

@@ -28,6 +28,10 @@ def starting_with(tx: Store, query: str, prefix: str, **scope: Any) -> list[Any]
     return tx.rows(f"{query} AND id >= :low AND id < :high ORDER BY id LIMIT 4", bindings)
 
 
+def is_spent(tx: Ledger, nonce: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM signatures WHERE nonce = ?", (nonce,)))
+
+
 def open_effects(tx: Ledger, lane: str | None) -> list[Any]:
     query = f"SELECT seq, business, kind, details FROM effects f WHERE {NO_OUTCOME}"
     return tx.rows(f"{query} AND ifnull(lane = ?, 1) ORDER BY seq", (lane,))

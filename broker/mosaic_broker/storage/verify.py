@@ -46,6 +46,8 @@ class Finding(Struct, rename="camel"):
     first_bad_row: BadRow | None = None
     #: Derived files beside it. They are no part of the record, and the daemon rebuilds them.
     damaged_indexes: list[str] = field(default_factory=list)
+    #: How many hold. Whoever checks them fills this in.
+    signatures: int = 0
 
     def blame(self, seq: int, table: str | None, what: str) -> None:
         self.first_bad_row = BadRow(seq, table)

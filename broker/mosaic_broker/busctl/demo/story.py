@@ -49,7 +49,7 @@ def tell_story(say: Say) -> None:
             return cast.enter_context(closing(Player(stage, say, role, flags)))
 
         scaffold(stage.places, "acme", "shop", stage.project, "you")
-        _open_shop(stage, confined=not flags)
+        open_shop(stage, confined=not flags)
         stage.start_daemon()
         say(f"A real daemon and real agent processes, in {stage.root}, which is removed after.")
         human, pm = enter("human"), enter("pm")
@@ -68,7 +68,7 @@ def tell_story(say: Say) -> None:
         _crash(say, stage, human, coder)
 
 
-def _open_shop(stage: Stage, *, confined: bool) -> None:
+def open_shop(stage: Stage, *, confined: bool, more: dict[str, object] | None = None) -> None:
     """A repository with a remote, whose team lands its work through the bus."""
     (stage.project / "total.sh").write_text("echo $(($1 + $2))\n")
     (stage.project / "test.sh").write_text('test "$(sh total.sh 250 199)" = 449\n')
@@ -85,6 +85,7 @@ def _open_shop(stage: Stage, *, confined: bool) -> None:
     business = json.loads(file.read_text())
     business["vars"] = {"git.access": "broker", "landing.enabled": True, "command": ["sh"]}
     business["vars"]["suites"] = ["sh test.sh"] if confined else []  # They need a sandbox.
+    business["vars"] |= more or {}
     file.write_text(json.dumps(business))
 
 

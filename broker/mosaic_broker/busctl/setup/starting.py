@@ -16,20 +16,21 @@ from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration
 _START_SECONDS = 60
 
 
-def install_service(places: Places) -> tuple[list[Path], list[list[str]]]:
+def install_service(places: Places, *, web: bool = False) -> tuple[list[Path], list[list[str]]]:
     """The units that were written, and the commands that start them."""
     folder = service.unit_folder(places)
     again = service.is_ours(folder / service.SERVICE)
     daemon = service.installed_script("mosaic-busd")
-    written = service.install(folder, daemon, service.environment(places))
+    web = web or service.is_ours(folder / service.WEB)
+    written = service.install(folder, daemon, service.environment(places), web=web)
     remember_shell(places)
     # systemd may not share this shell's XDG_CONFIG_HOME. Given a path, it links the unit.
     usual = folder == Path.home() / ".config" / "systemd" / "user"
-    names = service.UNITS if usual else map(str, written)
+    names = [unit.name if usual else str(unit) for unit in written]
     verbs = [
         ["daemon-reload"],
         ["enable", "--now", *names],
-        *[["restart", service.SERVICE]] * again,
+        *[["restart", service.SERVICE, *[service.WEB] * web]] * again,
     ]
     return written, [["systemctl", "--user", *verb] for verb in verbs]
 

@@ -38,12 +38,17 @@ def reload() -> None:
     tell(reloaded, "\n".join([*lines, f"Reloaded {', '.join(reloaded.businesses)}."]))
 
 
-@verb("demo")
-def demo() -> None:
+@verb("demo", "demo --web")
+@click.option("--web", is_flag=True, help="Leave a scripted team running, at the web desk.")
+def demo(web: bool) -> None:
     """Show the whole story, in a temporary place."""
     from mosaic_broker.busctl.demo.story import tell_story
 
-    if as_json():
+    if web:
+        from mosaic_broker.busctl.demo.evening import keep_running
+
+        keep_running()
+    elif as_json():
         lines: list[str] = []
         tell_story(lines.append)
         tell({"story": lines}, "")

@@ -1,6 +1,7 @@
 """The verbs that check the record, and keep it safe."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -8,10 +9,14 @@ import click
 from mosaic_broker.busctl.progress import progress
 from mosaic_broker.busctl.verbs.declaring import connection, tell, verb
 from mosaic_broker.config import loading
-from mosaic_broker.host.places import Places
+from mosaic_broker.host.places import Places, bus_file
+from mosaic_broker.rules.signatures import queries as signature_queries
+from mosaic_broker.rules.signatures.audit import Audit, Trust
+from mosaic_broker.storage import database
 from mosaic_broker.storage import verify as verifying
 from mosaic_broker.storage.chain import Checkpoint
-from mosaic_schema.errors import OutcomeUnknown
+from mosaic_broker.storage.store import Store
+from mosaic_schema.errors import OutcomeUnknown, Usage
 from mosaic_schema.evidence import Backup
 from mosaic_schema.operator import Operator
 
@@ -27,23 +32,33 @@ def checkpoints(given: str) -> list[Checkpoint]:
 @click.option(
     "--against", type=checkpoints, metavar="CHECKPOINT|FILE", help="Also shows truncation."
 )
-def verify(backup: Path | None, against: list[Checkpoint] | None) -> int:
-    """Check both stores, or a backup, and name the first bad row.
+@click.option(
+    "--keys",
+    is_flag=False,
+    flag_value="",
+    metavar="[FILE]",
+    help="Trust only the passkeys in FILE. Without one, list those that the record trusts.",
+)
+def verify(backup: Path | None, against: list[Checkpoint] | None, keys: str | None) -> int:
+    """Check both stores and their signatures, or a backup, and name the first bad row.
 
     It needs no daemon, and exits 1 unless both are intact.
     """
     root = backup.resolve() if backup else loading.data_root(Places.from_environment())
-    return _examine(root, against or (), backup=bool(backup))
+    return _examine(root, against or (), backup=bool(backup), keys=keys)
 
 
-def _examine(root: Path, against: Sequence[Checkpoint], *, backup: bool) -> int:
+def _examine(
+    root: Path, against: Sequence[Checkpoint], *, backup: bool, keys: str | None = None
+) -> int:
     with progress("Verifying") as advance:
         found = verifying.verify(root, against, advance, backup=backup)
+    signed = [] if found["bus"].problems else _signatures(root, found["bus"], keys)
     lines = [
         f"{each.path}: {' '.join(each.problems) or f'intact, {each.rows:,} rows'}"
         for each in found.values()
     ]
-    lines += [
+    lines += signed + [
         f"The index {name} is damaged. Nothing is lost: restart the daemon, which rebuilds it."
         for name in found["bus"].damaged_indexes
     ]
@@ -53,6 +68,23 @@ def _examine(root: Path, against: Sequence[Checkpoint], *, backup: bool) -> int:
     words = "\n".join([*lines, "Keep the files as evidence, and restore a backup that verifies."])
     tell({"error": "NotIntact", "message": words, "intact": False, **found}, words)
     return 1
+
+
+def _signatures(root: Path, bus: verifying.Finding, keys: str | None) -> list[str]:
+    """Adds what is wrong to `bus`, and returns words for the rest."""
+    try:
+        trust = Trust.parse(Path(keys).read_text("utf-8-sig")) if keys else None
+    except (OSError, ValueError) as error:
+        raise Usage(f"--keys {keys} cannot be used: {error}.") from None
+    with closing(database.connect(bus_file(root), writable=False)) as db, db:
+        if not db.table_exists(None, "signatures"):
+            bus.problems += ["It has no passkeys, unlike your file."] * bool(trust)
+            return []
+        audit, enrolled = Audit(tx := Store(db), trust), signature_queries.enrolled(tx)
+    bus.problems += audit.problems[:20]
+    bus.signatures = audit.count
+    lines = [f"Signatures that hold: {audit.count:,}."] * bool(audit.count or keys is not None)
+    return lines + [f"passkey {key.fingerprint} {key.origin}" for key in enrolled if keys == ""]
 
 
 @verb("adopt-reports", name="adopt-reports")

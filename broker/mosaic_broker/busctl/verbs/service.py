@@ -18,14 +18,15 @@ def service() -> None:
     """Install or remove the systemd user service."""
 
 
-@verb("service install", group=service)
-def install() -> None:
+@verb("service install", "service install --web", group=service)
+@click.option("--web", is_flag=True, help="Also a unit for `busctl web`.")
+def install(web: bool) -> None:
     """Write the units, and print the commands that start them.
 
     The daemon gets this shell's PATH, XDG_CONFIG_HOME and XDG_DATA_HOME. Install again when one
     of them changes.
     """
-    written, steps = install_service(Places.from_environment())
+    written, steps = install_service(Places.from_environment(), web=web)
     commands = list(map(shlex.join, steps))
     _report("written", written, "Stop any mosaic-busd that you started by hand, then", commands)
 
@@ -35,7 +36,8 @@ def uninstall() -> None:
     """Remove the units. Configuration and data stay."""
     folder = units.unit_folder(Places.from_environment())
     if removed := units.uninstall(folder):
-        commands = [f"{_SYSTEMCTL} stop {' '.join(units.UNITS)}", f"{_SYSTEMCTL} daemon-reload"]
+        names = dict.fromkeys(path.name for path in removed)
+        commands = [f"{_SYSTEMCTL} stop {' '.join(names)}", f"{_SYSTEMCTL} daemon-reload"]
         _report("removed", removed, "To stop the daemon,", commands)
     else:
         tell({"removed": [], "commands": []}, f"There is no unit of Mosaic Bus in {folder}.")

@@ -95,7 +95,7 @@ def show(ref: str, **where: str | None) -> None:
 @click.argument("ref")
 @business_option
 @project_option
-def diff(ref: str, **where: str | None) -> None:
+def diff(ref: str, **where: Any) -> None:
     """Page through the change of a task's latest candidate."""
     found = connection().diff(ref, **where)
     tell(found, partial(page, found))

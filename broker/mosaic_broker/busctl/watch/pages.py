@@ -53,7 +53,7 @@ def decision(found: Decision, related: Sequence[Message], width: int) -> Lines:
     if found.target is not None:
         yield Text("Target", "dim")
         # Cut by cells, since wrapping at words would drop spaces that an approval binds to.
-        for piece in chop_cells(_exact(found.target), max(width - len(GUTTER), 10)):
+        for piece in chop_cells(phrases.exact(found.target), max(width - len(GUTTER), 10)):
             yield Text.assemble((GUTTER, "dim"), (piece, "bold"))
     yield Text()
     yield quotation(found.question, width)
@@ -189,12 +189,6 @@ def _change(found: Changeset, width: int) -> Lines:
     for line in rendering.change(found):
         words = Text(line.lstrip(), GATED if line.startswith("Warning") else "")
         yield from _hanging(Text("  " * line.startswith(" ")), words, width)
-
-
-def _exact(target: str) -> str:
-    """Spelled out where the eye would miss something: an invisible character, an outer space."""
-    spelled = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in target)
-    return one_line(spelled if spelled == spelled.strip() else f'"{spelled}"')
 
 
 def _facts(width: int, **facts: object) -> Lines:

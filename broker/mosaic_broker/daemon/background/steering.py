@@ -22,6 +22,7 @@ from mosaic_broker.rules.runs import crashes, orders
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import DaemonUnreachable, LaunchRefused, Refusal
+from mosaic_schema.wire import BUS
 
 #: A supervisor gives its run five seconds. One that outstays this is itself stuck.
 _KILL_AFTER_SECONDS = 10
@@ -75,7 +76,7 @@ class Steering:
             )
         except OSError as error:
             raise Setback(LaunchRefused(f"The launcher could not start: {error}")) from None
-        if launch.again and _is_moot(self._broker.read(), launch):
+        if launch.requested_by == BUS and _is_moot(self._broker.read(), launch):
             return
         run = run_queries.started_by(tx := self._broker.read(), seq)
         # The launcher that an earlier daemon started may have come first.

@@ -8,6 +8,7 @@ from mosaic_broker.daemon.handlers import (
     git,
     hooks,
     mail,
+    passkeys,
     record,
     reservations,
     runs,
@@ -19,4 +20,6 @@ _MODULES = (
     *(briefs, decisions, egress, evidence, git, hooks, mail),
     *(record, reservations, runs, search, tasks),
 )
-HANDLERS = {method: handler for module in _MODULES for method, handler in module.HANDLERS.items()}
+HANDLERS = passkeys.around(
+    {m: handler for each in _MODULES for m, handler in each.HANDLERS.items()}
+)

@@ -141,7 +141,7 @@ async def diff(session: Session, request: ReadDiff) -> Diff:
         change = await _of_task(
             origin, Board(broker, business, origin.project).ref(request.ref or "")
         )
-    return Diff(change, await changesets.text(origin.mirror, change))
+    return await changesets.diff(origin.mirror, change, request.offset)
 
 
 async def _of_task(origin: Origin, ref: str) -> Changeset:

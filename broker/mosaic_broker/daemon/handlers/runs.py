@@ -123,6 +123,7 @@ HANDLERS: Handlers = {
     ),
     **for_operator(
         {
+            Operator.start: control.start,
             Operator.stop: control.stop,
             Operator.pause: control.pause,
             Operator.revoke: claims.revoke_as_human,

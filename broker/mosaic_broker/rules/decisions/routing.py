@@ -6,6 +6,7 @@ from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.rules.decisions import queries
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.mail import queries as mail_queries
+from mosaic_broker.rules.signatures import keys
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.actions import ActionClass, Domain
@@ -82,7 +83,7 @@ def approve_at_once(
 
 
 def mark(tx: Ledger, by: Actor, decision: Decision, op: str, **columns: str | int | None) -> None:
-    via = {HUMAN: "cli", BUS: "bus"}.get(by.role, "agent")
+    via = by.via or {HUMAN: "cli", BUS: "bus"}.get(by.role, "agent")
     fields = {"by": by.role, "by_run": by.run_id, "via": via} | columns
     tx.append("decision_events", decision=decision.id, op=op, **fields)
 
@@ -90,6 +91,8 @@ def mark(tx: Ledger, by: Actor, decision: Decision, op: str, **columns: str | in
 def close(
     tx: Ledger, by: Actor, decision: Decision, op: str, **columns: str | int | None
 ) -> Decision:
+    if by.role == HUMAN and columns.get("approves"):
+        keys.require_for(tx, by, decision.action)
     mark(tx, by, decision, op, **columns)
     tx.topics.update((DECISIONS, decision.id))
     # Nobody needs the request for an answer any more.

@@ -9,6 +9,7 @@ from mosaic_broker.rules import events
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.record import queries
 from mosaic_broker.rules.runs import queries as run_queries
+from mosaic_broker.rules.signatures import keys
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.inert import short
 from mosaic_schema.wire import BUS, HUMAN
@@ -19,6 +20,7 @@ Rights = dict[str, list[str]]
 
 def take_in(tx: Ledger, config: Config, cause: str) -> None:
     """`cause` is `start` or `reload`. The rights themselves are stored only when they change."""
+    keys.take_in(tx, config)
     before, rights = queries.last_rights(tx), _rights(config)
     changes = [
         {"seat": seat, "gained": sorted(new - old), "lost": sorted(old - new)}

@@ -44,9 +44,14 @@ def scan(ledger: Ledger, reports: ReportStore, request: ReadLog) -> Iterator[Eve
 
     def events(store: Ledger | ReportStore, after: int) -> Iterator[Event]:
         # In windows, so that neither a sort nor a reply ever holds the whole log.
-        starts = range(after, store.head.seq, _WINDOW)
+        end = (
+            min(store.head.seq, request.before - 1)
+            if request.before and store is ledger
+            else store.head.seq
+        )
+        starts = range(after, end, _WINDOW)
         for low in reversed(starts) if backwards else starts:
-            found = queries.between(store, low, low + _WINDOW, given)
+            found = queries.between(store, low, min(low + _WINDOW, end), given)
             yield from reversed(found) if backwards else found
 
     return heapq.merge(

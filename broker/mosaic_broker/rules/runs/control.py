@@ -4,7 +4,7 @@ from mosaic_broker.rules import effects, events
 from mosaic_broker.rules.callers import Actor, Human, Run
 from mosaic_broker.rules.runs import claims, crashes, lifecycle, orders, queries
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.runs import CheckedIn, Halt, Halted, Pause
+from mosaic_schema.runs import CheckedIn, Halt, Halted, Pause, Start
 from mosaic_schema.wire import HUMAN, Done
 
 
@@ -33,6 +33,19 @@ def stop(tx: Ledger, human: Human, request: Halt) -> Halted:
     subject = (runs + resting)[0].id if request.role else None
     events.human_input(tx, human, "admin", "stop", request.business, subject)
     return Halted([run.role for run in runs + resting], [run.pid for run in runs])
+
+
+def start(tx: Ledger, human: Human, request: Start) -> Done:
+    business = human.config.business(request.business)
+    role = business.first_project.seat(request.role).role
+    claims.require_free(tx, business.id, role)
+    last = queries.latest_run(tx, business.id, role)
+    project = (
+        last.project if last and last.project in business.projects else business.first_project.id
+    )
+    effects.add(tx, business.id, orders.Launch(business.id, project, role, HUMAN, again=True))
+    events.human_input(tx, human, "admin", "launch", business.id, None)
+    return Done()
 
 
 def pause(tx: Ledger, human: Human, request: Pause) -> Done:

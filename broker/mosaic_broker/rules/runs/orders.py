@@ -5,6 +5,7 @@ from mosaic_broker.rules.callers import Run
 from mosaic_broker.rules.effects import Effect
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.inert import short
+from mosaic_schema.wire import BUS
 
 
 class Launch(Effect, frozen=True):
@@ -24,7 +25,7 @@ class Launch(Effect, frozen=True):
 
     @property
     def matter(self) -> str:
-        if self.again:
+        if self.requested_by == BUS:
             return f"the restart of {self.role}"
         return f"the launch of {self.role} that {self.requested_by} asked for"
 

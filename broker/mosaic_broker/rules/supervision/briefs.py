@@ -48,8 +48,8 @@ def make(
         brief.requirements += _progress(tx, business, since)
         for message in list(mail_queries.unread(tx, business.id, HUMAN, 0, _MOST)):
             words = " ".join(message.body[: 2 * _WIDTH].split())
-            if message.from_role != BUS:
-                said = f"{message.from_role}: {delivery.cited(words, _WIDTH)}"
+            if message.from_role != BUS and message.class_ != "REVIEW-REQUEST":
+                said = f"{message.from_role}: {_said(words)}"
                 asks = message.class_ in ("BLOCKED", "REQUEST")
                 item = Item(business.id, "mail", message.id, message.at, said)
                 (brief.needs_you if asks else brief.claims).append(item)
@@ -80,6 +80,10 @@ def mail(tx: Ledger, business: Business, brief: Brief) -> None:
         delivery.notify(tx, Actor(business, BUS), HUMAN, "INFO", body, key=_key(tx, business))
 
 
+def _said(words: str) -> str:
+    return delivery.cited(words.replace('"', "'"), _WIDTH)
+
+
 def _key(tx: Ledger, business: Business) -> str:
     return f"brief/{business.id}/{datetime.fromtimestamp(tx.time).astimezone().date()}"
 
@@ -90,12 +94,15 @@ def _waiting(tx: Ledger, business: Business) -> Iterator[Item]:
             arbiter == HUMAN or mail_queries.was_notified(tx, f"stuck/{id}")
         ):
             decision = decision_queries.get(tx, id)
-            matter = one_line(" ".join(rendering.matter(decision)[: 2 * _WIDTH].split()), _WIDTH)
-            words = matter if raiser == BUS else f"{raiser} asks: {delivery.cited(matter)}"
+            about = decision.question if raiser == BUS else rendering.matter(decision)
+            matter = one_line(" ".join(about[: 2 * _WIDTH].split()), _WIDTH)
+            words = matter if raiser == BUS else f"{raiser} asks: {_said(matter)}"
             yield Item(name, "decision", id, at, words)
     for move in moves.of(tx, business):
         if HUMAN in move.roles:
-            yield Item(business.id, move.kind, move.id, timestamp(move.at), move.matter)
+            yield Item(
+                business.id, move.kind, move.id, timestamp(move.at), f"You are to {move.matter}"
+            )
 
 
 def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Item]:

@@ -1,0 +1,1 @@
+"""The web desk. A login only reads, and each write is signed by a passkey."""

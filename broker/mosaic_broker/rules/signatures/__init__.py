@@ -1,0 +1,1 @@
+"""Passkeys: their enrolment, what they sign, and what cannot be done without one."""

@@ -1,0 +1,76 @@
+"""The SQL of passkeys, signatures and what requires them."""
+
+from typing import Any
+
+from mosaic_broker.storage.store import Store
+from mosaic_schema.passkeys import Passkey
+
+_KEY = "fingerprint, name, origin, at, credential_id, public_key"
+_END = 2**62
+
+
+def enrolled(tx: Store, before: int = _END) -> list[Passkey]:
+    """Oldest first, as they were before that row."""
+    latest = "SELECT max(seq) FROM passkeys WHERE seq < ? GROUP BY fingerprint"
+    query = f"SELECT {_KEY} FROM passkeys WHERE op = 'enrolled' AND seq IN ({latest}) ORDER BY seq"
+    return [Passkey(*row) for row in tx.rows(query, (before,))]
+
+
+def required(tx: Store, before: int = _END) -> dict[str, list[str]]:
+    """By business, the actions that needed a signature before that row."""
+    found: dict[str, list[str]] = {}
+    for kind, business, action, _ in tx.rows(
+        "SELECT kind, business, subject, max(seq) FROM events WHERE seq < ? "
+        "AND kind IN ('signature.required', 'signature.relaxed') GROUP BY business, subject",
+        (before,),
+    ):
+        if kind == "signature.required":
+            found.setdefault(business, []).append(action)
+    return found
+
+
+def invited_at(tx: Store, digest: str) -> str | None:
+    """None if there is no such invitation, or it has been used."""
+    at: str | None = tx.value(
+        "SELECT at FROM events WHERE subject = ?1 AND kind = 'passkey.invited' "
+        "AND NOT EXISTS (SELECT 1 FROM passkeys WHERE invitation = ?1)",
+        (digest,),
+    )
+    return at
+
+
+def signers_of(tx: Store, subject: str) -> list[str]:
+    query = "SELECT passkey FROM signatures WHERE subject = ?"
+    return [fingerprint for (fingerprint,) in tx.rows(query, (subject,))]
+
+
+def store_id(tx: Store) -> str:
+    return str(tx.value("SELECT lower(hex(hash)) FROM meta ORDER BY seq LIMIT 1"))
+
+
+def decision_hash(tx: Store, id: object) -> str | None:
+    found: str | None = tx.value("SELECT lower(hex(hash)) FROM decisions WHERE id = ?", (str(id),))
+    return found
+
+
+def signatures(tx: Store) -> list[Any]:
+    columns = "seq, at, nonce, passkey, subject, statement, assertion"
+    return tx.rows(f"SELECT {columns} FROM signatures ORDER BY seq")
+
+
+def key_changes(tx: Store) -> list[Any]:
+    return tx.rows("SELECT seq, op, fingerprint, public_key, invitation FROM passkeys ORDER BY seq")
+
+
+def lock_changes(tx: Store, kind: str) -> list[Any]:
+    return tx.rows("SELECT seq, at, business, subject FROM events WHERE kind = ?", (kind,))
+
+
+def human_answers(tx: Store) -> list[Any]:
+    """With the role and the uses of each that is a standing approval."""
+    return tx.rows(
+        """SELECT e.seq, e.at, d.id, d.business, d.action, d.target, e.choice, e.approves, e.note,
+            e.via, s.role, s.uses FROM decision_events e CROSS JOIN decisions d ON d.id = e.decision
+        LEFT JOIN standing_approvals s ON s.decision = d.id AND s.op = 'granted'
+        WHERE e.op = 'resolved' AND e."by" = 'human' ORDER BY e.seq"""
+    )

@@ -1,0 +1,263 @@
+"""The desk as a person uses it, in a phone-sized browser."""
+
+import json
+import re
+import signal
+import socket
+import ssl
+import threading
+from contextlib import suppress
+from pathlib import Path
+from select import select
+
+import pytest
+
+from mosaic_schema import errors
+from mosaic_schema.decisions import Option
+from tests.support.ordinary import CHECKOUT
+from tests.support.packages import need
+from tests.support.servers import Server, certificate
+from tests.support.teams import LANDING, Team
+from tests.support.world import until
+from tests.web.browsers import Phone
+
+pytestmark = pytest.mark.web
+
+HOSTILE = '<img src=x onerror="window.owned=1"><script>window.owned=1</script>{{7*7}}\u202e'
+SHOWN = HOSTILE.replace("\u202e", "\\u202e")
+
+
+@pytest.fixture
+def team(world):
+    world.commit_project()
+    world.add_remote()
+    return Team(world, LANDING)
+
+
+def test_from_a_notification_to_a_signed_landing_on_main_takes_two_taps(world, team, phone):
+    world.set_variables({"decisions.requireSignature": ["git.merge.protected"]})
+    (keys := world.home / "keys.txt").write_text(world.busctl("passkeys", "export").stdout)
+    phone.context.clear_cookies()
+    with Server() as service:
+        (url := world.home / "url").write_text(f"json://{service.address}/")
+        url.chmod(0o600)
+        with world.editing() as business:
+            business["notifications"] = {"phone": {"file": str(url)}}
+        asked = team.question(ref := team.approved("cart", "echo 'total = 0' > cart"))
+        link = json.loads(until(lambda: service.requests)[0].body)["message"].split()[-1]
+    assert "needs a passkey" in world.busctl("resolve", asked.id, "approve").stderr
+
+    phone.page.goto(link)
+    phone.tap("Log in with a passkey")
+    for words in ("+total = 0", "approve, from human", "passed in"):
+        phone.sees(words)
+    phone.tap("Approve")
+    phone.sees("You answered approve")
+    world.wait_for("task.closed", subject=ref)
+    assert team.tip("main") == asked.change.commit
+    assert world.events("decision.resolved")[0].body["via"] == "webui"
+    for flags in ((), ("--keys", keys)):
+        verified = world.busctl("verify", *flags)
+        assert (verified.returncode, "Signatures that hold: 1" in verified.stdout) == (0, True)
+
+
+def test_the_human_answers_writes_replies_reviews_and_grants(world, team, phone):
+    coder = team.coder
+    asked = coder.ask("Which store?", [Option("a", "One file"), Option("b", "A server")], "a").id
+    phone.follow("Which store?")  # It has come without a reload.
+    phone.page.get_by_label("Or in your own words").fill("Neither.")
+    coder.send("human", "Which currency?")  # What is being typed outlasts an update.
+    phone.tap("Answer")
+    phone.sees("in your own words.")
+    assert coder.outcome(asked).note == "Neither."
+
+    phone.visit("/mail")
+    phone.page.get_by_label("Message").fill("Build REQ-1.")
+    phone.tap("Send")
+    phone.sees("Sent.")
+    assert world.desk.waiting_mail("pm")[0].body == "Build REQ-1."
+    phone.follow("Which currency?")
+    phone.page.get_by_label("Reply to coder").fill("Euro.")
+    phone.tap("Reply")
+    phone.sees("human to coder")
+    assert (coder.inbox().messages[-1].body, world.desk.waiting_mail()) == ("Euro.", [])
+    coder.send("human", "Thanks.")
+    phone.visit("/mail")
+    phone.follow("Thanks.")
+    phone.tap("Acknowledge")
+    phone.sees("You have no unread mail.")
+
+    ref, _ = team.started("Cart"), team.push("cart")
+    coder.request_review(ref, "cart", reviewer="human")
+    phone.visit("/waiting")
+    phone.tap("Grant")
+    phone.sees("0 of 10 used")
+    phone.follow("review task")
+    phone.tap("Approve")
+    phone.sees("landed")
+    phone.visit("/waiting")
+    phone.tap("Withdraw")
+    phone.sees("Withdrawn.")
+    assert world.busctl("verify", "--json").json["bus"]["signatures"] == 7
+
+
+def test_a_role_is_started_read_paused_and_stopped_by_keyboard(world, phone):
+    need("tmux")
+    world.set_variables(
+        {"command": ["sh", "-c", "echo At work; exec sleep 600"], "workspace": "shared"}
+    )
+    phone.visit("/team")
+    for key in ("Tab", "Enter", "Tab", "Enter"):  # Past the tabs, to the first role.
+        phone.page.keyboard.press(key)
+    for button, then in (
+        ("Start", "At work"),
+        ("Pause", "paused"),
+        ("Resume", "Resumed."),
+        ("Stop", "stopped"),
+    ):
+        phone.page.get_by_role("button", name=button, exact=True).press("Enter")
+        if button == "Start":
+            world.wait_for("session.launched")
+            until(lambda: "At work" in world.busctl("logs", "pm").stdout)
+        phone.sees(then)
+    assert world.wait_for("session.ended").body["reason"] == "stopped"
+
+
+def test_it_says_when_the_daemon_is_away_and_catches_up(world, phone):
+    world.stop_daemon(signal.SIGKILL)
+    phone.sees("The daemon is away, so this page")
+    assert phone.visit("/waiting").status == 503
+    world.start_daemon()
+    phone.sees("Nothing is waiting")
+
+
+def test_agents_text_stays_text_on_every_page_and_nothing_comes_from_elsewhere(world, team, phone):
+    coder, asked_for = team.coder, []
+    phone.page.on("request", lambda request: asked_for.append(request.url))
+    ref = team.started(HOSTILE)
+    team.push("cart", f"echo '{HOSTILE}' > '<b>name'")
+    coder.request_review(ref, "cart", note=HOSTILE, reviewer="human")
+    mail = coder.send("human", HOSTILE).id
+    with pytest.raises(errors.DecisionRequired) as held:
+        coder.act("deploy", HOSTILE, reason=HOSTILE)
+    decision = f"/decisions/{held.value.details['decision']}"
+    paths = [
+        "/",
+        "/waiting",
+        decision,
+        "/mail",
+        "/mail/all",
+        f"/mail/{mail}",
+        "/board",
+        f"/tasks?ref={ref}",
+    ]
+    for path in (*paths, "/timeline", "/timeline?q=onerror", f"/show?id={mail}"):
+        reply = phone.visit(path)
+        phone.sees("<script>window.owned=1</script>" if "q=" not in path else "onerror")
+        assert "default-src 'none'" in reply.headers["content-security-policy"]
+        assert "\u202e" not in phone.page.content(), path
+        assert phone.page.evaluate("[window.owned, document.documentElement.scrollWidth]") == [
+            None,
+            390,
+        ]
+    assert all(url.startswith(phone.origin) for url in asked_for)
+
+
+def test_a_5_mb_diff_and_10_000_messages_are_paged(world, team, phone):
+    world.set_variables({"limits.writesPerSecond": 0})
+    asked = team.question(team.approved("big", "seq -f 'line %090g' 55000 > big"))
+    path, lines = f"/decisions/{asked.id}", 0
+    while path:
+        page = phone.context.request.get(phone.origin + path).text()
+        assert len(page) < 200_000
+        lines += page.count('<div class="added">')
+        path = next(iter(re.findall(r'href="([^"]*)">The change goes on', page)), None)
+    assert lines == 55_000
+
+    first = team.coder.send("human", "Note 0.").id
+    for n in range(1, 10_000):
+        team.coder.send("human", f"Note {n}.", in_reply_to=first)
+    for path, onward, words in (
+        ("/mail", "More", 60),
+        (f"/mail/{first}", "More", 60),
+        ("/mail/all", "Older", 9940),
+    ):
+        assert len(phone.visit(path).text()) < 50_000
+        phone.follow(onward)
+        phone.sees(f"Note {words}.")
+
+
+def test_it_works_on_one_https_name_behind_a_proxy(world, browser, serve, port):
+    context, file = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), certificate(world.home, "desk.test")
+    context.load_cert_chain(file, file.with_suffix(".key"))
+
+    def carry(plain):
+        inner = socket.create_connection(("127.0.0.1", port))
+        with suppress(OSError), inner, context.wrap_socket(plain, True) as outer:
+            other = {outer: inner, inner: outer}
+            while data := (ready := select(other, [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=carry, args=(front.accept()[0],), daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as front:
+        threading.Thread(target=accept, daemon=True).start()
+        with world.editing("config.json") as system:
+            system["web.origin"] = f"https://Desk.test:{front.getsockname()[1]}/"
+        with Phone(browser) as phone:
+            phone.enrol(serve())
+            phone.visit("/waiting")
+            phone.tap("Grant")
+            phone.sees("0 of 10 used")
+            assert [(c["name"][:7], c["secure"]) for c in phone.context.cookies()] == [
+                ("__Host-", True)
+            ]
+
+
+def test_a_configured_subject_logs_in_by_oidc_and_can_only_read(world, browser, serve, port):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        issuer = free.getsockname()[1]
+    script, origin = Path(__file__).with_name("provider.mjs"), f"http://localhost:{port}"
+    node = (CHECKOUT / ".tools/node/bin/node", script, issuer, f"{origin}/login/oidc/back")
+    provider = world.spawn(*node, cwd=CHECKOUT / ".tools/oidc")
+    assert any(b"listening" in line for line in provider.stdout), provider.stderr.read()
+    with world.editing("config.json") as system:
+        system |= {"web.oidc.issuer": f"http://localhost:{issuer}", "web.oidc.clientId": "desk"}
+        system["web.oidc.subjects"] = ["owner"]
+    serve()
+    for subject, words in (
+        ("stranger", "is not in `web.oidc.subjects`"),
+        ("owner", "Nothing is waiting"),
+    ):
+        with Phone(browser) as phone:
+            phone.origin, visited = origin, []
+            phone.page.on("request", lambda request, visited=visited: visited.append(request.url))
+            phone.visit("/waiting")
+            phone.follow("Log in with your provider")
+            phone.page.fill("[name=login]", subject)
+            phone.page.fill("[name=password]", "any")
+            phone.tap("Sign-in")
+            phone.tap("Continue")
+            phone.sees(words)
+            assert any("code_challenge_method=S256" in url for url in visited)
+            if subject == "owner":
+                phone.tap("Grant")
+                phone.sees("This needs a passkey")
+            assert phone.page.goto(next(url for url in visited if "/back?" in url)).status == 403
+
+
+def test_the_demo_leaves_a_team_waiting_and_prints_the_link(stopped, browser):
+    demo = stopped.spawn("busctl", "demo", "--web", text=True)
+    link = next(line for line in demo.stdout if "/enrol#" in line)
+    with Phone(browser, 1280, color_scheme="dark") as desktop:
+        desktop.enrol(link.strip())
+        desktop.follow("deploy on staging")
+        desktop.tap("Deny")
+        desktop.sees("2 more waiting")
+        desktop.visit("/spending")
+        desktop.sees("tokens, and $")
+    demo.terminate()
+    assert (demo.communicate()[1], demo.returncode) == ("", 0)
