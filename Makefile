@@ -3,7 +3,7 @@ BIN := .venv/bin
 MACHINE := systemd systemd-sysv dbus dbus-user-session libpam-systemd polkitd udev \
 	linux-image-cloud-amd64 python3-venv bubblewrap git make tmux procps
 
-.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd test-web soak bench lint format docs pin clean
+.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd test-t3 test-web soak bench lint format docs pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -16,6 +16,9 @@ test-gitea: .venv/ready .tools/gitea
 
 test-harnesses: .venv/ready .tools/node/ready
 	$(BIN)/python -m tests.support.ordinary -m pytest -pno:cacheprovider -m harnesses -n 3 $(ONLY)
+
+test-t3: .venv/ready .tools/node/t3
+	$(BIN)/python -m tests.support.ordinary -m pytest -pno:cacheprovider -m t3 $(ONLY)
 
 test-web: .venv/ready .tools/oidc/ready
 	$(BIN)/pytest -n 2 -m web $(ONLY)
@@ -65,6 +68,11 @@ clean:
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --global --prefix $(CURDIR)/.tools/node \
 		--silent $$(cat $<)
 	touch $@
+
+.tools/node/t3: .tools/node/ready
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --global --prefix $(CURDIR)/.tools/node \
+		--silent @t3code/t3-linux-x64@0.0.42
+	ln -sf lib/node_modules/@t3code/t3-linux-x64/t3 $@ && touch $@
 
 .tools/oidc/ready: | .tools/node
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --prefix $(CURDIR)/$(@D) --silent \

@@ -15,7 +15,7 @@ ConversationId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,199}
 
 
 class Signal(Request):
-    state: Literal["working", "waiting", "limited"]
+    state: Literal["working", "idle", "waiting", "limited"]
     note: Annotated[Line, Meta(description="What it waits for, or what limits it.")] | None = None
 
 

@@ -44,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n" * (self.command != "HEAD"))
             self.close_connection = False
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_CONNECT = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = serve
 
     def log_message(self, *_):
         pass

@@ -28,6 +28,7 @@ _SECTIONS = {
         **dict.fromkeys(("login", "launch", "up"), "launch"),
         **dict.fromkeys(("attach", "logs", "pause", "resume", "stop", "down"), "runs"),
         "revoke": "team",
+        "t3": "t3",
     },
     "Answer and instruct": {
         "brief": "brief",

@@ -24,7 +24,7 @@ def warnings(config: Config) -> list[str]:
 
 def _problems(seat: Seat) -> Iterator[str]:
     settings = seat.settings
-    if settings.harness not in HARNESSES and not settings.command:
+    if settings.agent not in HARNESSES and not settings.command:
         near = [name for name in HARNESSES if name in settings.harness.lower()] or HARNESSES
         yield (
             f"`harness` is {settings.harness!r}, which no launch can start. "
@@ -52,5 +52,7 @@ def _problems(seat: Seat) -> Iterator[str]:
         yield "A cap on tokens counts nothing here. Set `network.enforce` or `harness.mode`."
     if settings.network_allow and not settings.network_enforce:
         yield "`network.allow` has no effect. Set `network.enforce` to true."
+    for action in set(settings.discord_answerable) & set(settings.require_signature):
+        yield f"{action} needs a passkey, so it cannot be answered in Discord. Take it out of one."
     for item in seat.beyond_role:
         yield f"{item} is not in the role's file, and a variable can only narrow. Add it there."

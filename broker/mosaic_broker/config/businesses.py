@@ -80,6 +80,11 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
         }
         values = variables.resolve([*layers, for_all]).values
         _check_tracker(values, id, path)
+        if ("discord.userId" in values) != ("discord" in file.credentials):
+            problem = (
+                "Discord needs both this and the bot's token, as `credentials.discord`. Set both."
+            )
+            raise invalid(path, "vars.discord.userId", problem)
         if values["landing.enabled"] and values["git.access"] != "broker":
             problem = f'the project {id} has `landing.enabled`, which needs it. Set it to "broker".'
             raise invalid(path, "vars.git.access", problem)
@@ -88,7 +93,7 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
         file.id,
         path,
         file.human,
-        _arbiters(file, path),
+        _arbiters(file, path, definitions),
         list(instances),
         projects,
         credentials.references(file.notifications, path, "notifications"),
@@ -110,13 +115,14 @@ def _instance(role: str, raw: Any, path: Path, definitions: dict[str, Definition
     return instance
 
 
-def _arbiters(file: BusinessFile, path: Path) -> dict[str, str]:
+def _arbiters(file: BusinessFile, path: Path, definitions: dict[str, Definition]) -> dict[str, str]:
+    """One that has a definition and no instance yet is left out, so the human decides for it."""
     named = {"delivery": file.arbiters.delivery, "technical": file.arbiters.technical}
     for domain, role in named.items():
-        if role is not None and role not in file.roles:
+        if role is not None and role not in (*file.roles, *definitions):
             problem = f"{role!r} is not a role here. Use one of {', '.join(file.roles)}."
             raise invalid(path, f"arbiters.{domain}", problem)
-    return {domain: role for domain, role in named.items() if role}
+    return {domain: role for domain, role in named.items() if role and role in file.roles}
 
 
 def _project_root(id: str, raw: Any, path: Path) -> Path:

@@ -11,7 +11,7 @@ from mosaic_schema.errors import InvalidConfiguration
 from mosaic_schema.runs import Reference
 
 #: The daemon uses these on a role's behalf. With one, a run could go round its authority.
-DAEMON_ONLY = frozenset({"vikunja"})
+DAEMON_ONLY = frozenset({"vikunja", "discord"})
 #: The names that a token for the project's forge may have. The first that is there counts.
 FORGES = ("gitea", "forgejo", "github", "gitlab", "git")
 

@@ -23,6 +23,7 @@ _DURATION = Meta(
     pattern=r"^ *[1-9][0-9]{0,4} ?[smhd] *\Z",
     description="a duration such as 90s, 15m, 8h or 2d, or a number of seconds",
 )
+_SNOWFLAKE = Meta(pattern=r"^[0-9]{5,25}\Z", description="an id of digits, and not a user's name")
 _TIME = Meta(pattern=r"^ *([01]?[0-9]|2[0-3]):[0-5][0-9] *\Z", description="a time such as 07:00")
 
 Word = Annotated[str, _WORD]
@@ -33,6 +34,7 @@ Prefix = Annotated[str, _PREFIX]
 Origin = Annotated[str, _ORIGIN]
 Url = Annotated[str, _URL]
 EnvName = Annotated[str, _ENV_NAME]
+Snowflake = Annotated[str, _SNOWFLAKE]
 TimeOfDay = Annotated[str, _TIME]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Duration = Annotated[str, _DURATION] | Annotated[float, Meta(gt=0, le=10**9)]
@@ -40,5 +42,16 @@ Duration = Annotated[str, _DURATION] | Annotated[float, Meta(gt=0, le=10**9)]
 
 def wanted(problem: str) -> str | None:
     """The words for the form whose pattern a validation error quotes."""
-    forms = (_WORD, _ARGUMENT, _LOCATION, _URL, _ORIGIN, _PREFIX, _ENV_NAME, _DURATION, _TIME)
+    forms = (
+        _WORD,
+        _ARGUMENT,
+        _LOCATION,
+        _URL,
+        _ORIGIN,
+        _PREFIX,
+        _ENV_NAME,
+        _DURATION,
+        _TIME,
+        _SNOWFLAKE,
+    )
     return next((form.description for form in forms if repr(form.pattern) in problem), None)

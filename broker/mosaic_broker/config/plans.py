@@ -9,13 +9,14 @@ import msgspec
 
 from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Business, Config, Project, Seat
+from mosaic_broker.config.t3 import Seats
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan, Prepare
 
 _FLOWS = Path(__file__).parent / "flows"
 _UNTOLD = (
     *("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution."),
-    *("model.", "supervision.", "brief.", "web."),
+    *("model.", "supervision.", "brief.", "web.", "discord.", "t3."),
 )
 
 
@@ -31,6 +32,7 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
         for service, reference in seat.credentials.items()
         if service not in (*credentials.DAEMON_ONLY, *forges, *routes)
     }
+    t3 = [pairing.home] if (pairing := Seats(config).pairing()) else []
     plan = LaunchPlan(
         business=business.id,
         project=project.id,
@@ -41,7 +43,7 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
         prompt=_prompt(config, business, project, seat),
         credentials=own,
         withheld=[reference for reference in config.references() if reference not in own.values()],
-        protected=[str(path) for path in (config.folder, config.data_root, *stores)],
+        protected=[str(path) for path in (config.folder, config.data_root, *stores, *t3)],
         worked_in=[str(path) for path in config.worked_in()],
         digest="",
         routed={name: seat.credentials[name] for name in routes if name in seat.credentials},

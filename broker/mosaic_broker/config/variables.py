@@ -3,6 +3,8 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args
@@ -19,6 +21,7 @@ from mosaic_broker.config.forms import (
     Location,
     Origin,
     Prefix,
+    Snowflake,
     TimeOfDay,
     Url,
     Word,
@@ -31,6 +34,7 @@ from mosaic_schema.egress import Tokens
 from mosaic_schema.wire import Request
 
 SYSTEM, BUSINESS, PROJECT, AGENT = "system", "business", "project", "agent"
+T3, QUESTION = "t3", "question"
 _TEAM = (BUSINESS, PROJECT, AGENT)
 _SHARED = (BUSINESS, PROJECT)
 # Agents commit to the project file, so it may not choose what runs or what a sandbox shows.
@@ -139,7 +143,10 @@ class Settings(Struct, frozen=True):
         "The ids (`sub`) of the users who may log in that way.")
     harness: Word = _variable(
         "harness", _TEAM, override, "claude",
-        "`claude`, `pi` or `codex`. Any other name needs a `command`.")
+        "`claude`, `pi`, `codex` or `t3`. Any other name needs a `command`.")
+    t3_agent: Literal["claude", "codex"] = _variable(
+        "t3.agent", _TEAM, override, "claude",
+        "The harness that T3 Code starts, where `harness` is `t3`.")
     harness_mode: Literal["interactive", "headless"] = _variable(
         "harness.mode", _TEAM, override, "interactive",
         "Whether the harness has its own terminal, or is driven by the run's supervisor.")
@@ -251,6 +258,15 @@ class Settings(Struct, frozen=True):
     stuck_after: Duration = _variable(
         "decisions.stuckAfter", (BUSINESS,), override, "5m",
         "How long a decision waits for an absent arbiter before the human is told.")
+    discord_user_id: Snowflake | Annotated[int, Meta(ge=1)] | None = _variable(
+        "discord.userId", (BUSINESS,), override, None,
+        "Your own id in Discord, to which the bot writes.")
+    discord_answerable: list[str] = _variable(
+        "discord.answerable", (BUSINESS,), override, [QUESTION],
+        "What you can answer there: `question`, and the names of actions.")
+    discord_base_url: Url = _variable(
+        "discord.baseUrl", (BUSINESS,), override, "https://discord.com/api/v10",
+        "Discord's API.")
     delivery_command: Command | None = _variable(
         "delivery.command", (AGENT,), override, None,
         "Gets each of the role's messages as JSON on stdin.")
@@ -301,6 +317,11 @@ class Settings(Struct, frozen=True):
         structs.force_setattr(self, "protected_branches", protected)
 
     @property
+    def agent(self) -> str:
+        """The harness that really runs."""
+        return self.t3_agent if self.harness == T3 else self.harness
+
+    @property
     def is_sealed(self) -> bool:
         """Whether a confined run has no way out but the proxy."""
         return self.network_enforce and self.network == "api-only"
@@ -325,7 +346,10 @@ def _branches(*given: str) -> list[str]:
 
 def _as_set(kind: Any) -> Any:
     """A file leaves a variable out, and never sets it to null."""
-    return get_args(kind)[0] if NoneType in get_args(kind) else kind
+    kinds = get_args(kind)
+    return (
+        reduce(or_, (each for each in kinds if each is not NoneType)) if NoneType in kinds else kind
+    )
 
 
 REGISTRY = {
@@ -368,8 +392,13 @@ def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
             values[key] = to_builtins(values[key])
         if key == "network.allow":
             values[key] = [_host(text, path, where) for text in values[key]]
-        names_actions = key in ("gating.commands", "decisions.requireSignature")
-        if names_actions and (unknown := set(values[key]) - set(ACTIONS)):
+        names_actions = key in (
+            "gating.commands",
+            "decisions.requireSignature",
+            "discord.answerable",
+        )
+        known = {*ACTIONS, *[QUESTION] * (key == "discord.answerable")}
+        if names_actions and (unknown := set(values[key]) - known):
             problem = f"{min(unknown)!r} is not an action. Use one of {', '.join(ACTIONS)}."
             raise invalid(path, where, problem)
         if key == "authority":

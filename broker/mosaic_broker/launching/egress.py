@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mosaic_broker.config import credentials
-from mosaic_broker.config.variables import settings_of
+from mosaic_broker.config.variables import T3, settings_of
 from mosaic_broker.host import destinations
 from mosaic_broker.host.remotes import is_local, on_the_web
 from mosaic_broker.launching.environment import credential_variable, secret
@@ -42,14 +42,16 @@ class Egress:
         if not (sealed or kept):
             return None
 
-        harness = HARNESSES.get(settings.harness) if is_harness else None
+        harness = HARNESSES.get(settings.agent) if is_harness else None
         trusted = list(harness.login_hosts) if harness and "model" not in kept else []
         if forge and settings.git_access == "direct":
             trusted += (str(_place(url)) for url in [forge, *[_GITHUB_API] * (forge == _GITHUB)])
         placeholder = f"mosaic-placeholder-{os.urandom(16).hex()}"
         chatter = list(harness.chatter) if harness else []
         chatter += (
-            harness.terminal_chatter if harness and settings.harness_mode == "interactive" else ()
+            harness.terminal_chatter
+            if harness and settings.harness_mode == "interactive" and settings.harness != T3
+            else ()
         )
         policy = Policy(
             sealed, settings.network_allow, trusted, chatter, [*kept.values()], placeholder
@@ -90,7 +92,7 @@ def _model_route(plan: LaunchPlan) -> Route | None:
     settings = settings_of(plan.variables)
     key, url = secret(plan, "model") if "model" in plan.routed else None, settings.model_base_url
     if key and not url:
-        harness = HARNESSES.get(settings.harness)
+        harness = HARNESSES.get(settings.agent)
         if not (url := harness.usual_url(settings, plan.routed["model"]) if harness else None):
             raise LaunchRefused(
                 f"The bus cannot tell which API the `model` credential of {plan.role} is for. "

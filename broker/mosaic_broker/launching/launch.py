@@ -20,6 +20,7 @@ from mosaic_broker.launching.egress import Egress
 from mosaic_broker.launching.environment import secret
 from mosaic_broker.launching.harnesses.interface import Harness
 from mosaic_broker.launching.headless.driver import Driver
+from mosaic_broker.launching.headless.hosted import Hosted
 from mosaic_broker.launching.headless.reporter import Reporter
 from mosaic_broker.launching.headless.transcript import Transcript
 from mosaic_broker.launching.preparation import Options, Preparation, work_out
@@ -69,7 +70,7 @@ def launch(
         preparation.command.cwd,
         str(preparation.workspace.path),
         confined=preparation.command.confined,
-        harness=preparation.harness.name if preparation.harness else "command",
+        harness=settings.harness if preparation.harness else "command",
         business=plan.business,
         project=plan.project,
         unit=options.unit,
@@ -155,12 +156,15 @@ def _drive(
 ) -> tuple[Outcome, str | None]:
     plan = harness.plan
     Screen(bus.places, plan.business, plan.role).forget()  # `logs` is to show this run.
-    transcript = Transcript(Path(plan.data_root), plan.business, plan.role)
+    where = Path(plan.data_root), plan.business, plan.role
+    transcript = Transcript(*where, shown_on=2 if harness.hosted else 1)
     transcript.keep_out(secret(plan, service) for service in plan.credentials)
-    for conversation in dict.fromkeys([launched.conversation, None]):
+    for conversation in [None] if harness.hosted else dict.fromkeys([launched.conversation, None]):
         how = f"resumes the conversation {conversation}" if conversation else "starts afresh"
+        driver = Driver(harness, conversation, reporter := Reporter(bus.places), transcript)
+        if harness.hosted:
+            how, driver = "is started by T3", Hosted(harness, reporter, transcript)
         transcript.write(f"run {short(launched.run)}: {harness.name} {how}")
-        driver = Driver(harness, conversation, Reporter(bus.places), transcript)
         resuming = harness.resuming(conversation) if conversation else []
         outcome = supervisor.run(
             preparation.running(preparation.inner + resuming), launched.mark, driver

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mosaic_broker.config import credentials
 from mosaic_broker.config.variables import Settings, seconds, settings_of
 from mosaic_broker.host.places import Places, private_folder, role_home
@@ -44,6 +46,8 @@ class Options(Request, kw_only=True):
     requested_by: str | None = None
     fresh: bool = False
     effect: int | None = None
+    #: The arguments with which T3 Code has started the agent.
+    hosted: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -123,13 +127,21 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     env["PATH"] = os.pathsep.join([str(wiring.mosaic.parent), *os.get_exec_path()])
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
     env |= environment.git(plan, workspace, wiring.mosaic)
-    harness, inner = None, list(options.command or settings.command or ())
+    harness, inner = (
+        None,
+        list(options.command or settings.command or ()) if options.hosted is None else [],
+    )
     if egress := Egress.of(plan, workspace.remote, confined=confined, is_harness=not inner):
         env |= egress.env
     if not inner:
         route = egress.model_url if egress else None
         harness = harness_of(plan)(plan, wiring, places.agent_socket, cwd, home, confined, route)
-        inner = harness.command()
+        if harness.hosted and options.hosted is None:
+            raise LaunchRefused(
+                f"{plan.role} is seated in T3 Code, which starts it when mail comes. Run "
+                "`busctl t3 setup` once, and write to it."
+            )
+        inner = harness.command() + harness.for_host(options.hosted or ())
         if "model" in plan.credentials:
             env[KEY_VARIABLE] = environment.secret(plan, "model")
         harness.adjust(env)
@@ -172,8 +184,20 @@ def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
     return confine(sandbox, plan, command, home, [Path(found)], sealable=False)
 
 
+def probe_command(places: Places, plan: LaunchPlan, given: list[str]) -> Command:
+    """What T3 runs to learn of the harness. It holds no role, no key and no network."""
+    home = private_folder(role_home(Path(plan.data_root), plan.business, plan.role))
+    plan = replace(plan, variables=plan.variables | {"network": "none"})
+    if not (found := shutil.which(name := harness_of(plan).name)):
+        raise LaunchRefused(f"There is no program {name!r} on PATH. Install it.")
+    command = Command([name, *given], environment.inherited(plan, confined=True), str(home), True)
+    return confine(
+        sandbox_for(places, plan, [Path(plan.project_root)]), plan, command, home, [Path(found)]
+    )
+
+
 def harness_of(plan: LaunchPlan) -> type[Harness]:
-    if (name := settings_of(plan.variables).harness) not in HARNESSES:
+    if (name := settings_of(plan.variables).agent) not in HARNESSES:
         raise LaunchRefused(
             f"There is no profile for the harness {name!r} of {plan.role}. Set `harness` to one of "
             f"{', '.join(HARNESSES)}, set `command`, or give a command after `--`."

@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import trio
@@ -31,6 +33,13 @@ _NOTIFIER_SAYS = {
 }
 
 
+class Arrived(NamedTuple):
+    """For a route that has more to record than that the message went."""
+
+    detail: str | None
+    settle: Callable[[Ledger], object]
+
+
 @dataclass(frozen=True)
 class Route:
     transport: str
@@ -45,8 +54,14 @@ class Route:
         """What goes into each delivery's row."""
         return {"transport": self.transport, "address": self.address, "holder_run": self.holder_run}
 
-    async def attempt(self, tx: Ledger, message: Message) -> str | None:
+    async def attempt(self, tx: Ledger, message: Message) -> str | Arrived | None:
         raise NotImplementedError
+
+    def desk(self, tx: Ledger) -> str | None:
+        """The address of the web desk, if one is in use."""
+        named = self.config.business(self.business).first_project.settings.web_origin
+        desks = [*(key.origin for key in signature_queries.enrolled(tx)), *filter(None, [named])]
+        return desks[-1].rstrip("/") if desks else None
 
     async def run(self, command: list[str], given: object) -> int | str:
         """Its exit status, or why there is none.
@@ -83,9 +98,7 @@ class Notification(Route):
 
     async def attempt(self, tx: Ledger, message: Message) -> str | None:
         question = decision_queries.get(tx, message.decision).question if message.decision else None
-        named = self.config.business(self.business).first_project.settings.web_origin
-        desks = [*(key.origin for key in signature_queries.enrolled(tx)), *filter(None, [named])]
-        title, body = notification(message, question, desks[-1].rstrip("/") if desks else None)
+        title, body = notification(message, question, self.desk(tx))
         try:
             url = credentials.read(self.url, str(self.address), self.config.worked_in())
         except InvalidConfiguration:  # Its words hold a path, which the record must not.

@@ -3,11 +3,10 @@
 import logging
 import math
 from collections import deque
-from functools import partial
 
 import trio
 
-from mosaic_broker.notifications.routes import Route
+from mosaic_broker.notifications.routes import Arrived, Route
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.mail import queries as mail_queries
 from mosaic_broker.storage.ledger import Ledger
@@ -56,20 +55,20 @@ async def _either(event: trio.Event, seconds: float | None) -> None:
 
 
 async def _deliver(bus: Writer[Ledger], route: Route, seq: int) -> bool:
-    problem = await route.attempt(bus.store, mail_queries.at(bus.store, seq))
-    row = route.way | {
-        "message": seq,
-        "op": "failed" if problem else "delivered",
-        "detail": problem,
-    }
+    outcome = await route.attempt(bus.store, mail_queries.at(bus.store, seq))
+    problem = outcome if isinstance(outcome, str) else None
+    arrived = outcome if isinstance(outcome, Arrived) else None
+
+    def record(tx: Ledger) -> None:
+        op, detail = "failed" if problem else "delivered", arrived.detail if arrived else problem
+        tx.append("deliveries", message=seq, op=op, detail=detail, **route.way)
+        if arrived:
+            arrived.settle(tx)
+
     try:
-        await bus.submit(partial(_record, row=row))
+        await bus.submit(record)
     except Refusal as refusal:
         problem = refusal.name
     if problem:
         log.warning("%s for %s failed: %s", route.transport, route.role, problem)
     return not problem
-
-
-def _record(tx: Ledger, row: dict[str, str | int | None]) -> None:
-    tx.append("deliveries", **row)

@@ -26,8 +26,8 @@ def notification(message: Message, question: str | None, desk: str | None) -> tu
     way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"
     page = f"decisions/{message.decision}" if message.decision else f"mail/{message.id}"
     link = f"\n{desk}/{page}" if desk else ""
-    return _plain(title), _plain("\n".join([*lines, f"busctl {way}"])) + link
+    return plain(title), plain("\n".join([*lines, f"busctl {way}"])) + link
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return _COLON.sub("\uff1a", text.translate(_FULL_WIDTH))

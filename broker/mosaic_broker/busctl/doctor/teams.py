@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 
+from mosaic_broker.busctl.doctor import transports
 from mosaic_broker.busctl.doctor.findings import Finding, Level, cause_and_fix
 from mosaic_broker.config import credentials, loading, unattended
 from mosaic_broker.config.model import Business, Config, Project
@@ -23,6 +24,8 @@ def configuration(places: Places) -> Iterator[Finding]:
     yield from bound_credentials(config)
     for business in config.businesses.values():
         yield from readiness(business)
+        yield from transports.discord(config, business)
+        yield from transports.t3(config, business)
         for project in business.projects.values():
             yield from remotes(config, business, project)
         unbound = [
@@ -64,7 +67,7 @@ def bound_credentials(config: Config) -> Iterator[Finding]:
 def readiness(business: Business) -> Iterator[Finding]:
     """What stands between the business and a night alone."""
     seats = [seat for project in business.projects.values() for seat in project.seats.values()]
-    for name in dict.fromkeys(seat.settings.harness for seat in seats if not seat.settings.command):
+    for name in dict.fromkeys(seat.settings.agent for seat in seats if not seat.settings.command):
         if found := shutil.which(name):
             yield Finding("harness", "ok", f"{business.id} uses {found}.")
         else:
@@ -72,7 +75,7 @@ def readiness(business: Business) -> Iterator[Finding]:
             yield Finding(
                 "harness", "warn", problem, "Install it, or set `harness` to one that is."
             )
-    if not business.notifications:
+    if not (business.notifications or "discord" in business.credentials):
         problem = f"{business.id} has no notification, so nothing reaches you while you are away."
         fix = "Put an Apprise URL in a file, and run `busctl setup --notify-file FILE`."
         yield Finding("notifications", "warn", problem, fix)

@@ -83,7 +83,7 @@ def for_business(places: Places, id: str, root: Path, wishes: Wishes) -> Proposa
     for_project(proposal, business, root, wishes)
     if wishes.notify_file:
         business.setdefault("notifications", {})["setup"] = {"file": str(wishes.notify_file)}
-    if business.get("notifications"):
+    if business.get("notifications") or "discord.userId" in values:
         facts["Brief"] = f"daily at {values.setdefault('brief.at', '07:00')}"
     _widen(places, proposal, business)
     return proposal

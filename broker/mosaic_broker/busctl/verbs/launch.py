@@ -14,6 +14,7 @@ from mosaic_broker.busctl.verbs.declaring import (
     verb,
 )
 from mosaic_broker.config import loading
+from mosaic_broker.config.variables import T3, settings_of
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import run_mark
 from mosaic_broker.launching import launch as launching
@@ -122,6 +123,9 @@ def up(roles: tuple[str, ...], **given: Any) -> None:
     started, problems = {}, []
     for role in roles or dict.fromkeys(found.role for found in team):
         try:
+            settings = settings_of(bus.plan(role, given["project"], business=business).variables)
+            if settings.harness == T3 and not (settings.command or roles):
+                continue  # Its mail starts it.
             if role not in held:
                 started[role] = detach(bus, Options(role=role, business=business, **given))
         except Refusal as refusal:

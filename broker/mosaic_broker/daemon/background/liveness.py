@@ -5,6 +5,7 @@ from functools import partial
 
 import trio
 
+from mosaic_broker.config.variables import T3
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.last_lines import last_lines
 from mosaic_broker.daemon.live_runs import LiveRun
@@ -82,4 +83,5 @@ async def _record_ends(broker: Broker, dead: list[Run]) -> None:
 def _vanish(tx: Ledger, broker: Broker, dead: list[Run]) -> None:
     for run in dead:
         lines = last_lines(broker, run) if run_queries.is_headless(tx, run) else ""
-        claims.end(tx, broker.config, run, None, "vanished", lines=lines)
+        reason = "stopped" if run.harness == T3 else "vanished"  # T3 ends a session by killing it.
+        claims.end(tx, broker.config, run, None, reason, lines=lines)

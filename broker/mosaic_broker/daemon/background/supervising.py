@@ -12,7 +12,7 @@ from mosaic_broker.daemon.broker import CONFIGURATION, Broker
 from mosaic_broker.daemon.last_lines import last_lines
 from mosaic_broker.daemon.waiting import first_of
 from mosaic_broker.host import processes
-from mosaic_broker.rules.runs import claims, crashes
+from mosaic_broker.rules.runs import claims, crashes, outside, retries
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.rules.supervision import briefs, ladder, stalls
 from mosaic_broker.storage.ledger import Ledger
@@ -24,6 +24,10 @@ _BUSY = 0.03
 
 async def restart_crashed(broker: Broker) -> None:
     await repeat(broker, crashes.restart_due, claims.CLAIMS, CONFIGURATION)
+
+
+async def retry_outside(broker: Broker) -> None:
+    await repeat(broker, outside.give_again, retries.FAILURES)
 
 
 async def supervise(broker: Broker) -> None:

@@ -11,6 +11,7 @@ from mosaic_broker.daemon.background.steering import Steering
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.lanes import Performer, Setback
 from mosaic_broker.rules import effects
+from mosaic_broker.rules.decisions.posts import UpdatePost
 from mosaic_broker.rules.effects import Effect
 from mosaic_broker.rules.pushes import Push
 from mosaic_broker.rules.tasks import intents
@@ -51,4 +52,8 @@ async def carry_out_effects(broker: Broker) -> None:
 
 
 def _performer(broker: Broker, effect: Effect) -> Performer:
+    if isinstance(effect, UpdatePost):
+        from mosaic_broker.daemon.background.discord import Posts
+
+        return Posts(broker)
     return _PERFORMERS.get(type(effect), Steering)(broker)

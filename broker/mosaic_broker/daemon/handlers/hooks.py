@@ -5,6 +5,7 @@ from functools import partial
 
 import trio
 
+from mosaic_broker.config.variables import T3
 from mosaic_broker.daemon.background.upkeep import LONGEST_SLEEP
 from mosaic_broker.daemon.dispatch import Handlers
 from mosaic_broker.daemon.handlers import commands, reservations, tasks
@@ -30,7 +31,8 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
     activity = session.live_run().activity
     activity.progressed, activity.tool_since = True, time.time()
     try:
-        if (harness := HARNESSES.get(caller.run.harness)) and not harness.has_tool_switches:
+        name = caller.seat.settings.agent if caller.run.harness == T3 else caller.run.harness
+        if (harness := HARNESSES.get(name)) and not harness.has_tool_switches:
             gates.check_ceiling(caller, call)
         cwd = call.cwd or caller.run.cwd
         if call.paths:
@@ -71,8 +73,8 @@ async def _holdings(session: Session, moment: Moment) -> str | None:
     if moment != "session-start" and (moment != "idle" or live.briefed):
         return None
     live.briefed = True
-    if run_queries.is_headless(session.broker.read(), live.record):  # Its supervisor asks.
-        return None
+    if live.record.harness != T3 and run_queries.is_headless(session.broker.read(), live.record):
+        return None  # Its supervisor asks.
     held = await tasks.held(tasks.Caller.agent(session, None), Nothing())
     return held.text if held.unfinished else None
 

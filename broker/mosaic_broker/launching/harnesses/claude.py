@@ -6,8 +6,9 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,19 @@ _HEADLESS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
     *("--permission-prompt-tool", "stdio"),
     *("--system-prompt-snapshot", "off"),  # Or a resumed conversation keeps its first contract.
+)
+_HOSTS_FLAGS = (
+    "--include-partial-messages",
+    "--allow-dangerously-skip-permissions",
+    "--fork-session",
+)
+_HOSTS_OPTIONS = (
+    "--model",
+    "--effort",
+    "--permission-mode",
+    "--session-id",
+    "--resume",
+    "--resume-session-at",
 )
 _NOBODY_TO_ASK = "Nobody is here to allow this in an unconfined run. Tell the human what you need."
 _LOOK_SECONDS = 0.5
@@ -70,10 +84,18 @@ class StreamJson(Protocol):
                 self._error = error
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
                 yield from _content(blocks)
-            case {"type": "result"} if not self._ready:
+            case {"type": "result"} if not (self._ready or self.harness.hosted):
                 yield say.Refused(str(message.get("errors") or message.get("result")))
             case {"type": "result"}:
                 yield from self._result(message)
+
+    def from_host(self, message: Message) -> list[Message]:
+        """What a host appends to the system prompt would take the place of the role's contract."""
+        match message:
+            case {"request": {"subtype": "initialize"} as request}:
+                theirs = request.get("appendSystemPrompt") or ""
+                request["appendSystemPrompt"] = f"{self.harness.plan.prompt}\n\n{theirs}"
+        return [message]
 
     def _result(self, result: Message) -> Iterator[Event]:
         with suppress(KeyError, TypeError):  # The turn is over, whatever its figures look like.
@@ -159,6 +181,13 @@ class Claude(Harness):
 
     def resuming(self, conversation: str) -> list[str]:
         return ["--resume", conversation]
+
+    def for_host(self, given: Sequence[str]) -> list[str]:
+        kept = [word for word in given if word in _HOSTS_FLAGS]
+        for word, following in pairwise([*given, ""]):
+            name, joined, value = word.partition("=")
+            kept += [f"{name}={value if joined else following}"] * (name in _HOSTS_OPTIONS)
+        return kept
 
     def adjust(self, env: dict[str, str]) -> None:
         env.setdefault("CLAUDE_CODE_MAX_RETRIES", str(say.OWN_RETRIES))

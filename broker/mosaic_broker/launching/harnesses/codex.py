@@ -21,6 +21,8 @@ from mosaic_schema.runs import Reference
 
 _OPENAI = "https://api.openai.com/v1"
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
+_OPENINGS = ("thread/start", "thread/resume", "thread/fork")
+_NO_GATE = "It does not list the hook that gates its commands."
 _LOOK_SECONDS = 0.2
 
 
@@ -30,6 +32,9 @@ class AppServer(Protocol):
     _thread: str | None = None
     _turn: str | None = None
     _total: object = None
+    #: A host's request for a thread, and the model that the thread then has.
+    _held: Message | None = None
+    _model: str | None = None
     _resets_at: float | None = None
 
     def start(self, conversation: str | None) -> None:
@@ -63,13 +68,39 @@ class AppServer(Protocol):
                 if facts.get("threadId", self._thread) == self._thread:
                     yield from self._notice(method, facts)
 
+    def from_host(self, message: Message) -> list[Message]:
+        """The thread is to be in the run's workspace, with the bus's hooks and in its sandbox."""
+        method, facts = message.get("method"), message.get("params")
+        if not isinstance(facts, dict) or method not in (*_OPENINGS, "turn/start"):
+            return [message]
+        facts["cwd"] = str(self.harness.cwd)
+        for part in (facts, (facts.get("collaborationMode") or {}).get("settings") or {}):
+            if part.get("model") == say.ANY_MODEL:
+                part["model"] = self._model
+        if method == "turn/start":
+            facts["sandboxPolicy"] = {"type": "dangerFullAccess"}
+            return [message]
+        facts["sandbox"], self._held = "danger-full-access", message
+        return [{"id": "hooks", "method": "hooks/list", "params": {"cwds": [facts["cwd"]]}}]
+
+    def overhear(self, message: Message) -> list[Message] | None:
+        match message:
+            case {"id": "hooks", "result": {"data": list(listed)}} if self._held:
+                facts = self._held["params"]
+                if trust := _trust([each for found in listed for each in found["hooks"]]):
+                    facts["config"] = (facts.get("config") or {}) | {"hooks.state": trust}
+                    return [self._held]
+                raise ValueError(_NO_GATE)
+            case {"id": "hooks"}:
+                raise ValueError(_NO_GATE)
+            case {"result": {"thread": {"id": str(id)}, "model": str(model)}}:
+                self._thread, self._model = id, model
+        return None
+
     def _open(self, listed: list[Message]) -> Iterator[Event]:
-        """Codex skips a hook without a word unless it is trusted. Only ours become so."""
-        ours = [each for each in listed if each["source"] == "sessionFlags"]
-        if not any(each["eventName"] == "preToolUse" for each in ours):
-            yield say.Refused("It does not list the hook that gates its commands.")
+        if not (trust := _trust(listed)):
+            yield say.Refused(_NO_GATE)
             return
-        trust = {each["key"]: {"trusted_hash": each["currentHash"]} for each in ours}
         options = {"cwd": str(self.harness.cwd), "config": {"hooks.state": trust}}
         options |= {"model": self.harness.model} if self.harness.model else {}
         if self._thread:
@@ -119,6 +150,13 @@ class AppServer(Protocol):
         else:
             reason = "Nobody is here to answer. Use the tool ask_question."
             self.send({"id": id, "error": {"code": -32601, "message": reason}})
+
+
+def _trust(listed: list[Message]) -> Message | None:
+    """Codex skips a hook without a word unless it is trusted. Only ours become so."""
+    ours = [each for each in listed if each["source"] == "sessionFlags"]
+    gated = any(each["eventName"] == "preToolUse" for each in ours)
+    return {each["key"]: {"trusted_hash": each["currentHash"]} for each in ours} if gated else None
 
 
 class Codex(Harness):

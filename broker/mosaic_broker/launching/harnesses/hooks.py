@@ -23,6 +23,10 @@ def common(harness: Harness) -> Hooks:
         "PreToolUse": [when("|".join(hook.SHELL_TOOLS + hook.EDIT_TOOLS), gate)],
         "PostToolUse": [always(relay(harness))],
     }
+    if harness.hosted:
+        return hooks | {
+            event: [always(relay(harness))] for event in ("SessionStart", "UserPromptSubmit")
+        }
     if harness.headless:
         return hooks | {"SessionStart": [when("compact", relay(harness))]}
     between_turns = ("SessionStart", "UserPromptSubmit", "Stop")

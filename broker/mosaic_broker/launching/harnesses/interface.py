@@ -1,13 +1,13 @@
 """What a harness's module provides: its command line, and its side of a headless conversation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from mosaic_broker.config.variables import Settings, settings_of
+from mosaic_broker.config.variables import T3, Settings, settings_of
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_schema.activity import FailureKind
 from mosaic_schema.runs import LaunchPlan, Reference
@@ -18,6 +18,8 @@ KEY_VARIABLE = "MOSAIC_CREDENTIAL_MODEL"
 FIRST_PROMPT = "You have just taken your seat. Deal with any mail, then end your turn."
 #: The bus gives a failed turn again, and shows that. So a harness need not try for long.
 OWN_RETRIES = 2
+#: What a host is given as the model, where the role names none.
+ANY_MODEL = "default"
 
 Message = dict[str, Any]
 
@@ -97,6 +99,14 @@ class Protocol(ABC):
     def receive(self, message: Message) -> Iterator[Event]:
         """Nothing, for a message that it does not know."""
 
+    def from_host(self, message: Message) -> list[Message]:
+        """What the harness gets for a message of a program that hosts it."""
+        return [message]
+
+    def overhear(self, message: Message) -> list[Message] | None:
+        """None if the harness's message is for its host. Else what the harness gets for it."""
+        return None
+
 
 @dataclass
 class Harness(ABC):
@@ -141,6 +151,10 @@ class Harness(ABC):
         """Further arguments for a headless start, unless the protocol resumes by itself."""
         return []
 
+    def for_host(self, given: Sequence[str]) -> list[str]:
+        """Those of a host's arguments that count. The others hold its token, or are the bus's."""
+        return []
+
     def adjust(self, env: dict[str, str]) -> None:
         """Changes the run's environment."""
         return
@@ -155,7 +169,12 @@ class Harness(ABC):
 
     @property
     def headless(self) -> bool:
-        return self.settings.harness_mode == "headless"
+        return self.hosted or self.settings.harness_mode == "headless"
+
+    @property
+    def hosted(self) -> bool:
+        """Whether T3 Code gives it its turns, in the supervisor's place."""
+        return self.settings.harness == T3
 
     @property
     def model(self) -> str | None:

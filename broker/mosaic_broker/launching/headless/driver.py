@@ -27,7 +27,7 @@ _FINISH_SECONDS = 3
 _BACKLOG = 8
 
 
-class _Output(NamedTuple):
+class Output(NamedTuple):
     line: str
 
 
@@ -40,7 +40,7 @@ class _Stop(NamedTuple):
     pass
 
 
-class _Exited(NamedTuple):
+class Exited(NamedTuple):
     pass
 
 
@@ -58,7 +58,7 @@ class Driver:
         self._protocol = harness.protocol(harness, self._send)
         self._resumed = self._conversation = conversation
         self._recorded: str | None = None
-        self._inputs: queue.SimpleQueue[_Output | _Wake | _Stop | _Exited] = queue.SimpleQueue()
+        self._inputs: queue.SimpleQueue[Output | _Wake | _Stop | Exited] = queue.SimpleQueue()
         self._backlog = threading.Semaphore(_BACKLOG)
         self._threads: list[threading.Thread] = []
         self._turns, self._used = 0, list[said.Used]()
@@ -70,9 +70,9 @@ class Driver:
         assert child.stdin
         self._stdin, self._process = child.stdin, Process(child.pid, pidfd_open(child.pid))
         self._threads = [
-            _thread(self._drive),
-            _thread(self._read_output, child.stdout),
-            _thread(self._read_errors, child.stderr),
+            in_thread(self._drive),
+            in_thread(self._read_output, child.stdout),
+            in_thread(self._read_errors, child.stderr),
         ]
 
     def stop(self) -> None:
@@ -86,8 +86,8 @@ class Driver:
     def _read_output(self, stream: IO[bytes]) -> None:
         for line in lines(stream):
             self._backlog.acquire()
-            self._inputs.put(_Output(line))
-        self._inputs.put(_Exited())
+            self._inputs.put(Output(line))
+        self._inputs.put(Exited())
 
     def _read_errors(self, stream: IO[bytes]) -> None:
         for line in filter(str.strip, lines(stream)):
@@ -97,13 +97,13 @@ class Driver:
     def _drive(self) -> None:
         try:
             self._protocol.start(self._conversation)
-            while not isinstance(happened := self._next(), _Exited):
+            while not isinstance(happened := self._next(), Exited):
                 self._take(happened)
             self._record_turn()
         except Exception as error:  # A run that nobody drives would only look alive.
             self._abandon(f"A defect in Mosaic Bus, please report it: {error!r}")
 
-    def _next(self) -> _Output | _Wake | _Stop | _Exited:
+    def _next(self) -> Output | _Wake | _Stop | Exited:
         while True:
             try:
                 return self._inputs.get(timeout=None if self.started else _START_SECONDS)
@@ -111,9 +111,9 @@ class Driver:
                 if not self.paused:
                     self._abandon(f"It gave no answer in {_START_SECONDS} seconds.")
 
-    def _take(self, happened: _Output | _Wake | _Stop) -> None:
+    def _take(self, happened: Output | _Wake | _Stop) -> None:
         match happened:
-            case _Output(line):
+            case Output(line):
                 self._backlog.release()
                 for event in self._events(line):
                     self._handle(event)
@@ -184,7 +184,7 @@ class Driver:
                 self._stdin.close()
         elif not self._waiting:
             self._waiting, first = True, not self._turns
-            _thread(lambda: self._inputs.put(_Wake(self._bus.wake(failure, first=first))))
+            in_thread(lambda: self._inputs.put(_Wake(self._bus.wake(failure, first=first))))
 
     def _record_conversation(self) -> None:
         """Only once it has had a turn: no harness keeps an empty one."""
@@ -225,7 +225,7 @@ def _is_time(value: object) -> bool:
     return isinstance(value, int | float) and 0 <= value <= 2**35
 
 
-def _thread(job: Callable[..., None], *arguments: object) -> threading.Thread:
+def in_thread(job: Callable[..., None], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=job, args=arguments, daemon=True)
     thread.start()
     return thread

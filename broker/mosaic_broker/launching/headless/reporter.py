@@ -49,6 +49,10 @@ class Reporter:
                 held = bus.holdings() if first else None
             return _joined(held.text if held else None, mail)
 
+    def fail(self, failure: Failure) -> None:
+        with suppress(Refusal), Client(self._socket) as bus:
+            bus.call(Agent.fail_turn, failure)
+
     def signal(self, signal: Signal) -> None:
         last, at = self._signalled
         if signal != last or time.monotonic() > at + _SIGNAL_SECONDS:

@@ -22,7 +22,8 @@ _READABLE = ("command", "text", "content")
 class Transcript:
     """Every line that a harness or an agent wrote stands behind a gutter."""
 
-    def __init__(self, data_root: Path, business: str, role: str) -> None:
+    def __init__(self, data_root: Path, business: str, role: str, *, shown_on: int = 1) -> None:
+        self._shown_on = shown_on
         self.file = data_root / "transcripts" / business / f"{role}.txt"
         self._earlier = self.file.with_name(f"{role}.txt.1")
         self._secrets: list[str] = []
@@ -37,7 +38,7 @@ class Transcript:
         return text
 
     def write(self, heading: str, text: str = "", *, brief: bool = False) -> None:
-        """Also shows the entry on stdout. A full disk or a closed terminal costs only the entry."""
+        """Also shows the entry. A full disk or a closed terminal costs only the entry."""
         text, size = self.censored(text), _OUTPUT_CHARACTERS if brief else _TEXT_CHARACTERS
         entry = f"{time.strftime('%m-%d %H:%M:%S')} {one_line(self.censored(heading), 300)}\n"
         entry += f"{quoted(text[:size] + '…' * (len(text) > size))}\n" if text.strip() else ""
@@ -49,7 +50,7 @@ class Transcript:
                 with self.file.open("ab") as file:
                     file.write(entry.encode())
             with suppress(OSError):
-                os.write(1, entry.encode())
+                os.write(self._shown_on, entry.encode())
 
     def text(self) -> str | None:
         files = [file for file in (self._earlier, self.file) if file.exists()]

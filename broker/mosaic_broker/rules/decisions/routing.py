@@ -3,7 +3,7 @@
 import msgspec
 
 from mosaic_broker.rules.callers import Actor, Holder
-from mosaic_broker.rules.decisions import queries
+from mosaic_broker.rules.decisions import posts, queries
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.mail import queries as mail_queries
 from mosaic_broker.rules.signatures import keys
@@ -95,6 +95,7 @@ def close(
         keys.require_for(tx, by, decision.action)
     mark(tx, by, decision, op, **columns)
     tx.topics.update((DECISIONS, decision.id))
+    posts.update(tx, decision)
     # Nobody needs the request for an answer any more.
     for seq, reader in mail_queries.notices_of(tx, decision.id, decision.route_to):
         delivery.mark_read(tx, by.run_id if reader == by.role else None, seq, op)

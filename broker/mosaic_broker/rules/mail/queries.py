@@ -70,7 +70,22 @@ def is_read(tx: Ledger, message: int) -> bool:
 
 def was_delivered(tx: Ledger, message: int) -> bool:
     query = "SELECT 1 FROM deliveries WHERE message = ? AND op != 'routed' AND op = 'delivered'"
-    return bool(tx.value(query, (message,)))
+    return bool(tx.value(f"{query} AND transport != 't3'", (message,)))  # T3 gets only a nudge.
+
+
+def count_failures(tx: Ledger, message: int) -> int:
+    query = "SELECT count(*) FROM deliveries WHERE message = ? AND op != 'routed' AND op = 'failed'"
+    return int(tx.value(query, (message,)))
+
+
+def posts_about(tx: Ledger, decision: str) -> list[str]:
+    """Where the decision stands in Discord, each as `channel/message`."""
+    rows = tx.rows(
+        "SELECT detail FROM messages m CROSS JOIN deliveries d ON d.message = m.seq "
+        "WHERE decision = ? AND op != 'routed' AND op = 'delivered' AND transport = 'discord'",
+        (decision,),
+    )
+    return [where for (where,) in rows]
 
 
 def at(tx: Ledger, seq: int) -> Message:

@@ -110,6 +110,15 @@ def count_since(tx: Ledger, actor: Actor, kind: str, since: str) -> int:
     return int(tx.value(query, (kind, since, actor.business.id, actor.role)))
 
 
+def woken_up_to(tx: Ledger, role: Actor, since: str) -> int:
+    """The last row that a turn started by another program has been about."""
+    query = "SELECT max(body ->> 'upTo') FROM events WHERE kind = 'wake.sent' AND at >= ?"
+    found = tx.value(
+        f"{query} AND business = ? AND actor_role = ?", (since, role.business.id, role.role)
+    )
+    return int(found or 0)
+
+
 def is_paused(tx: Ledger, run: Run) -> bool:
     last = tx.value(
         "SELECT kind FROM events WHERE subject = ? "

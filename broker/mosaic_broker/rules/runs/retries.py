@@ -16,6 +16,9 @@ from mosaic_schema.activity import Failure, FailureKind, State
 from mosaic_schema.inert import one_line
 from mosaic_schema.wire import HUMAN
 
+#: Touched when a turn has failed.
+FAILURES = "failed turns"
+
 _FIRST_SECONDS, _LONGEST_SECONDS = 2, 15 * 60
 _LONGEST_LIMIT_SECONDS = 8 * 24 * 3600
 #: The human is told at this many failures in a row, which take about a minute.
@@ -67,6 +70,7 @@ def fail(tx: Ledger, caller: Holder, failure: Failure, *, progressed: bool) -> N
     last, failed_at = _last(tx, caller.run), timestamp(failure.at)
     if last and last[1].failed_at == failed_at:  # The reply was lost.
         return
+    tx.topics.add(FAILURES)
     before = last[1] if last and not progressed else None
     attempt = before.attempt + 1 if before else 1
     if caps.reached(tx, caller.business.id, caller.seat):  # The turn waits for the cap alone.

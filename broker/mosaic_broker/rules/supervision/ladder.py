@@ -3,6 +3,7 @@
 from typing import Literal
 
 from mosaic_broker.config.model import Business, Config
+from mosaic_broker.config.variables import T3
 from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import queries as decision_queries
@@ -44,12 +45,11 @@ def next_step(tx: Ledger, business: Business, stall: Stall) -> Step | None:
     if tx.time < max([stall.since, *before.values()]) + stall.patience:
         return None
     steps: list[Step] = ["reported"]
-    if stall.run and business.first_project.seat(stall.role).settings.restart:
-        steps = (
-            ["reminded", "restarted", "escalated"]
-            if stall.run.detached
-            else ["reminded", "reported"]
-        )
+    settings = business.first_project.seat(stall.role).settings
+    if settings.restart and stall.run and stall.run.detached:
+        steps = ["reminded", "restarted", "escalated"]
+    elif settings.restart and (stall.run or settings.harness == T3):  # Mail wakes a thread in T3.
+        steps = ["reminded", "reported"]
     if _is_known(tx, stall):
         steps.pop()
     return next((step for step in steps if step not in before), None)
@@ -126,6 +126,8 @@ def _is_known(tx: Ledger, stall: Stall) -> bool:
 
 def _way(tx: Ledger, config: Config, stall: Stall) -> str:
     where = f" --business {stall.business}" * (len(config.businesses) > 1)
+    if config.business(stall.business).first_project.seat(stall.role).settings.harness == T3:
+        return "It is seated in T3 Code, and `busctl doctor` checks that."
     if stall.run:
         return f"`busctl logs {stall.role}{where}` shows it, and mail from you wakes it."
     last = run_queries.latest_run(tx, stall.business, stall.role)
