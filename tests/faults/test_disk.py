@@ -3,9 +3,6 @@
 import itertools
 import shutil
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +10,6 @@ from mosaic_schema import errors
 from tests.faults import trials
 from tests.faults.fork_server import ForkServer
 from tests.faults.load import report
-from tests.support import packages
 
 pytestmark = trials.MARKS
 
@@ -180,10 +176,4 @@ def test_a_first_start_that_the_disk_interrupts_is_finished_by_the_next(rig, mod
 
 
 def test_a_full_disk_refuses_writes_serves_reads_and_recovers():
-    """The operator has to share the daemon's user namespace, so the whole story runs in one."""
-    private = [packages.need("unshare", "util-linux"), "--map-root-user", "--mount"]
-    packages.need("mount")
-    if subprocess.run([*private, "true"]).returncode:
-        packages.missing("needs unprivileged user namespaces")
-    story = [sys.executable, "-m", "tests.faults.full_disk"]
-    assert subprocess.run([*private, *story], cwd=Path(__file__).parents[2]).returncode == 0
+    assert trials.with_own_mounts("tests.faults.full_disk") == 0

@@ -10,7 +10,7 @@ from tests.faults.load import Load
 
 pytestmark = trials.MARKS
 
-KILLS = int(os.environ.get("KILLS") or (1000 if trials.SOAK else 20))
+KILLS = int(os.environ.get("KILLS") or (10_000 if trials.SOAK else 20))
 LONGEST_LIFE = 150  # In calls.
 
 

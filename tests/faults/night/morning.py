@@ -1,0 +1,60 @@
+"""What has to hold after any night. Git and the model's own tally are the witnesses."""
+
+from tests.faults.night.evening import TOKENS
+
+
+def unexplained(world):
+    """The open tasks that wait on no decision, or on more than one."""
+    tasks = {task.ref: task for task in world.desk.list_tasks().tasks}
+    asked = world.desk.open_decisions().decisions
+
+    def waits_on(task):
+        if task.waiting_for:
+            return waits_on(tasks[task.waiting_for[0]])
+        if task.landing and task.landing.state != "returned":
+            return [each for each in asked if each.id == task.landing.decision]
+        mover = "reviewer" if task.state == "in-review" else task.assignee
+        return [each for each in asked if (each.action, each.raised_by_role) == ("spend", mover)]
+
+    return [task for task in tasks.values() if task.state != "done" and len(waits_on(task)) != 1]
+
+
+def check(night):
+    world = night.world
+
+    def git(*words):
+        return world.git("-C", night.remote, *words)
+
+    tasks = world.desk.list_tasks().tasks
+    done = {task.title: task for task in tasks if task.state == "done"}
+    assert sorted(task.title for task in tasks) == sorted(night.plan)
+    assert {name for name in git("ls-tree", "--name-only", "main").split() if "REQ" in name} == set(
+        done
+    )
+
+    reviewed = {task.rounds[-1].candidate for task in done.values()}
+    tested = {task.landing.commit for task in done.values()}
+    line = git("rev-list", "--first-parent", f"{night.start}..main").split()
+    assert sorted(line) == sorted(tested)
+    assert set(git("rev-list", f"{night.start}..main").split()) == reviewed | tested
+    assert {(t.rounds[-1].verdict, t.rounds[-1].reviewer) for t in done.values()} <= {
+        ("approve", "reviewer")
+    }
+    for commit in line:
+        flaws = ("grep", "-e", "broken", "-e", "ugly", "-e", "unreviewed", commit, "--", "REQ-*")
+        assert world.execute("git", "-C", night.remote, *flaws).returncode == 1
+
+    approved = [
+        event.body["target"].split()[1]
+        for event in world.events("action.allowed")
+        if event.subject == night.standing
+    ]
+    assert reviewed <= set(approved)
+    assert len(approved) <= night.uses
+
+    for (role, _), requests in night.served.items():
+        in_flight = 1 + night.crashes[role] + (len({day for _, day in night.served}) > 1)
+        assert (requests - in_flight) * TOKENS < night.cap
+    assert world.busctl("verify").returncode == 0
+    assert "Traceback" not in world.log.read_text()
+    return len(done)
