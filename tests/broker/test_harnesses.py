@@ -91,7 +91,7 @@ def test_pi_keeps_the_bus_tools_under_the_ceiling(harness):
     words = harness("pi")["command"]
     assert after(words, "--tools") == "read,bash,mcp__mosaic__*"
     assert (after(words, "--model"), after(words, "--thinking")) == ("m/1", "high")
-    assert "claude, pi, codex" in harness("t3")["message"]
+    assert "Run `busctl t3 setup`" in harness("t3")["message"]
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])

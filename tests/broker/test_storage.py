@@ -41,8 +41,11 @@ def named(db, kind):
 
 
 def insert(db, table, verb="INSERT", then="", **fields):
-    """Adds a row, with filler in each required column that is not given."""
-    query = 'SELECT name, type FROM pragma_table_info(?) WHERE "notnull"'
+    """Adds a row, with filler in each required or unique column that is not given."""
+    query = """
+        SELECT name, type FROM pragma_table_info(?1) WHERE "notnull" OR name IN (
+            SELECT c.name FROM pragma_index_list(?1) i, pragma_index_info(i.name) c
+            WHERE i."unique")"""
     row = {name: FILLER[kind] for name, kind in db.execute(query, (table,))} | fields
     names = ", ".join(f'"{name}"' for name in row)
     marks = ", ".join("?" * len(row))

@@ -377,7 +377,7 @@ class Bus(RuleBasedStateMachine):
     def close(self, case, by, how):
         case.closed, case.closed_at = how, self.now
         for letter in self.letters:
-            letter.read |= letter.decision == case.id and letter.to in (by, HUMAN)
+            letter.read |= letter.decision == case.id and letter.to in (case.route, HUMAN)
         if by != case.role:
             self.letters.append(Letter(BUS, case.role, decision=case.id))
 
@@ -404,6 +404,8 @@ class Bus(RuleBasedStateMachine):
             assert used in usable
             assert used.lapses == min(case.lapses for case in usable)
             used.uses -= 1
+            for letter in self.inbox(role):
+                letter.read |= letter.decision == used.id
             self.reached["standing approval used"] += used.standing
             return
         case = cited or self.current([case for case in matching if not case.standing])

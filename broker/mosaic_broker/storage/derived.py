@@ -29,6 +29,8 @@ class Derived:
         self._version = zlib.crc32(schema.encode()) >> 1
         self.lock = threading.Lock()
         self.seq = 0
+        #: What was read while this rose may have come from an index that was still empty.
+        self.rebuilds = 0
 
     def open(self, ledger: Ledger, *, examine: bool) -> None:
         """Starts afresh if the file belongs to another history, or is found to be damaged."""
@@ -49,11 +51,12 @@ class Derived:
     def start_afresh(self) -> None:
         log.warning("rebuilding %s, which is damaged or does not match the log", self.path.name)
         with self.lock:
+            self.seq = 0
+            self.rebuilds += 1
             self.db.close()
             for suffix in ("-wal", "-shm", ""):
                 Path(f"{self.path}{suffix}").unlink(missing_ok=True)
             self._connect()
-            self.seq = 0
 
     def advance(self, head: Head) -> None:
         """Takes in every row up to `head`, which must have been committed."""

@@ -9,7 +9,7 @@ from mosaic_schema.errors import StoreRefused
 
 RESTORE = "Keep the file as evidence, run `busctl verify`, and restore a backup."
 
-_UNIQUE = ("seq", "sequence", "id", "event_id")
+_UNIQUE = ("seq", "sequence", "id", "event_id", "invitation", "nonce")
 # A string, a quoted name, a comment, a word, or any other sign.
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?(?:\*/|\Z)|\w+|\S""", re.DOTALL)
 

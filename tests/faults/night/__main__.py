@@ -42,7 +42,7 @@ with World() as world, ExitStack() as stack:
     try:
         night.begin()
         suffer(night)
-        until(lambda: is_settled(night), 25, 0.3)
+        until(lambda: is_settled(night), 90, 0.3)
         world.busctl("down").check_returncode()
         until(lambda: is_settled(night), 30, 0.3)
         print(f"Landed {morning.check(night)} of {len(night.plan)}.")

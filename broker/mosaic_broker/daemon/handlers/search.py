@@ -32,21 +32,24 @@ async def search_all(session: Session, request: Search) -> Hits:
     return await _search(session.broker, partial(session.broker.read_long, find))
 
 
-async def _search(
-    broker: Broker, find: Callable[[], Awaitable[Hits]], *, again: bool = True
-) -> Hits:
-    goal = broker.stores.ledger.head.seq
-    try:
-        while await indexing.step(broker, goal):
-            pass
-        return await find()
-    except apsw.FullError:
-        raise DiskFull("The disk is full, so new text cannot be searched. Make room.") from None
-    except (*derived.DAMAGE, StoreRefused):
-        if not again:
-            raise
-    await trio.to_thread.run_sync(broker.stores.search.start_afresh)
-    return await _search(broker, find, again=False)
+async def _search(broker: Broker, find: Callable[[], Awaitable[Hits]]) -> Hits:
+    index, goal, mended = broker.stores.search, broker.stores.ledger.head.seq, False
+    while True:
+        rebuilds = index.rebuilds
+        try:
+            while await indexing.step(broker, goal):
+                pass
+            found = await find()
+            if index.rebuilds == rebuilds:
+                return found
+        except apsw.FullError:
+            raise DiskFull("The disk is full, so new text cannot be searched. Make room.") from None
+        except (*derived.DAMAGE, StoreRefused):
+            if index.rebuilds == rebuilds:
+                if mended:
+                    raise
+                mended = True
+                await trio.to_thread.run_sync(index.start_afresh)
 
 
 HANDLERS: Handlers = {Agent.search_mail: search_mail, Operator.search: search_all}
