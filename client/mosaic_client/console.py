@@ -24,9 +24,13 @@ def text_or_stdin(text: str) -> str:
         raise MalformedCall(f"Standard input is not UTF-8 ({error}). Convert it first.") from None
 
 
-def print_json(value: object) -> None:
+def as_line(value: object) -> bytes:
     document = json.dumps(value, default=_builtins, ensure_ascii=False, separators=(",", ":"))
-    sys.stdout.buffer.write(inert_json(document).encode() + b"\n")
+    return inert_json(document).encode() + b"\n"
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(as_line(value))
     sys.stdout.buffer.flush()
 
 

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 from mosaic_schema.errors import InvalidConfiguration
@@ -15,6 +14,8 @@ def folder() -> Path:
     given, usual = Path(os.environ.get("XDG_RUNTIME_DIR", "")), Path(f"/run/user/{os.getuid()}")
     if given.is_absolute():
         return given / APPLICATION
+    import tempfile  # Slow to load.
+
     without_session = Path(tempfile.gettempdir(), f"runtime-{os.getuid()}")
     return (usual if os.access(usual, os.W_OK) else without_session) / APPLICATION
 

@@ -2,12 +2,23 @@
 
 import sys
 
-from tests.bench import breakdown, git, harnesses, neighbours, proxy, scale, startup, throughput
+from tests.bench import (
+    breakdown,
+    git,
+    harnesses,
+    neighbours,
+    proxy,
+    scale,
+    startup,
+    tasks,
+    throughput,
+)
 
 PARTS = {
     "throughput": throughput.measure,
     "breakdown": breakdown.measure,
     "scale": scale.measure,
+    "tasks": tasks.measure,
     "startup": startup.measure,
     "neighbours": neighbours.measure,
     "git": git.measure,

@@ -9,7 +9,7 @@ from tests.bench.throughput import BOUNDS, ROUNDS, SECONDS, rate, start_redis
 
 TIMED = """
 import collections, json, time
-from mosaic_broker.serving.entry import main
+from mosaic_broker.daemon.entry import main
 from mosaic_broker.storage.writer import Writer
 
 spent = collections.Counter()

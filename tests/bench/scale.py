@@ -12,7 +12,7 @@ from mosaic_broker.storage.stores import open_stores
 from tests.bench.figures import Figure
 from tests.bench.team import Driver, crowded_world
 
-SMALL, LARGE, RUNS = 1_000, 1_000_000, 200
+SMALL, LARGE, RUNS = 1_000, 10_000_000, 200
 ROUNDS = 9
 
 
@@ -26,7 +26,7 @@ def measure():
         for world in (small, large):
             world.start_daemon()
         pairs = [(world, Driver(world, "coder")) for world in (small, large)]
-        for name, work in (("Send", send), ("Inbox", inbox), ("Status", status)):
+        for name, work in (("Send", send), ("Inbox", inbox), ("Status", status), ("Brief", brief)):
             rounds = [[median(work(*pair)) for pair in pairs] for _ in range(ROUNDS)]
             yield compare(name, f"x {SMALL:,} rows", rounds, 1.5, 1.1)
         yield memory(large)
@@ -76,9 +76,17 @@ def inbox(_, driver):
 
 
 def status(world, _):
+    return timed(world.desk.status)
+
+
+def brief(world, _):
+    return timed(world.desk.brief)
+
+
+def timed(call):
     for _ in range(30):
         start = time.monotonic()
-        world.desk.status()
+        call()
         yield time.monotonic() - start
 
 
@@ -92,4 +100,4 @@ def memory(world):
     live = sum(bool(role.run) for role in world.desk.status().roles)
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{world.daemon.pid}/status").read_text())
     detail = f"peak resident, with {live} live runs and {LARGE:,} rows"
-    return Figure("Daemon memory", int(peak[1]) * 1024 / 1e6, "MB", detail, 120, 60)
+    return Figure("Daemon memory", int(peak[1]) * 1024 / 1e6, "MB", detail, 80, 50)

@@ -1,12 +1,13 @@
-"""Whole processes: the hook and `mosaic send` against bare Python, and what confinement adds."""
+"""Whole processes: the hook and two verbs against bare Python, and what confinement adds."""
 
 import json
 import statistics
-import sys
 import time
 
 from tests.bench.figures import Figure
 from tests.support.hooks import event, tool_event
+from tests.support.ordinary import CHECKOUT
+from tests.support.released import bare_environment
 from tests.support.world import World
 
 ROUNDS = 60
@@ -28,15 +29,19 @@ print(json.dumps({name: statistics.median(taken) for name, taken in times.items(
 def measure():
     with World() as world:
         world.commit_project()
-        world.start_daemon()
-        yield from _commands(world)
+        # A hook in the site folder of a developer's Python would flatter every ratio.
+        scripts = bare_environment(world.root, CHECKOUT)
+        world.env["PATH"] = f"{scripts}:{world.env['PATH']}"
+        world.start_daemon(program=(str(scripts / "mosaic-busd"),))
+        yield from _commands(world, str(scripts / "python"))
+        yield _status(world, str(scripts / "python"))
         yield _confinement(world)
 
 
-def _commands(world):
+def _commands(world, python):
     hook = ["mosaic", "hook", "claude"]
     commands = {
-        "bare": ([sys.executable, "-c", "pass"], ""),
+        "bare": ([python, "-c", "pass"], ""),
         "Hook before a command": (
             hook,
             tool_event(world.project, "Bash", command="make test | tail"),
@@ -44,13 +49,22 @@ def _commands(world):
         "Hook after a tool": (hook, event("PostToolUse", world.project)),
         "mosaic send": (["mosaic", "send", "pm", "x" * 300], ""),
     }
-    timer = ("launch", "coder", "--", sys.executable, "-c", TIMER)
+    timer = ("launch", "coder", "--", python, "-c", TIMER)
     taken = world.busctl(*timer, input=json.dumps([ROUNDS, commands])).json
     bare = taken.pop("bare")
     for name, seconds in taken.items():
         detail = f"{seconds * 1e3:.1f} ms against {bare * 1e3:.1f} ms"
         must = 4.5 if name == "mosaic send" else 2.2
         yield Figure(name, seconds / bare, "x python -c pass", detail, must)
+
+
+def _status(world, python):
+    commands = {"bare": ([python, "-c", "pass"], ""), "status": (["busctl", "status"], "")}
+    taken = world.execute(python, "-c", TIMER, input=json.dumps([ROUNDS, commands])).json
+    detail = f"{taken['status'] * 1e3:.1f} ms against {taken['bare'] * 1e3:.1f} ms"
+    return Figure(
+        "busctl status", taken["status"] / taken["bare"], "x python -c pass", detail, 8, 5
+    )
 
 
 def _confinement(world):

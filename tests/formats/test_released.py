@@ -1,10 +1,7 @@
 """The released commit itself, installed from this repository's history, meets today's daemon."""
 
 import json
-import subprocess
 import sys
-import sysconfig
-import tomllib
 
 import pytest
 
@@ -12,11 +9,8 @@ from mosaic_broker.storage import migrations
 from mosaic_schema import errors
 from tests.broker.test_tracker_sync import wire_to
 from tests.client.test_mcp import UNCERTAINTY
-from tests.support.ordinary import CHECKOUT
-from tests.support.packages import missing
+from tests.support.released import install
 from tests.support.vikunja.server import Vikunja
-
-RELEASED = "7dff39e"
 
 PROGRAM = """
 import mosaic_client
@@ -40,28 +34,7 @@ with Desk(Places.from_environment(), patience=1) as desk:
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    """The folder of its executables. It shares today's dependencies, and none of today's code."""
-    root = tmp_path_factory.mktemp("released")
-    archive = ["git", "-C", CHECKOUT, "archive", "--output", root / "source.tar", RELEASED]
-    if subprocess.run(archive, capture_output=True).returncode:
-        missing(f"needs the commit {RELEASED}: run `git fetch --unshallow`")
-    subprocess.run(["tar", "-xf", "source.tar"], cwd=root, check=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", root / "venv"], check=True)
-    paths = [
-        *(root / part for part in ("schema", "client", "broker")),
-        sysconfig.get_path("purelib"),
-    ]
-    (next(root.glob("venv/lib/*/site-packages")) / "released.pth").write_text(
-        "\n".join(map(str, paths))
-    )
-    scripts = root / "venv/bin"
-    for name, entry in tomllib.loads((root / "pyproject.toml").read_text())["project"][
-        "scripts"
-    ].items():
-        code = f"import sys, {(module := entry.partition(':')[0])}; sys.exit({module}.main())"
-        (scripts / name).write_text(f"#!{scripts / 'python'}\n{code}\n")
-        (scripts / name).chmod(0o755)
-    return scripts
+    return install(tmp_path_factory.mktemp("released"))
 
 
 def write_every_kind_of_row(world, pm, coder, reviewer):

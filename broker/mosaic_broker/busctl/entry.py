@@ -1,5 +1,6 @@
 """`busctl` and `mosaic-busctl`."""
 
+import gc
 import sys
 
 from mosaic_broker.busctl import handover
@@ -9,6 +10,7 @@ def main() -> int:
     arguments = sys.argv[1:]
     handover.pass_on_if_systemds(arguments)
 
+    gc.set_threshold(50_000)  # Loading modules makes no garbage, and is most of a verb's time.
     from mosaic_broker.busctl.root import run
 
     return run(arguments)

@@ -1,5 +1,6 @@
 """The `busctl` command group. A verb's module loads only when the verb is used."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -66,6 +67,8 @@ class _Verbs(click.Group):
         if cmd_name not in VERBS:
             return None
         members = vars(import_module(f"mosaic_broker.busctl.verbs.{VERBS[cmd_name]}")).values()
+        gc.freeze()  # What is loaded lives as long as the process, so no collection need visit it.
+        gc.set_threshold(2_000)
         return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -1,10 +1,12 @@
 """The timeline as OTLP/JSON. A run is a trace, and what it did are spans.
 
-The two stores keep separate scopes, and meet only in the trace id, which is the run's.
+The two stores keep separate scopes, and meet only in the trace id, which is the run's. The
+record is projected a batch at a time, so what outlasts a batch goes on in a further span.
 """
 
 import hashlib
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -16,10 +18,30 @@ Span = dict[str, Any]
 _INTERNAL, _ERROR = 1, 2
 _FAMILIES = {"approval": "decision", "standing": "decision", "review": "task"}
 _OPENS = ("message.sent", "decision.raised")
+#: Under the 4 MiB that a collector takes by default over gRPC, which is less than over HTTP.
+_BATCH_BYTES = 4_000_000
+#: At most what an event's spans, and each fact's attribute, take beside the facts themselves.
+_EVENT_BYTES, _FACT_BYTES = 1500, 60
 
 
-def project(events: Iterable[Event]) -> dict[str, Any]:
-    """`events` are oldest first."""
+def batches(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
+    """Each is one entry of `resourceSpans`. `events` are oldest first."""
+    traces: set[str] = set()
+    batch: list[Event] = []
+    size = 0
+    for event in events:
+        cost = _EVENT_BYTES + 2 * (len(json.dumps(event.body)) + _FACT_BYTES * len(event.body))
+        if batch and size + cost > _BATCH_BYTES:
+            yield _project(batch, traces)
+            batch, size = [], 0
+        batch.append(event)
+        size += cost
+    yield _project(batch, traces)
+
+
+def _project(events: list[Event], traces: set[str]) -> dict[str, Any]:
+    """`traces` are those that earlier batches have begun. It adds its own."""
+    part = (f"from {events[0].store} {events[0].seq}",) if traces else ()
     roots: dict[str, Span] = {}
     spans: dict[tuple[str, ...], Span] = {}
     scopes: dict[str, list[Span]] = {"bus": [], "reports": []}
@@ -29,12 +51,16 @@ def project(events: Iterable[Event]) -> dict[str, Any]:
         if trace not in roots:
             name = f"run {event.actor_role}" if event.actor_run else "operator"
             roots[trace] = _span(trace, (trace,), name, event, {"run": event.actor_run})
+            if trace in traces:
+                first = roots[trace]["spanId"]
+                roots[trace] |= {"spanId": _digest(f"{trace} {part}", 16), "parentSpanId": first}
+            traces.add(trace)
             scopes["bus"].append(roots[trace])
         root, key = roots[trace], _key(event, trace)
         if key and key not in spans:
             family = event.kind if event.store == "reports" else key[0]
             facts = event.body if event.kind in _OPENS or event.store == "reports" else {}
-            spans[key] = _span(trace, key, family, event, {"id": event.subject} | facts)
+            spans[key] = _span(trace, key + part, family, event, {"id": event.subject} | facts)
             spans[key]["parentSpanId"] = root["spanId"]
             scopes[event.store].append(spans[key])
         span = spans[key] if key else root
@@ -44,7 +70,7 @@ def project(events: Iterable[Event]) -> dict[str, Any]:
         {"scope": {"name": f"mosaic.{store}", "version": __version__}, "spans": found}
         for store, found in scopes.items()
     ]
-    return {"resourceSpans": [{"resource": resource, "scopeSpans": scoped}]}
+    return {"resource": resource, "scopeSpans": scoped}
 
 
 def _key(event: Event, trace: str) -> tuple[str, ...] | None:

@@ -1,49 +1,31 @@
-"""Tables and blocks for a terminal. Every cell is text: none is read as markup."""
+"""Tables for a terminal. Every cell is text: none is read as markup."""
 
+import os
+import sys
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import click
 
-from mosaic_client import rendering
-from mosaic_schema.inert import GUTTER, inert, one_line
-from mosaic_schema.mail import Message
+from mosaic_schema.inert import one_line
 
-_UNLIMITED = 10_000
-
-
-def console() -> Console:
-    found = Console(markup=False, emoji=False, highlight=False)
-    if not found.is_terminal:
-        found.width = _UNLIMITED
-    return found
+_GAP = "  "
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
     """A cell is one line of inert text, and wraps within its own column."""
-    grid = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        grid.add_column(heading, overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(one_line("-" if cell is None else str(cell))) for cell in row))
-    out = console()
+    grid = [headings, *([one_line("-" if c is None else str(c)) for c in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    lines = [_GAP.join(map(str.ljust, row, widths)).rstrip() for row in grid]
+    if all(map(str.isascii, lines)) and _fits(max(map(len, lines))):
+        lines[0] = click.style(lines[0], bold=True)
+    else:
+        from mosaic_broker.busctl import blocks  # Rich takes as long to load as all the rest.
+
+        lines = blocks.folded(grid)
     if title:
-        out.print(Text(title, style="bold"))
-    with out.capture() as drawn:
-        out.print(grid)
-    print("\n".join(line.rstrip() for line in drawn.get().split("\n")), end="")
+        click.secho(title, bold=True)
+    click.echo("\n".join(lines))
 
 
-def quotation(text: str, width: int) -> Text:
-    """`text` behind a gutter on every line as it is drawn, also where a long line wraps."""
-    lines = Text(inert(text).rstrip("\n")).wrap(console(), max(width - len(GUTTER), 10))
-    return Text("\n").join(Text.assemble((GUTTER, "dim"), line) for line in lines)
-
-
-def mail(messages: list[Message], *, with_business: bool = False) -> None:
-    out = console()
-    for message in messages:
-        header = rendering.header(message) + f", in {message.business}" * with_business
-        out.print(Text(header, style="bold"), soft_wrap=True)
-        out.print(quotation(message.body, out.width), end="\n\n", soft_wrap=True)
+def _fits(width: int) -> bool:
+    return not sys.stdout.isatty() or width <= os.get_terminal_size().columns

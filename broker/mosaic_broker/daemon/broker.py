@@ -1,7 +1,6 @@
 """The state of a running daemon, which every handler shares."""
 
 import logging
-import select
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ import trio
 
 from mosaic_broker.config import advice, loading
 from mosaic_broker.config.model import Config
+from mosaic_broker.daemon.arrivals import Arrivals
 from mosaic_broker.daemon.lanes import Lanes
 from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.daemon.workers import Workers
@@ -49,10 +49,8 @@ class Broker:
     ) -> None:
         self.places, self.config, self.stores, self.nursery = places, config, stores, nursery
         self.edition = loading.edition(config)
-        #: Every connection, for asking whether any has a request that is still to be read.
-        self.arrivals = select.epoll()
-        more_coming = partial(self.arrivals.poll, 0, 1)
-        self.bus = Writer(stores.ledger, self.halt, more_coming)
+        self.arrivals = Arrivals()
+        self.bus = Writer(stores.ledger, self.halt, self.arrivals.more_coming)
         self.reports = Writer(stores.reports, self.halt)
         #: Live runs, by their supervisor's pid.
         self.runs: dict[int, LiveRun] = {}

@@ -92,9 +92,9 @@ class Session:
             raise NotPermitted("Only the launcher reports on a run. To end yours, exit.")
         return run
 
-    def stamp(self) -> Holder:
+    def stamp(self, run: LiveRun | None = None) -> Holder:
         """The run, with its role's authority as it is now. It may have released the role."""
-        record, config = self.live_run().record, self.broker.config
+        record, config = (run or self.live_run()).record, self.broker.config
         if self._stamped is None or self._stamped[0] is not config:
             try:
                 self._stamped = config, Holder.of(record, config)
@@ -124,24 +124,29 @@ class Session:
 
     async def take_turn(self, *, light: bool) -> None:
         """Lets others go first: a run that is over its share, or that has many calls at once."""
-        broker, run = self.broker, self.run
-        crowded = broker.has_other_callers(run)
-        if not run or self.is_supervisor:
-            return
-        if crowded and self._delay(run):
+        if self.is_over_its_share() and (run := self.run):
             async with run.turn:
                 await trio.sleep(self._delay(run))
-        elif not light and run.connections > _FEW_CONNECTIONS:
+        elif (
+            (run := self.run)
+            and not light
+            and run.connections > _FEW_CONNECTIONS
+            and not self.is_supervisor
+        ):
             async with run.turn:
                 await trio.lowlevel.checkpoint()
+
+    def is_over_its_share(self) -> bool:
+        crowded = self.broker.has_other_callers(run := self.run)
+        return bool(crowded and run and not self.is_supervisor and self._delay(run))
 
     def _delay(self, run: LiveRun) -> float:
         delay = run.allowance.delay()
         return delay if delay and self.stamp().seat.settings.writes_per_second else 0
 
-    def charge(self, size: int, *, write: bool = True) -> None:
+    def charge(self, run: LiveRun, size: int, *, write: bool = True) -> None:
         """Counts a write, and the bytes that it may store, against the run's limits."""
-        settings, allowance = self.stamp().seat.settings, self.live_run().allowance
+        settings, allowance = self.stamp(run).seat.settings, run.allowance
         if write:
             allowance.charge_write(settings)
         allowance.charge_bytes(settings, size)

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from platformdirs import PlatformDirs
-
 from mosaic_client import runtime
 
 
@@ -19,6 +17,8 @@ class Places:
 
     @classmethod
     def from_environment(cls) -> Self:
+        from platformdirs import PlatformDirs  # Slow to load, and most verbs need only a socket.
+
         folders = PlatformDirs(runtime.APPLICATION)
         return cls(folders.user_config_path, folders.user_data_path, runtime.folder())
 

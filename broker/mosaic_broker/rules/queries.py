@@ -13,7 +13,8 @@ NO_OUTCOME = f"""f.seq IN ({candidates("open_effects", "effects")})
 
 def holder_of(tx: Ledger, business: str, role: str) -> str | None:
     """The id of the run that holds the role."""
-    run: str | None = tx.value(
+    run: str | None = tx.remembered(
+        "role_claims",
         "SELECT iif(op = 'claim', holder_run, NULL) FROM role_claims "
         "WHERE business = ? AND role = ? ORDER BY seq DESC LIMIT 1",
         (business, role),

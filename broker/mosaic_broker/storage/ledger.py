@@ -1,7 +1,7 @@
 """bus.sqlite: opens it, upgrades it, and appends chained rows to it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ class Ledger(Store):
         super().__init__(db, clock)
         self.tables = guards.tables(db)
         self._shapes: dict[str, tuple[dict[str, Any], str]] = {}
+        self._remembered: dict[str, dict[Hashable, Any]] = {}
         last = "SELECT seq, hash, at FROM {} ORDER BY seq DESC LIMIT 1"
         ends = filter(None, (self.row(last.format(table)) for table in self.tables))
         seq, hash, at = max(ends, default=(*Head(), self.now))
@@ -71,7 +72,22 @@ class Ledger(Store):
         hash = link(self.head.hash, table, values)
         self._cursor.execute(insert, (*values, hash))
         self.head = Head(seq, hash)
+        self._remembered.pop(table, None)
         return seq
+
+    def remembered(self, table: str, sql: str, bindings: tuple[Hashable, ...]) -> Any:
+        """Like `value`, for a hot query on one table. It runs again after each new row."""
+        try:
+            return self._remembered[table][sql, bindings]
+        except KeyError:
+            found = self._remembered.setdefault(table, {})[sql, bindings] = self.value(
+                sql, bindings
+            )
+            return found
+
+    def rewind(self, head: Head) -> None:
+        super().rewind(head)
+        self._remembered.clear()
 
     def begin_turn(self) -> None:
         before = self.time

@@ -31,12 +31,12 @@ FAULTS = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError,
 _AFTER_A_FAULT = "Check the disk, then start again, which also rebuilds a damaged index."
 
 
-class _Job:
+class Job:
     __slots__ = ("error", "failed", "result", "task", "topic", "work")
 
-    def __init__(self, work: Callable[[Any], Any], topic: Hashable | None) -> None:
+    def __init__(self, work: Callable[[Any], Any], topic: Hashable | None = None) -> None:
         self.work, self.topic = work, topic
-        self.task = trio.lowlevel.current_task()
+        self.task: trio.lowlevel.Task | None = None
         self.result: Any = None
         self.error: Refusal | None = None
         self.failed = False
@@ -68,8 +68,8 @@ class Writer(Generic[S]):
         self.store = store
         self._more_coming = more_coming
         self._on_fault = on_fault
-        self._queue: list[_Job] = []
-        self._parked: defaultdict[Hashable, list[_Job]] = defaultdict(list)
+        self._queue: list[Job] = []
+        self._parked: defaultdict[Hashable, list[Job]] = defaultdict(list)
         self._listeners: defaultdict[Hashable, trio.Event] = defaultdict(trio.Event)
         self._idle = trio.lowlevel.ParkingLot()
         self._broken = False
@@ -79,20 +79,24 @@ class Writer(Generic[S]):
 
         It may be run more than once, so it must change nothing but the store.
         """
-        job = _Job(work, None)
+        job = Job(work)
         if self._more_coming():
             await self._wait(job)
         else:  # The last to arrive commits for all, which saves two turns of the event loop.
-            self._queue.append(job)
-            self._settle(running=job)
+            self.commit([job])
         result: T = job.outcome()
         return result
+
+    def commit(self, jobs: list[Job]) -> None:
+        """Gives each job its outcome now, in one transaction with whatever else is waiting."""
+        self._queue += jobs
+        self._settle()
 
     async def when(self, topic: Hashable, work: Callable[[S], T | None]) -> T:
         """Runs `work` now, and then in each transaction that touches `topic`, until it gives a
         result. So the commit that stores a message also delivers it to a waiting reader.
         """
-        await self._wait(job := _Job(work, topic))
+        await self._wait(job := Job(work, topic))
         result: T = job.outcome()
         return result
 
@@ -110,7 +114,7 @@ class Writer(Generic[S]):
                 await self._idle.park()
             self._settle()
 
-    async def _wait(self, job: _Job) -> None:
+    async def _wait(self, job: Job) -> None:
         def abort(_: object) -> trio.lowlevel.Abort:
             if job in self._queue:
                 self._queue.remove(job)
@@ -120,11 +124,12 @@ class Writer(Generic[S]):
                     del self._parked[job.topic]
             return trio.lowlevel.Abort.SUCCEEDED
 
+        job.task = trio.lowlevel.current_task()
         self._queue.append(job)
         self._idle.unpark()
         await trio.lowlevel.wait_task_rescheduled(abort)
 
-    def _settle(self, running: _Job | None = None) -> None:
+    def _settle(self) -> None:
         store = self.store
         batch, self._queue = self._queue, []
         store.begin_turn()
@@ -143,10 +148,10 @@ class Writer(Generic[S]):
         for job in batch:
             if job.unready:
                 self._parked[job.topic].append(job)
-            elif job is not running:
+            elif job.task:
                 trio.lowlevel.reschedule(job.task)
 
-    def _commit(self, batch: list[_Job]) -> None:
+    def _commit(self, batch: list[Job]) -> None:
         """Adds to `batch` the parked jobs that it wakes."""
         store, before = self.store, self.store.head
         if self._broken:
@@ -160,7 +165,7 @@ class Writer(Generic[S]):
             store.begin_turn()
         store.rows("COMMIT")
 
-    def _attempt_all(self, batch: list[_Job]) -> bool:
+    def _attempt_all(self, batch: list[Job]) -> bool:
         topics = self.store.topics
         if not all(self._attempt(job) for job in batch if not job.failed):
             return False
@@ -170,7 +175,7 @@ class Writer(Generic[S]):
             batch += self._parked.pop(topic)
         return all(map(self._attempt, woken))
 
-    def _attempt(self, job: _Job) -> bool:
+    def _attempt(self, job: Job) -> bool:
         """False if the job failed after it had written something."""
         store = self.store
         head = store.head

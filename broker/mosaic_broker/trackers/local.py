@@ -25,8 +25,8 @@ class LocalTracker:
         def create(tx: Ledger) -> Card:
             if ref := task_queries.created_with_key(tx, key):
                 return task_queries.require(tx, self._business, ref)
-            count = task_queries.count_local(tx, self._business, self._project)
-            card = replace(draft, ref=f"{self._prefix}{count + 1}")
+            last = task_queries.last_local_number(tx, self._business, self._project)
+            card = replace(draft, ref=f"{self._prefix}{last + 1}")
             task_queries.store(tx, self._business, self._project, card, key=key)
             return card
 

@@ -8,8 +8,6 @@ from typing import Any
 import click
 
 from mosaic_broker.busctl import completion
-from mosaic_broker.config import variables
-from mosaic_broker.config.files import files_in
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_client.console import print_json
@@ -54,6 +52,7 @@ def verb(*examples: str, name: str | None = None, group: click.Group | None = No
 def _from_here(given: dict[str, Any]) -> dict[str, Any]:
     """Names the business and the project of the working folder, where there is a choice."""
     from mosaic_broker.config import whereabouts
+    from mosaic_broker.config.files import files_in
 
     places = Places.from_environment()
     if not (here := whereabouts.of(places, Path(os.path.realpath(os.curdir)))):
@@ -93,4 +92,6 @@ def tell(value: object, words: str | Callable[[], None]) -> None:
 
 def duration(text: str) -> float:
     """An option's type: 90s, 15m, 8h or 2d, in seconds."""
+    from mosaic_broker.config import variables
+
     return variables.seconds(text)

@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from mosaic_broker.busctl import phrases, tables
+from mosaic_broker.busctl import blocks, phrases, tables
 from mosaic_broker.busctl.progress import progress
 from mosaic_broker.busctl.verbs.declaring import business_option, connection, tell, verb
 from mosaic_broker.busctl.verbs.records import line
@@ -36,7 +36,7 @@ def _draw(story: Story) -> None:
         facts = (f"{key}: {one_line(str(value))}" for key, value in story.run.items() if value)
         print("\n".join(facts), end="\n\n")
     shown = story.mail if story.message in (None, *story.mail) else [*story.mail, story.message]
-    tables.mail([message for message in shown if message])
+    blocks.mail([message for message in shown if message])
     for event in story.events:
         print(line(event))
 

@@ -48,7 +48,7 @@ def inbox(role: str | None, named: str | None, business: str | None) -> None:
 
 
 def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> None:
-    from mosaic_broker.busctl import tables
+    from mosaic_broker.busctl import blocks, tables
 
     if decisions:
         tables.table(
@@ -68,7 +68,7 @@ def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> 
             ),
         )
         print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
-    tables.mail(messages, with_business=several)
+    blocks.mail(messages, with_business=several)
     if not decisions and not messages:
         print("Nothing is waiting.")
 
@@ -85,10 +85,10 @@ def open_decision(id: str, diff: bool) -> None:
         return
 
     def draw() -> None:
-        from mosaic_broker.busctl import tables
+        from mosaic_broker.busctl import blocks
 
         print(rendering.decision(opened.decision), end="\n\n")
-        tables.mail(opened.related)
+        blocks.mail(opened.related)
 
     tell(opened, draw)
 

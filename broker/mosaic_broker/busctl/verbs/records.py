@@ -10,7 +10,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from mosaic_broker.busctl import phrases, sentences, tables
+from mosaic_broker.busctl import blocks, phrases, sentences, tables
 from mosaic_broker.busctl.verbs.declaring import (
     as_json,
     connection,
@@ -104,7 +104,7 @@ def _following(bus: LocalBus, request: ReadLog) -> Iterator[Event]:
 def thread(id: str) -> None:
     """Show the whole thread that a message belongs to."""
     messages = all_messages(partial(connection().thread, id))
-    tell({"messages": messages}, partial(tables.mail, messages))
+    tell({"messages": messages}, partial(blocks.mail, messages))
 
 
 @verb("reports", "reports --json")

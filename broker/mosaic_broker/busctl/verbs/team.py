@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import click
 
-from mosaic_broker.busctl import phrases
+from mosaic_broker.busctl import phrases, tables
 from mosaic_broker.busctl.verbs.declaring import (
     as_json,
     business_option,
@@ -27,8 +27,6 @@ def status(business: str | None) -> None:
 
 
 def _draw(team: TeamStatus) -> None:
-    from mosaic_broker.busctl import tables
-
     several = len({role.business for role in team.roles}) > 1
     tables.table(
         ("Role", "State", "Active", "Run", "For", "Harness", "Mode", "Network", "Unread"),

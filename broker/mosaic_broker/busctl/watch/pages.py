@@ -7,7 +7,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from mosaic_broker.busctl import phrases
-from mosaic_broker.busctl.tables import console, quotation
+from mosaic_broker.busctl.blocks import console, quotation
 from mosaic_broker.busctl.watch.rows import ADVISORY, GATED, gated
 from mosaic_client import rendering
 from mosaic_schema.decisions import Decision

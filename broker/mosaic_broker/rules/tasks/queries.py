@@ -74,7 +74,8 @@ def unsettled(tx: Ledger) -> list[tuple[str, int]]:
 def keyed(tx: Ledger, by: Actor, key: str) -> tuple[Card, str] | None:
     """The draft that was created under this key, and the task that it became."""
     row = tx.row(
-        "SELECT change, o.ref FROM task_intents i JOIN task_outcomes o "
+        "SELECT change, o.ref FROM task_intents i INDEXED BY task_intents_by_key "
+        "CROSS JOIN task_outcomes o "
         "ON (o.business, o.project, o.intent) = (i.business, i.project, i.seq) "
         "WHERE key = ? AND i.business = ? AND role = ? AND error IS NULL",
         (key, by.business.id, by.role),
@@ -88,9 +89,11 @@ def created_with_key(tx: Ledger, key: str) -> str | None:
     return ref
 
 
-def count_local(tx: Ledger, business: str, project: str) -> int:
-    query = "SELECT count(*) FROM task_cards WHERE key IS NOT NULL AND business = ? AND project = ?"
-    return int(tx.value(query, (business, project)))
+def last_local_number(tx: Ledger, business: str, project: str) -> int:
+    """Read from the log's end, where it nearly always is. An index would have to sort them all."""
+    query = "SELECT ref FROM task_cards NOT INDEXED WHERE key IS NOT NULL AND business = ?"
+    ref = tx.value(f"{query} AND project = ? ORDER BY seq DESC LIMIT 1", (business, project))
+    return int(ref.rpartition("/")[2]) if ref else 0
 
 
 def has_comment(tx: Ledger, ref: str, key: str) -> bool:

@@ -1,0 +1,60 @@
+"""The one loop that listens to every connection, so that sends which arrive together share a sync.
+
+It reads all that are ready, commits their sends, and replies. No task wakes for a send.
+"""
+
+import select
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import trio
+
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.writer import Job, Writer
+
+
+class Caller(Protocol):
+    def hear(self, events: int) -> Job | None:
+        """Its connection is ready. It may give a job for the next commit, and raises nothing."""
+
+    def answer(self, job: Job) -> None:
+        """That job has its outcome."""
+
+
+class Arrivals:
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+        self._callers: dict[int, Caller] = {}
+        #: Calls that have been read, and whose tasks have yet to wake.
+        self.handed_over = 0
+
+    def more_coming(self) -> object:
+        return self.handed_over or self._epoll.poll(0, 1)
+
+    @contextmanager
+    def listening(self, connection: socket.socket, caller: Caller) -> Iterator[None]:
+        self._epoll.register(descriptor := connection.fileno(), select.EPOLLIN)
+        self._callers[descriptor] = caller
+        try:
+            yield
+        finally:
+            del self._callers[descriptor]
+            self._epoll.unregister(descriptor)
+
+    def mute(self, connection: socket.socket, muted: bool) -> None:
+        """Of a muted one, only a hang-up is heard: not a pipelined call, nor a half-close."""
+        self._epoll.modify(connection, select.EPOLLONESHOT if muted else select.EPOLLIN)
+
+    async def run(self, bus: Writer[Ledger]) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._epoll.fileno())
+            jobs = {}
+            for descriptor, events in self._epoll.poll(0):
+                if job := (caller := self._callers[descriptor]).hear(events):
+                    jobs[job] = caller
+            if jobs:
+                bus.commit(list(jobs))
+                for job, caller in jobs.items():
+                    caller.answer(job)
