@@ -92,7 +92,7 @@ clean:
 # Each dependency at the lower bound that pyproject.toml gives it.
 .tools/lowest/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2/p' $< > $(@D)/lowest.txt
+	sed -nE 's/^    "([a-z0-9-]+)(\[[a-z]+\])?>=([0-9.]+).*/\1==\3/p' $< > $(@D)/lowest.txt
 	$(@D)/bin/pip install --quiet --constraint $(@D)/lowest.txt --editable '.[dev]'
 	touch $@
 

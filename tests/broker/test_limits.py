@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from mosaic_broker.busctl.demo.stage import DAEMON
+from mosaic_broker.host.programs import DAEMON
 from mosaic_schema import errors, limits
 
 CAP = 256 * 1024 * 1024

@@ -9,9 +9,9 @@ from msgspec import field
 from mosaic_broker.config import credentials, variables
 from mosaic_broker.config.files import check_name, invalid, present, read_json, shaped
 from mosaic_broker.config.forms import Location
+from mosaic_broker.config.layers import Layer, layer, resolve
 from mosaic_broker.config.model import Business, Project, Seat
 from mosaic_broker.config.roles import Definition
-from mosaic_broker.config.variables import Layer
 from mosaic_schema.actions import ActionClass
 from mosaic_schema.reports import Grant
 from mosaic_schema.wire import BUS, EVERYONE, HUMAN, Request, Text
@@ -68,7 +68,7 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
         if not entries:
             raise invalid(path, name, "it is empty. Add at least one.")
     instances = {role: _instance(role, raw, path, definitions) for role, raw in file.roles.items()}
-    layers = [system, variables.layer(variables.BUSINESS, file.vars, path, "vars")]
+    layers = [system, layer(variables.BUSINESS, file.vars, path, "vars")]
 
     projects = {}
     for id, raw in file.projects.items():
@@ -78,7 +78,7 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
             role: _seat(role, instance, definitions, [*layers, for_all, by_role[role]], path)
             for role, instance in instances.items()
         }
-        values = variables.resolve([*layers, for_all]).values
+        values = resolve([*layers, for_all]).values
         _check_tracker(values, id, path)
         if ("discord.userId" in values) != ("discord" in file.credentials):
             problem = (
@@ -144,8 +144,8 @@ def _project_layers(root: Path, roles: list[str]) -> tuple[Layer, dict[str, Laye
             problem = f"the business has no such role. Use one of {', '.join(roles)}."
             raise invalid(path, f"roles.{role}", problem)
         given = shaped(raw, ProjectRole, path, f"roles.{role}").vars
-        by_role[role] = variables.layer(variables.PROJECT, given, path, f"roles.{role}.vars")
-    return variables.layer(variables.PROJECT, file.vars, path, "vars"), by_role
+        by_role[role] = layer(variables.PROJECT, given, path, f"roles.{role}.vars")
+    return layer(variables.PROJECT, file.vars, path, "vars"), by_role
 
 
 def _seat(
@@ -158,8 +158,8 @@ def _seat(
     definition = definitions[instance.definition]
     within, cross = definition.authority.within_role, definition.authority.cross_role
     ceiling = {"tools": definition.tools, "network": definition.network}
-    own = variables.layer(variables.AGENT, instance.vars, path, f"roles.{role}.vars")
-    values, provenance = variables.resolve(
+    own = layer(variables.AGENT, instance.vars, path, f"roles.{role}.vars")
+    values, provenance = resolve(
         [Layer("role", ceiling | {"authority": within + cross}), *layers, own]
     )
     classes: dict[str, ActionClass] = {

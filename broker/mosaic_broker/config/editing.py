@@ -2,15 +2,14 @@
 
 import difflib
 import json
-import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from mosaic_broker.config import loading
 from mosaic_broker.config.files import read_json, read_text
 from mosaic_broker.config.scaffold import as_text
-from mosaic_broker.host.places import Places, private_folder
+from mosaic_broker.host import files
+from mosaic_broker.host.places import Places
 
 
 class Draft:
@@ -61,10 +60,4 @@ class Draft:
 def replace(path: Path, content: bytes) -> None:
     """A link, as to a repository of dotfiles, stays a link. A new file gets mode 0600."""
     path = path.resolve()
-    with tempfile.NamedTemporaryFile(
-        dir=private_folder(path.parent), prefix=".", delete=False
-    ) as file:
-        file.write(content)
-        if path.exists():
-            os.fchmod(file.fileno(), path.stat().st_mode & 0o777)
-    os.replace(file.name, path)
+    files.replace(path, content, mode=path.stat().st_mode & 0o777 if path.exists() else 0o600)

@@ -36,7 +36,7 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except FileNotFoundError:
-        problem = "the file is missing. Restore it, or run `busctl init` to write a first one."
+        problem = "the file is missing. Restore it, or begin with `busctl setup` or `busctl init`."
         raise invalid(path, "", problem, "missing") from None
     except OSError as error:
         problem = f"{error.strerror}. Make it a file that you can read."

@@ -6,6 +6,7 @@ from typing import Any
 from mosaic_broker.config import variables
 from mosaic_broker.config.businesses import load_business, project_file
 from mosaic_broker.config.files import files_in, invalid, read_json, read_text, shaped
+from mosaic_broker.config.layers import Layer, layer
 from mosaic_broker.config.model import Config
 from mosaic_broker.config.roles import is_policy, load_definition
 from mosaic_broker.host.places import Places
@@ -24,7 +25,12 @@ def load(places: Places) -> Config:
         path.stem: load_business(path, system, definitions) for path in files_in(folder, ".json")
     }
     if not businesses:
-        raise invalid(folder, "", "it holds no business file. Run `busctl init`.", "missing")
+        raise invalid(
+            folder,
+            "",
+            "it holds no business file. Run `busctl setup`, or `busctl init`.",
+            "missing",
+        )
     contracts = (read_text(path).strip() for path in files_in(places.config / "contracts", ".md"))
     return Config(places.config, data_root(places), "\n\n".join(contracts), businesses)
 
@@ -50,7 +56,7 @@ def edition(config: Config) -> dict[Path, int]:
     return {path: path.stat().st_mtime_ns for path in files if path.exists()}
 
 
-def _system_layer(places: Places) -> variables.Layer:
+def _system_layer(places: Places) -> Layer:
     path = places.config / "config.json"
     raw = shaped(read_json(path), dict[str, Any], path)
     version = raw.pop("configVersion", 1)
@@ -60,4 +66,4 @@ def _system_layer(places: Places) -> variables.Layer:
         )
     execution = shaped(raw.pop("execution", {}), dict[str, Any], path, "execution")
     raw |= {f"execution.{key}": value for key, value in execution.items()}
-    return variables.layer(variables.SYSTEM, raw, path)
+    return layer(variables.SYSTEM, raw, path)

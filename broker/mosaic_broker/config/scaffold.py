@@ -1,6 +1,5 @@
 """Writes a first configuration. It never overwrites a file."""
 
-import getpass
 import json
 import re
 from pathlib import Path
@@ -21,13 +20,6 @@ GRANTS: dict[str, dict[str, Any]] = {
 
 def name_for(root: Path) -> str:
     return re.sub(r"[^a-z0-9]+", "-", root.name.lower())[:63].strip("-") or "project"
-
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "operator"
 
 
 def scaffold(places: Places, business: str, project: str, root: Path, human: str) -> dict[str, Any]:

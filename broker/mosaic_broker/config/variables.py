@@ -1,17 +1,14 @@
-"""The variables, and how the layers that set them merge."""
+"""The variables: where each may be set, and how its values merge."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
-from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
-from msgspec import Meta, Struct, convert, field, structs, to_builtins
+from msgspec import Meta, Struct, convert, field, structs
 
-from mosaic_broker.config.files import invalid, shaped
 from mosaic_broker.config.forms import (
     Argument,
     Command,
@@ -26,10 +23,8 @@ from mosaic_broker.config.forms import (
     Url,
     Word,
 )
-from mosaic_broker.config.roles import Network, Tool, check_actions
-from mosaic_broker.host import destinations
+from mosaic_broker.config.roles import Network, Tool
 from mosaic_schema import limits
-from mosaic_schema.actions import ACTIONS
 from mosaic_schema.egress import Tokens
 from mosaic_schema.wire import Request
 
@@ -360,78 +355,6 @@ REGISTRY = {
 
 def settings_of(values: dict[str, Any]) -> Settings:
     return convert(values, Settings)
-
-
-class Layer(NamedTuple):
-    name: str
-    values: dict[str, Any]
-
-
-class Resolved(NamedTuple):
-    values: dict[str, Any]
-    provenance: dict[str, str]
-
-
-def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
-    """Checks the variables that one file sets. `place` is where they stand in it."""
-    values = {}
-    for key, value in raw.items():
-        where = f"{place}.{key}".lstrip(".")
-        if key not in REGISTRY:
-            allowed = [known for known, variable in REGISTRY.items() if name in variable.layers]
-            near = difflib.get_close_matches(key, allowed) or allowed
-            problem = f"there is no such variable. Remove it, or use one of {', '.join(near)}."
-            raise invalid(path, where, problem, "unknown-key")
-        variable = REGISTRY[key]
-        if name not in variable.layers:
-            layers = " or ".join(variable.layers)
-            problem = f"the {name} layer may not set this. Move it to the {layers} layer."
-            raise invalid(path, where, problem, "wrong-layer")
-        values[key] = shaped(value, variable.type, path, where)
-        if key == "model.prices":
-            values[key] = to_builtins(values[key])
-        if key == "network.allow":
-            values[key] = [_host(text, path, where) for text in values[key]]
-        names_actions = key in (
-            "gating.commands",
-            "decisions.requireSignature",
-            "discord.answerable",
-        )
-        known = {*ACTIONS, *[QUESTION] * (key == "discord.answerable")}
-        if names_actions and (unknown := set(values[key]) - known):
-            problem = f"{min(unknown)!r} is not an action. Use one of {', '.join(ACTIONS)}."
-            raise invalid(path, where, problem)
-        if key == "authority":
-            check_actions(values[key], path, where)
-    return Layer(name, values)
-
-
-def _host(text: str, path: Path, where: str) -> str:
-    try:
-        return str(destinations.entry(text))
-    except ValueError as error:
-        named = repr(text) if "@" not in text else "an entry with a user's name"
-        way = "Write one host in each entry, as example.org, *.example.org or 10.0.0.5:8080."
-        raise invalid(path, where, f"{named} cannot be used: {error}. {way}") from None
-
-
-def resolve(layers: Iterable[Layer]) -> Resolved:
-    """Merges layers, least specific first, and notes which of them decided each value."""
-    values = {key: v.default for key, v in REGISTRY.items() if v.default is not None}
-    provenance = dict.fromkeys(values, "default")
-    for name, given in layers:
-        for key, new in given.items():
-            merge = REGISTRY[key].merge
-            # A default rate is no ceiling: the first layer to set one may raise it.
-            if key not in values or (merge is lowest and provenance[key] == "default"):
-                merge = override
-            merged = merge(values.get(key), new)
-            if merge is override or merged != values[key]:
-                provenance[key] = (
-                    f"{provenance[key]}+{name}" if merge in (union, union_by_key) else name
-                )
-            values[key] = merged
-    return Resolved(values, provenance)
 
 
 def seconds(duration: float | str) -> float:

@@ -21,7 +21,7 @@ def main() -> int:
         prog="mosaic-busd",
         description="The Mosaic Bus daemon. It stays in the foreground and logs to stderr. "
         "SIGHUP reloads the configuration, and SIGTERM stops it without ending any run.",
-        epilog="Run `busctl init` first. `busctl service install` hands the daemon to systemd.",
+        epilog="`busctl setup` configures and starts it. `busctl init` only configures it.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument(

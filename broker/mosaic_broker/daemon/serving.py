@@ -16,13 +16,14 @@ from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
 from mosaic_broker.daemon import sockets, standby
 from mosaic_broker.daemon.background import (
-    boards,
     checkouts,
     counting,
+    findings,
     indexing,
     landings,
     liveness,
     outbound,
+    polling,
     supervising,
     upkeep,
     working,
@@ -50,20 +51,16 @@ _SOCKET_CHECK_SECONDS = 2
 _BACKGROUND = (
     indexing.advance_pending_index,
     working.carry_out_effects,
-    upkeep.expire_decisions,
+    upkeep.keep_rules,
     upkeep.count_refusals,
-    boards.watch_trackers,
+    polling.watch_trackers,
     landings.watch_branches,
     checkouts.follow_checkouts,
     counting.collect_counts,
-    supervising.restart_crashed,
-    supervising.retry_outside,
     supervising.supervise,
-    upkeep.tell_of_freed_files,
     outbound.keep_senders,
     outbound.keep_gateways,
-    outbound.watch_arbiters,
-    outbound.watch_findings,
+    findings.watch_findings,
     indexing.fill_search_index,
 )
 

@@ -2,7 +2,6 @@
 
 import pickle
 import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ import msgspec
 import trio
 
 from mosaic_broker.daemon import jobs
+from mosaic_broker.host import programs
 from mosaic_schema import errors, limits
 from mosaic_schema.framing import Frames
 from mosaic_schema.wire import Answer
@@ -57,7 +57,7 @@ class Workers:
                 return worker
             await _end(worker)
         worker = await trio.lowlevel.open_process(
-            [sys.executable, "-P", "-m", jobs.__name__],
+            programs.module(jobs.__name__),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from mosaic_broker.host import plain_git
 from mosaic_broker.host.checkouts import Checkout
-from mosaic_broker.host.remotes import is_local, on_the_web
+from mosaic_broker.host.remotes import Listing, is_local, on_the_web
 
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$MOSAIC_USER" "$MOSAIC_TOKEN"; }; f'
 #: The settings of the operator's checkout that say how to reach the remote.
@@ -50,6 +50,11 @@ class Access:
         settings = [(key, value) for key, value in checkout.settings if _NETWORK.match(key)]
         settings += _helper(forge, alone=True)
         return cls(f"{forge}/{url.removeprefix(start)}", _completed(env, settings))
+
+    def listing(self, seconds: float) -> Listing:
+        """Asks the remote for its refs. It blocks, and raises GitFailed."""
+        asking = "-C", "/", "ls-remote", "--symref", "--", self.url
+        return Listing.parse(plain_git.run(*asking, env=self.env, seconds=seconds))
 
     def scrubbed(self, text: str) -> str:
         """A remote may repeat what it was sent."""

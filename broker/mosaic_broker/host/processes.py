@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import pwd
 import resource
 import select
 import signal
@@ -145,3 +146,10 @@ class Process:
     def close(self) -> None:
         os.close(self.descriptor)
         self.descriptor = -1
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from mosaic_broker.host.places import private_folder
+from mosaic_broker.host import files
 from mosaic_schema.egress import Use
 
 
@@ -19,9 +19,7 @@ class Spool:
         self.folder = folder
 
     def put(self, use: Use) -> None:
-        draft = private_folder(self.folder) / f".{use.id}"
-        draft.write_bytes(msgspec.json.encode(use))
-        draft.replace(self.folder / use.id)
+        files.replace(self.folder / use.id, msgspec.json.encode(use))
 
     def remove(self, id: str) -> None:
         (self.folder / id).unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from mosaic_broker.host import scopes
+from mosaic_broker.host import programs, scopes
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.processes import await_exit
@@ -44,7 +44,7 @@ def detach(bus: LocalBus, options: Options) -> str:
         with open(os.open(answer, os.O_RDWR), "rb", buffering=0) as line:
             session = ["new-session", "-dPF", "#{pane_pid}", "-x120", "-y40", "-s", options.role]
             holder = [tmux, "-u", "-S", str(server), "-f", str(settings), *session]
-            launcher = [sys.executable, "-P", "-m", __name__, str(server)]
+            launcher = [*programs.module(__name__), str(server)]
             if scopes.has_manager():  # Else a logout, or a stop of the service, would end the run.
                 holder, launcher = scopes.apart() + holder, scopes.for_run(plan.role) + launcher
             started = run_tmux(holder + launcher)

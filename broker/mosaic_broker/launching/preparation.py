@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from mosaic_broker.config import credentials
 from mosaic_broker.config.variables import Settings, seconds, settings_of
 from mosaic_broker.host.places import Places, private_folder, role_home
@@ -48,6 +46,8 @@ class Options(Request, kw_only=True):
     effect: int | None = None
     #: The arguments with which T3 Code has started the agent.
     hosted: tuple[str, ...] | None = None
+    #: Whether a `command` works where the harness would.
+    clone: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     confined, settings = not options.unconfined, settings_of(plan.variables)
     for service, reference in plan.credentials.items():
         credentials.check(reference, f"{service} of {plan.role}", list(map(Path, plan.worked_in)))
-    shared = bool(options.command) or settings.workspace == "shared"
+    shared = bool(options.command and not options.clone) or settings.workspace == "shared"
     workspace = Workspace.of(plan, shared=shared)
     cwd = (workspace.path / (options.cwd or "")).resolve()
     home = role_home(Path(plan.data_root), plan.business, plan.role) if confined else Path.home()
@@ -159,7 +159,7 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     for service, reference in plan.credentials.items():
         if reference.file:
             sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
-    argv = inner if harness and harness.headless else _on_own_terminal(inner)
+    argv = inner if harness and harness.headless else on_own_terminal(inner)
     command = Command(argv, env, str(cwd), True)
     # An agent must be able to run the suites that its work has to pass.
     tools = (
@@ -172,30 +172,6 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     return Preparation(command, inner, harness, workspace, wiring, folders, settings, setup, egress)
 
 
-def login_command(places: Places, plan: LaunchPlan, more: list[str]) -> Command:
-    """The harness's login, confined to the role's home, where a run may have left anything."""
-    home = private_folder(role_home(Path(plan.data_root), plan.business, plan.role))
-    harness = harness_of(plan)(plan, Wiring.of(places, plan), places.agent_socket, home, home, True)
-    inner, env = [*harness.login(), *more], environment.inherited(plan, confined=True)
-    if not (found := shutil.which(inner[0])):
-        raise LaunchRefused(f"There is no program {inner[0]!r} on PATH. Install it.")
-    sandbox = sandbox_for(places, plan, [Path(plan.project_root)])
-    command = Command(_on_own_terminal(inner), env, str(home), True)
-    return confine(sandbox, plan, command, home, [Path(found)], sealable=False)
-
-
-def probe_command(places: Places, plan: LaunchPlan, given: list[str]) -> Command:
-    """What T3 runs to learn of the harness. It holds no role, no key and no network."""
-    home = private_folder(role_home(Path(plan.data_root), plan.business, plan.role))
-    plan = replace(plan, variables=plan.variables | {"network": "none"})
-    if not (found := shutil.which(name := harness_of(plan).name)):
-        raise LaunchRefused(f"There is no program {name!r} on PATH. Install it.")
-    command = Command([name, *given], environment.inherited(plan, confined=True), str(home), True)
-    return confine(
-        sandbox_for(places, plan, [Path(plan.project_root)]), plan, command, home, [Path(found)]
-    )
-
-
 def harness_of(plan: LaunchPlan) -> type[Harness]:
     if (name := settings_of(plan.variables).agent) not in HARNESSES:
         raise LaunchRefused(
@@ -205,7 +181,7 @@ def harness_of(plan: LaunchPlan) -> type[Harness]:
     return HARNESSES[name]
 
 
-def _on_own_terminal(argv: list[str]) -> list[str]:
+def on_own_terminal(argv: list[str]) -> list[str]:
     return ["setsid", "--ctty", "--wait", "--", *argv] if interactive() else argv
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from mosaic_broker.config.variables import settings_of
-from mosaic_broker.host.places import private_folder
+from mosaic_broker.host import files
 from mosaic_broker.launching import environment
 from mosaic_broker.launching.preparation import Options
 from mosaic_schema.runs import LaunchPlan, Reference
@@ -78,10 +77,4 @@ def _write(file: Path, value: Struct) -> None:
     """Synced, because it is needed most after a power cut."""
     text = json.dumps(msgspec.to_builtins(value))
     if not file.exists() or file.read_text() != text:
-        with tempfile.NamedTemporaryFile(
-            "w", dir=private_folder(file.parent), delete=False
-        ) as draft:
-            draft.write(text)
-            draft.flush()
-            os.fsync(draft.fileno())
-        os.replace(draft.name, file)
+        files.replace(file, text.encode(), sync=True)

@@ -9,6 +9,7 @@ from mosaic_broker.config import loading
 from mosaic_broker.host.places import Places
 from mosaic_broker.launching.headless.transcript import Transcript
 from mosaic_schema import errors
+from mosaic_schema.runs import RoleStatus
 
 
 class Screen:
@@ -44,6 +45,13 @@ def last_shown(places: Places, business: str, role: str) -> str | None:
     """The role's latest terminal, or its transcript where a headless run came after that."""
     terminal = Screen(places, business, role).text()
     return terminal or Transcript(loading.data_root(places), business, role).text()
+
+
+def shown_by(places: Places, role: RoleStatus) -> str | None:
+    """The same, unless its holder is in the foreground: what was kept is then an earlier run's."""
+    if role.run and not (role.detached or role.headless):
+        return None
+    return last_shown(places, role.business, role.role)
 
 
 def _capture(server: Path) -> str | None:

@@ -11,12 +11,12 @@ from contextlib import nullcontext
 
 import msgspec
 
-from mosaic_broker.host import processes
+from mosaic_broker.host import processes, programs
 from mosaic_broker.launching.commands import Command, guarded
 from mosaic_broker.proxy.policies import Policy
 
 #: It is given `order` on stdin.
-RUNNER = (sys.executable, "-P", "-m", "mosaic_broker.launching.scripts")
+RUNNER = programs.module("mosaic_broker.launching.scripts")
 
 
 def order(command: Command, allowed: list[str]) -> bytes:

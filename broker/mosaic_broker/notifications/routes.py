@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import trio
 
 from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Config
+from mosaic_broker.host import programs
 from mosaic_broker.host.processes import run_mark
 from mosaic_broker.notifications import notifier
 from mosaic_broker.notifications.wording import notification
@@ -103,7 +103,7 @@ class Notification(Route):
             url = credentials.read(self.url, str(self.address), self.config.worked_in())
         except InvalidConfiguration:  # Its words hold a path, which the record must not.
             return "its credential cannot be used; `busctl check` says why"
-        command = [sys.executable, "-P", "-m", notifier.__name__]
+        command = [*programs.module(notifier.__name__)]
         outcome = await self.run(command, {"url": url, "title": title, "body": body})
         return (
             _NOTIFIER_SAYS.get(outcome, _failure(outcome)) if isinstance(outcome, int) else outcome

@@ -1,11 +1,11 @@
 """Takes each unacknowledged message along a route until it arrives. The log is the only queue."""
 
 import logging
-import math
 from collections import deque
 
 import trio
 
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.notifications.routes import Arrived, Route
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.mail import queries as mail_queries
@@ -37,7 +37,7 @@ async def carry(bus: Writer[Ledger], route: Route) -> None:
             after = max(fresh, default=after)
         wait = retry_at - trio.current_time() if failed else None
         if not fresh and (wait is None or wait > 0):
-            await _either(arrived, wait)
+            await first_of(arrived, seconds=wait)
             continue
         seq = (fresh or failed).popleft()
         if mail_queries.needs_no_delivery(tx, seq, route.way):
@@ -47,11 +47,6 @@ async def carry(bus: Writer[Ledger], route: Route) -> None:
         else:
             failed.append(seq)
             retry_at, pause = trio.current_time() + pause, min(pause * 2, LONGEST_PAUSE)
-
-
-async def _either(event: trio.Event, seconds: float | None) -> None:
-    with trio.move_on_after(math.inf if seconds is None else seconds):
-        await event.wait()
 
 
 async def _deliver(bus: Writer[Ledger], route: Route, seq: int) -> bool:

@@ -9,7 +9,7 @@ import atheris
 from tests.faults.fuzz.engine import fuzz, json_mutator, labelled
 
 with atheris.instrument_imports(include=["mosaic_broker.config", "mosaic_schema.mistakes"]):
-    from mosaic_broker.config import businesses, loading, variables
+    from mosaic_broker.config import businesses, layers, loading, variables
     from mosaic_broker.config.scaffold import scaffold
     from mosaic_broker.host.places import Places
     from mosaic_broker.storage.store import timestamp
@@ -72,7 +72,7 @@ def setting(key, layer):
     """The variable with a value that it accepts, if `VALUES` has one and the layer may set it."""
     for value in [variables.REGISTRY[key].default, *VALUES]:
         try:
-            return variables.layer(layer, {key: value}, HERE).values
+            return layers.layer(layer, {key: value}, HERE).values
         except InvalidConfiguration:
             continue
     return {}

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from mosaic_broker.busctl.demo.stage import BUSCTL, Stage
+from mosaic_broker.busctl.demo.stage import Stage
+from mosaic_broker.host.programs import BUSCTL
 from mosaic_schema.errors import InternalError
 
 Say = Callable[[str], None]

@@ -11,9 +11,10 @@ from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from mosaic_broker.busctl.demo.cast import Player
-from mosaic_broker.busctl.demo.stage import BUSCTL, Stage
+from mosaic_broker.busctl.demo.stage import Stage
 from mosaic_broker.busctl.demo.story import open_shop
 from mosaic_broker.config.scaffold import scaffold
+from mosaic_broker.host.programs import BUSCTL
 from mosaic_broker.launching import bubblewrap
 
 _THINK = (

@@ -6,7 +6,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -14,11 +13,9 @@ from typing import Self
 
 from mosaic_broker.host.places import Places, private_folder
 from mosaic_broker.host.processes import await_exit
+from mosaic_broker.host.programs import DAEMON
 from mosaic_client.runtime import APPLICATION
 from mosaic_schema.errors import DaemonUnreachable
-
-DAEMON = (sys.executable, "-P", "-m", "mosaic_broker.daemon.entry")
-BUSCTL = (sys.executable, "-P", "-m", "mosaic_broker.busctl.entry")
 
 _START_SECONDS = 60
 

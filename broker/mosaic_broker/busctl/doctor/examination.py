@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from mosaic_broker.busctl.doctor import machine, services, teams
 from mosaic_broker.busctl.doctor.findings import Finding, cause_and_fix
 from mosaic_broker.host.places import Places
+from mosaic_broker.host.processes import user_name
 from mosaic_schema.errors import Refusal
 
 
@@ -22,7 +23,7 @@ def examine(places: Places) -> list[Finding]:
         "daemon": lambda: services.daemon(places),
         "service": lambda: services.units(places),
         "systemd": services.failed_units,
-        "linger": lambda: services.linger(services.LINGER, machine.user_name()),
+        "linger": lambda: services.linger(services.LINGER, user_name()),
     }
     findings: list[Finding] = []
     for name, check in checks.items():

@@ -1,7 +1,6 @@
 """Checks of the kernel, the programs and the folders."""
 
 import os
-import pwd
 import re
 import shlex
 import shutil
@@ -15,7 +14,7 @@ from mosaic_broker.busctl.doctor.findings import Finding
 from mosaic_broker.config import loading
 from mosaic_broker.host import service
 from mosaic_broker.host.places import Places, bus_file, reports_file
-from mosaic_broker.host.processes import pidfd_open
+from mosaic_broker.host.processes import pidfd_open, user_name
 from mosaic_broker.identity.peers import SO_PEERPIDFD
 from mosaic_broker.launching import bubblewrap
 from mosaic_schema.errors import InvalidConfiguration
@@ -122,13 +121,6 @@ def data_root(places: Places) -> Path:
 
 def mount_table() -> str:
     return os.fsdecode(Path("/proc/self/mounts").read_bytes())
-
-
-def user_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())
 
 
 def _exposure(path: Path, forbidden: int, problem: str, change: str) -> Finding | None:

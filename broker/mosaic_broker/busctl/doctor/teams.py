@@ -8,7 +8,6 @@ from mosaic_broker.busctl.doctor.findings import Finding, Level, cause_and_fix
 from mosaic_broker.config import credentials, loading, unattended
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.variables import seconds
-from mosaic_broker.host import plain_git
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.remotes import is_local
@@ -101,10 +100,7 @@ def remotes(config: Config, business: Business, project: Project) -> Iterator[Fi
             continue
         tried.append(access)
         try:
-            patience = seconds(project.settings.git_timeout)
-            plain_git.run(
-                "-C", "/", "ls-remote", "--", access.url, env=access.env, seconds=patience
-            )
+            access.listing(seconds(project.settings.git_timeout))
         except GitFailed as failure:
             problem = f"{url} cannot be read with {whose}: {access.scrubbed(failure.message)}"
             yield Finding(

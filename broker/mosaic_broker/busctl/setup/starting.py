@@ -2,12 +2,11 @@
 
 import shlex
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 from mosaic_broker.config import loading
-from mosaic_broker.host import scopes, service
+from mosaic_broker.host import programs, scopes, service
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places, private_folder
 from mosaic_broker.launching.remembering import Shell
@@ -68,7 +67,7 @@ def start(places: Places) -> str:
     log = private_folder(loading.data_root(places)) / "daemon.log"
     with log.open("ab") as output:
         daemon = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mosaic_broker.daemon.entry"],
+            programs.DAEMON,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -47,11 +47,7 @@ def default_branch(root: Path) -> str:
         )
     if url := checkout.remote:
         with suppress(GitFailed):
-            env = Access.operators(checkout, url).env
-            listed = plain_git.run(
-                "-C", "/", "ls-remote", "--symref", "--", url, env=env, seconds=_SECONDS
-            )
-            if (remote := Listing.parse(listed)).refs:
+            if (remote := Access.operators(checkout, url).listing(_SECONDS)).refs:
                 return remote.default_branch
     own, tracking = (
         Listing.parse(plain_git.run("ls-remote", "--symref", checkout.top)),

@@ -7,8 +7,9 @@ import click
 from click.shell_completion import get_completion_class
 
 from mosaic_broker.busctl.verbs.declaring import as_json, connection, tell, verb
-from mosaic_broker.config.scaffold import name_for, scaffold, user_name
+from mosaic_broker.config.scaffold import name_for, scaffold
 from mosaic_broker.host.places import Places
+from mosaic_broker.host.processes import user_name
 
 
 @verb("init", "init --business acme --project ~/src/shop")

@@ -5,8 +5,13 @@ import sys
 
 import click
 
-from mosaic_broker.busctl.verbs.declaring import connection, only_business_option, tell, verb
-from mosaic_broker.busctl.verbs.records import moment
+from mosaic_broker.busctl.verbs.declaring import (
+    connection,
+    moment,
+    only_business_option,
+    tell,
+    verb,
+)
 from mosaic_client import briefing
 
 _UNLIMITED = 400

@@ -1,7 +1,9 @@
 """How a verb of `busctl` is declared, and how it speaks."""
 
 import os
+import time
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -95,3 +97,12 @@ def duration(text: str) -> float:
     from mosaic_broker.config import variables
 
     return variables.seconds(text)
+
+
+def moment(text: str) -> str:
+    """An option's type: so long ago (8h), or a local date or time in ISO form."""
+    from mosaic_broker.storage.store import timestamp
+
+    if text[-1:] in "smhd":
+        return timestamp(time.time() - duration(text))
+    return timestamp(datetime.fromisoformat(text).timestamp())

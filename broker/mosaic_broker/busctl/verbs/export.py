@@ -8,8 +8,13 @@ import click
 
 from mosaic_broker.busctl import spans
 from mosaic_broker.busctl.progress import progress
-from mosaic_broker.busctl.verbs.declaring import as_json, connection, only_business_option, verb
-from mosaic_broker.busctl.verbs.records import moment
+from mosaic_broker.busctl.verbs.declaring import (
+    as_json,
+    connection,
+    moment,
+    only_business_option,
+    verb,
+)
 from mosaic_client.console import as_line, print_json
 from mosaic_schema.timeline import ReadLog
 

@@ -20,9 +20,10 @@ from mosaic_broker.host.processes import run_mark
 from mosaic_broker.launching import launch as launching
 from mosaic_broker.launching.detaching import detach
 from mosaic_broker.launching.environment import credential_variable
-from mosaic_broker.launching.preparation import Options, login_command, work_out
+from mosaic_broker.launching.preparation import Options, work_out
 from mosaic_broker.launching.remembering import as_last_time
 from mosaic_broker.launching.supervisor import Supervisor
+from mosaic_broker.launching.unseated import login_command
 from mosaic_schema.errors import LaunchRefused, Refusal
 from mosaic_schema.inert import short
 from mosaic_schema.runs import LaunchPlan, Prepare
@@ -43,6 +44,7 @@ fresh_option = click.option(
 @click.option("--again", is_flag=True, help="As its last detached run was launched.")
 @unconfined_option
 @fresh_option
+@click.option("--clone", is_flag=True, help="A COMMAND works where the harness would.")
 @click.option("--cwd", metavar="DIR", help="Start here, within the workspace.")
 @click.option("--unit", help="The unit of work, for the run's reports.")
 @click.option("--source-revision", metavar="REV", help="For the run's reports, in place of HEAD.")
@@ -54,8 +56,8 @@ fresh_option = click.option(
 def launch(detached: bool, dry_run: bool, again: bool, **given: Any) -> int:
     """Start a role's harness, or a command, as the role's holder.
 
-    The harness works in the role's own clone, and a COMMAND in the project root. In the
-    foreground, the exit status is the command's.
+    The harness works in the role's own clone, and a COMMAND in the project root, unless
+    --clone is given. In the foreground, the exit status is the command's.
     """
     options = Options(**given)
     if again:

@@ -7,8 +7,13 @@ import click
 
 from mosaic_broker.busctl import phrases, tables
 from mosaic_broker.busctl.progress import progress
-from mosaic_broker.busctl.verbs.declaring import connection, only_business_option, tell, verb
-from mosaic_broker.busctl.verbs.records import moment
+from mosaic_broker.busctl.verbs.declaring import (
+    connection,
+    moment,
+    only_business_option,
+    tell,
+    verb,
+)
 from mosaic_schema.measures import Measures, Spread
 
 _DAYS, _BAR = 14, 30

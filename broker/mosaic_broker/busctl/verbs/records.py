@@ -1,9 +1,7 @@
 """The verbs that read the record."""
 
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -14,13 +12,12 @@ from mosaic_broker.busctl import blocks, phrases, sentences, tables
 from mosaic_broker.busctl.verbs.declaring import (
     as_json,
     connection,
-    duration,
+    moment,
     only_business_option,
     tell,
     verb,
 )
 from mosaic_broker.host.bus import LocalBus
-from mosaic_broker.storage.store import timestamp
 from mosaic_client.console import print_json
 from mosaic_client.paging import all_messages
 from mosaic_schema import limits
@@ -30,13 +27,6 @@ from mosaic_schema.reports import Filed
 from mosaic_schema.timeline import Event, ReadLog
 
 _RECENT = 50
-
-
-def moment(text: str) -> str:
-    """An option's type: so long ago (8h), or a local date or time in ISO form."""
-    if text[-1:] in "smhd":
-        return timestamp(time.time() - duration(text))
-    return timestamp(datetime.fromisoformat(text).timestamp())
 
 
 @verb("log", "log --kind decision --role coder --since 8h", "log --follow", "log --json")

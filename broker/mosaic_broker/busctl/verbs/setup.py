@@ -15,6 +15,7 @@ from mosaic_broker.config import credentials, editing, loading, scaffold, schema
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import check_name, files_in
 from mosaic_broker.host.places import Places
+from mosaic_broker.host.processes import user_name
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, Usage
 from mosaic_schema.inert import inert
@@ -76,7 +77,7 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
             f"{root} --business {business}`, or name a new business with --business."
         )
     if not here:
-        scaffold.scaffold(places, business, scaffold.name_for(root), root, scaffold.user_name())
+        scaffold.scaffold(places, business, scaffold.name_for(root), root, user_name())
     try:
         loading.load(places)
         proposal = drafting.for_business(places, business, root, wishes)

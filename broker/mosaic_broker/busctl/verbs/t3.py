@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -24,13 +23,15 @@ from mosaic_broker.config import editing, loading, plans
 from mosaic_broker.config.model import Business, Project, Seat
 from mosaic_broker.config.t3 import Seats
 from mosaic_broker.config.variables import T3
+from mosaic_broker.host import programs
 from mosaic_broker.host.places import Places, private_folder
 from mosaic_broker.host.processes import run_mark
 from mosaic_broker.launching.harnesses.interface import ANY_MODEL
 from mosaic_broker.launching.launch import launch
-from mosaic_broker.launching.preparation import Options, probe_command
+from mosaic_broker.launching.preparation import Options
 from mosaic_broker.launching.remembering import Shell
 from mosaic_broker.launching.supervisor import Supervisor
+from mosaic_broker.launching.unseated import probe_command
 from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration
 from mosaic_schema.runs import Prepare
 
@@ -107,7 +108,7 @@ def _wrapper(
         "RUNTIME_DIR": places.runtime,
     }
     command = ["env", *(f"XDG_{name}={path.parent}" for name, path in folders.items())]
-    command += [sys.executable, "-P", "-m", "mosaic_broker.busctl.entry", "t3", "agent"]
+    command += [*programs.BUSCTL, "t3", "agent"]
     command += [business.id, project.id, seat.role, "--"]
     editing.replace(
         file := folder / "agent", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'.encode()

@@ -6,8 +6,13 @@ from functools import partial
 import click
 
 from mosaic_broker.busctl import phrases, tables
-from mosaic_broker.busctl.verbs.declaring import connection, only_business_option, tell, verb
-from mosaic_broker.busctl.verbs.records import moment
+from mosaic_broker.busctl.verbs.declaring import (
+    connection,
+    moment,
+    only_business_option,
+    tell,
+    verb,
+)
 from mosaic_client import rendering
 from mosaic_schema.egress import Spent, Usage
 

@@ -13,7 +13,7 @@ from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_broker.launching.detaching import detach
 from mosaic_broker.launching.preparation import Options
-from mosaic_broker.launching.screens import Screen, last_shown
+from mosaic_broker.launching.screens import Screen, shown_by
 from mosaic_schema.errors import RoleNotHeld
 from mosaic_schema.runs import RoleStatus
 
@@ -52,10 +52,7 @@ def attach(app: App[None], places: Places, role: RoleStatus) -> str:
 
 def describe(role: RoleStatus, bus: LocalBus) -> Layout:
     unread = bus.waiting_mail(role.role, role.business)
-    # The terminal that was kept is then an earlier run's.
-    elsewhere = role.run and not (role.detached or role.headless)
-    shown = None if elsewhere else last_shown(bus.places, role.business, role.role)
-    return partial(pages.role, role, unread, shown)
+    return partial(pages.role, role, unread, shown_by(bus.places, role))
 
 
 def writing(places: Places, business: str, to: str) -> Writing:

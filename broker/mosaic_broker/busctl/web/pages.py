@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from mosaic_broker.busctl import phrases, sentences
 from mosaic_broker.busctl.web.visits import Visit
 from mosaic_broker.config import loading
-from mosaic_broker.launching.screens import last_shown
+from mosaic_broker.launching.screens import shown_by
 from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_client.paging import all_decisions
 from mosaic_schema.egress import Spent
@@ -76,8 +76,7 @@ def team(visit: Visit) -> Response:
 
 def role(visit: Visit) -> Response:
     found = visit.bus.role_status(visit.word("role") or "", visit.word("business"))
-    elsewhere = found.run and not (found.detached or found.headless)
-    text = None if elsewhere else last_shown(visit.bus.places, found.business, found.role)
+    text = shown_by(visit.bus.places, found)
     lines, back = (text or "").rstrip().splitlines(), visit.number("back")
     end = max(len(lines) - back, 0)
     shown, more = lines[max(end - _LINES, 0) : end], back + _LINES if end > _LINES else None

@@ -10,12 +10,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from mosaic_broker.busctl.web import invitations, rendering
+from mosaic_broker.busctl.web.oidc import Provider
 from mosaic_broker.busctl.web.visits import Visit
 from mosaic_broker.host import passkeys
 from mosaic_broker.host.passkeys import encoded
 from mosaic_broker.rules.signatures.statements import SIGNABLE
 from mosaic_schema.operator import Operator
-from mosaic_schema.passkeys import Credential, Signed
+from mosaic_schema.passkeys import Credential, Passkey, Signed
 
 #: ES256, EdDSA and RS256, by their numbers in COSE.
 _ALGORITHMS = (-7, -8, -257)
@@ -75,9 +76,7 @@ def login(visit: Visit) -> Response:
     if not given.assertion:
         options = _request(visit, challenge := logins.challenge())
         return JSONResponse({"options": options, "challenge": msgspec.to_builtins(challenge)})
-    keys = [
-        key for key in visit.bus.list_passkeys().passkeys if key.origin == visit.desk.site.origin
-    ]
+    keys = _keys(visit)
     return visit.keep(JSONResponse({}), logins.by_passkey(keys, given.challenge, given.assertion))
 
 
@@ -87,10 +86,7 @@ def logout(visit: Visit) -> Response:
 
 
 def oidc_begin(visit: Visit) -> Response:
-    if not visit.desk.provider:
-        raise HTTPException(404, "No login provider is set. Use a passkey.")
-    visit.desk.logins.count_attempt()
-    state, address = visit.desk.provider.begin()
+    state, address = _provider(visit).begin()
     kept = f"{state}.{encoded(_own_path(visit.word('next')).encode())}"
     return visit.keep(RedirectResponse(address, 303), kept, "oidc", _OIDC_SECONDS)
 
@@ -98,12 +94,10 @@ def oidc_begin(visit: Visit) -> Response:
 def oidc_finish(visit: Visit) -> Response:
     desk = visit.desk
     state, _, path = visit.request.cookies.get(desk.cookie("oidc"), "").partition(".")
-    if not desk.provider:
-        raise HTTPException(404, "No login provider is set. Use a passkey.")
-    desk.logins.count_attempt()
+    provider = _provider(visit)
     try:
         onward = _own_path(passkeys.decoded(path).decode())
-        desk.provider.finish(state, dict(visit.request.query_params))
+        provider.finish(state, dict(visit.request.query_params))
     except ValueError:
         raise HTTPException(403, "That login did not begin here. Try again.") from None
     return visit.keep(RedirectResponse(onward, 303), desk.logins.open(None))
@@ -121,9 +115,7 @@ def draft(visit: Visit) -> Response:
     except (LookupError, msgspec.ValidationError) as error:
         raise HTTPException(400, f"That form cannot be sent: {error}. Correct it.") from None
     statement = visit.bus.draft(form.method, msgspec.to_builtins(request)).statement
-    keys = [
-        key for key in visit.bus.list_passkeys().passkeys if key.origin == visit.desk.site.origin
-    ]
+    keys = _keys(visit)
     if not keys:
         raise HTTPException(409, "This needs a passkey. `busctl passkeys add` enrols one.")
     options = _request(visit, passkeys.digest(statement))
@@ -134,6 +126,19 @@ def draft(visit: Visit) -> Response:
 def submit(visit: Visit) -> Response:
     visit.bus.call(Operator.signed, visit.given(Signed))
     return JSONResponse({})
+
+
+def _keys(visit: Visit) -> list[Passkey]:
+    origin = visit.desk.site.origin
+    return [key for key in visit.bus.list_passkeys().passkeys if key.origin == origin]
+
+
+def _provider(visit: Visit) -> Provider:
+    """Each use counts as an attempt to log in."""
+    if not visit.desk.provider:
+        raise HTTPException(404, "No login provider is set. Use a passkey.")
+    visit.desk.logins.count_attempt()
+    return visit.desk.provider
 
 
 def _request(visit: Visit, challenge: bytes) -> dict[str, Any]:

@@ -1,31 +1,26 @@
-"""A project's tasks: carries changes out against its tracker, one at a time, and watches it."""
+"""A project's tasks: carries changes out against its tracker, one at a time."""
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from functools import partial
 
 import trio
 
-from mosaic_broker.config import credentials, variables
+from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Business, Project
-from mosaic_broker.daemon.broker import CONFIGURATION, Broker
+from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.lanes import Setback, Settle
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.effects import Pending
-from mosaic_broker.rules.tasks import conflicts, intents
+from mosaic_broker.rules.tasks import conflicts, intents, settling
 from mosaic_broker.rules.tasks import queries as task_queries
 from mosaic_broker.rules.tasks.cards import Card, Intent
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.writer import defect
 from mosaic_broker.trackers.interface import Tracker
 from mosaic_broker.trackers.local import LocalTracker
 from mosaic_schema import errors
 from mosaic_schema.errors import Refusal
-from mosaic_schema.inert import one_line
 from mosaic_schema.wire import BUS, HUMAN
-
-log = logging.getLogger(__name__)
 
 _TURN_SECONDS = 45
 
@@ -104,7 +99,7 @@ class Board:
                 await self._observe(ref, None)
 
     def _settle(self, tx: Ledger, intent: Intent, card: Card) -> Card:
-        intents.settle(tx, Actor(self.business, intent.role, intent.run), intent, card)
+        settling.settle(tx, Actor(self.business, intent.role, intent.run), intent, card)
         before, ours = intent.change.card, intent.change.touched()
         if before.ref and (theirs := [f for f in before.differences(card) if f not in ours]):
             conflicts.report(tx, self.business, self.project.id, card.ref, card, theirs)
@@ -166,7 +161,7 @@ class TaskChanges:
     def abandon(self, tx: Ledger, pending: Pending, refusal: Refusal, *, awaited: bool) -> None:
         intent = _intent(tx, pending)
         by = Actor(self._broker.config.even_if_removed(pending.business), intent.role, intent.run)
-        intents.abandon(tx, by, intent, refusal, awaited=awaited)
+        settling.abandon(tx, by, intent, refusal, awaited=awaited)
 
 
 def _intent(tx: Ledger, pending: Pending) -> Intent:
@@ -198,30 +193,3 @@ async def _apply(tracker: Tracker, intent: Intent, *, first_try: bool) -> Card:
     if change.comment:
         await tracker.comment(role, card.ref, change.comment, intent.id)
     return card
-
-
-async def watch_trackers(broker: Broker) -> None:
-    while True:
-        reloaded = broker.bus.next_commit(CONFIGURATION)
-        async with trio.open_nursery() as nursery:
-            for business in broker.config.businesses.values():
-                for project in business.projects.values():
-                    if not (board := Board(broker, business, project)).is_local:
-                        nursery.start_soon(_watch, board)
-            await reloaded.wait()
-            nursery.cancel_scope.cancel()
-
-
-async def _watch(board: Board) -> None:
-    interval = variables.seconds(board.project.settings.poll_interval)
-    problem = None
-    while True:
-        try:
-            await board.poll()
-            problem = None
-        except Exception as error:  # Whatever a tracker answers, mail goes on.
-            refusal = error if isinstance(error, errors.Refusal) else defect()
-            if problem != refusal.name:
-                log.warning("tracker of %s: %s", board.project.id, one_line(refusal.message))
-            problem = refusal.name
-        await trio.sleep(interval)

@@ -1,6 +1,5 @@
 """Lands approved candidates one at a time, and watches for those that a person merges."""
 
-import math
 from contextlib import suppress
 from functools import partial
 
@@ -12,6 +11,7 @@ from mosaic_broker.daemon.broker import CONFIGURATION, Broker
 from mosaic_broker.daemon.lanes import Setback, Settle
 from mosaic_broker.daemon.origins import Origin
 from mosaic_broker.host.remotes import HEADS, Listing
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.mirrors import changesets
 from mosaic_broker.mirrors.mirror import KEPT
 from mosaic_broker.mirrors.trials import Failed, Trial
@@ -193,16 +193,9 @@ async def watch_branches(broker: Broker) -> None:
         for step in (waiting := queries.waiting_steps(broker.read())):
             if again or (pause > _FIRST_PAUSE and await _has_arrived(broker, step, heads)):
                 await broker.note(partial(steps.schedule, step=step))
-        with trio.move_on_after(pause if waiting else math.inf) as quiet:
-            async with trio.open_nursery() as nursery:
-                for commit in commits:
-                    nursery.start_soon(_cancel_at, commit, nursery.cancel_scope)
-        pause = min(pause * 1.2, _LONGEST_PAUSE) if quiet.cancelled_caught else _FIRST_PAUSE
-
-
-async def _cancel_at(event: trio.Event, scope: trio.CancelScope) -> None:
-    await event.wait()
-    scope.cancel()
+        await first_of(*commits, seconds=pause if waiting else None)
+        moved = any(commit.is_set() for commit in commits)
+        pause = _FIRST_PAUSE if moved else min(pause * 1.2, _LONGEST_PAUSE)
 
 
 async def _has_arrived(

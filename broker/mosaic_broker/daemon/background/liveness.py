@@ -9,9 +9,9 @@ from mosaic_broker.config.variables import T3
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.last_lines import last_lines
 from mosaic_broker.daemon.live_runs import LiveRun
-from mosaic_broker.daemon.waiting import first_of
 from mosaic_broker.host import processes
 from mosaic_broker.host.processes import Process
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.rules.runs import claims, lifecycle, orders
 from mosaic_broker.rules.runs import queries as run_queries

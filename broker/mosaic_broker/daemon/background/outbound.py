@@ -1,48 +1,60 @@
-"""Keeps a sender on each configured route, and raises the alerts that they carry."""
+"""Keeps a sender on each configured route, and a listener on each way back."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
 from mosaic_broker.config.t3 import Seats
 from mosaic_broker.config.variables import T3
-from mosaic_broker.daemon.background.upkeep import repeat
 from mosaic_broker.daemon.broker import CONFIGURATION, Broker
-from mosaic_broker.daemon.waiting import first_of
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.notifications.routes import Command, Notification, Route
 from mosaic_broker.notifications.sending import carry
-from mosaic_broker.rules.decisions import answering, routing
-from mosaic_broker.rules.record import reports
 from mosaic_broker.rules.runs import claims
 from mosaic_broker.rules.runs import queries as run_queries
 
-#: A crash between a finding's commit and its notice leaves it among the last few reports.
-_REPORTS_RECHECKED = 200
+T = TypeVar("T")
 
 
 async def keep_senders(broker: Broker) -> None:
-    running: list[tuple[Route, trio.CancelScope]] = []
+    send = partial(carry, broker.bus)
+    await _keep_one_each(broker, _routes, send, CONFIGURATION, claims.CLAIMS)
 
-    async def sender(route: Route, scope: trio.CancelScope) -> None:
+
+async def keep_gateways(broker: Broker) -> None:
+    """One for each business that uses Discord. A reload keeps those whose bot is the same."""
+    await _keep_one_each(broker, _bots, partial(_listen, broker), CONFIGURATION)
+
+
+async def _keep_one_each(
+    broker: Broker,
+    wanted: Callable[[Broker], list[T]],
+    work: Callable[[T], Awaitable[None]],
+    *topics: str,
+) -> None:
+    """A task that has ended is started again when a topic is next touched."""
+    running: list[tuple[T, trio.CancelScope]] = []
+
+    async def outbound(thing: T, scope: trio.CancelScope) -> None:
         try:
             with scope:
-                await carry(broker.bus, route)
+                await work(thing)
         finally:
-            scope.cancel()  # If it failed, the next change of roles or settings starts another.
+            scope.cancel()
 
     while True:
-        changes = [broker.bus.next_commit(topic) for topic in (CONFIGURATION, claims.CLAIMS)]
-        wanted = _routes(broker)
-        for route, scope in running:
-            if route not in wanted:
+        changes, things = [broker.bus.next_commit(topic) for topic in topics], wanted(broker)
+        for thing, scope in running:
+            if thing not in things:
                 scope.cancel()
-        running = [(route, scope) for route, scope in running if not scope.cancel_called]
-        for route in wanted:
-            if all(route != other for other, _ in running):
-                running.append((route, trio.CancelScope()))
-                broker.spawn(sender, *running[-1])
+        running = [(thing, scope) for thing, scope in running if not scope.cancel_called]
+        for thing in things:
+            if all(thing != other for other, _ in running):
+                running.append((thing, trio.CancelScope()))
+                broker.spawn(outbound, *running[-1])
         await first_of(*changes)
 
 
@@ -67,49 +79,18 @@ def _routes(broker: Broker) -> list[Route]:
     return routes
 
 
-async def keep_gateways(broker: Broker) -> None:
-    """One for each business that uses Discord. A reload keeps those whose bot is the same."""
-    running: dict[str, tuple[object, trio.CancelScope]] = {}
-
-    async def listener(name: str, rest: Any, scope: trio.CancelScope) -> None:
-        try:
-            with scope:
-                await discord.listen(broker, name, rest)
-        finally:
-            scope.cancel()
-
-    while True:
-        reloaded, wanted = broker.bus.next_commit(CONFIGURATION), {}
-        for business in (
-            each for each in broker.config.businesses.values() if "discord" in each.credentials
-        ):
-            from mosaic_broker.daemon.background import discord
+def _bots(broker: Broker) -> list[tuple[str, Any]]:
+    bots = []
+    for business in broker.config.businesses.values():
+        if "discord" in business.credentials:
             from mosaic_broker.notifications.discord.rest import Failed, Rest
 
             with suppress(Failed):  # Each delivery records why.
-                wanted[business.id] = Rest.of(broker.config, business)
-        for name, (rest, scope) in list(running.items()):
-            if wanted.get(name) is not rest or scope.cancel_called:
-                running.pop(name)[1].cancel()
-        for name in wanted.keys() - running.keys():
-            running[name] = wanted[name], trio.CancelScope()
-            broker.spawn(listener, name, *running[name])
-        await reloaded.wait()
+                bots.append((business.id, Rest.of(broker.config, business)))
+    return bots
 
 
-async def watch_arbiters(broker: Broker) -> None:
-    await repeat(broker, answering.alert_if_stuck, routing.DECISIONS, claims.CLAIMS, CONFIGURATION)
+async def _listen(broker: Broker, bot: tuple[str, Any]) -> None:
+    from mosaic_broker.daemon.background import discord
 
-
-async def watch_findings(broker: Broker) -> None:
-    store = broker.stores.reports
-    after = max(store.head.seq - _REPORTS_RECHECKED, 0)
-    while True:
-        filed = broker.reports.next_commit()
-        grave = list(filter(reports.is_grave_finding, store.replay(after)))
-        after = store.head.seq
-        for finding in grave:
-            await broker.note(
-                partial(reports.alert_of_finding, config=broker.config, filed=finding)
-            )
-        await filed.wait()
+    await discord.listen(broker, *bot)

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 from contextlib import closing
 
 import trio
@@ -11,7 +10,7 @@ import trio
 from mosaic_broker.daemon.background import liveness
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.lanes import Setback
-from mosaic_broker.host import processes
+from mosaic_broker.host import processes, programs
 from mosaic_broker.host.processes import Process
 from mosaic_broker.launching.remembering import Shell
 from mosaic_broker.launching.signals import PAUSE, RESUME
@@ -56,7 +55,7 @@ class Steering:
         if run_queries.started_by(self._broker.read(), seq):
             return
         command = [
-            *(sys.executable, "-P", "-m", "mosaic_broker.busctl.entry", "launch", launch.role),
+            *(*programs.BUSCTL, "launch", launch.role),
             *("--detach", "--business", launch.business, "--effect", str(seq)),
             *("--requested-by", launch.requested_by),
             *(("--project", launch.project) if launch.project else ()),

@@ -1,4 +1,4 @@
-"""Looks for stalls, brings crashed roles back, and mails the daily brief."""
+"""Looks for stalls, and mails the daily brief."""
 
 import time
 from functools import partial
@@ -7,12 +7,10 @@ import trio
 
 from mosaic_broker.config.model import Business
 from mosaic_broker.config.variables import seconds
-from mosaic_broker.daemon.background.upkeep import repeat
 from mosaic_broker.daemon.broker import CONFIGURATION, Broker
 from mosaic_broker.daemon.last_lines import last_lines
-from mosaic_broker.daemon.waiting import first_of
 from mosaic_broker.host import processes
-from mosaic_broker.rules.runs import claims, crashes, outside, retries
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.rules.supervision import briefs, ladder, stalls
 from mosaic_broker.storage.ledger import Ledger
@@ -20,14 +18,6 @@ from mosaic_broker.storage.ledger import Ledger
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30.0
 #: The share of a processor that counts as work, where it is unknown which processes are a tool's.
 _BUSY = 0.03
-
-
-async def restart_crashed(broker: Broker) -> None:
-    await repeat(broker, crashes.restart_due, claims.CLAIMS, CONFIGURATION)
-
-
-async def retry_outside(broker: Broker) -> None:
-    await repeat(broker, outside.give_again, retries.FAILURES)
 
 
 async def supervise(broker: Broker) -> None:

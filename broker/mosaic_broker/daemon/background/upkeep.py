@@ -6,12 +6,12 @@ from functools import partial
 import trio
 
 from mosaic_broker.config.model import Config
-from mosaic_broker.daemon.broker import Broker
-from mosaic_broker.daemon.waiting import first_of
+from mosaic_broker.daemon.broker import CONFIGURATION, Broker
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules.decisions import answering, routing
 from mosaic_broker.rules.record import refusals
 from mosaic_broker.rules.reservations import reserving
-from mosaic_broker.rules.runs import claims
+from mosaic_broker.rules.runs import claims, crashes, outside, retries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import Refusal
 
@@ -21,20 +21,26 @@ _RETRY_SECONDS = 5.0
 LONGEST_SLEEP = 60.0
 
 
-async def expire_decisions(broker: Broker) -> None:
-    await repeat(broker, answering.expire, routing.DECISIONS)
+#: It returns the seconds until it is to run again, if time alone calls for that.
+Rule = Callable[[Ledger, Config], float | None]
+#: Each with the topics that set it off.
+_RULES: dict[Rule, tuple[str, ...]] = {
+    answering.expire: (routing.DECISIONS,),
+    answering.alert_if_stuck: (routing.DECISIONS, claims.CLAIMS, CONFIGURATION),
+    crashes.restart_due: (claims.CLAIMS, CONFIGURATION),
+    outside.give_again: (retries.FAILURES,),
+    reserving.tell_freed: (reserving.RESERVATIONS, claims.CLAIMS),
+}
 
 
-async def tell_of_freed_files(broker: Broker) -> None:
-    await repeat(broker, reserving.tell_freed, reserving.RESERVATIONS, claims.CLAIMS)
+async def keep_rules(broker: Broker) -> None:
+    for rule in _RULES:
+        broker.spawn(_repeat, broker, rule, again=True)
 
 
-async def repeat(
-    broker: Broker, rule: Callable[[Ledger, Config], float | None], *topics: str
-) -> None:
-    """Runs the rule when a topic is touched, and after as many seconds as it returns."""
+async def _repeat(broker: Broker, rule: Rule) -> None:
     while True:
-        changes = [broker.bus.next_commit(topic) for topic in topics]
+        changes = [broker.bus.next_commit(topic) for topic in _RULES[rule]]
         try:
             wait = await broker.bus.submit(lambda tx: rule(tx, broker.config))
         except Refusal:

@@ -3,6 +3,7 @@
 from mosaic_broker.daemon.handlers import (
     briefs,
     decisions,
+    diffs,
     egress,
     evidence,
     git,
@@ -17,7 +18,7 @@ from mosaic_broker.daemon.handlers import (
 )
 
 _MODULES = (
-    *(briefs, decisions, egress, evidence, git, hooks, mail),
+    *(briefs, decisions, diffs, egress, evidence, git, hooks, mail),
     *(record, reservations, runs, search, tasks),
 )
 HANDLERS = passkeys.around(

@@ -17,7 +17,7 @@ from mosaic_broker.host import git, plain_git
 from mosaic_broker.host.access import Access
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import role_home
-from mosaic_broker.host.remotes import Listing, forge_of
+from mosaic_broker.host.remotes import forge_of
 from mosaic_broker.host.team_remote import team_remote_path
 from mosaic_broker.mirrors import changesets
 from mosaic_broker.rules import pushes
@@ -115,11 +115,5 @@ def _default_branches(checkout: Checkout, remote: str, _edition: object) -> list
     known = plain_git.ask("-C", checkout.top, "symbolic-ref", f"{tracking}HEAD")
     found = [known.removeprefix(tracking)] if known else []
     with suppress(GitFailed):
-        asked, env = (
-            ("-C", "/", "ls-remote", "--symref", "--", remote),
-            Access.operators(checkout, remote).env,
-        )
-        found.append(
-            Listing.parse(plain_git.run(*asked, env=env, seconds=_REMOTE_SECONDS)).default_branch
-        )
+        found.append(Access.operators(checkout, remote).listing(_REMOTE_SECONDS).default_branch)
     return found

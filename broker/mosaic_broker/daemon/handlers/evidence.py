@@ -8,7 +8,7 @@ import trio
 
 from mosaic_broker.daemon.dispatch import Handlers
 from mosaic_broker.daemon.sessions import Session
-from mosaic_broker.daemon.waiting import first_of
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules.record import reports
 from mosaic_broker.storage import backup
 from mosaic_broker.storage.chain import Checkpoint

@@ -8,8 +8,8 @@ import trio
 
 from mosaic_broker.daemon.dispatch import Handler, Handlers
 from mosaic_broker.daemon.sessions import Session
-from mosaic_broker.daemon.waiting import first_of
 from mosaic_broker.host import git
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules import lookup
 from mosaic_broker.rules.record import measures, reports, stories, timeline
 from mosaic_schema.agent import Agent

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mosaic_broker.config.variables import Settings
+from mosaic_broker.host import files
 from mosaic_broker.launching.harnesses import homes, hooks
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
@@ -211,7 +212,8 @@ class Claude(Harness):
                 project = state.setdefault("projects", {}).setdefault(str(self.cwd), {})
                 project.setdefault("hasTrustDialogAccepted", True)
                 if state != json.loads(text or "{}"):
-                    homes.replace(self.home / ".claude.json", json.dumps(state, indent=2))
+                    # At the top of the home, which is the one folder that no run can swap.
+                    files.replace(self.home / ".claude.json", json.dumps(state, indent=2).encode())
 
     @property
     def _helps_with_key(self) -> bool:

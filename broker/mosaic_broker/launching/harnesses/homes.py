@@ -1,8 +1,7 @@
-"""Files in a role's home. A run can write there, so no link in it is followed."""
+"""Reads a file in a role's home. A run can write there, so no link in it is followed."""
 
 import os
 import stat
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,10 +24,3 @@ def read(home: Path, name: str) -> str | None:
     except (OSError, UnicodeError):
         pass
     return None
-
-
-def replace(file: Path, text: str) -> None:
-    """Only for a file at the top of the home, which is a folder that no run can swap."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, delete=False) as draft:
-        draft.write(text)
-    os.replace(draft.name, file)
