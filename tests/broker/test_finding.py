@@ -112,16 +112,33 @@ def test_json_lines_hold_both_stores_whole(day):
     assert first[day.ids["report"]] == day.world.desk.reports().reports[0].event
 
 
-def test_a_run_is_a_trace_that_opentelemetry_accepts(day):
-    text = day.world.busctl("export", "--format", "otlp").stdout
-
+def as_request(text):
     def to_base64(match):  # OTLP/JSON writes ids in hex, where protobuf's JSON has base64.
         return f'{match[1]}"{base64.b64encode(bytes.fromhex(match[2])).decode()}"'
 
     text = re.sub(r'("(?:traceId|spanId|parentSpanId)":)"(\w+)"', to_base64, text)
-    bus, reports = (
-        json_format.Parse(text, ExportTraceServiceRequest()).resource_spans[0].scope_spans
-    )
+    return json_format.Parse(text, ExportTraceServiceRequest())
+
+
+def test_a_long_record_is_exported_in_requests_that_a_collector_takes(world, coder):
+    sent = {coder.send("pm", "é" * 200).id for _ in range(1200)}
+    lines = world.busctl("export", "--format", "otlp-lines").stdout.splitlines()
+    assert len(lines) > 1
+    assert max(len(line.encode()) for line in lines) < 4 * 2**20
+    batches = [batch for line in lines for batch in as_request(line).resource_spans]
+    spans = [span for batch in batches for scope in batch.scope_spans for span in scope.spans]
+    ids = {(span.trace_id, span.span_id) for span in spans}
+    assert len(ids) == len(spans)
+    assert {(s.trace_id, s.parent_span_id) for s in spans if s.parent_span_id} <= ids
+    facts = (fact for span in spans if span.name == "message" for fact in span.attributes)
+    assert {fact.value.string_value for fact in facts if fact.key == "mosaic.id"} == sent
+    whole = as_request(world.busctl("export", "--format", "otlp").stdout)
+    assert list(whole.resource_spans) == batches
+
+
+def test_a_run_is_a_trace_that_opentelemetry_accepts(day):
+    text = day.world.busctl("export", "--format", "otlp").stdout
+    bus, reports = as_request(text).resource_spans[0].scope_spans
     spans = [*bus.spans, *reports.spans]
     assert {(len(span.trace_id), len(span.span_id)) for span in spans} == {(16, 8)}
     assert len({span.span_id for span in spans}) == len(spans)

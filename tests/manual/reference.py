@@ -86,11 +86,13 @@ def variables():
 
 
 def diagram(lifecycle):
-    """In Mermaid. What every state but the last allows is drawn once."""
-    rows = {state: set(moves.items()) for state, moves in lifecycle.table.items() if moves}
-    shared = set.intersection(*rows.values()) if len(rows) > 3 else set()
-    arrows = [("any open state", event, to) for event, to in sorted(shared)]
-    arrows += [(state, *move) for state, moves in rows.items() for move in sorted(moves - shared)]
+    """In Mermaid. A move that every open state allows is drawn once. The last state is not open."""
+    *states, last = lifecycle.table
+    rows = [set(moves.items()) for state in states if (moves := lifecycle.table[state])]
+    shared = set.intersection(*rows) if len(rows) > 3 else set()
+    arrows = [("any open state", *move) for move in sorted(shared)]
+    for state in (*states, last):
+        arrows += [(state, *move) for move in lifecycle.table[state].items() if move not in shared]
     lines = (f"  {_node(state)} -- {event} --> {_node(to)}\n" for state, event, to in arrows)
     return f"```mermaid\nflowchart LR\n{''.join(lines)}```\n"
 

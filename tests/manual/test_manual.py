@@ -1,10 +1,16 @@
+import json
 import re
 import sys
 
 import pytest
 
+from mosaic_broker.config import layers
 from mosaic_schema.actions import ACTIONS
+from tests.manual.reader import LAUNCH, Reader, steps
 from tests.manual.reference import CHECKOUT, PAGES, filled
+from tests.support.packages import need
+
+MANUAL, TUTORIAL = sorted((CHECKOUT / "docs").glob("*.md")), CHECKOUT / "docs/tutorial.md"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -18,11 +24,47 @@ def test_every_action_is_explained():
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    pages, readme = sorted((CHECKOUT / "docs").glob("*.md")), CHECKOUT / "README.md"
-    for page in (readme, *pages):
-        for target in re.findall(r"]\((?!https://)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
-    assert [page.name for page in pages if f"docs/{page.name}" not in readme.read_text()] == []
+    for page in (readme := CHECKOUT / "README.md", *MANUAL):
+        for name, anchor in re.findall(r"]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (target := page.parent / (name or page.name)).exists(), (page.name, name)
+            assert not anchor or anchor in anchors(target), (page.name, name, anchor)
+    assert [page.name for page in MANUAL if f"docs/{page.name}" not in readme.read_text()] == []
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if steps(page.read_text())], ids=lambda page: page.name
+)
+def test_the_examples_print_what_the_page_says(page):
+    for program in ("make", "curl", "tmux"):
+        need(program)
+    need("bwrap", "bubblewrap")
+    set_up, _, rest = TUTORIAL.read_text().partition("## Take a seat")
+    assert LAUNCH.format("coder") in rest
+    with Reader() as reader:
+        for step in steps(set_up) + steps(rest if page == TUTORIAL else page.read_text()):
+            reader.follow(*step)
+
+
+def test_each_example_of_variables_is_valid(stopped):
+    text = "".join(page.read_text() for page in MANUAL)
+    examples = re.findall(r'```json\n"vars": (.*?)```', text, re.DOTALL)
+    assert examples
+    for example in examples:
+        layers.layer("business", json.loads(example), stopped.business_file)
+
+
+def test_troubleshooting_quotes_what_the_product_says():
+    files = (file for part in ("broker", "client") for file in (CHECKOUT / part).rglob("*.py"))
+    source = "".join(file.read_text() for file in files)
+    symptoms = re.findall(r"(?m)^\| ([^|]*)", (CHECKOUT / "docs/troubleshooting.md").read_text())
+    quoted = re.findall(r"`(.*?)`", "".join(symptoms))
+    assert quoted
+    assert [words for words in quoted if words not in source] == []
 
 
 def test_the_python_examples_run(world, coder):
