@@ -33,7 +33,7 @@ test-systemd: .venv/ready .tools/machine/ready
 	$(BIN)/python -m tests.systemd.machine
 
 soak: .venv/ready
-	SOAK=1 $(BIN)/pytest tests/faults
+	SOAK=1 $(BIN)/pytest -n 3 --dist worksteal -rP tests/faults
 
 bench: .venv/ready .tools/node/ready
 	$(BIN)/python -m tests.bench $(ONLY)
