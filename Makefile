@@ -3,7 +3,7 @@ BIN := .venv/bin
 MACHINE := systemd systemd-sysv dbus dbus-user-session libpam-systemd polkitd udev \
 	linux-image-cloud-amd64 python3-venv bubblewrap git make tmux procps
 
-.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd test-t3 test-web soak bench lint format docs pin clean
+.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd test-t3 test-web soak bench lint format docs picture pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -50,6 +50,9 @@ format: .venv/ready
 
 docs: .venv/ready
 	$(BIN)/python -m tests.manual.reference
+
+picture: .venv/ready
+	$(BIN)/python -m tests.manual.picture
 
 # Records the versions that are installed now, for everyone's development and for CI.
 pin:

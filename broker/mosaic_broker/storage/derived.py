@@ -49,7 +49,7 @@ class Derived:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        log.warning("rebuilding %s, which is damaged or does not match the log", self.path.name)
+        log.warning("rebuilding %s, which is damaged or out of date", self.path.name)
         with self.lock:
             self.seq = 0
             self.rebuilds += 1

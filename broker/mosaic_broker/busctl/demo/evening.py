@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from mosaic_broker.busctl.demo.cast import Player
@@ -58,36 +59,38 @@ class _Model(BaseHTTPRequestHandler):
 
 def keep_running() -> None:
     """Until Ctrl-C or SIGTERM."""
-    bubblewrap.require()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), Stage() as stage, ExitStack() as cast:
+    with suppress(KeyboardInterrupt), team_at_work() as stage:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        with subprocess.Popen([*BUSCTL, "web", f"--port={port}"], env=stage.env) as desk:
+            try:
+                print("Decisions are waiting. Ctrl-C ends the demo.", flush=True)
+                desk.wait()
+            finally:
+                desk.terminate()
+
+
+@contextmanager
+def team_at_work() -> Iterator[Stage]:
+    bubblewrap.require()
+    with Stage() as stage, ExitStack() as cast:
         print(f"A scripted team is at work in {stage.root}, which is removed after.", flush=True)
         model = cast.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Model))
         threading.Thread(target=model.serve_forever, daemon=True).start()
         scaffold(stage.places, "acme", "shop", stage.project, "you")
-        prices = {"*": {"input": 3, "cached": 0.3, "output": 15}}
         metered = {
             "network.enforce": True,
             "limits.tokensPerDay": 2_000_000,
-            "model.prices": prices,
+            "model.prices": {"*": {"input": 3, "cached": 0.3, "output": 15}},
+            "model.baseUrl": f"http://127.0.0.1:{model.server_port}",
         }
-        open_shop(
-            stage,
-            confined=True,
-            more=metered | {"model.baseUrl": f"http://127.0.0.1:{model.server_port}"},
-        )
+        open_shop(stage, confined=True, more=metered)
         stage.start_daemon()
         roles = ("human", "pm", "coder", "reviewer")
         _work(*(cast.enter_context(closing(Player(stage, lambda _: None, role))) for role in roles))
         cast.callback(subprocess.run, [*BUSCTL, "down"], env=stage.env, capture_output=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        desk = cast.enter_context(
-            subprocess.Popen([*BUSCTL, "web", f"--port={port}"], env=stage.env)
-        )
-        cast.callback(desk.terminate)
-        print("Decisions are waiting. Ctrl-C ends the demo.", flush=True)
-        desk.wait()
+        yield stage
 
 
 def _work(human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
