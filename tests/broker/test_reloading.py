@@ -73,11 +73,12 @@ def test_a_protected_branch_means_what_its_writer_meant(world, coder, written):
         ({"git.protectedBranches": ["{dev,qa}"]}, "'{dev,qa}'"),
         ({"sandbox.readOnly": ["/no/such/folder"]}, "/no/such/folder"),
         ({"authority": ["task.close"]}, "'task.close'"),
+        ({"suites": ["make\N{NO-BREAK SPACE}test"]}, "no-break space"),
     ],
 )
 def test_a_setting_that_does_nothing_loads_with_a_warning(world, variables, named):
     assert world.busctl("check", "--json").json["warnings"] == []
-    world.set_variables(variables, "coder")
+    world.set_variables(variables, None if "suites" in variables else "coder")
     for verb in ("check", "reload"):
         (warning,) = world.busctl(verb, "--json").json["warnings"]
         assert "coder" in warning

@@ -43,6 +43,12 @@ def _problems(seat: Seat) -> Iterator[str]:
         for path in paths:
             if not os.path.exists(os.path.expanduser(path)):
                 yield f"`{key}` has {path}, which does not exist. Create it, or correct it."
+    for key, commands in (
+        ("suites", settings.suites),
+        ("workspace.setup", settings.workspace_setup),
+    ):
+        if any("\N{NO-BREAK SPACE}" in command for command in commands):
+            yield f"`{key}` has a no-break space, at which a shell splits no words. Retype it."
     if settings.tracker_kind == "local" and (
         settings.tracker_base_url or settings.tracker_project_id
     ):

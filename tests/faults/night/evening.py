@@ -27,7 +27,7 @@ class Night:
             flaws = dice.sample(FLAWS, dice.randint(0, 2))
             self.plan[f"REQ-{number}"] = dice.choice(CODERS), flaws, after
         self.uses = len(self.plan) - dice.choice((0, 0, 1))
-        self.cap = TOKENS * dice.choice((3, 6, 1000, 1000))
+        self.cap = TOKENS * dice.choice((2, 4, 1000, 1000))
         self.model = Server(self._answer)
         self._set_clock()
         self._set_up()
