@@ -9,6 +9,7 @@ import pytest
 from mosaic_broker.host.places import private_folder
 from mosaic_schema.errors import DiskFull
 from tests.faults.load import report
+from tests.support.runs import Run
 from tests.support.world import World
 
 
@@ -32,9 +33,14 @@ def until_full(write):
 
 def story(world):
     ballast = world.places.data / "ballast"
-    world.set_variables({"limits.writesPerSecond": 0})
+    world.set_variables({"limits.writesPerSecond": 0, "git.access": "broker"})
+    world.commit_project()
+    world.add_remote()
     world.start_daemon()
     coder, pm, cto = (world.launch(role) for role in ("coder", "pm", "cto"))
+    reviewer = Run(world, "reviewer", cloned=True)
+    reviewer.must("git fetch")
+    next(world.places.data.glob("mirrors/*/*/hooks/proc-receive")).unlink()  # It is put back.
     sent, reported = [coder.send("pm", "Before.").id], [report(coder, "Before.").event_id]
 
     def refuses_writes_and_serves_reads():
@@ -45,6 +51,7 @@ def story(world):
         assert pm.inbox().messages[0].body == "Before."
         assert world.desk.inbox("pm").messages[0].body == "Before."
         assert world.desk.log().events
+        assert "The disk is full" in reviewer.sh("git ls-remote origin").stderr
         for verb in ("status", "inbox", "log"):
             result = world.busctl(verb)
             assert result.returncode == 0, result
@@ -57,6 +64,7 @@ def story(world):
     ballast.unlink()
     sent.append(coder.send("pm", "After.").id)
     reported.append(report(coder, "After.").event_id)
+    reviewer.must("git fetch")
     world.wait_for("session.ended", subject=cto.id)
     assert world.holder("cto") is None
 

@@ -14,7 +14,7 @@ from mosaic_broker.rules import effects
 from mosaic_broker.rules.effects import Pending
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.writer import Writer, defect
+from mosaic_broker.storage.writer import Writer, as_refusal
 from mosaic_schema import errors
 from mosaic_schema.errors import Refusal
 from mosaic_schema.inert import one_line
@@ -93,10 +93,8 @@ class Lanes:
                     raise setback.refusal from None
                 self._setbacks[pending.seq] += 1
                 await trio.sleep(_PAUSES[failures])
-            except Refusal:
-                raise
-            except Exception:
-                raise defect() from None
+            except Exception as error:
+                raise as_refusal(error) from None
 
     async def _sit_out(self, pending: Pending, refusal: Refusal) -> None:
         now = trio.current_time()

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import trio
 
-from mosaic_broker.host import children, plain_git
-from mosaic_broker.host.places import private_folder
+from mosaic_broker.host import children, files, plain_git
 from mosaic_broker.launching import installs
 from mosaic_broker.launching.sandbox import Sandbox
 from mosaic_broker.mirrors.mirror import KEPT, Mirror
@@ -21,7 +20,7 @@ from mosaic_schema.inert import one_line
 Gate = Callable[[list[Update], bool], Awaitable[dict[str, str]]]
 
 #: Git asks this hook in place of moving any ref. It joins git to the daemon, on descriptor 3.
-_HOOK = "#!/bin/sh\nexec 4<&0\ncat <&4 >&3 2>&- &\nexec cat <&3\n"
+_HOOK = b"#!/bin/sh\nexec 4<&0\ncat <&4 >&3 2>&- &\nexec cat <&3\n"
 _SETTINGS = (
     ("transfer.hideRefs", KEPT),
     ("uploadpack.allowFilter", "true"),
@@ -37,10 +36,9 @@ _PACKETS = 100_000
 
 def command(mirror: Mirror, service: str, bwrap: str | None, hidden: list[Path]) -> list[str]:
     """In the sandbox, only a push may write, and only objects."""
-    hook = private_folder(mirror.path / "hooks") / "proc-receive"
-    if not hook.exists() or hook.read_text() != _HOOK:
-        hook.touch(0o700)
-        hook.write_text(_HOOK)
+    hook = mirror.path / "hooks" / "proc-receive"
+    if not hook.exists() or hook.read_bytes() != _HOOK:
+        files.replace(hook, _HOOK, mode=0o700)
     # A shell can name only the first ten descriptors, so the gate's comes in as stderr.
     argv = ["sh", "-c", 'exec "$@" 3>&2 2>/dev/null', "-", "git", service, str(mirror.path)]
     if not bwrap:

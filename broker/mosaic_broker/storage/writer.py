@@ -1,5 +1,6 @@
 """The one writer: commits whatever is waiting as one transaction, and answers after COMMIT."""
 
+import errno
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -27,7 +28,7 @@ T = TypeVar("T")
 ANYTHING = "anything"
 FAULTS = (apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError, apsw.ReadOnlyError)
 
-
+_FULL = "The disk is full, so nothing was stored. Retry once there is room."
 _AFTER_A_FAULT = "Check the disk, then start again, which also rebuilds a damaged index."
 
 
@@ -187,7 +188,7 @@ class Writer(Generic[S]):
         except (*FAULTS, apsw.FullError):
             raise
         except Exception as error:
-            job.error = error if isinstance(error, Refusal) else defect()
+            job.error = as_refusal(error)
             job.failed = store.head is not head
         return not job.failed
 
@@ -203,7 +204,7 @@ class Writer(Generic[S]):
             log.error("cannot write %s: %s", name, error)
             if isinstance(error, apsw.BusyError):
                 return StoreRefused(f"Another program has locked {name}. Close it, then retry.")
-            return DiskFull("The disk is full, so nothing was stored. Retry once there is room.")
+            return DiskFull(_FULL)
         # After a failed sync, neither the file nor the page cache can be trusted.
         if not self._broken:
             self._broken = True
@@ -214,15 +215,13 @@ class Writer(Generic[S]):
         )
 
 
-def defect() -> InternalError:
-    """Logs the exception in hand, and gives the refusal that the caller sees in its place."""
-    log.exception("a call failed unexpectedly")
-    return InternalError("Mosaic Bus hit a defect, and stored nothing. The daemon's log has it.")
-
-
 def as_refusal(error: Exception) -> Refusal:
+    """What the caller sees of the exception in hand. One that nothing explains is logged."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, FAULTS):
         return StoreRefused(f"The store cannot be read ({error}). Run `busctl verify`.")
-    return defect()
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFull(_FULL)
+    log.exception("a call failed unexpectedly")
+    return InternalError("Mosaic Bus hit a defect, and stored nothing. The daemon's log has it.")

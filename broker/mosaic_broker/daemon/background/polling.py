@@ -7,8 +7,7 @@ import trio
 from mosaic_broker.config import variables
 from mosaic_broker.daemon.background.boards import Board
 from mosaic_broker.daemon.broker import CONFIGURATION, Broker
-from mosaic_broker.storage.writer import defect
-from mosaic_schema import errors
+from mosaic_broker.storage.writer import as_refusal
 from mosaic_schema.inert import one_line
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ async def _watch(board: Board) -> None:
             await board.poll()
             problem = None
         except Exception as error:  # Whatever a tracker answers, mail goes on.
-            refusal = error if isinstance(error, errors.Refusal) else defect()
+            refusal = as_refusal(error)
             if problem != refusal.name:
                 log.warning("tracker of %s: %s", board.project.id, one_line(refusal.message))
             problem = refusal.name

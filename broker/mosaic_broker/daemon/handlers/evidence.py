@@ -12,7 +12,7 @@ from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules.record import reports
 from mosaic_broker.storage import backup
 from mosaic_broker.storage.chain import Checkpoint
-from mosaic_broker.storage.writer import defect
+from mosaic_broker.storage.writer import as_refusal
 from mosaic_schema.errors import Refusal
 from mosaic_schema.evidence import Adopted, Backup, Checkpointed, Copied
 from mosaic_schema.operator import Operator
@@ -38,10 +38,8 @@ async def back_up(session: Session, request: Backup) -> AsyncGenerator[Reply, No
     async def copy() -> None:
         try:
             await trio.to_thread.run_sync(backup.copy, files, directory)
-        except Refusal as refusal:
-            refusals.append(refusal)
-        except Exception:
-            refusals.append(defect())
+        except Exception as error:
+            refusals.append(as_refusal(error))
         over.set()
 
     broker.nursery.start_soon(copy)
