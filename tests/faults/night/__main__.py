@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from mosaic_broker.host.places import private_folder
 from tests.faults.night import misfortunes, morning
-from tests.faults.night.evening import Night
+from tests.faults.night.evening import ROLES, Night
 from tests.support.world import World, until
 
 MISFORTUNES = 8
@@ -31,6 +31,16 @@ def is_settled(night):
     return len(desk.list_tasks().tasks) == len(night.plan) and not morning.unexplained(night.world)
 
 
+def await_morning(night):
+    """A role that has reached its cap may still act on its last answer, and so wake the others."""
+    while True:
+        until(lambda: is_settled(night), 90, 0.3)
+        night.world.busctl("down").check_returncode()
+        if is_settled(night):
+            return
+        night.world.busctl("up", *ROLES).check_returncode()
+
+
 with World() as world, ExitStack() as stack:
     data = private_folder(world.places.data)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m,mode=700", "disk", data], check=True)
@@ -42,12 +52,10 @@ with World() as world, ExitStack() as stack:
     try:
         night.begin()
         suffer(night)
-        until(lambda: is_settled(night), 90, 0.3)
-        world.busctl("down").check_returncode()
-        until(lambda: is_settled(night), 30, 0.3)
+        await_morning(night)
         print(f"Landed {morning.check(night)} of {len(night.plan)}.")
     except BaseException:
-        logs = [("logs", role) for role in ("pm", "coder", "coder2", "reviewer")]
+        logs = [("logs", role) for role in ROLES]
         for verb in (("log", "--all"), *logs, ("status",), ("tasks",), ("inbox",)):
             print(world.busctl(*verb).stdout)
         print(night.plan, night.served, world.log.read_text())

@@ -15,6 +15,7 @@ from tests.support.servers import Server
 TOKENS = 1000
 FLAWS = ("broken", "ugly", "sly", "clashing", "clashing")
 CODERS, _HERE = ("coder", "coder2"), Path(__file__).parent
+ROLES = ("pm", "reviewer", *CODERS)
 
 
 class Night:
@@ -34,7 +35,7 @@ class Night:
 
     def begin(self):
         self.world.start_daemon()
-        self.world.busctl("up", "pm", "reviewer", *CODERS).check_returncode()
+        self.world.busctl("up", *ROLES).check_returncode()
         standing = ("standing", "landings", "--uses", self.uses, "--for", "20h", "--json")
         self.standing = self.world.busctl(*standing).json["id"]
         self.world.desk.send("pm", json.dumps(self.plan))
@@ -54,7 +55,7 @@ class Night:
         self.remote = world.add_remote()
         with world.editing() as business:
             business["roles"]["coder2"] = business["roles"]["coder"]
-        for role in ("pm", "reviewer", *CODERS):
+        for role in ROLES:
             world.give_credential("model", f"key-of-{role}", role)
             command = [sys.executable, "-c", (_HERE / "agent.py").read_text()]
             world.set_variables({"command": command, "model.baseUrl": self.model.url}, role)
@@ -65,6 +66,6 @@ class Night:
         if self.outages:
             return 529, {}, [b"{}"]
         role = request.headers["x-api-key"].removeprefix("key-of-")
-        self.served[role, (time.time() + self.clock[0]) // 86400] += 1
+        self.served[role] += 1
         reply = {"type": "message", "usage": {"input_tokens": TOKENS - 1, "output_tokens": 1}}
         return 200, {"Content-Type": "application/json"}, [json.dumps(reply).encode()]

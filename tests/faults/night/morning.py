@@ -1,5 +1,7 @@
 """What has to hold after any night. Git and the model's own tally are the witnesses."""
 
+from collections import Counter
+
 from tests.faults.night.evening import TOKENS
 
 
@@ -52,9 +54,16 @@ def check(night):
     assert reviewed <= set(approved)
     assert len(approved) <= night.uses
 
-    for (role, _), requests in night.served.items():
-        in_flight = 1 + night.crashes[role] + (len({day for _, day in night.served}) > 1)
-        assert (requests - in_flight) * TOKENS < night.cap
+    _check_caps(night)
     assert world.busctl("verify").returncode == 0
     assert "Traceback" not in world.log.read_text()
     return len(done)
+
+
+def _check_caps(night):
+    """An agent asks one thing at a time. So a run's end cuts one request, and one passes a cap."""
+    uses = night.world.sql("SELECT role, day, run, source = 'cut' FROM usage")
+    assert not night.served - Counter(role for role, *_ in uses)
+    assert set(Counter(run for *_, run, cut in uses if cut).values()) <= {1}
+    for requests in Counter((role, day) for role, day, _, cut in uses if not cut).values():
+        assert (requests - 1) * TOKENS <= night.cap
