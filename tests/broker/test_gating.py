@@ -79,8 +79,8 @@ async def test_a_command_is_classified_as_labelled(clones, case):
     actions = {finding.action for finding in findings}
     assert (actions - {WORKING} or actions) == {case["action"]} - {None}
     # Failing closed would pass for a protected push without having understood anything.
-    if not case["command"].endswith(' "'):
-        assert not any(finding.target.startswith("unreadable") for finding in findings)
+    unread = any(finding.target.startswith("unreadable") for finding in findings)
+    assert unread == case.get("unreadable", False)
 
 
 @pytest.mark.parametrize(

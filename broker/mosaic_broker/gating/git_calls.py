@@ -166,7 +166,10 @@ class GitCalls:
         call = git.call
         if not alias.startswith("!"):
             before = call.arguments[: -len(git.before.operands)]
-            return [call._replace(arguments=[*before, *shlex.split(alias), *git.arguments])]
+            try:
+                return [call._replace(arguments=[*before, *shlex.split(alias), *git.arguments])]
+            except ValueError:  # A quote is left open.
+                raise Unreadable from None
         script = f"{alias[1:]} {shlex.join(git.arguments)}"
         # Bits of another script mean nothing in this one, so nothing in it counts as certain.
         return [
