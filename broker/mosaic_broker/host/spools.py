@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from mosaic_broker.host import files
+from mosaic_broker.host.places import private_folder
 from mosaic_schema.egress import Use
 
 
@@ -15,18 +15,23 @@ def spools(data_root: Path) -> Path:
 
 
 class Spool:
+    """A file for each request, in which the last whole line counts."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def put(self, use: Use) -> None:
-        files.replace(self.folder / use.id, msgspec.json.encode(use))
+        # Each request waits for this, and to replace a file takes several times as long.
+        with (private_folder(self.folder) / use.id).open("ab") as file:
+            file.write(msgspec.json.encode(use) + b"\n")
 
     def remove(self, id: str) -> None:
         (self.folder / id).unlink(missing_ok=True)
 
     def read(self) -> list[Use]:
-        found = []
-        for file in self.folder.glob("[!.]*"):
-            with suppress(OSError, msgspec.DecodeError):  # A power cut may leave one empty.
-                found.append(msgspec.json.decode(file.read_bytes(), type=Use))
-        return found
+        found = {}
+        for file in self.folder.glob("*"):
+            with suppress(OSError, msgspec.DecodeError):  # A power cut may leave half a line.
+                for line in file.read_bytes().splitlines():
+                    found[file] = msgspec.json.decode(line, type=Use)
+        return list(found.values())
