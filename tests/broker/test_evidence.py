@@ -165,9 +165,7 @@ def test_a_backup_taken_under_load_restores(world, coder):
     coder.exit()
     world.stop_daemon()
 
-    # As the manual has it.
-    restore = 'mkdir "$1/broken" && mv "$1/bus" "$1/.regulator" "$1/broken" && cp -a "$2/." "$1"'
-    assert world.execute("sh", "-c", restore, "-", world.places.data, backup).returncode == 0
+    world.restore(backup)
     world.start_daemon()
     assert world.holder("coder") is None
     bodies = [message.body for message in world.desk.inbox("pm").messages]

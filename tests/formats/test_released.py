@@ -83,6 +83,32 @@ def test_the_released_version_hands_over_and_goes_on_working(stopped, released):
     assert world.busctl("verify", "--against", checkpoint).returncode == 0
 
 
+def test_the_way_back_to_the_released_version_is_the_upgrades_backup(stopped, released):
+    world, old = stopped, (str(released / "mosaic-busd"),)
+    world.start_daemon(program=old)
+    world.desk.send("pm", "Before.")
+    checkpoint = world.execute(released / "busctl", "checkpoint").stdout
+    world.restart()
+    world.desk.send("pm", "After.")
+    world.stop_daemon()
+
+    upgraded = world.bus_file.read_bytes()
+    for command in (old, (released / "busctl", "verify")):
+        refused = world.execute(*command)
+        assert refused.returncode != 0
+        assert "Upgrade Mosaic Bus" in refused.stdout + refused.stderr
+    assert world.bus_file.read_bytes() == upgraded
+
+    (backup,) = (world.places.data / "backups").iterdir()
+    world.restore(backup)
+    world.start_daemon(program=old)
+    assert [message.body for message in world.desk.inbox("pm").messages] == ["Before."]
+    assert world.execute(released / "busctl", "verify", "--against", checkpoint).returncode == 0
+
+    world.restart()  # And forward once more.
+    assert world.busctl("verify", "--against", checkpoint).returncode == 0
+
+
 def test_a_task_change_that_the_released_version_left_under_way_is_finished(stopped, released):
     world = stopped
     with Vikunja() as vikunja:

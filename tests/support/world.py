@@ -57,6 +57,11 @@ class World(Stage):
         self.stop_daemon(number)
         self.start_daemon()
 
+    def restore(self, backup):
+        """As the manual has it."""
+        steps = 'mkdir "$1/broken" && mv "$1/bus" "$1/.regulator" "$1/broken" && cp -a "$2/." "$1"'
+        self.execute("sh", "-c", steps, "-", self.places.data, backup).check_returncode()
+
     def spawn(self, *argv, env=None, **options):
         """Starts a command as the operator. It is stopped when the test ends."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
