@@ -105,7 +105,8 @@ def test_a_failed_start_names_both_versions(world, seat):
     world.busctl("up", "coder")
     world.wait_for("session.ended")
     (notice,) = world.desk.waiting_mail()
-    assert "did not start" in notice.body
+    assert notice.body.count("did not start") == 1
+    assert "starts afresh" in notice.body.partition("Its last lines:")[2]
     tested = notice.body.split("tested with ")[1].split()[0].rstrip(".")
     assert notice.body.count(tested) == 2, "The pinned copy is not the version that we name."
 

@@ -20,6 +20,8 @@ _FIRST_SECONDS, _LONGEST_SECONDS = 1, 600
 _CRASHES, _WINDOW_SECONDS = 5, 15 * 60
 #: After a run that has lasted this long, the back-off starts again.
 _STABLE_SECONDS = 30 * 60
+#: A run's last lines are cut short, so only this much of a problem is looked for in them.
+_OPENING = 60
 
 
 class Ending(NamedTuple):
@@ -141,11 +143,14 @@ def _streak(tx: Ledger, run: Run) -> list[float]:
 
 def _alert(tx: Ledger, config: Config, run: Run, end: Ending, outlook: str) -> None:
     how = "vanished" if end.exit_code is None else f"exited with status {end.exit_code}"
+    problem, lines = one_line(end.problem or "", 2000), end.lines.splitlines()
+    if problem and lines and problem[:_OPENING] in lines[-1]:  # A transcript ends with it too.
+        lines.pop()
     parts = (
         f"The run {short(run.id)} of {run.role} {how}. {outlook}",
-        end.problem and one_line(end.problem, 2000),
+        problem,
         f"To start it again: `{way_back(config, run)}`",
-        end.lines and f"Its last lines:\n{quoted(end.lines)}",
+        "Its last lines:\n" + quoted("\n".join(lines)) if lines else "",
     )
     body = "\n".join(filter(None, parts))
     delivery.alert(tx, config.businesses[run.business], f"crash/{run.id}", body)
