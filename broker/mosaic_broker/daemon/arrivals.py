@@ -3,8 +3,10 @@
 It reads all that are ready, commits their sends, and replies. No task wakes for a send.
 """
 
+import os
 import select
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -13,6 +15,9 @@ import trio
 
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import Job, Writer
+
+#: A sender that is back within this time is in a burst, and is watched for so long without sleep.
+_BURST_SECONDS = 0.0003
 
 
 class Caller(Protocol):
@@ -48,13 +53,30 @@ class Arrivals:
         self._epoll.modify(connection, select.EPOLLONESHOT if muted else select.EPOLLIN)
 
     async def run(self, bus: Writer[Ledger]) -> None:
+        in_burst = False
         while True:
-            await trio.lowlevel.wait_readable(self._epoll.fileno())
-            jobs = {}
-            for descriptor, events in self._epoll.poll(0):
-                if job := (caller := self._callers[descriptor]).hear(events):
-                    jobs[job] = caller
-            if jobs:
-                bus.commit(list(jobs))
-                for job, caller in jobs.items():
-                    caller.answer(job)
+            soon = time.monotonic() + _BURST_SECONDS
+            if not (in_burst and (ready := await self._watch(soon))):
+                await trio.lowlevel.wait_readable(self._epoll.fileno())
+                ready = self._epoll.poll(0)
+            was_soon = time.monotonic() < soon
+            in_burst = self._serve(ready, bus) and was_soon
+
+    async def _watch(self, until: float) -> list[tuple[int, int]]:
+        """Going to sleep and being woken would add about a tenth to each send of a burst."""
+        await trio.lowlevel.checkpoint()
+        while not (ready := self._epoll.poll(0)) and time.monotonic() < until:
+            os.sched_yield()  # The sender may be waiting for this processor.
+        return ready
+
+    def _serve(self, ready: list[tuple[int, int]], bus: Writer[Ledger]) -> bool:
+        """Whether there was a send among them."""
+        jobs = {}
+        for descriptor, events in ready:
+            if job := (caller := self._callers[descriptor]).hear(events):
+                jobs[job] = caller
+        if jobs:
+            bus.commit(list(jobs))
+            for job, caller in jobs.items():
+                caller.answer(job)
+        return bool(jobs)
