@@ -2,7 +2,9 @@
 
 import json
 import sys
+from statistics import median
 
+from tests.bench import floor
 from tests.bench.figures import Figure
 from tests.bench.team import Driver, crowded_world
 from tests.bench.throughput import BOUNDS, ROUNDS, SECONDS, rate, start_redis
@@ -28,6 +30,7 @@ timed("_commit")
 main()
 print(json.dumps(spent))
 """
+FLOORS = {"appending": "a bare append", "inserting": "two bare INSERTs"}
 
 
 def measure():
@@ -35,14 +38,16 @@ def measure():
         with crowded_world(clients) as world:
             world.start_daemon(program=(sys.executable, "-c", TIMED))
             redis, drivers = start_redis(world), [Driver(world, f"w{n}") for n in range(clients)]
-            rounds = [(rate(drivers, None), rate(drivers, redis)) for _ in range(ROUNDS)]
+            servers = (None, redis, *(start_floor(world, kind) for kind in FLOORS))
+            rounds = [[rate(drivers, server) for server in servers] for _ in range(ROUNDS)]
             world.stop_daemon()
             spent = json.loads(world.log.read_text().splitlines()[-1])
-        sends, appends = (sum(rates) * SECONDS for rates in zip(*rounds, strict=True))
+        ours, theirs, *floors = zip(*rounds, strict=True)
+        sends, appends = spent["_attempt calls"], sum(theirs) * SECONDS
         parts = {
             "rule, SQL and hashes": spent["_attempt"],
             "COMMIT and sync": spent["_commit"] - spent["_attempt"],
-            "sockets, trio, client": ROUNDS * SECONDS - spent["_commit"],
+            "sockets, trio, client": sends * ROUNDS / sum(ours) - spent["_commit"],
         }
         for name, seconds in parts.items():
             share = seconds / sends / (ROUNDS * SECONDS / appends)
@@ -50,3 +55,13 @@ def measure():
                 f"{seconds / sends * 1e6:.0f} µs; {sends / spent['_commit calls']:.1f} a commit"
             )
             yield Figure(f"{clients} at once: {name}", share, "x a Redis append", detail)
+        for name, rates in zip(("the daemon", *FLOORS.values()), (ours, *floors), strict=True):
+            ratio = median(one / other for one, other in zip(rates, theirs, strict=True))
+            yield Figure(f"{clients} at once: {name}", ratio, "x Redis", f"{median(rates):,.0f}/s")
+
+
+def start_floor(world, kind):
+    path = str(world.project / f"{kind}.sock")
+    server = world.spawn(sys.executable, floor.__file__, kind, path, world.root / kind, stderr=None)
+    server.stdout.readline()
+    return path

@@ -47,12 +47,13 @@ def sender(redis, to):
 
 
 def flood(redis, start, seconds):
+    """Sends a second."""
     send, count = sender(redis, "sink"), 0
     time.sleep(max(start - time.monotonic(), 0))
     while time.monotonic() < start + seconds:
         send()
         count += 1
-    return count
+    return count / (time.monotonic() - start)
 
 
 def paced(to, count):

@@ -10,7 +10,8 @@ from tests.bench.figures import Figure
 from tests.bench.team import Driver, crowded_world
 from tests.support import released
 
-ROUNDS, SECONDS = 5, 1.5
+#: Short turns, so that a change in the disk's pace meets both sides of a ratio.
+ROUNDS, SECONDS = 25, 0.5
 BOUNDS = {1: (0.8, 1), 32: (0.4, 0.5)}
 
 
@@ -55,10 +56,10 @@ def start_redis(world):
 def rate(drivers, redis):
     start = time.monotonic() + 0.2
     ordered = [driver.order("flood", redis, start, SECONDS) for driver in drivers]
-    return sum(driver.answer() for driver in ordered) / SECONDS
+    return sum(driver.answer() for driver in ordered)
 
 
-def syncs(world, count=500):
+def syncs(world, count=200):
     with (world.root / "bare").open("ab", buffering=0) as file:
         start = time.monotonic()
         for _ in range(count):
@@ -69,7 +70,7 @@ def syncs(world, count=500):
 
 def wake_up(sender, reader, count=150):
     sends, wakes = [], []
-    for _ in range(ROUNDS):
+    for _ in range(5):
         sends += [taken for _, taken in sender.order("paced", "sink", count).answer()]
         reader.order("listen", count)
         sent = sender.order("paced", "w1", count).answer()

@@ -34,7 +34,7 @@ class Sender:
 @pytest.fixture
 def beside_a_burst(tmp_path, monkeypatch):
     """Runs a task while a sender makes 200 sends."""
-    monkeypatch.setattr(arrivals, "_BURST_SECONDS", 0.05)  # However busy this machine is.
+    monkeypatch.setattr(arrivals, "BURST_SECONDS", 0.05)  # However busy this machine is.
 
     async def main(task, ledger):
         loop, sender = arrivals.Arrivals(), Sender(200)

@@ -17,7 +17,7 @@ from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import Job, Writer
 
 #: A sender that is back within this time is in a burst, and is watched for so long without sleep.
-_BURST_SECONDS = 0.0003
+BURST_SECONDS = 0.0003
 
 
 class Caller(Protocol):
@@ -55,7 +55,7 @@ class Arrivals:
     async def run(self, bus: Writer[Ledger]) -> None:
         in_burst = False
         while True:
-            soon = time.monotonic() + _BURST_SECONDS
+            soon = time.monotonic() + BURST_SECONDS
             if not (in_burst and (ready := await self._watch(soon))):
                 await trio.lowlevel.wait_readable(self._epoll.fileno())
                 ready = self._epoll.poll(0)
