@@ -20,11 +20,14 @@ class _Bucket:
     _level = _at = 0.0
 
     def level(self, rate: float) -> float:
-        now = time.monotonic()
-        self._level, self._at = max(self._level - (now - self._at) * rate, 0), now
+        if self._level:
+            now = time.monotonic()
+            self._level, self._at = max(self._level - (now - self._at) * rate, 0), now
         return self._level
 
     def add(self, amount: float) -> None:
+        if not self._level:
+            self._at = time.monotonic()
         self._level += amount
 
 
@@ -57,5 +60,5 @@ class Allowance:
 
     def delay(self) -> float:
         """How long the run must wait until it is within its share again."""
-        wait = max(self._time.level(_SHARE) - _BURST_SECONDS, 0) / _SHARE
-        return min(wait, _LONGEST_DELAY)
+        excess = self._time.level(_SHARE) - _BURST_SECONDS
+        return min(excess / _SHARE, _LONGEST_DELAY) if excess > 0 else 0

@@ -7,6 +7,7 @@ from functools import partial
 
 import trio
 
+from mosaic_broker.daemon import plain_sends
 from mosaic_broker.daemon.dispatch import Dispatcher
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.storage.writer import Job, as_refusal
@@ -35,6 +36,7 @@ class Conversation:
         self._resting: trio.lowlevel.Task | None = None
         self._muted = self._over = False
         self._heard = 0
+        self._takes_sends = dispatcher.interface is Agent
 
     async def run(self) -> None:
         while not self._over:
@@ -54,7 +56,8 @@ class Conversation:
             data = b""
         self._heard = len(data)
         try:
-            if not self._frames and (work := self._dispatcher.plain_send(self._session, data)):
+            afresh = self._takes_sends and not self._frames
+            if afresh and (work := plain_sends.work_for(self._session, data)):
                 return Job(work)
         except Exception as error:
             self._hand_over(partial(self._refuse_send, as_refusal(error)))

@@ -6,9 +6,8 @@ from types import AsyncGeneratorType
 from typing import Any
 
 from mosaic_broker.daemon.sessions import Session
-from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import as_refusal
-from mosaic_schema import __version__, errors, idl, mail
+from mosaic_schema import __version__, errors, idl
 from mosaic_schema.agent import Agent
 from mosaic_schema.decoding import decode_call, decode_request
 from mosaic_schema.methods import Interface, Method
@@ -18,20 +17,17 @@ from mosaic_schema.wire import Call, Nothing, Reply, frame
 Handler = Callable[[Session, Any], Awaitable[Reply] | AsyncGenerator[Reply, None]]
 Handlers = dict[Method[..., Any], Handler]
 Send = Callable[[bytes], Awaitable[None]]
-#: Gives the one transaction that an agent's send is.
-Sending = Callable[[Session, mail.Send], Callable[[Ledger], mail.Sent]]
 
 _SHOWN = 200
-_SEND = Agent.send.qualified
 #: A send up to this size is cheap, and is let in at once so that it can share a commit.
-_LIGHT_BYTES = 16 * 1024
+LIGHT_BYTES = 16 * 1024
 
 
 class Dispatcher:
     """Serves one interface, and introspection beside it."""
 
-    def __init__(self, interface: type[Interface], handlers: Handlers, sending: Sending) -> None:
-        self.interface, self._sending = interface, sending
+    def __init__(self, interface: type[Interface], handlers: Handlers) -> None:
+        self.interface = interface
         self._interfaces = {kind.interface: kind for kind in (Service, interface)}
         handlers = handlers | {
             Service.get_info: self._info,
@@ -48,7 +44,7 @@ class Dispatcher:
         try:
             call = decode_call(data)
             method, handler = self._methods.get(call.method) or self._unknown(call.method)
-            await session.take_turn(light=method.effect == "keyed" and len(data) <= _LIGHT_BYTES)
+            await session.take_turn(light=method.effect == "keyed" and len(data) <= LIGHT_BYTES)
             _admit(session, method, call)
             session.call_id = call.call_id
             outcome: Any = handler(session, decode_request(method.request, call.parameters))
@@ -63,20 +59,6 @@ class Dispatcher:
         if not (call and call.oneway):
             await send(reply)
         return None
-
-    def plain_send(self, session: Session, data: bytes) -> Callable[[Ledger], mail.Sent] | None:
-        """The work for one whole, small send that need not wait. All else is left to `serve`."""
-        if self.interface is not Agent or len(data) > _LIGHT_BYTES or data[-1:] != b"\0":
-            return None
-        try:
-            call = decode_call(data[:-1])
-        except errors.MalformedCall:  # Or several calls.
-            return None
-        if call.method != _SEND or call.oneway or session.is_over_its_share():
-            return None
-        _admit(session, Agent.send, call)
-        session.call_id = call.call_id
-        return self._sending(session, decode_request(mail.Send, call.parameters))
 
     async def refuse(
         self, session: Session, refusal: errors.Refusal, method: Method[..., Any] | None = None

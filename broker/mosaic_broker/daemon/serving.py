@@ -31,7 +31,7 @@ from mosaic_broker.daemon.background import (
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.connections import Listener
 from mosaic_broker.daemon.dispatch import Dispatcher
-from mosaic_broker.daemon.handlers import HANDLERS, mail
+from mosaic_broker.daemon.handlers import HANDLERS
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.systemd import Notifier
 from mosaic_broker.launching import environment
@@ -114,10 +114,7 @@ def serve(
 
 def _dispatchers(places: Places) -> dict[Path, Dispatcher]:
     interfaces = {places.agent_socket: Agent, places.operator_socket: Operator}
-    return {
-        path: Dispatcher(interface, HANDLERS, mail.sending)
-        for path, interface in interfaces.items()
-    }
+    return {path: Dispatcher(interface, HANDLERS) for path, interface in interfaces.items()}
 
 
 async def _keep_sockets(broker: Broker, stack: ExitStack) -> None:

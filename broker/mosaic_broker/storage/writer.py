@@ -168,9 +168,10 @@ class Writer(Generic[S]):
 
     def _attempt_all(self, batch: list[Job]) -> bool:
         topics = self.store.topics
-        if not all(self._attempt(job) for job in batch if not job.failed):
-            return False
-        woken = [job for job in batch if job.unready and job.topic in topics]
+        for job in batch:
+            if not (job.failed or self._attempt(job)):
+                return False
+        woken = [job for job in batch if job.topic in topics and job.unready]
         for topic in topics & self._parked.keys():
             woken += self._parked[topic]
             batch += self._parked.pop(topic)

@@ -1,6 +1,5 @@
 """The handlers for mail."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
@@ -11,7 +10,6 @@ from mosaic_broker.daemon.handlers.plain import for_agents, for_operator
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.rules import actions
 from mosaic_broker.rules.mail import delivery, messages
-from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.agent import Agent
 from mosaic_schema.errors import DiskFull
 from mosaic_schema.mail import Ack, Fetch, Messages, Send, Sent
@@ -24,15 +22,11 @@ T = TypeVar("T")
 _AT_A_TIME = 40
 
 
-def sending(session: Session, request: Send) -> Callable[[Ledger], Sent]:
+async def send(session: Session, request: Send) -> Sent:
     if request.to == EVERYONE:
         copies = messages.size_of_copies(session.stamp(), request)
         session.charge(session.live_run(), copies - len(request.body.encode()), write=False)
-    return session.timed(lambda tx: actions.send_mail(tx, session.holder(tx), request))
-
-
-async def send(session: Session, request: Send) -> Sent:
-    return await session.broker.bus.submit(sending(session, request))
+    return await session.write(partial(actions.send_mail, request=request))
 
 
 async def inbox(session: Session, request: Fetch) -> Messages:
