@@ -35,13 +35,15 @@ class Allowance:
     def __init__(self) -> None:
         self._writes, self._bytes, self._time = _Bucket(), _Bucket(), _Bucket()
 
-    def charge_write(self, settings: Settings) -> None:
+    def charge_write(self, settings: Settings, size: int) -> None:
+        """`size` is how many bytes it may store."""
         if rate := settings.writes_per_second:
             if self._writes.level(rate) + 1 > rate * limits.BURST_SECONDS:
                 raise RateLimited(
                     f"A run may write {rate} times a second. Wait a second, then retry."
                 )
             self._writes.add(1)
+        self.charge_bytes(settings, size)
 
     def charge_bytes(self, settings: Settings, size: int) -> None:
         if size > _FREE_BYTES and (hourly := settings.megabytes_per_hour * 10**6):

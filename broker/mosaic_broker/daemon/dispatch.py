@@ -96,7 +96,8 @@ def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
     elif method.who != "anyone":
         run = session.live_run()
         if method.effect != "read":
-            session.charge(run, 0 if method is Agent.check_tool else len(call.parameters))
+            size = 0 if method is Agent.check_tool else len(call.parameters)
+            run.allowance.charge_write(session.stamp(run).seat.settings, size)
         if method is not Agent.nudge:  # Its moment says what the run is doing.
             run.activity.saw("working", polling=method in (Agent.inbox, Agent.outcome))
     if bool(call.upgrade) != (method.effect == "upgrade"):

@@ -36,10 +36,9 @@ def work_for(session: Session, data: bytes) -> Callable[[Ledger], Sent] | None:
         return None
     if request.to == EVERYONE or session.is_over_its_share():
         return None
-    run = session.live_run()
-    session.charge(run, len(data))
+    sender = session.stamp(run := session.live_run())
+    run.allowance.charge_write(sender.seat.settings, len(data))
     run.activity.saw("working")
-    sender = session.stamp(run)
 
     def work(tx: Ledger) -> Sent:
         require_holder(tx, sender)

@@ -144,13 +144,6 @@ class Session:
         delay = run.allowance.delay()
         return delay if delay and self.stamp().seat.settings.writes_per_second else 0
 
-    def charge(self, run: LiveRun, size: int, *, write: bool = True) -> None:
-        """Counts a write, and the bytes that it may store, against the run's limits."""
-        settings, allowance = self.stamp(run).seat.settings, run.allowance
-        if write:
-            allowance.charge_write(settings)
-        allowance.charge_bytes(settings, size)
-
     def timed(self, work: Callable[[Ledger], T]) -> Callable[[Ledger], T]:
         """The same work, with its time counted against the call."""
 

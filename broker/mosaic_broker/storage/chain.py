@@ -10,7 +10,7 @@ import msgspec
 _pack = msgspec.msgpack.Encoder().encode
 
 
-class Head(NamedTuple):
+class Head(msgspec.Struct, frozen=True):
     """The last row of a chain. An empty chain has the defaults."""
 
     seq: int = 0

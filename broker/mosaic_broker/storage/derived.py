@@ -67,7 +67,7 @@ class Derived:
                 for after in range(self.seq, head.seq, _STRIDE):
                     until = min(after + _STRIDE, head.seq)
                     self.db.execute(self._advance, {"after": after, "until": until})
-                self.db.execute("UPDATE progress SET seq = ?, hash = ?", head)
+                self.db.execute("UPDATE progress SET seq = ?, hash = ?", (head.seq, head.hash))
             self.seq = head.seq
 
     def close(self) -> None:

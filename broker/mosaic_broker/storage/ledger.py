@@ -19,6 +19,8 @@ _JITTER_SECONDS = 1
 # Format 1 took its digest over the triggers' layout too.
 _FIRST_DIGEST = "9761f07fc65a49a469b4140362bf529ad83b8624796b6b04fe2310e5b45dab29"
 
+Field = str | float | None
+
 
 class Ledger(Store):
     def __init__(self, db: apsw.Connection, clock: Callable[[], float] = time.time) -> None:
@@ -28,7 +30,7 @@ class Ledger(Store):
         self._remembered: dict[str, dict[Hashable, Any]] = {}
         last = "SELECT seq, hash, at FROM {} ORDER BY seq DESC LIMIT 1"
         ends = filter(None, (self.row(last.format(table)) for table in self.tables))
-        seq, hash, at = max(ends, default=(*Head(), self.now))
+        seq, hash, at = max(ends, default=(0, self.head.hash, self.now))
         self.head = Head(seq, hash)
         #: Each time that the clock went back: the last row before, and the time that it had shown.
         found = self.rows("SELECT seq - 1, value FROM meta WHERE key = ?", (_CLOCK,))
@@ -62,17 +64,21 @@ class Ledger(Store):
                 db.close()
                 raise
 
-    def append(self, table: str, **fields: str | float | None) -> int:
+    def append(self, table: str, **fields: Field) -> int:
         """Adds a row to the chain and returns its `seq`. Columns that are left out are NULL."""
+        return self.append_row(table, fields)
+
+    def append_row(self, table: str, fields: dict[str, Field]) -> int:
         if self._peaks and self._peaks[-1][0] == self.head.seq and table != "meta":
             self.append("meta", key=_CLOCK, value=self.latest_since(self.head.seq))
         blank, insert = self._shapes.get(table) or self._shape(table)
         seq = self.head.seq + 1
         values = [seq, self.now, *(blank | fields).values()]
-        hash = link(self.head.hash, table, values)
-        self._cursor.execute(insert, (*values, hash))
+        values.append(hash := link(self.head.hash, table, values))
+        self._cursor.execute(insert, values)
         self.head = Head(seq, hash)
-        self._remembered.pop(table, None)
+        if table in self._remembered:
+            del self._remembered[table]
         return seq
 
     def remembered(self, table: str, sql: str, bindings: tuple[Hashable, ...]) -> Any:

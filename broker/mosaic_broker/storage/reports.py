@@ -96,7 +96,7 @@ class ReportStore(Store):
 
     def _chain(self, row: Any) -> None:
         self.head = Head(row[0], link(self.head.hash, TABLE, row))
-        self.rows("INSERT INTO regulatory_chain VALUES (?, ?)", self.head)
+        self.rows("INSERT INTO regulatory_chain VALUES (?, ?)", (self.head.seq, self.head.hash))
 
     def _chain_all(self) -> None:
         for row in self.scan(f"SELECT {COLUMNS} FROM {TABLE} ORDER BY sequence"):

@@ -24,8 +24,9 @@ _AT_A_TIME = 40
 
 async def send(session: Session, request: Send) -> Sent:
     if request.to == EVERYONE:
-        copies = messages.size_of_copies(session.stamp(), request)
-        session.charge(session.live_run(), copies - len(request.body.encode()), write=False)
+        sender = session.stamp(run := session.live_run())
+        more = messages.size_of_copies(sender, request) - len(request.body.encode())
+        run.allowance.charge_bytes(sender.seat.settings, more)
     return await session.write(partial(actions.send_mail, request=request))
 
 

@@ -1,12 +1,13 @@
 """Stores messages and their deliveries, for senders whose right to do so is already settled."""
 
 import json
+from collections.abc import Mapping
 
 from mosaic_broker.config.model import Business
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.mail import queries
 from mosaic_broker.rules.queries import holder_of
-from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.ledger import Field, Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.inert import one_line
 from mosaic_schema.mail import Message
@@ -20,23 +21,24 @@ def mailbox(business: str, role: str) -> tuple[str, str, str]:
 
 
 def post(
-    tx: Ledger, sender: Actor, to: str, class_: MailClass, body: str, **links: str | int | None
+    tx: Ledger, sender: Actor, to: str, class_: MailClass, body: str, links: Mapping[str, Field]
 ) -> str:
     """Stores and routes one message, and returns its id. `links` are further columns."""
     id, business = new_id(), sender.business.id
-    links["class"] = class_
-    seq = tx.append(
-        "messages",
-        id=id,
-        business=business,
-        from_role=sender.role,
-        from_run=sender.run_id,
-        to_role=to,
-        body=body,
+    message = {
+        "id": id,
+        "business": business,
+        "from_role": sender.role,
+        "from_run": sender.run_id,
+        "to_role": to,
+        "class": class_,
+        "body": body,
         **links,
+    }
+    seq, holder = tx.append_row("messages", message), holder_of(tx, business, to)
+    tx.append_row(
+        "deliveries", {"message": seq, "op": "routed", "holder_run": holder, "transport": "socket"}
     )
-    holder = holder_of(tx, business, to)
-    tx.append("deliveries", message=seq, op="routed", holder_run=holder, transport="socket")
     tx.topics.add(mailbox(business, to))
     return id
 
@@ -45,7 +47,7 @@ def notify(
     tx: Ledger, about: Actor, to: str, class_: MailClass, body: str, **links: str | None
 ) -> str:
     """A message from the bus itself, within the business of `about`."""
-    return post(tx, Actor(about.business, BUS), to, class_, body, **links)
+    return post(tx, Actor(about.business, BUS), to, class_, body, links)
 
 
 def alert(tx: Ledger, business: Business, key: str, body: str, **links: str) -> None:

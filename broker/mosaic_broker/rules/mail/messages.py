@@ -1,11 +1,12 @@
 """Sending, fetching and acknowledging mail."""
 
 from collections.abc import Callable
+from typing import Any
 
 from mosaic_broker.rules import events, lookup
 from mosaic_broker.rules.callers import Actor, Holder, Human
 from mosaic_broker.rules.mail import delivery, queries
-from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.ledger import Field, Ledger
 from mosaic_schema import limits
 from mosaic_schema.errors import KeyReused, NotPermitted, TextTooLong, UnknownName
 from mosaic_schema.mail import Ack, Fetch, Instruct, Look, Message, Messages, ReadThread, Send, Sent
@@ -23,20 +24,20 @@ def send(
         raise NotPermitted(f"Only {corrected.from_role} may correct that message. Reply instead.")
     class_ = request.class_ or "INFO"
     in_reply_to, corrects = answered and answered.id, corrected and corrected.id
-    payload = (request.to, class_, request.body, in_reply_to, corrects)
-    if request.key and (receipt := _earlier(tx, sender, request.key, payload)):
-        return receipt
+    if request.key and (earlier := queries.sent_with_key(tx, sender, request.key)):
+        payload = (request.to, class_, request.body, in_reply_to, corrects)
+        return _receipt(earlier, request.key, payload)
 
     if permit:
         permit()
-    links: dict[str, str | int | None] = {"key": request.key}
+    links: dict[str, Field] = {"key": request.key}
     if request.to == EVERYONE:
         links["broadcast"] = 1
     if parent := answered or corrected:
         links["in_reply_to"] = answered.id if answered else None
         links["corrects"] = corrected.id if corrected else None
         links["thread"], links["task_ref"] = queries.thread_of(tx, parent), parent.task_ref
-    ids = [delivery.post(tx, sender, to, class_, request.body, **links) for to in recipients]
+    ids = [delivery.post(tx, sender, to, class_, request.body, links) for to in recipients]
     if answered and answered.to_role == sender.role:
         delivery.mark_read(tx, sender.run_id, answered.seq, "replied")
     return Sent(ids[0], ids)
@@ -131,10 +132,8 @@ def _recipients(sender: Actor, to: str) -> list[str]:
     )
 
 
-def _earlier(tx: Ledger, sender: Actor, key: str, payload: tuple[object, ...]) -> Sent | None:
-    rows = queries.sent_with_key(tx, sender, key)
-    if not rows:
-        return None
+def _receipt(rows: list[Any], key: str, payload: tuple[object, ...]) -> Sent:
+    """For a message that is sent again."""
     if rows[0][1:] != payload:
         raise KeyReused(f"The key {key!r} was used for the message {rows[0][0]}. Use a new key.")
     return Sent(rows[0][0], [row[0] for row in rows])
