@@ -31,12 +31,15 @@ class Caller(Protocol):
 class Arrivals:
     def __init__(self) -> None:
         self._epoll = select.epoll()
+        # Polling the epoll itself would use up the one report of a muted caller's hang-up.
+        self._peek = select.poll()
+        self._peek.register(self._epoll, select.POLLIN)
         self._callers: dict[int, Caller] = {}
         #: Calls that have been read, and whose tasks have yet to wake.
         self.handed_over = 0
 
     def more_coming(self) -> object:
-        return self.handed_over or self._epoll.poll(0, 1)
+        return self.handed_over or self._peek.poll(0)
 
     @contextmanager
     def listening(self, connection: socket.socket, caller: Caller) -> Iterator[None]:
