@@ -1,5 +1,6 @@
 import os
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -7,9 +8,12 @@ import apsw
 import pytest
 import trio
 import trio.testing
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.writer import Writer
 from mosaic_schema import errors
@@ -279,3 +283,10 @@ async def test_a_failing_job_does_not_fail_its_neighbours_in_one_transaction(roo
     }
     assert (faults, visible) == ([], [])
     assert db.execute(committed).fetchall() == [(start + 1, "first"), (start + 2, "last")]
+
+
+@given(st.datetimes(datetime(1970, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)))
+def test_a_timestamp_is_the_moment_cut_to_milliseconds(moment):
+    stamp = timestamp(moment.timestamp())
+    assert stamp == moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    assert timestamp(epoch(stamp)) == stamp

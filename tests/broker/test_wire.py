@@ -69,6 +69,7 @@ def test_bad_input_gets_a_named_error_is_not_kept_and_disturbs_nobody(world, cod
         (mail(MARK + "\ud800"), "MalformedCall"),
         (mail(key="?").replace(b'"?"', b"[" * 50_000 + b"]" * 50_000), "MalformedCall"),
         (call(Agent.send, {"to": "pm", "body": MARK}, upgrade=True), "MalformedCall"),
+        (mail(key="?").replace(b'"?"', b"[" * 7_000 + b"]" * 7_000), "MalformedCall"),
         (call(Agent.send, [MARK]), "InvalidParameter"),
         (call(Agent.send, {"body": MARK}), "InvalidParameter"),
         (mail([MARK]), "InvalidParameter"),
@@ -84,10 +85,13 @@ def test_bad_input_gets_a_named_error_is_not_kept_and_disturbs_nobody(world, cod
             answers = converse(coder.connect(), data + call(Agent.who_am_i))
             assert names(answers) == [name, "ok"], data[:200]
             assert answers[0]["parameters"]["message"]
+            assert converse(coder.connect(), data) == answers[:1]  # Alone, it is read another way.
         assert names(converse(coder.connect(), mail()[:-1])) == ["MalformedCall"]
     oversized = mail(MARK * limits.FRAME_BYTES) + mail()
     assert names(converse(coder.connect(), oversized)) == ["FrameTooLarge"]
     assert names(converse(as_operator(world), b"{" + MARK.encode() + b"\0")) == ["MalformedCall"]
+    assert names(converse(coder.connect(), mail(role="pm"))) == ["InvalidParameter"]
+    assert names(converse(as_operator(world), mail())) == ["InterfaceNotFound"]
     coder.send("pm", "Undisturbed.")
     assert world.sql("SELECT body FROM messages") == [("Undisturbed.",)]
     assert_nothing_kept(world)

@@ -74,12 +74,16 @@ class Arrivals:
 
     def _serve(self, ready: list[tuple[int, int]], bus: Writer[Ledger]) -> bool:
         """Whether there was a send among them."""
-        jobs = {}
-        for descriptor, events in ready:
-            if job := (caller := self._callers[descriptor]).hear(events):
-                jobs[job] = caller
+        jobs: dict[int, Job] = {}
+        while ready:
+            for descriptor, events in ready:
+                if job := self._callers[descriptor].hear(events):
+                    jobs[descriptor] = job
+            if len(jobs) < 2:  # Only in a crowd are more likely to have come meanwhile.
+                break
+            ready = [each for each in self._epoll.poll(0) if each[0] not in jobs]
         if jobs:
-            bus.commit(list(jobs))
-            for job, caller in jobs.items():
-                caller.answer(job)
+            bus.commit(list(jobs.values()))
+            for descriptor, job in jobs.items():
+                self._callers[descriptor].answer(job)
         return bool(jobs)
