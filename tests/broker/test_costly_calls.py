@@ -99,3 +99,20 @@ def test_a_long_page_is_delivered_whole_and_a_long_ack_is_all_or_nothing(world, 
     assert world.events("message.read") == []
     coder.ack(ids)
     assert coder.inbox().messages == []
+
+
+def test_a_run_that_has_broadcast_much_lets_others_go_first(world, pm, coder):
+    with world.editing() as business:
+        business["roles"] |= {f"w{n}": {"definition": "coder"} for n in range(6)}
+    world.set_variables({"limits.writesPerSecond": 0, "limits.megabytesPerHour": 0}, "coder")
+    for _ in range(20):
+        coder.send("all", "x" * 200_000)
+    world.set_variables({"limits.writesPerSecond": 200}, "coder")
+    with coder.connect() as connection:
+        pm.who_am_i()
+        call = {"method": "io.mosaicbus.Agent.Send", "parameters": {"to": "pm", "body": "Late"}}
+        connection.sendall(json.dumps(call).encode() + b"\0")
+        for _ in range(3):
+            pm.send("cto", "First")
+        assert world.sql("SELECT 1 FROM messages WHERE body = 'Late'") == []
+        assert b'"id"' in connection.recv(1000)

@@ -27,6 +27,7 @@ async def send(session: Session, request: Send) -> Sent:
         sender = session.stamp(run := session.live_run())
         more = messages.size_of_copies(sender, request) - len(request.body.encode())
         run.allowance.charge_bytes(sender.seat.settings, more)
+        run.allowance.charge_time(0, more)  # The copies are synced too, and no frame shows them.
     return await session.write(partial(actions.send_mail, request=request))
 
 
