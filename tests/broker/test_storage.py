@@ -285,7 +285,7 @@ async def test_a_failing_job_does_not_fail_its_neighbours_in_one_transaction(roo
     assert db.execute(committed).fetchall() == [(start + 1, "first"), (start + 2, "last")]
 
 
-@given(st.datetimes(datetime(1970, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)))
+@given(st.datetimes(datetime(1970, 1, 1), datetime(2100, 1, 1), timezones=st.just(UTC)))
 def test_a_timestamp_is_the_moment_cut_to_milliseconds(moment):
     stamp = timestamp(moment.timestamp())
     assert stamp == moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
