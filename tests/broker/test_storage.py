@@ -1,5 +1,6 @@
 import os
-from contextlib import closing
+import shutil
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -290,3 +291,13 @@ def test_a_timestamp_is_the_moment_cut_to_milliseconds(moment):
     stamp = timestamp(moment.timestamp())
     assert stamp == moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
     assert timestamp(epoch(stamp)) == stamp
+
+
+def test_a_stop_beside_a_reader_leaves_every_row_in_the_file_itself(root, tmp_path):
+    with ExitStack() as reading:
+        with open_stores(root, root) as stores:
+            stores.ledger.append("meta", key="last", value="words")
+            reading.enter_context(stores.snapshot())
+        alone = shutil.copy(bus_file(root), tmp_path)
+    with closing(apsw.Connection(alone)) as db:
+        assert Ledger(db).recall("last") == "words"

@@ -81,3 +81,7 @@ def open_stores(
                 index.advance(ledger.head)
             pending.attach(ledger.db)
         yield Stores(ledger, store, index, words, bus, reports)
+        # Closing copies the log into the file only if no reader, such as a thread of ours, is left.
+        for db in (ledger.db, store.db):
+            with suppress(apsw.Error):  # Then the log stays, and the next start reads it.
+                db.execute("PRAGMA main.wal_checkpoint(FULL)").fetchall()
