@@ -18,7 +18,8 @@ def notices(world, count=1):
 
 
 def test_a_stalled_role_gets_a_reminder_a_restart_and_then_one_decision(world, up):
-    first = up("echo Thinking hard; exec sleep 600", QUICK)
+    # A restart that outlasts the patience is itself reported, as a role with no run.
+    first = up("echo Thinking hard; exec sleep 600", {"supervision.stallAfter": 4})
     ref = world.desk.create_task("Cart", "REQ-1", assignee="coder").ref
     world.wait_for("stall.escalated")
     assert [e.kind for e in world.events("stall")] == [
