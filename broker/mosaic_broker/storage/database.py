@@ -57,7 +57,11 @@ def make_durable(db: apsw.Connection) -> None:
     # A daemon that died between a commit's write and its sync left rows that we can read and a
     # power cut can still take. A retry would get a receipt for them, so they are synced first.
     with suppress(apsw.FullError):  # The log is synced before any page of it is copied.
-        db.execute("PRAGMA main.wal_checkpoint(FULL)").fetchall()
+        copy_log_in(db)
+
+
+def copy_log_in(db: apsw.Connection) -> None:
+    db.execute("PRAGMA main.wal_checkpoint(FULL)").fetchall()
 
 
 @contextmanager

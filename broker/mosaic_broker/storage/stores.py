@@ -84,4 +84,4 @@ def open_stores(
         # Closing copies the log into the file only if no reader, such as a thread of ours, is left.
         for db in (ledger.db, store.db):
             with suppress(apsw.Error):  # Then the log stays, and the next start reads it.
-                db.execute("PRAGMA main.wal_checkpoint(FULL)").fetchall()
+                database.copy_log_in(db)
