@@ -22,9 +22,9 @@ def connect(path):
 
 def exchange(connection, request, end):
     connection.sendall(request)
-    reply = connection.recv(1 << 20)
+    reply = connection.recv(1 << 16)
     while not reply.endswith(end):
-        reply += connection.recv(1 << 20)
+        reply += connection.recv(1 << 16)
     if reply.startswith((b"-", b'{"error"')):
         sys.exit(reply)
     return reply
