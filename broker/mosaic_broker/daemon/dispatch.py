@@ -45,7 +45,7 @@ class Dispatcher:
             call = decode_call(data)
             method, handler = self._methods.get(call.method) or self._unknown(call.method)
             await session.take_turn(light=method.effect == "keyed" and len(data) <= LIGHT_BYTES)
-            _admit(session, method, call)
+            _admit(session, method, call, len(data))
             session.call_id = call.call_id
             outcome: Any = handler(session, decode_request(method.request, call.parameters))
             if isinstance(outcome, AsyncGeneratorType):
@@ -87,19 +87,14 @@ class Dispatcher:
         return Description(idl.describe(self._find(request.interface)))
 
 
-def _admit(session: Session, method: Method[..., Any], call: Call) -> None:
+def _admit(session: Session, method: Method[..., Any], call: Call, size: int) -> None:
     """Turns a caller away before its payload is read. Rules check again, in their transaction."""
     if method.who == "operator":
         session.admit_operator()
     elif method.who == "supervisor":
         session.supervised()
     elif method.who != "anyone":
-        run = session.live_run()
-        if method.effect != "read":
-            size = 0 if method is Agent.check_tool else len(call.parameters)
-            run.allowance.charge_write(session.stamp(run).seat.settings, size)
-        if method is not Agent.nudge:  # Its moment says what the run is doing.
-            run.activity.saw("working", polling=method in (Agent.inbox, Agent.outcome))
+        session.admit_run(method, 0 if method is Agent.check_tool else size)
     if bool(call.upgrade) != (method.effect == "upgrade"):
         way = "Leave `upgrade` out" if call.upgrade else 'Call it with "upgrade": true'
         raise errors.MalformedCall(f"Only ConnectGit upgrades the connection. {way}.")

@@ -1,10 +1,9 @@
 """The short way for the commonest call: one small, valid send to one recipient.
 
-It makes the checks that `dispatch` would. Whatever it does not recognise is left to `dispatch`.
+Its caller is admitted as in `dispatch`, and whatever it does not recognise is left to that.
 """
 
 from collections.abc import Callable
-from typing import Literal
 
 import msgspec
 
@@ -13,12 +12,15 @@ from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.rules import actions
 from mosaic_broker.rules.runs.lifecycle import require_holder
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.agent import Agent
 from mosaic_schema.mail import Send, Sent
 from mosaic_schema.wire import CALL_ID, EVERYONE, Id, Request
 
+_SEND = Agent.send
+
 
 class _Call(Request):
-    method: Literal["io.mosaicbus.Agent.Send"]
+    method: str
     parameters: Send
     call_id: Id | None = msgspec.field(name=CALL_ID, default=None)
 
@@ -31,14 +33,13 @@ def work_for(session: Session, data: bytes) -> Callable[[Ledger], Sent] | None:
     if len(data) > LIGHT_BYTES or data[-1:] != b"\0":
         return None
     try:
-        request = _decode(data[:-1]).parameters
+        call = _decode(data[:-1])
     except (msgspec.DecodeError, UnicodeError):  # Several calls, too.
         return None
-    if request.to == EVERYONE or session.is_over_its_share():
+    request = call.parameters
+    if call.method != _SEND.qualified or request.to == EVERYONE or session.is_over_its_share():
         return None
-    sender = session.stamp(run := session.live_run())
-    run.allowance.charge_write(sender.seat.settings, len(data))
-    run.activity.saw("working")
+    sender = session.stamp(session.admit_run(_SEND, len(data)))
 
     def work(tx: Ledger) -> Sent:
         require_holder(tx, sender)

@@ -21,6 +21,7 @@ from mosaic_broker.rules.runs.lifecycle import require_holder
 from mosaic_broker.rules.signatures import keys
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.activity import State
+from mosaic_schema.agent import Agent
 from mosaic_schema.errors import (
     NotARun,
     NotPermitted,
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _FEW_CONNECTIONS = 4
+_NUDGE, _POLLS = Agent.nudge, (Agent.inbox, Agent.outcome)
 
 
 class Session:
@@ -108,6 +110,15 @@ class Session:
         caller = self.stamp()
         require_holder(tx, caller)
         return caller
+
+    def admit_run(self, method: Method[..., Any], size: int) -> LiveRun:
+        """Charges the run for a call that may store `size` bytes, and notes the sign of life."""
+        run = self.live_run()
+        if method.effect != "read":
+            run.allowance.charge_write(self.stamp(run).seat.settings, size)
+        if method is not _NUDGE:  # Its moment says what the run is doing.
+            run.activity.saw("working", polling=method in _POLLS)
+        return run
 
     def admit_operator(self) -> None:
         self._origin = None
