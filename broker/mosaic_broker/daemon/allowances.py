@@ -20,14 +20,11 @@ class _Bucket:
     _level = _at = 0.0
 
     def level(self, rate: float) -> float:
-        if self._level:
-            now = time.monotonic()
-            self._level, self._at = max(self._level - (now - self._at) * rate, 0), now
+        now = time.monotonic()
+        self._level, self._at = max(self._level - (now - self._at) * rate, 0), now
         return self._level
 
     def add(self, amount: float) -> None:
-        if not self._level:
-            self._at = time.monotonic()
         self._level += amount
 
 
