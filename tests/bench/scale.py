@@ -42,7 +42,9 @@ def fill(world, rows):
             with tx.db:
                 for _ in range(min(rows // 10, 5000)):
                     seq = tx.head.seq + 1
-                    delivery.post(tx, sender, "coder", "INFO", "x" * 300, {"key": f"{count:012}"})
+                    delivery.post(
+                        tx, sender, "coder", "INFO", "x" * 300, delivery.Links(f"{count:012}")
+                    )
                     if count % 10:
                         delivery.mark_delivered(tx, "an earlier run", seq)
                         delivery.mark_read(tx, "an earlier run", seq)

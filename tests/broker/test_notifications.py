@@ -159,7 +159,9 @@ async def test_retries_back_off_and_one_bad_message_blocks_no_other(stopped, aut
                 nursery.start_soon(bus.run)
                 for body in ("bad", "good"):
                     await bus.submit(
-                        lambda tx, body=body: delivery.post(tx, sender, "human", "INFO", body, {})
+                        lambda tx, body=body: delivery.post(
+                            tx, sender, "human", "INFO", body, delivery.Links()
+                        )
                     )
                 await sending.carry(
                     bus, Picky("notification", "phone", None, "acme", "human", config)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 _pack = msgspec.msgpack.Encoder().encode
+_SHA256 = hashlib.sha256()
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -19,7 +20,9 @@ class Head(msgspec.Struct, frozen=True):
 
 def link(previous: bytes, table: str, values: Sequence[object]) -> bytes:
     """SHA-256 of the MessagePack array [previous hash, table name, [column values]]."""
-    return hashlib.sha256(_pack((previous, table, values))).digest()
+    hasher = _SHA256.copy()  # Cheaper than having OpenSSL look the algorithm up.
+    hasher.update(_pack((previous, table, values)))
+    return hasher.digest()
 
 
 class Checkpoint(NamedTuple):

@@ -51,7 +51,7 @@ def make_durable(db: apsw.Connection) -> None:
         raise StoreRefused(f"{db.filename} cannot use a write-ahead log. Move it to a local disk.")
     db.execute(
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
-        "PRAGMA cache_size = -6000; PRAGMA journal_size_limit = 16777216"
+        "PRAGMA journal_size_limit = 16777216"
     )
     db.wal_autocheckpoint(7500)  # Just under that limit. A page that changed often is copied once.
     # A daemon that died between a commit's write and its sync left rows that we can read and a

@@ -66,14 +66,16 @@ class Ledger(Store):
 
     def append(self, table: str, **fields: Field) -> int:
         """Adds a row to the chain and returns its `seq`. Columns that are left out are NULL."""
-        return self.append_row(table, fields)
+        blank, _ = self._shapes.get(table) or self._shape(table)
+        return self.append_row(table, *(blank | fields).values())
 
-    def append_row(self, table: str, fields: dict[str, Field]) -> int:
+    def append_row(self, table: str, *fields: Field) -> int:
+        """Faster, for a caller that gives every column after `seq` and `at`, in their order."""
         if self._peaks and self._peaks[-1][0] == self.head.seq and table != "meta":
             self.append("meta", key=_CLOCK, value=self.latest_since(self.head.seq))
-        blank, insert = self._shapes.get(table) or self._shape(table)
+        _, insert = self._shapes.get(table) or self._shape(table)
         seq = self.head.seq + 1
-        values = [seq, self.now, *(blank | fields).values()]
+        values: list[Field | bytes] = [seq, self.now, *fields]
         values.append(hash := link(self.head.hash, table, values))
         self._cursor.execute(insert, values)
         self.head = Head(seq, hash)

@@ -11,6 +11,8 @@ import apsw
 
 from mosaic_broker.storage.chain import Head
 
+_unused_ids: list[str] = []
+
 
 class Store:
     """A database as a rule sees it. The writer begins and ends the transactions."""
@@ -76,6 +78,12 @@ def epoch(stamp: str) -> float:
 
 
 def new_id() -> str:
-    """A random UUID, in a quarter of the time that `uuid.uuid4` takes to give its text."""
-    h = os.urandom(16).hex()
-    return f"{h[:8]}-{h[8:12]}-4{h[13:16]}-{'89ab'[int(h[16], 16) & 3]}{h[17:20]}-{h[20:]}"
+    """A random UUID. Drawn one by one, ids would cost a send a thirtieth of its time."""
+    try:
+        return _unused_ids.pop()
+    except IndexError:
+        _unused_ids.extend(
+            f"{h[:8]}-{h[8:12]}-4{h[13:16]}-{'89ab'[int(h[16], 16) & 3]}{h[17:20]}-{h[20:]}"
+            for h in os.urandom(16 * 128).hex(" ", 16).split()
+        )
+        return new_id()

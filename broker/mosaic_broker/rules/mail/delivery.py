@@ -1,18 +1,30 @@
 """Stores messages and their deliveries, for senders whose right to do so is already settled."""
 
 import json
-from collections.abc import Mapping
+
+from msgspec import Struct
 
 from mosaic_broker.config.model import Business
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.mail import queries
 from mosaic_broker.rules.queries import holder_of
-from mosaic_broker.storage.ledger import Field, Ledger
+from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.inert import one_line
 from mosaic_schema.mail import Message
 from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import BUS, HUMAN
+
+
+class Links(Struct, frozen=True):
+    """What a message belongs to, and the key that makes it safe to send again."""
+
+    key: str | None = None
+    in_reply_to: str | None = None
+    corrects: str | None = None
+    thread: str | None = None
+    decision: str | None = None
+    task_ref: str | None = None
 
 
 def mailbox(business: str, role: str) -> tuple[str, str, str]:
@@ -21,24 +33,34 @@ def mailbox(business: str, role: str) -> tuple[str, str, str]:
 
 
 def post(
-    tx: Ledger, sender: Actor, to: str, class_: MailClass, body: str, links: Mapping[str, Field]
+    tx: Ledger,
+    sender: Actor,
+    to: str,
+    class_: MailClass,
+    body: str,
+    links: Links,
+    broadcast: bool = False,
 ) -> str:
-    """Stores and routes one message, and returns its id. `links` are further columns."""
+    """Stores and routes one message, and returns its id."""
     id, business = new_id(), sender.business.id
-    message = {
-        "id": id,
-        "business": business,
-        "from_role": sender.role,
-        "from_run": sender.run_id,
-        "to_role": to,
-        "class": class_,
-        "body": body,
-        **links,
-    }
-    seq, holder = tx.append_row("messages", message), holder_of(tx, business, to)
-    tx.append_row(
-        "deliveries", {"message": seq, "op": "routed", "holder_run": holder, "transport": "socket"}
+    seq = tx.append_row(
+        "messages",
+        id,
+        business,
+        sender.role,
+        sender.run_id,
+        to,
+        1 if broadcast else None,
+        class_,
+        links.in_reply_to,
+        links.corrects,
+        links.thread,
+        links.decision,
+        links.task_ref,
+        links.key,
+        body,
     )
+    tx.append_row("deliveries", seq, "routed", holder_of(tx, business, to), "socket", None, None)
     tx.topics.add(mailbox(business, to))
     return id
 
@@ -47,7 +69,7 @@ def notify(
     tx: Ledger, about: Actor, to: str, class_: MailClass, body: str, **links: str | None
 ) -> str:
     """A message from the bus itself, within the business of `about`."""
-    return post(tx, Actor(about.business, BUS), to, class_, body, links)
+    return post(tx, Actor(about.business, BUS), to, class_, body, Links(**links))
 
 
 def alert(tx: Ledger, business: Business, key: str, body: str, **links: str) -> None:

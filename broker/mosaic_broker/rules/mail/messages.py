@@ -6,7 +6,7 @@ from typing import Any
 from mosaic_broker.rules import events, lookup
 from mosaic_broker.rules.callers import Actor, Holder, Human
 from mosaic_broker.rules.mail import delivery, queries
-from mosaic_broker.storage.ledger import Field, Ledger
+from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import limits
 from mosaic_schema.errors import KeyReused, NotPermitted, TextTooLong, UnknownName
 from mosaic_schema.mail import Ack, Fetch, Instruct, Look, Message, Messages, ReadThread, Send, Sent
@@ -23,21 +23,21 @@ def send(
     if corrected and corrected.from_role != sender.role:
         raise NotPermitted(f"Only {corrected.from_role} may correct that message. Reply instead.")
     class_ = request.class_ or "INFO"
-    in_reply_to, corrects = answered and answered.id, corrected and corrected.id
+    in_reply_to, corrects = answered.id if answered else None, corrected.id if corrected else None
     if request.key and (earlier := queries.sent_with_key(tx, sender, request.key)):
         payload = (request.to, class_, request.body, in_reply_to, corrects)
         return _receipt(earlier, request.key, payload)
 
     if permit:
         permit()
-    links: dict[str, Field] = {"key": request.key}
-    if request.to == EVERYONE:
-        links["broadcast"] = 1
+    links, ids = delivery.Links(request.key), []
     if parent := answered or corrected:
-        links["in_reply_to"] = answered.id if answered else None
-        links["corrects"] = corrected.id if corrected else None
-        links["thread"], links["task_ref"] = queries.thread_of(tx, parent), parent.task_ref
-    ids = [delivery.post(tx, sender, to, class_, request.body, links) for to in recipients]
+        root = queries.thread_of(tx, parent)
+        links = delivery.Links(request.key, in_reply_to, corrects, root, task_ref=parent.task_ref)
+    for to in recipients:
+        ids.append(
+            delivery.post(tx, sender, to, class_, request.body, links, request.to == EVERYONE)
+        )
     if answered and answered.to_role == sender.role:
         delivery.mark_read(tx, sender.run_id, answered.seq, "replied")
     return Sent(ids[0], ids)

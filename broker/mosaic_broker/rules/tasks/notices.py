@@ -17,7 +17,7 @@ def send(
     body = "\n\n".join(filter(None, parts))
     for role in dict.fromkeys(roles):
         if role != by.role:
-            delivery.post(tx, by, role, class_, body, {"task_ref": card.ref})
+            delivery.post(tx, by, role, class_, body, delivery.Links(task_ref=card.ref))
 
 
 def acknowledge(tx: Ledger, by: Actor, change: Change) -> None:
