@@ -30,7 +30,11 @@ timed("_commit")
 main()
 print(json.dumps(spent))
 """
-FLOORS = {"appending": "a bare append", "inserting": "two bare INSERTs"}
+FLOORS = {
+    "appending": "a bare append",
+    "inserting": "two bare INSERTs",
+    "checking": "bare checks too",
+}
 
 
 def measure():

@@ -11,11 +11,24 @@ import sys
 import time
 from pathlib import Path
 
+import msgspec
+
 from mosaic_broker.daemon.arrivals import BURST_SECONDS
+from mosaic_broker.host.processes import Process
+from mosaic_broker.storage.chain import link
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
+from mosaic_schema.mail import Send
 
 BODY, HASH, AT, RUN = "x" * 300, bytes(32), "2000-01-01T00:00:00.000Z", new_id()
+MESSAGE = (
+    "INSERT INTO messages (seq, at, id, business, from_role, from_run, to_role, class, key, "
+    "body, hash) VALUES (?, ?, ?, 'team', 'w0', ?, 'sink', 'INFO', ?, ?, ?)"
+)
+DELIVERY = (
+    "INSERT INTO deliveries (seq, at, message, op, transport, hash) "
+    "VALUES (?, ?, ?, 'routed', 'socket', ?)"
+)
 
 
 def appending(folder):
@@ -33,20 +46,33 @@ def appending(folder):
 def inserting(folder):
     """Stores a send's two rows in a real bus.sqlite, with its indexes and guards, but no chain."""
     execute, seqs = Ledger.open(folder / "bus.sqlite").db.cursor().execute, itertools.count(100, 2)
-    message = (
-        "INSERT INTO messages (seq, at, id, business, from_role, from_run, to_role, class, key, "
-        "body, hash) VALUES (?, ?, ?, 'team', 'w0', ?, 'sink', 'INFO', ?, ?, ?)"
-    )
-    delivery = (
-        "INSERT INTO deliveries (seq, at, message, op, transport, hash) "
-        "VALUES (?, ?, ?, 'routed', 'socket', ?)"
-    )
 
     def store(count):
         execute("BEGIN IMMEDIATE")
         for seq in itertools.islice(seqs, count):
-            execute(message, (seq, AT, new_id(), RUN, f"{seq:020x}", BODY, HASH))
-            execute(delivery, (seq + 1, AT, seq, HASH))
+            execute(MESSAGE, (seq, AT, new_id(), RUN, f"{seq:020x}", BODY, HASH))
+            execute(DELIVERY, (seq + 1, AT, seq, HASH))
+        execute("COMMIT")
+
+    return store
+
+
+def checking(folder):
+    """Adds what no send may skip, in one function: decoding, two pidfds, the key and the chain."""
+    execute, seqs = Ledger.open(folder / "bus.sqlite").db.cursor().execute, itertools.count(100, 2)
+    decode, call = msgspec.json.Decoder(Send).decode, msgspec.json.encode(Send("sink", BODY, RUN))
+    peer, supervisor = (Process(pid, os.pidfd_open(pid)) for pid in (os.getpid(), os.getppid()))
+    earlier = "SELECT 1 FROM messages WHERE key = ? AND business = 'team' AND from_role = 'w0'"
+
+    def store(count):
+        execute("BEGIN IMMEDIATE")
+        for seq in itertools.islice(seqs, count):
+            key = f"{seq:020x}"
+            assert peer.alive and supervisor.alive and not execute(earlier, (key,)).fetchall()
+            row = (seq, AT, new_id(), RUN, key, decode(call).body)
+            execute(MESSAGE, (*row, hash := link(HASH, "messages", row)))
+            row = (seq + 1, AT, seq)
+            execute(DELIVERY, (*row, link(hash, "deliveries", row)))
         execute("COMMIT")
 
     return store
@@ -83,4 +109,7 @@ def serve(path, store):
 
 if __name__ == "__main__":
     kind, path, folder = sys.argv[1:]
-    serve(path, {"appending": appending, "inserting": inserting}[kind](Path(folder)))
+    serve(
+        path,
+        {"appending": appending, "inserting": inserting, "checking": checking}[kind](Path(folder)),
+    )
