@@ -68,7 +68,8 @@ def checking(folder):
         execute("BEGIN IMMEDIATE")
         for seq in itertools.islice(seqs, count):
             key = f"{seq:020x}"
-            assert peer.alive and supervisor.alive and not execute(earlier, (key,)).fetchall()
+            if not (peer.alive and supervisor.alive) or execute(earlier, (key,)).fetchall():
+                sys.exit("A process has ended, or a key was used twice.")
             row = (seq, AT, new_id(), RUN, key, decode(call).body)
             execute(MESSAGE, (*row, hash := link(HASH, "messages", row)))
             row = (seq + 1, AT, seq)
