@@ -129,6 +129,18 @@ def test_only_the_senders_role_corrects_and_only_the_recipient_acknowledges(pm, 
     assert [message.corrects for message in coder.inbox().messages] == [None, wrong.id]
 
 
+def test_each_link_of_a_message_is_stored_under_its_own_name(world, pm, coder):
+    ref = world.desk.create_task("Cart", "REQ-1", assignee="coder").ref
+    (root,) = coder.inbox().messages
+    question = coder.send("pm", "Which port?", in_reply_to=root.id)
+    wrong = pm.send("coder", "Use port 80.")
+    right = pm.send("all", "Use 8080.", key="port", in_reply_to=question.id, corrects=wrong.id)
+    links = "key, in_reply_to, corrects, thread, decision, task_ref, broadcast"
+    assert world.sql(f"SELECT {links} FROM messages WHERE id = '{right.id}'") == [
+        ("port", question.id, wrong.id, root.id, None, ref, 1)
+    ]
+
+
 def test_an_ack_with_one_bad_id_acknowledges_nothing(world, coder):
     sent = world.desk.send("coder", "Keep")
     with pytest.raises(errors.NotFound):

@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import partial
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.store import epoch, timestamp
+from mosaic_broker.storage.store import epoch, new_id, timestamp
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.writer import Writer
 from mosaic_schema import errors
@@ -301,3 +302,10 @@ def test_a_stop_beside_a_reader_leaves_every_row_in_the_file_itself(root, tmp_pa
         alone = shutil.copy(bus_file(root), tmp_path)
     with closing(apsw.Connection(alone)) as db:
         assert Ledger(db).recall("last") == "words"
+
+
+def test_ids_are_random_uuids_whose_short_forms_differ():
+    ids = [new_id() for _ in range(1000)]
+    assert ids == [str(uuid.UUID(id, version=4)) for id in ids]
+    assert len(set(ids)) == 1000
+    assert len({id[:8] for id in ids}) > 990

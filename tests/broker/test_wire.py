@@ -77,6 +77,7 @@ def test_bad_input_gets_a_named_error_is_not_kept_and_disturbs_nobody(world, cod
         (call(Agent.inbox, {"after": 10**30}), "InvalidParameter"),
         (call(Agent.inbox, {"waitSeconds": -1}), "InvalidParameter"),
         (call(f"io.mosaicbus.Agent.{MARK}"), "MethodNotFound"),
+        (mail().replace(b".Send", b".Sent"), "MethodNotFound"),
         (call(f"{MARK}.Send"), "InterfaceNotFound"),
     ]
     with coder.connect() as stalled:
