@@ -123,6 +123,21 @@ def test_a_role_is_started_read_paused_and_stopped_by_keyboard(world, phone):
     assert world.wait_for("session.ended").body["reason"] == "stopped"
 
 
+def test_a_transcript_grows_though_nothing_is_recorded(world, phone):
+    need("tmux")
+    script = "echo At work; until [ -e go ]; do sleep 0.1; done; echo Went on; exec sleep 600"
+    world.set_variables({"command": ["sh", "-c", script], "workspace": "shared"})
+    world.busctl("up", "pm", "--unconfined")
+    until(lambda: "At work" in world.busctl("logs", "pm").stdout)
+    # A stream's first message refreshes the page, and could bring the new line by itself.
+    phone.page.route("**/events", lambda route: None)
+    phone.visit("/team/acme/pm")
+    phone.sees("At work")
+    (world.project / "go").touch()
+    phone.sees("Went on")
+    world.busctl("down")
+
+
 def test_it_says_when_the_daemon_is_away_and_catches_up(world, phone):
     world.stop_daemon(signal.SIGKILL)
     phone.sees("The daemon is away, so this page")

@@ -128,5 +128,7 @@ function follow() {
 if ("live" in document.body.dataset) {
   document.addEventListener("visibilitychange", follow);
   follow();
+  // What a run prints is not on the record, so the stream says nothing of it.
+  setInterval(() => !document.hidden && document.querySelector("[data-growing]") && refresh(), 2000);
 }
 if (document.querySelector("[data-retry]")) setTimeout(() => location.reload(), 2000);
