@@ -13,7 +13,6 @@ from mosaic_broker.host import processes
 from mosaic_broker.launching import bubblewrap
 from mosaic_schema.errors import LaunchRefused
 from tests.support.packages import need
-from tests.support.runs import await_exit
 
 pytestmark = pytest.mark.boundary
 
@@ -290,11 +289,10 @@ def test_every_descendant_is_the_run_and_none_survives_the_supervisor(world):
         assert coder.sh(script).json["run"] == coder.id, disguise
 
     coder.sh("setsid --fork tail -f /dev/null >&- 2>&-")
-    descendants = list(map(processes.pidfd_open, processes.descendants(coder.launcher.pid)))
+    descendants = processes.descendants(coder.launcher.pid)
     assert len(descendants) >= 3
     coder.launcher.send_signal(signal.SIGKILL)
-    for descriptor in descendants:
-        await_exit(descriptor)
+    assert all(processes.await_exit(pid, 30) for pid in descendants)
     coder.launcher.wait()
     assert world.holder("coder") is None
 

@@ -6,6 +6,7 @@ import pytest
 from mosaic_broker.host import processes
 from mosaic_schema import errors
 from tests.support.packages import need
+from tests.support.runs import states
 from tests.support.screens import Screen
 from tests.support.world import until
 
@@ -88,7 +89,7 @@ def test_a_paused_run_is_frozen_until_it_is_resumed(world, pm):
     status = world.desk.role_status("coder")
     assert status.paused
     inside = processes.descendants(status.pid)[2:]  # The first two are bubblewrap.
-    until(lambda: {processes.stat(pid).state for pid in inside} - {"Z"} == {"T"})
+    until(lambda: states(inside) == {"T"})
 
     pm.send("coder", "Still?")
     world.busctl("resume", "coder")

@@ -15,6 +15,7 @@ from mosaic_schema import errors
 from mosaic_schema.evidence import Backup
 from mosaic_schema.operator import Operator
 from tests.support.packages import need
+from tests.support.runs import states
 from tests.support.world import until
 
 
@@ -120,7 +121,7 @@ def test_a_sandbox_that_is_paused_at_once_dies_with_its_supervisor(world, starts
         pause=0,
     )
     world.desk.pause("coder", True)
-    until(lambda: any(processes.stat(p).state == "T" for p in processes.descendants(launcher.pid)))
+    until(lambda: "T" in states(processes.descendants(launcher.pid)))
     inside = processes.descendants(launcher.pid)
     launcher.kill()
     assert all(processes.await_exit(pid, 30) for pid in inside)

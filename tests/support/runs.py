@@ -2,14 +2,15 @@
 
 import json
 import os
-import select
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 
+from mosaic_broker.host import processes
 from mosaic_client.blocking import Client, hung_up
 
 PUPPET = [sys.executable, "-IS", "-c", (Path(__file__).parent / "puppet.py").read_text()]
@@ -121,7 +122,10 @@ class Run(Client):
         return client._socket
 
 
-def await_exit(pidfd):
-    exited = select.select([pidfd], [], [], 30)[0]
-    os.close(pidfd)
-    assert exited, "the process is still alive"
+def states(pids):
+    """The states of those that still live. A listed process may leave at any moment."""
+    found = set()
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            found.add(processes.stat(pid).state)
+    return found - {"Z", "X"}
