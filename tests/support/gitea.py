@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from tests.support.packages import need
+from tests.support.ports import free_port
 
 SETTINGS = """
 RUN_MODE = prod
@@ -33,8 +33,7 @@ ENABLED = false
 
 class Gitea:
     def __init__(self, root):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         (root / "app.ini").write_text(SETTINGS.format(port=port))
         # Gitea refuses to run as root, and another user may be unable to reach the original.

@@ -2,10 +2,10 @@
 
 import os
 import pwd
-import socket
 import subprocess
 
 from tests.support.packages import missing, need
+from tests.support.ports import free_port
 
 SSHD = "/usr/sbin/sshd"
 
@@ -17,8 +17,7 @@ def serve(world, remote):
     for name in ("host", "user"):
         keygen = need("ssh-keygen", "openssh-client")
         subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", keys / name], check=True)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     (keys / "sshd").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {keys}/host\nAuthorizedKeysFile {keys}/user.pub\n"
         "StrictModes no\nPidFile none\nPasswordAuthentication no\nPermitUserRC no\nLogLevel INFO\n"

@@ -1,7 +1,6 @@
-import socket
-
 import pytest
 
+from tests.support.ports import free_port
 from tests.web.browsers import Phone, launched
 
 
@@ -13,8 +12,7 @@ def browser():
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+    return free_port()
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from mosaic_schema import errors
 from mosaic_schema.decisions import Option
 from tests.support.ordinary import CHECKOUT
 from tests.support.packages import need
+from tests.support.ports import free_port
 from tests.support.servers import Server, certificate
 from tests.support.teams import LANDING, Team
 from tests.support.world import until
@@ -233,8 +234,7 @@ def test_it_works_on_one_https_name_behind_a_proxy(world, browser, serve, port):
 
 
 def test_a_configured_subject_logs_in_by_oidc_and_can_only_read(world, browser, serve, port):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        issuer = free.getsockname()[1]
+    issuer = free_port()
     script, origin = Path(__file__).with_name("provider.mjs"), f"http://localhost:{port}"
     node = (CHECKOUT / ".tools/node/bin/node", script, issuer, f"{origin}/login/oidc/back")
     provider = world.spawn(*node, cwd=CHECKOUT / ".tools/oidc")
