@@ -3,13 +3,16 @@ BIN := .venv/bin
 MACHINE := systemd systemd-sysv dbus dbus-user-session libpam-systemd polkitd udev \
 	linux-image-cloud-amd64 python3-venv bubblewrap git make tmux procps
 
-.PHONY: demo test test-gitea test-harnesses test-pythons test-systemd test-t3 test-web soak bench lint format docs picture pin clean
+.PHONY: demo test test-collector test-gitea test-harnesses test-pythons test-systemd test-t3 test-web soak bench lint format docs picture pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
 
 test: .venv/ready
 	$(BIN)/pytest -n 3
+
+test-collector: .venv/ready .tools/collector
+	PATH="$(CURDIR)/.tools/collector/bin:$$PATH" $(BIN)/pytest -m collector
 
 test-gitea: .venv/ready .tools/gitea
 	PATH="$(CURDIR)/.tools/gitea/bin:$$PATH" $(BIN)/pytest -m gitea
@@ -60,6 +63,9 @@ pin:
 
 clean:
 	rm -rf .venv .tools dist
+
+.tools/collector:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge otel-tui=0.7
 
 .tools/gitea:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge gitea
