@@ -1,6 +1,7 @@
 """Servers of a test's own, on loopback."""
 
 import json
+import os
 import select
 import socket
 import ssl
@@ -109,6 +110,8 @@ def certificate(folder, *names):
     )
     making = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
     making += ["-addext", f"subjectAltName={alternatives}", "-out", file]
+    # conda-forge's openssl has its settings in the checkout, which may be closed to this user.
+    making += ["-config", os.devnull, "-addext", "basicConstraints=critical,CA:TRUE"]
     subprocess.run(
         [need("openssl"), *making, "-keyout", file.with_suffix(".key")],
         check=True,
