@@ -1,10 +1,7 @@
 import signal
 import socket
-import ssl
 import subprocess
 import sys
-import threading
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -13,6 +10,7 @@ from mosaic_broker.host import processes
 from mosaic_broker.launching import bubblewrap
 from mosaic_schema.errors import LaunchRefused
 from tests.support.packages import need
+from tests.support.servers import Server, certificate
 
 pytestmark = pytest.mark.boundary
 
@@ -154,25 +152,13 @@ def test_network_none_has_no_route_and_still_has_the_bus(world):
 
 
 def test_names_resolve_and_tls_verifies(world):
-    key, certificate = world.home / "key.pem", world.home / "certificate.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
-    made = [need("openssl"), *request.split(), "-keyout", key, "-out", certificate]
-    subprocess.run(made, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-
-    class Greeter(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(418)
-
-    with HTTPServer(("127.0.0.1", 0), Greeter) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.handle_request, daemon=True).start()
+    trusted = certificate(world.home, "localhost")
+    with Server(lambda _: (418, {}, []), trusted) as server:
         fetch = (
             f"import http.client as h; c = h.HTTPSConnection('localhost', {server.server_port});"
             "c.request('GET', '/'); print(c.getresponse().status)"
         )
-        env = {"SSL_CERT_FILE": str(certificate)}
+        env = {"SSL_CERT_FILE": str(trusted)}
         result = world.busctl("launch", "coder", "--", sys.executable, "-c", fetch, env=env)
     assert result.stdout == "418\n", result.stderr
     if Path("/etc/resolv.conf").exists():
