@@ -1,0 +1,104 @@
+"""Finds the registries and mirrors that this machine's package managers use for a project.
+
+We ship no list of hosts. A tool that can be asked tells its own, and the rest come from the
+operator's settings and the project's. The rehearsal shows any that this has missed.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from mosaic_broker.busctl.setup.project_files import Folder, at, table
+from mosaic_broker.launching import package_managers
+from mosaic_broker.launching import package_mirrors as mirrors
+
+_SECONDS = 20
+_URL = r"""https?://[^\s,|'"<>\\)]+"""
+_PIPS_OWN = (
+    "from pip._internal.models.index import PyPI as p;"
+    "print(p.simple_url, 'https://' + p.file_storage_domain)"
+)
+#: Where a file that is not worth parsing names a registry.
+_MENTIONS = {
+    "*requirements*.txt": r"(?m)^\s*(?:-[if]|--(?:extra-)?index-url|--find-links)\b.*",
+    "uv.lock": r"registry = .*",
+    "pom.xml": r"(?s)<(?:repositories|pluginRepositories)>.*?</\w*epositories>",
+    "*.gradle*": r"\bmaven\s*(?:\([^)]*|\{[^}]*)",
+    "gradle-wrapper.properties": r"(?m)^distributionUrl.*",
+}
+
+
+def registries(root: Path) -> list[str]:
+    """Their URLs, without passwords."""
+    folder = Folder.of(root)
+    asking = [_of_pip, _of_npm, _of_go]
+    if folder.has("yarn.lock", ".yarnrc", ".yarnrc.yml"):
+        asking.append(_of_yarn)
+    with ThreadPoolExecutor() as pool:
+        said = list(pool.map(lambda ask: ask(root), asking))
+    settings = [package_managers.mirror_variables(), *(read() for read in mirrors.READERS)]
+    said += (text for _, text in mirrors.values([settings, _of_project(folder)]))
+    urls = (mirrors.cleaned(url) for text in said for url in re.findall(_URL, text))
+    return list(dict.fromkeys(filter(None, urls)))
+
+
+def _of_project(folder: Folder) -> list[object]:
+    found: list[object] = []
+    manifests = folder.named("pyproject.toml", "package.json", "Cargo.toml")
+    for name in dict.fromkeys(["", *(name.rpartition("/")[0] for name in manifests)]):
+        path, tools = folder.path / name, table(folder.toml(f"{name}/pyproject.toml".lstrip("/")))
+        uv = table(tools, "tool", "uv")
+        found += [uv.get(key) for key in ("index", "index-url", "extra-index-url", "find-links")]
+        found += [at(tools, "tool", "poetry", "source"), mirrors.uv(path / "uv.toml")]
+        found += [mirrors.npm(path / ".npmrc"), mirrors.bun(path / "bunfig.toml")]
+        found += [mirrors.yarn_classic(path / ".yarnrc"), mirrors.yarn_berry(path / ".yarnrc.yml")]
+        found.append(mirrors.cargo(path / ".cargo"))
+    for pattern, mention in _MENTIONS.items():
+        for name in folder.named(pattern):
+            found += re.findall(mention, folder.text(name).replace("\\:", ":"))
+    wrapper = folder.text(".mvn/wrapper/maven-wrapper.properties").replace("\\:", ":")
+    return [*found, *re.findall(r"(?m)^\w+Url.*", wrapper)]
+
+
+def _of_pip(root: Path) -> str:
+    settings = _says(root, "python3", "-I", "-m", "pip", "config", "list")
+    said = " ".join(re.findall(r"(?m)(?:index-url|find-links)=.*", settings))
+    if ".index-url=" in settings:
+        return said
+    # A system's Python may have no pip of its own, and the one that runs the bus usually has.
+    for python in ("python3", sys.executable):
+        if own := _says(root, python, "-I", "-c", _PIPS_OWN):
+            return f"{said} {own}"
+    return said
+
+
+def _of_npm(root: Path) -> str:
+    return _says(root, "npm", "config", "get", "registry")
+
+
+def _of_yarn(root: Path) -> str:
+    keys = ("registry", "npmRegistryServer")
+    return " ".join(_says(root, "yarn", "config", "get", key) for key in keys)
+
+
+def _of_go(root: Path) -> str:
+    """Not asked in the project, whose go.mod could make it download another Go."""
+    proxy, _, sums = _says(Path("/"), "go", "env", "GOPROXY", "GOSUMDB").strip().partition("\n")
+    if "://" in sums or "." not in sums:
+        return f"{proxy} {sums}"
+    return f"{proxy} https://{sums.partition('+')[0]}"
+
+
+def _says(folder: Path, *command: str) -> str:
+    env = os.environ | {"COREPACK_ENABLE_NETWORK": "0", "COREPACK_ENABLE_AUTO_PIN": "0"}
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(
+            command, cwd=folder, env=env, input=b"", capture_output=True, timeout=_SECONDS
+        )
+        if done.returncode == 0:
+            return done.stdout.decode(errors="replace")
+    return ""
