@@ -13,6 +13,7 @@ from mosaic_schema.errors import Usage
 _SECTIONS = {
     "Set up": {
         **dict.fromkeys(("setup", "role", "project"), "setup"),
+        "rehearse": "rehearse",
         "init": "basics",
         "check": "settings",
         "config": "settings",

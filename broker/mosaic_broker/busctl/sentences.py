@@ -57,6 +57,7 @@ _SENTENCES = {
     "review.requested": "{who} asked for review {round} of task {task}[, on {branch}]",
     "review.verdict": "{who} reviewed task {task}: {verdict}",
     "landing.checking": "The bus is testing task {task} on {branch}",
+    "landing.held": "The landing of task {task} waits for a host that its suites need",
     "landing.refused": "The remote refused to take task {task} on {branch}",
     "landing.landed": "Task {task} landed[ on {branch}][, as {commit!h}]",
     "landing.returned": "Task {task} went back to its author[: {excerpt}]",

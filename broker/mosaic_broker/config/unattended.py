@@ -10,8 +10,8 @@ SWITCHES: dict[str, Any] = {
     "supervision.restart": True,
 }
 #: Any value but 0 will do for these.
-LIMITS = {
-    "limits.tokensPerDay": 50_000_000,
+TOKENS_PER_DAY = 50_000_000
+LIMITS_OF_A_RUN = {
     "limits.memoryMegabytes": 8192,
     "limits.processes": 4096,
     "limits.tmpMegabytes": 2048,
@@ -22,4 +22,4 @@ WIDER = {"cto": ["git.push.working"], "pm": ["task.reassign", "task.scope.change
 
 def off_in(variables: dict[str, Any]) -> list[str]:
     off = [key for key, value in SWITCHES.items() if variables[key] != value]
-    return off + [key for key in LIMITS if not variables[key]]
+    return off + [key for key in ("limits.tokensPerDay", *LIMITS_OF_A_RUN) if not variables[key]]

@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import trio
@@ -17,7 +16,6 @@ from mosaic_broker.daemon.lanes import Lanes
 from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.daemon.workers import Workers
 from mosaic_broker.host.places import Places
-from mosaic_broker.mirrors.mirror import Mirror
 from mosaic_broker.rules.record import configuration, refusals
 from mosaic_broker.rules.runs.activity import Activity
 from mosaic_broker.rules.signatures import keys
@@ -54,7 +52,6 @@ class Broker:
         self.reports = Writer(stores.reports, self.halt)
         #: Live runs, by their supervisor's pid.
         self.runs: dict[int, LiveRun] = {}
-        self.mirrors: dict[Path, Mirror] = {}
         self.lanes = Lanes(self.bus, lambda: self.config)
         self.refusals = refusals.Tally()
         self.fault: str | None = None

@@ -75,10 +75,9 @@ def serve(
         standby.until_valid(places, passed, notifier)
     data_root = loading.data_root(places)
     if "INVOCATION_ID" in os.environ:  # A service lacks the operator's proxy and certificates.
-        os.environ.update(
-            {k: v for k, v in Shell.recall(data_root).env.items() if environment.is_general(k)}
-            | os.environ
-        )
+        for name, value in Shell.recall(data_root).env.items():
+            if environment.is_general(name, value):
+                os.environ.setdefault(name, value)
     with ExitStack() as stack:
         stack.enter_context(sole_owner(places.runtime))
         opened = open_stores(data_root, runtime_root or data_root, adopt=adopt_reports)

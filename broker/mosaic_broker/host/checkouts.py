@@ -1,10 +1,12 @@
 """The operator's checkout of a project: where its repository is, and what its settings say."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from mosaic_broker.host import plain_git
+from mosaic_broker.host import files, plain_git
 from mosaic_broker.host.remotes import is_local, without_password
 
 
@@ -48,9 +50,23 @@ class Checkout:
             return os.path.normpath(self.top / Path(url).expanduser())
         return url and without_password(url)
 
+    @cached_property
+    def git_dir(self) -> Path:
+        return git_dir_of(self.top)
+
+    @property
+    def common_dir(self) -> Path:
+        return common_dir_of(self.git_dir)
+
+    @property
+    def hooks(self) -> Path:
+        if named := dict(self.settings).get("core.hookspath"):
+            return Path(os.path.normpath(self.top / os.path.expanduser(named)))
+        return self.common_dir / "hooks"
+
     @property
     def uses_large_files(self) -> bool:
-        return (self.top / ".git" / "lfs" / "objects").is_dir()
+        return (self.common_dir / "lfs" / "objects").is_dir()
 
     @property
     def init_options(self) -> list[str]:
@@ -68,6 +84,34 @@ class Checkout:
                 lines.append(f"[{section} {_quoted(middle)}]" if middle else f"[{section}]")
                 lines.append(f"\t{name} = {_quoted(without_password(value))}")
         return "\n".join(lines) + "\n"
+
+
+def git_dir_of(top: Path) -> Path:
+    """`.git`, or the folder that a linked worktree or a submodule names in that file.
+
+    A run may have written the file, so it counts only if that folder names `top` in turn.
+    """
+    if os.path.isfile(git := top / ".git"):
+        with suppress(ValueError, RuntimeError):
+            folder = (top / _line_of(git).removeprefix("gitdir: ")).resolve()
+            if common_dir_of(folder) != folder:
+                back = (folder / _line_of(folder / "gitdir")).parent
+            else:
+                asked = ("config", "--file", folder / "config", "core.worktree")
+                back = folder / (plain_git.ask("-C", "/", *asked) or "")
+            if back.resolve() == top != folder:
+                return folder
+    return git
+
+
+def common_dir_of(git_dir: Path) -> Path:
+    """What the worktrees of a repository share: its objects, refs, settings and hooks."""
+    linked = git_dir.parent.name == "worktrees" and os.path.isfile(git_dir.parent.parent / "HEAD")
+    return git_dir.parent.parent if linked else git_dir
+
+
+def _line_of(file: Path) -> str:
+    return os.fsdecode(files.read_below(file.parent, file.name) or b"").strip()
 
 
 def _has_repository(folder: Path) -> bool:

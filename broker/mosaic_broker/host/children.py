@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import IO, Any, NamedTuple
 
@@ -15,6 +15,9 @@ from mosaic_broker.host.processes import pidfd_open
 
 _GRACE_SECONDS, _LAST_WORDS_SECONDS = 2, 0.5
 _ERROR_BYTES = 16 * 1024
+
+#: Is given the output and the end of the errors so far, whenever there is more of either.
+Watch = Callable[[bytes, str], None]
 
 
 class Ran(NamedTuple):
@@ -55,6 +58,8 @@ async def run(
     deadline: float = math.inf,
     limit: int = 64 * 1024 * 1024,
     skip: int = 0,
+    umask: int = -1,
+    watch: Watch | None = None,
 ) -> Ran:
     """`silence` is the longest pause in its output, and `deadline` is on trio's clock.
 
@@ -73,6 +78,8 @@ async def run(
             into += data[unwanted:]
             unwanted = max(unwanted - len(data), 0)
             del err[:-_ERROR_BYTES]
+            if watch:
+                watch(bytes(out), err.decode(errors="replace"))
             if status is None:
                 scope.deadline = min(deadline, trio.current_time() + silence)
         scope.cancel()
@@ -81,7 +88,7 @@ async def run(
         given.write(input)
         given.seek(0)
         pipes = {"stdin": given, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        async with started(argv, env=env, cwd="/", **pipes) as child:
+        async with started(argv, env=env, cwd="/", umask=umask, **pipes) as child:
             with scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(collect, child.stdout, out)

@@ -1,10 +1,15 @@
-"""Replaces a file whole or not at all."""
+"""Replaces a file whole or not at all, also in a folder where a run may have left anything."""
 
 import os
+import stat
 import tempfile
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
 
 from mosaic_broker.host.places import private_folder
+
+_LONGEST_BYTES = 4 * 1024 * 1024
 
 
 def replace(path: Path, content: bytes, *, mode: int = 0o600, sync: bool = False) -> None:
@@ -21,3 +26,49 @@ def replace(path: Path, content: bytes, *, mode: int = 0o600, sync: bool = False
     except OSError:
         os.unlink(draft)
         raise
+
+
+@contextmanager
+def below(top: Path, name: str | PurePath, *, make: bool = False) -> Iterator[Path]:
+    """A path to `top/name` whose folders are held open, so that none can be a link or become one.
+
+    With `make`, the missing folders are made. Raises OSError where one is a link or a file.
+    """
+    *folders, last = PurePath(name).parts
+    held = os.open(top, os.O_PATH | os.O_DIRECTORY)
+    try:
+        for folder in folders:
+            if make:
+                with suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=held)
+            inner = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=held)
+            os.close(held)
+            held = inner
+        yield Path(f"/proc/self/fd/{held}", last)
+    finally:
+        os.close(held)
+
+
+def read_below(top: Path, name: str | PurePath) -> bytes | None:
+    """Empty if there is no such file. None if it is a link, or no plain and readable file."""
+    try:
+        with below(top, name) as path:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return b""
+    except OSError:
+        return None
+    try:
+        found = os.fstat(descriptor)
+        if stat.S_ISREG(found.st_mode) and found.st_size <= _LONGEST_BYTES:
+            return os.read(descriptor, _LONGEST_BYTES)
+        return None
+    finally:
+        os.close(descriptor)
+
+
+def write_below(top: Path, name: str | PurePath, content: bytes, *, mode: int = 0o600) -> None:
+    """Leaves a file that has this content as it is. Raises OSError as `below` does."""
+    if read_below(top, name) != content:
+        with below(top, name, make=True) as path:
+            replace(path, content, mode=mode)

@@ -65,7 +65,7 @@ def _large_files(tree: Path, checkout: Checkout, access: Access | None) -> list[
         return ["Files in Git LFS are only pointers, because git-lfs is not installed."]
     for key, value in LFS_FILTER:
         plain_git.run("-C", tree, "config", key, value)
-    store = ("-c", f"lfs.storage={checkout.top / '.git' / 'lfs'}")
+    store = ("-c", f"lfs.storage={checkout.common_dir / 'lfs'}")
     plain_git.ask("-C", tree, *store, "lfs", "checkout")
     if access:
         with suppress(GitFailed):

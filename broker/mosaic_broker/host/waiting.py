@@ -1,8 +1,17 @@
-"""Waits for whichever of several things happens first."""
+"""Waits for whichever of several things happens first, or for a lock that processes share."""
 
+import fcntl
 import math
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
 
 import trio
+
+from mosaic_broker.host.places import private_folder
+
+_LOCK_PAUSE = 0.02
 
 
 async def first_of(*events: trio.Event, seconds: float | None = None) -> None:
@@ -14,3 +23,23 @@ async def first_of(*events: trio.Event, seconds: float | None = None) -> None:
         async with trio.open_nursery() as nursery:
             for event in events:
                 nursery.start_soon(wait, event)
+
+
+@asynccontextmanager
+async def locked(file: Path) -> AsyncIterator[None]:
+    """The kernel frees it when its holder dies."""
+    lock = os.open(private_folder(file.parent) / file.name, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        while not _take(lock):  # noqa: ASYNC110
+            await trio.sleep(_LOCK_PAUSE)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _take(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,30 +1,42 @@
 """Puts a sandbox around a command, as a role's plan has it."""
 
 import os
-import re
-import shutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from msgspec.structs import replace
+import msgspec
 
+import mosaic_broker
+import mosaic_client
+import mosaic_schema
 from mosaic_broker.config.variables import settings_of
-from mosaic_broker.host.places import Places
-from mosaic_broker.launching import bubblewrap, environment, installs, seccomp
+from mosaic_broker.host import programs
+from mosaic_broker.host.places import private_folder
+from mosaic_broker.launching import (
+    bubblewrap,
+    environment,
+    package_managers,
+    seccomp,
+    version_managers,
+)
 from mosaic_broker.launching.commands import Command
 from mosaic_broker.launching.egress import proxy_variables
 from mosaic_broker.launching.sandbox import Sandbox
+from mosaic_broker.launching.toolchains import Toolchains
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import Guards, LaunchPlan
 
+#: Where `pip install --user`, `cargo install` and `go install` put programs.
+_INSTALLED = (".local/bin", ".cargo/bin", "go/bin")
+
 
 def sandbox_for(
-    places: Places, plan: LaunchPlan, private: list[Path], remote: Path | None = None
+    runtime: Path, plan: LaunchPlan, private: list[Path], remote: Path | None = None
 ) -> Sandbox:
-    """`remote` is a local one that is to stay out of reach."""
+    """`runtime` holds the sockets. `remote` is a local one that is to stay out of reach."""
     secrets = [reference.file for reference in (*plan.withheld, *plan.credentials.values())]
-    session = places.runtime.parent
-    protected = [places.runtime, session / "bus", session / "systemd"]
+    protected = [runtime, runtime.parent / "bus", runtime.parent / "systemd"]
     protected += map(Path, (*plan.protected, *filter(None, [*secrets, remote and str(remote)])))
     sandbox = Sandbox(protected, [Path.home(), *private])
     settings = settings_of(plan.variables)
@@ -40,21 +52,18 @@ def confine(
     plan: LaunchPlan,
     command: Command,
     home: Path,
-    programs: Iterable[Path],
+    packages: Path,
+    program: Path | None = None,
     *,
     sealable: bool = True,
 ) -> Command:
-    cwd, env = Path(command.cwd), command.env | {"HOME": str(home)}
-    sandbox.mount(home, writable=True)
-    shown, search_path = list(installs.own()), os.pathsep.join(os.get_exec_path())
-    for program in (*programs, *on_path("git git-lfs")):
-        shown += installs.needed_by(program, search_path, sandbox.writable())
-    sandbox.show_programs([*shown, *(Path(env[n]) for n in environment.TRUST if env.get(n))])
-    sandbox.keep_ways(map(Path, os.get_exec_path()))
-    if not sandbox.shows(cwd):
+    """`packages` takes what tools download. `program` is the command's, which may be off PATH."""
+    for folder in (home, packages):
+        if not sandbox.shows(folder):
+            sandbox.mount(folder, writable=True)
+    _show_tools(sandbox, plan, command.env, program)
+    if not sandbox.shows(cwd := Path(command.cwd)):
         raise LaunchRefused(f"--cwd {cwd} is outside the sandbox. Name a folder in the workspace.")
-    if set(shown) & set(installs.user_site()):
-        env |= environment.user_packages()
     settings, bwrap = settings_of(plan.variables), bubblewrap.require()
     bound = settings.tmp_megabytes
     guards = Guards(
@@ -62,22 +71,44 @@ def confine(
         seccomp=settings.has_seccomp and seccomp.is_available(),
         tmp_megabytes=bound if bound and bubblewrap.can_bound_folders(bwrap) else None,
     )
-    env |= proxy_variables() if guards.sealed else {}
+    ours = version_managers.variables(packages)
+    ours |= package_managers.variables(packages, sealed=guards.sealed)
+    env = ours | command.env | {"HOME": str(home)}
+    installed = (str(packages / folder) for folder in _INSTALLED)
+    env["PATH"] = os.pathsep.join([*os.get_exec_path(env), *installed])
+    if guards.sealed:
+        env |= proxy_variables()
     network = settings.network != "none" and not guards.sealed
     arguments = sandbox.arguments(cwd, network=network, tmp_megabytes=guards.tmp_megabytes)
     return Command([bwrap, *arguments, "--", *command.argv], env, command.cwd, True, guards)
 
 
-def without_credentials(
-    sandbox: Sandbox, plan: LaunchPlan, script: str, cwd: Path, home: Path
-) -> Command:
-    """A shell command of the project's policy, with no secret and no way to the bus."""
-    secrets = [*plan.withheld, *plan.credentials.values()]
-    env = environment.inherited(replace(plan, withheld=secrets), confined=True)
-    command = Command(["sh", "-c", f"exec >&2\n{script}"], env, str(cwd), True)
-    return confine(sandbox, plan, command, home, on_path(script))
+def prepare_homes(home: Path, packages: Path, *, sealed: bool) -> None:
+    """Writes what the tools need to find there, before the sandbox starts."""
+    version_managers.link_downloads(private_folder(packages))
+    package_managers.write_settings(private_folder(home), packages, sealed=sealed)
 
 
-def on_path(words: str) -> list[Path]:
-    names = (word for word in re.split(r"[\s;&|()`]+", words) if word and "/" not in word)
-    return [Path(found).absolute() for found in map(shutil.which, dict.fromkeys(names)) if found]
+def _show_tools(
+    sandbox: Sandbox, plan: LaunchPlan, env: dict[str, str], program: Path | None
+) -> None:
+    sandbox.show_programs([*_own_packages(), *environment.certificates(env)])
+    own = Toolchains()
+    own.add_program(Path(sys.executable))
+    own.add_program(programs.mosaic())
+    own.show_in(sandbox)
+
+    theirs = Toolchains([*map(Path, plan.worked_in), *sandbox.writable()])
+    for folder in os.get_exec_path():
+        theirs.add_folder(Path(folder))
+    version_managers.add_to(theirs)
+    for path in package_managers.mirror_paths():
+        theirs.add_part(path)
+    if program:
+        theirs.add_program(program)
+    theirs.show_in(sandbox)
+
+
+def _own_packages() -> Iterable[Path]:
+    ours = (Path(package.__path__[0]) for package in (mosaic_schema, mosaic_client, mosaic_broker))
+    return [*ours, Path(msgspec.__path__[0]).parent]

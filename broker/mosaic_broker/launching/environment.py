@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import site
 from pathlib import Path
 
 from mosaic_broker.config.credentials import forge_service, read
@@ -13,25 +12,32 @@ from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.furnishing import LFS_FILTER
 from mosaic_broker.host.plain_git import configured
 from mosaic_broker.host.remotes import is_local, on_the_web, without_password
+from mosaic_broker.launching import package_managers, version_managers
 from mosaic_broker.launching.workspaces import Workspace
 from mosaic_client.git_remote import ADDRESS
 from mosaic_schema.runs import LaunchPlan
 
 #: Variables that name certificate files, which a confined run must then be shown.
-TRUST = (
+_TRUST = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
     *("GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"),
 )
 _INHERITED = re.compile(
-    r"PATH|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM|NO_COLOR|USER|LOGNAME|SHELL|" + "|".join(TRUST)
+    r"PATH|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM|NO_COLOR|USER|LOGNAME|SHELL|"
+    + "|".join([*_TRUST, version_managers.SELECTORS])
 )
 _PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _OUTSIDE_ONLY = ("TMUX", "TMUX_PANE", "NOTIFY_SOCKET")
 
 
-def is_general(name: str) -> bool:
-    """Whether a run or its proxy takes this variable without being told to."""
-    return bool(_INHERITED.fullmatch(name) or _PROXIES.fullmatch(name))
+def is_general(name: str, value: str) -> bool:
+    """Whether a run, its sandbox or its proxy depends on this variable without being told to."""
+    located = name in version_managers.LOCATORS
+    return located or _is_inherited(name, value) or bool(_PROXIES.fullmatch(name))
+
+
+def _is_inherited(name: str, value: str) -> bool:
+    return bool(_INHERITED.fullmatch(name)) or package_managers.is_mirror_variable(name, value)
 
 
 def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
@@ -41,7 +47,7 @@ def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
 
     def allowed(name: str, value: str) -> bool:
         open_proxy = _PROXIES.fullmatch(name) and "@" not in value
-        return bool(_INHERITED.fullmatch(name) or open_proxy or name in passed)
+        return bool(_is_inherited(name, value) or open_proxy or name in passed)
 
     withheld = {reference.env for reference in plan.withheld}.union(_OUTSIDE_ONLY)
     return {
@@ -51,9 +57,19 @@ def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
     }
 
 
-def user_packages() -> dict[str, str]:
-    """Lets a program from `pip install --user` find its packages under another HOME."""
-    return {"PYTHONUSERBASE": site.getuserbase()}
+def certificates(env: dict[str, str]) -> list[Path]:
+    return [Path(env[name]) for name in _TRUST if env.get(name)]
+
+
+def search_path(checkout: Path, tree: Path) -> str:
+    """The operator's PATH. Before a folder of their checkout comes the same folder of `tree`."""
+    folders: list[str] = []
+    for folder in os.get_exec_path():
+        if os.path.isabs(folder):
+            above = (path for path in Path(folder, "-").parents if path.resolve() == checkout)
+            folders += (str(tree / Path(folder).relative_to(top)) for top in above)
+        folders.append(folder)
+    return os.pathsep.join(dict.fromkeys(folders))
 
 
 def credential_variable(service: str) -> str:

@@ -1,21 +1,20 @@
 """Works out the exact command of a run from its plan, and refuses what cannot be run safely."""
 
-import os
+import json
 import shutil
 import subprocess
-import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from mosaic_broker.config import credentials
 from mosaic_broker.config.variables import Settings, seconds, settings_of
 from mosaic_broker.host.places import Places, private_folder, role_home
 from mosaic_broker.launching import environment, scripts
 from mosaic_broker.launching.commands import Command
-from mosaic_broker.launching.confinement import confine, on_path, sandbox_for, without_credentials
+from mosaic_broker.launching.confinement import confine, prepare_homes, sandbox_for
 from mosaic_broker.launching.egress import Egress
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.launching.harnesses.interface import KEY_VARIABLE, Harness
@@ -61,10 +60,10 @@ class Preparation:
     harness: Harness | None
     workspace: Workspace
     wiring: Wiring
-    folders: list[Path]
+    #: The role's own. An unconfined run has none.
+    home: Path | None
     settings: Settings
-    #: Makes a command of one line of `workspace.setup`.
-    setup: Callable[[str], Command]
+    setup: scripts.Job
     egress: Egress | None
 
     @property
@@ -81,34 +80,40 @@ class Preparation:
         """`allowed` gives the hosts that the role may reach."""
         self.workspace.prepare(seconds(self.settings.git_timeout))
         self.wiring.write()
-        for folder in self.folders:
-            private_folder(folder)
-        if self.harness and self.command.confined:
-            self.harness.prepare_home()
-        if not self.workspace.shared and self.workspace.unfinished.exists():
-            self._set_up(allowed())
+        if self.home:
+            for folder in self.workspace.folders():
+                private_folder(folder)
+            prepare_homes(self.home, self.workspace.packages, sealed=self.command.guards.sealed)
+            if self.harness:
+                self.harness.prepare_home()
+        if self.setup.scripts and not self.workspace.shared:
+            self._set_up(allowed)
         if not Path(self.command.cwd).is_dir():
             raise LaunchRefused(f"--cwd {self.command.cwd} is not a folder. Name one that is.")
 
-    def _set_up(self, allowed: list[str]) -> None:
-        ends = time.monotonic() + seconds(self.settings.suites_deadline)
-        for script in self.settings.workspace_setup:
-            try:
-                subprocess.run(
-                    scripts.RUNNER,
-                    input=scripts.order(self.setup(script), allowed),
-                    stdout=sys.stderr,
-                    timeout=ends - time.monotonic(),
-                    start_new_session=True,
-                    check=True,
-                )
-            except (OSError, subprocess.SubprocessError) as error:
-                late = isinstance(error, subprocess.TimeoutExpired)
-                how = "outlasted `suites.deadline`" if late else "failed"
-                raise LaunchRefused(
-                    f"`workspace.setup`: {script!r} {how}. Mend it, and launch again."
-                ) from None
-        self.workspace.unfinished.unlink()
+    def _set_up(self, allowed: Callable[[], list[str]]) -> None:
+        """In a new clone, and again whenever `workspace.setup` has changed."""
+        stamp, wanted = (
+            self.workspace.setup_stamp,
+            json.dumps([self.setup.scripts, self.setup.home]),
+        )
+        if stamp.exists() and stamp.read_text() == wanted:
+            return
+        stamp.unlink(missing_ok=True)
+        job = replace(self.setup, allowed=allowed()).encoded()
+        ran = subprocess.run(
+            scripts.RUNNER, input=job, stdout=subprocess.PIPE, start_new_session=True
+        )
+        last = scripts.endings(ran.stdout, ran.returncode)[-1]
+        if last.status != 0:
+            how = "outlasted `suites.deadline`" if last.status is None else "failed"
+            if last.refused:
+                how += f", and was refused {', '.join(each.host for each in last.refused)}"
+            raise LaunchRefused(
+                f"`workspace.setup`: {last.script!r} {how}. `busctl rehearse` looks for the cause. "
+                "Mend it, and launch again."
+            )
+        stamp.write_text(wanted)
 
 
 def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
@@ -124,7 +129,8 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     env = environment.inherited(plan, confined=confined)
     env["MOSAIC_BUS_SOCKET"] = str(places.agent_socket)
     env["MOSAIC_SYSTEM_PROMPT"] = wiring.add("prompt.md", plan.prompt)
-    env["PATH"] = os.pathsep.join([str(wiring.mosaic.parent), *os.get_exec_path()])
+    checkout = workspace.checkout.top if workspace.checkout else workspace.top
+    env["PATH"] = f"{wiring.mosaic.parent}:{environment.search_path(checkout, workspace.top)}"
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
     env |= environment.git(plan, workspace, wiring.mosaic)
     harness, inner = (
@@ -146,13 +152,27 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
             env[KEY_VARIABLE] = environment.secret(plan, "model")
         harness.adjust(env)
     program = _locate(inner[0], workspace, cwd, wiring)
-    setup = partial(_setup_command, places, plan, workspace, home if confined else None)
+    setup = scripts.Job(
+        plan=plan,
+        scripts=settings.workspace_setup,
+        seconds=seconds(settings.suites_deadline),
+        allowed=[],
+        tree=str(workspace.top),
+        cwd=str(workspace.path),
+        checkout=str(checkout),
+        home=str(workspace.packages) if confined else None,
+        writable=[str(workspace.top)],
+        runtime=str(places.runtime),
+        remote=str(workspace.local_remote) if workspace.local_remote else None,
+    )
     if not confined:
         command = Command(inner, env, str(cwd), False)
-        return Preparation(command, inner, harness, workspace, wiring, [], settings, setup, egress)
+        return Preparation(
+            command, inner, harness, workspace, wiring, None, settings, setup, egress
+        )
 
     hidden = workspace.local_remote if workspace.brokered else None
-    sandbox = sandbox_for(places, plan, [] if shared else [Path(plan.project_root)], hidden)
+    sandbox = sandbox_for(places.runtime, plan, [] if shared else [Path(plan.project_root)], hidden)
     workspace.expose(sandbox, wiring)
     sandbox.mount(places.agent_socket.parent, writable=False)
     sandbox.mount(wiring.folder, writable=False)
@@ -161,15 +181,8 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
             sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
     argv = inner if harness and harness.headless else on_own_terminal(inner)
     command = Command(argv, env, str(cwd), True)
-    # An agent must be able to run the suites that its work has to pass.
-    tools = (
-        on_path(" ".join(settings.suites + settings.workspace_setup))
-        if settings.landing_enabled
-        else []
-    )
-    command = confine(sandbox, plan, command, home, [*filter(None, [program]), *tools])
-    folders = [home, *workspace.folders()]
-    return Preparation(command, inner, harness, workspace, wiring, folders, settings, setup, egress)
+    command = confine(sandbox, plan, command, home, workspace.packages, program)
+    return Preparation(command, inner, harness, workspace, wiring, home, settings, setup, egress)
 
 
 def harness_of(plan: LaunchPlan) -> type[Harness]:
@@ -183,18 +196,6 @@ def harness_of(plan: LaunchPlan) -> type[Harness]:
 
 def on_own_terminal(argv: list[str]) -> list[str]:
     return ["setsid", "--ctty", "--wait", "--", *argv] if interactive() else argv
-
-
-def _setup_command(
-    places: Places, plan: LaunchPlan, workspace: Workspace, home: Path | None, script: str
-) -> Command:
-    """With no `home` it is unconfined, as the operator has asked the whole launch to be."""
-    if home is None:
-        env = environment.inherited(plan, confined=False)
-        return Command(["sh", "-c", script], env, str(workspace.path), False)
-    sandbox = sandbox_for(places, plan, [Path(plan.project_root)], workspace.local_remote)
-    sandbox.mount(workspace.top, writable=True)
-    return without_credentials(sandbox, plan, script, workspace.path, home)
 
 
 def _locate(name: str, workspace: Workspace, cwd: Path, wiring: Wiring) -> Path | None:

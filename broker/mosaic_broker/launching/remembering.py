@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host import files
-from mosaic_broker.launching import environment
+from mosaic_broker.launching import environment, package_managers
 from mosaic_broker.launching.preparation import Options
 from mosaic_schema.runs import LaunchPlan, Reference
 
@@ -33,11 +33,13 @@ class Shell(Struct):
     def remember(cls, data_root: Path, passed: list[str], secrets: Iterable[Reference]) -> None:
         """`passed` are the names in `sandbox.env`. Those of other roles stay as they were."""
 
-        def counts(name: str) -> bool:
-            return environment.is_general(name) or name in passed
+        def counts(name: str, value: str) -> bool:
+            return environment.is_general(name, value) or name in passed
 
-        env = {name: value for name, value in cls.recall(data_root).env.items() if not counts(name)}
-        env |= {name: value for name, value in os.environ.items() if counts(name)}
+        before = cls.recall(data_root).env
+        env = {name: value for name, value in before.items() if not counts(name, value)}
+        env |= package_managers.mirror_variables()  # Without their passwords.
+        env |= {name: value for name, value in os.environ.items() if counts(name, value)}
         for secret in secrets:
             env.pop(secret.env or "", None)
         os.umask(umask := os.umask(0o077))

@@ -7,7 +7,7 @@ from pathlib import Path
 from mosaic_broker.launching.bubblewrap import NAMESPACES
 from mosaic_schema.errors import LaunchRefused
 
-_SYSTEM = (
+SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store"),
     *("/etc/resolv.conf", "/var/lib/ca-certificates", "/sys/devices/system/cpu"),
     "/run/current-system",  # NixOS's link to its programs.
@@ -16,6 +16,7 @@ _PRIVATE = ("/tmp", "/var/tmp", "/run")
 # File modes keep these from a user's run. They do not keep them from root's.
 _ROOTS_SECRETS = ("shadow*", "gshadow*", "ssh/ssh_host_*_key", "ssl/private", "credstore*")
 _LINKS = 40
+_MASKED_FILE = ("--ro-bind", os.devnull)
 
 
 class Sandbox:
@@ -29,7 +30,7 @@ class Sandbox:
         #: Each mount point, with the option that makes it and that option's source.
         self._mounts: dict[Path, tuple[str, ...]] = {Path(path): ("--tmpfs",) for path in _PRIVATE}
         self._mounts |= {Path("/proc"): ("--proc",), Path("/dev"): ("--dev",)}
-        self.show_programs(map(Path, _SYSTEM))
+        self.show_programs(map(Path, SYSTEM))
 
     def show_programs(self, paths: Iterable[Path]) -> None:
         """Read-only, and only those that exist. Anything protected within them is masked."""
@@ -37,11 +38,25 @@ class Sandbox:
             if path.exists() and not self._is_read_only(real := self.reach(path)):
                 self._mounts.setdefault(real, ("--ro-bind", str(real)))
 
-    def keep_ways(self, paths: Iterable[Path]) -> None:
-        """Shows nothing more. A path that leads through links to something shown still does."""
-        for path in paths:
-            if path.is_absolute() and os.path.exists(path) and self.shows(path):
-                self.reach(path)
+    def show_tools(
+        self, shown: Iterable[Path], hidden: Iterable[Path], links: Iterable[Path]
+    ) -> None:
+        """Call it last: what is shown for another reason stays as it is, with nothing `hidden`."""
+        wanted = dict.fromkeys((path.resolve() for path in hidden), False)
+        wanted |= dict.fromkeys(map(self.reach, shown), True)
+        ours: set[Path] = set()
+        for path in sorted(wanted, key=lambda path: len(path.parts)):
+            if path in self._mounts or any(map(path.is_relative_to, self._protected)):
+                continue
+            around = next((above for above in path.parents if above in self._mounts), None)
+            if not wanted[path]:
+                if around in ours and self._is_read_only(path):
+                    self._hide(path)
+            elif not self.shows(path) and path not in self._private:
+                self._mounts[path] = ("--ro-bind-try", str(path))
+                ours.add(path)
+        for link in dict.fromkeys(links):
+            self.reach(link)
 
     def mount(self, path: Path, *, writable: bool) -> None:
         """A place of the run's own, which may lie within a protected folder."""
@@ -53,12 +68,11 @@ class Sandbox:
         real = path.resolve()
         if not real.exists():
             raise LaunchRefused(f"{path} ({why}) does not exist. Create it, or remove the setting.")
-        for kept in (*self._protected, *self._private):
-            if kept.is_relative_to(real) or (kept in self._protected and real.is_relative_to(kept)):
-                raise LaunchRefused(
-                    f"{path} ({why}) overlaps {kept}, which no run may reach. "
-                    "Name a narrower folder, or move one of the two."
-                )
+        if kept := self._overlap(real):
+            raise LaunchRefused(
+                f"{path} ({why}) overlaps {kept}, which no run may reach. "
+                "Name a narrower folder, or move one of the two."
+            )
         self.mount(path, writable=writable)
 
     def place(self, target: Path, *option: str) -> None:
@@ -69,7 +83,16 @@ class Sandbox:
         return [path for path, option in self._mounts.items() if option[0].startswith("--bind")]
 
     def shows(self, path: Path) -> bool:
-        return self._covering(path.resolve())[0] in ("--bind", "--ro-bind")
+        real = path.resolve()
+        return self._covering(real)[0] == "--bind" or self._is_read_only(real)
+
+    def lacks(self, path: Path) -> bool:
+        """Whether it is out of sight, and `grant` could show it."""
+        real = path.resolve()
+        there = any(mount.is_relative_to(real) for mount in self._mounts if self.shows(mount))
+        special = self._covering(real)[0] in ("--proc", "--dev")
+        masked = self._mounts.get(real) == _MASKED_FILE
+        return masked or not (there or special or self.shows(real) or self._overlap(real))
 
     def arguments(self, cwd: Path, *, network: bool, tmp_megabytes: int | None = None) -> list[str]:
         self._mask()
@@ -86,6 +109,12 @@ class Sandbox:
                 arguments += [*size * (option[0] == "--tmpfs"), *option, str(target)]
         seals = (word for folder in sealed for word in ("--remount-ro", folder))
         return [*arguments, *seals, "--chdir", str(cwd)]
+
+    def _overlap(self, real: Path) -> Path | None:
+        for kept in (*self._protected, *self._private):
+            if kept.is_relative_to(real) or (kept in self._protected and real.is_relative_to(kept)):
+                return kept
+        return None
 
     def _pin(self) -> list[Path]:
         """Keeps a run from renaming a folder above a mount, and putting its own in that place.
@@ -109,13 +138,16 @@ class Sandbox:
         secrets = (path for pattern in _ROOTS_SECRETS for path in Path("/etc").glob(pattern))
         for path in (*self._protected, *self._private, *(secrets if os.geteuid() == 0 else ())):
             if path not in self._mounts and self._is_read_only(path) and path.exists():
-                self._mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
+                self._hide(path)
+
+    def _hide(self, path: Path) -> None:
+        self._mounts[path] = ("--tmpfs",) if path.is_dir() else _MASKED_FILE
 
     def _is_read_only(self, path: Path) -> bool:
         """Whether a read-only mount already shows `path`, with no mask to come between."""
         for above in (path, *path.parents):
             if above in self._mounts:
-                return self._mounts[above][0] == "--ro-bind"
+                return self._mounts[above][0].startswith("--ro-bind")
             if above != path and (above in self._protected or above in self._private):
                 return False
         return False
@@ -126,13 +158,23 @@ class Sandbox:
 
     def reach(self, path: Path) -> Path:
         """The real path. Each symbolic link on the way to it is recreated in the sandbox."""
-        real, rest = Path("/"), list(path.absolute().parts[1:])
-        for _ in range(_LINKS):
-            while rest and not (real / rest[0]).is_symlink():
-                real = Path(os.path.normpath(real / rest.pop(0)))
-            if not rest:
-                return real
-            link = real / rest.pop(0)
+        real, links = follow(path)
+        for link in links:
             self._mounts.setdefault(link, ("--symlink", os.readlink(link)))
-            real, rest = Path("/"), [*(real / os.readlink(link)).parts[1:], *rest]
-        raise LaunchRefused(f"{path} is a loop of symbolic links. Mend it.")
+        return real
+
+
+def follow(path: Path) -> tuple[Path, list[Path]]:
+    """The real path, and each symbolic link on the way to it."""
+    real, rest = "/", list(path.absolute().parts[1:])
+    links: list[Path] = []
+    while rest:
+        step = os.path.normpath(os.path.join(real, rest.pop(0)))
+        if not os.path.islink(step):
+            real = step
+        elif len(links) == _LINKS:
+            raise LaunchRefused(f"{path} is a loop of symbolic links. Mend it.")
+        else:
+            links.append(Path(step))
+            real, rest = "/", [*Path(real, os.readlink(step)).parts[1:], *rest]
+    return Path(real), links

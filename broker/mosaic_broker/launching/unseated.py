@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mosaic_broker.host.places import Places, private_folder, role_home
-from mosaic_broker.launching import environment
+from mosaic_broker.launching import environment, version_managers
 from mosaic_broker.launching.commands import Command
 from mosaic_broker.launching.confinement import confine, sandbox_for
 from mosaic_broker.launching.preparation import harness_of, on_own_terminal
@@ -31,9 +31,10 @@ def probe_command(places: Places, plan: LaunchPlan, given: list[str]) -> Command
 def _confined(places: Places, plan: LaunchPlan, argv: list[str], *, sealable: bool) -> Command:
     if not (found := shutil.which(name := harness_of(plan).name)):
         raise LaunchRefused(f"There is no program {name!r} on PATH. Install it.")
-    home, sandbox = _home(plan), sandbox_for(places, plan, [Path(plan.project_root)])
+    home, sandbox = _home(plan), sandbox_for(places.runtime, plan, [Path(plan.project_root)])
     command = Command(argv, environment.inherited(plan, confined=True), str(home), True)
-    return confine(sandbox, plan, command, home, [Path(found)], sealable=sealable)
+    version_managers.link_downloads(home)
+    return confine(sandbox, plan, command, home, home, Path(found).absolute(), sealable=sealable)
 
 
 def _home(plan: LaunchPlan) -> Path:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from mosaic_broker.host import programs
 from mosaic_broker.host.places import Places, private_folder
-from mosaic_broker.launching import installs
 from mosaic_schema.runs import LaunchPlan
 
 
@@ -35,5 +35,5 @@ class Wiring:
             (self.folder / name).write_text(text, "utf-8", "surrogateescape")
         for link in (self.mosaic, self.mosaic.with_name("git-remote-mosaic")):
             fresh = link.with_name(f".{os.getpid()}")
-            fresh.symlink_to(installs.scripts() / "mosaic")
+            fresh.symlink_to(programs.mosaic())
             fresh.replace(link)

@@ -12,8 +12,10 @@ from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.remotes import is_local, local_path
 from mosaic_broker.host.team_remote import TeamRemote, team_remote_path
+from mosaic_broker.launching.clone_upkeep import follow_checkout
 from mosaic_broker.launching.cloning import clone, say
 from mosaic_broker.launching.sandbox import Sandbox
+from mosaic_broker.launching.toolchains import Toolchains
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
@@ -32,6 +34,8 @@ class Workspace:
     checkout: Checkout | None
     shared: bool
     brokered: bool
+    #: What tools download for it. It is the home of `workspace.setup`, and holds no login.
+    packages: Path
     #: For a project that has no remote.
     team: TeamRemote | None = None
 
@@ -39,9 +43,10 @@ class Workspace:
     def of(cls, plan: LaunchPlan, *, shared: bool) -> "Workspace":
         root, data = Path(plan.project_root), Path(plan.data_root)
         brokered = settings_of(plan.variables).git_access == "broker"
+        packages = data / "packages" / plan.business / plan.role / plan.project
         if not (checkout := Checkout.of(root)):
             if shared:
-                return cls(root, root, None, shared, brokered)
+                return cls(root, root, None, shared, brokered, packages)
             raise LaunchRefused(
                 f"{root} is in no git repository, so {plan.role} cannot have a clone. "
                 'Run `git init` there and commit, or set the variable "workspace" to "shared".'
@@ -55,6 +60,7 @@ class Workspace:
             checkout,
             shared,
             brokered,
+            packages,
             None if checkout.remote else team,
         )
 
@@ -70,9 +76,9 @@ class Workspace:
         return local_path(self.remote) if self.remote and is_local(self.remote) else None
 
     @property
-    def unfinished(self) -> Path:
-        """It exists from before a clone is made until `workspace.setup` has passed in it."""
-        return self.top.with_name(f".{self.top.name}.new")
+    def setup_stamp(self) -> Path:
+        """Holds the `workspace.setup` that last passed in the clone."""
+        return self.top.with_name(f".{self.top.name}.setup")
 
     def prepare(self, patience: float) -> None:
         """Makes what is missing. It never runs git in a clone that a run has had."""
@@ -83,8 +89,10 @@ class Workspace:
         elif self.team and self.remote and not self.team.take_in():
             say("the team lacks commits of your checkout. `busctl sync` hands them over.")
         if self.checkout and self.remote and not self.top.exists():
-            self.unfinished.touch()
+            self.setup_stamp.unlink(missing_ok=True)
             clone(self.checkout, self.remote, self.top, patience)
+        if self.checkout and self.remote and not self.shared:
+            follow_checkout(self.top, self.checkout, self.remote)
         if self._takes_large_files and self.local_remote:
             with suppress(OSError):
                 (_git_dir(self.local_remote) / "lfs").mkdir(exist_ok=True)
@@ -119,17 +127,31 @@ class Workspace:
     def _expose_checkout(self, sandbox: Sandbox, wiring: Wiring) -> None:
         sandbox.show_programs([self.top] if self.top != self.path else [])
         sandbox.grant(self.path, writable=True, why="the project root")
-        git = self.top / ".git"
-        for path in (git, git / "hooks", git / "config"):
-            if path.exists() and not path.is_symlink():
-                sandbox.mount(path, writable=path == git and (git.is_dir() or not self.brokered))
-        if self.brokered and self.checkout and (git / "config").is_file():
-            cleaned = wiring.add("git-config", self.checkout.settings_without_secrets())
-            sandbox.place(git / "config", "--ro-bind", cleaned)
+        if self.checkout:
+            self._expose_repository(self.checkout, sandbox, wiring)
         for folder in self.folders():
             if folder.is_symlink():
                 raise LaunchRefused(f"{folder} is a symbolic link. Make it a folder.")
             sandbox.mount(folder, writable=False)
+
+    def _expose_repository(self, checkout: Checkout, sandbox: Sandbox, wiring: Wiring) -> None:
+        """What says which programs git runs, or where the repository is, is read-only."""
+        own, common = checkout.git_dir, checkout.common_dir
+        if own != self.top / ".git":
+            sandbox.grant(common, writable=True, why="the project's repository")
+        # Git would take the other worktrees, which it cannot see, for deleted, and prune them.
+        fixed = [common / "hooks", common / "config", common / "worktrees"]
+        fixed += (own / name for name in ("commondir", "gitdir", "config.worktree"))
+        for path in (self.top / ".git", own, *fixed):
+            if path.exists() and not path.is_symlink():
+                sandbox.mount(path, writable=path.is_dir() and path not in fixed)
+        if self.brokered and (common / "config").is_file():
+            cleaned = wiring.add("git-config", checkout.settings_without_secrets())
+            sandbox.place(common / "config", "--ro-bind", cleaned)
+        if not sandbox.shows(checkout.hooks):
+            hooks = Toolchains([self.top])
+            hooks.add_folder(checkout.hooks)
+            hooks.show_in(sandbox)
 
 
 def _git_dir(repository: Path) -> Path:

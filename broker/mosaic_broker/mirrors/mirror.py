@@ -14,6 +14,7 @@ from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.plain_git import last_words
 from mosaic_broker.host.remotes import HEADS, TAGS, Listing
+from mosaic_broker.host.waiting import locked
 from mosaic_broker.rules.pushes import Update
 from mosaic_schema.errors import GitFailed, RemoteUnavailable, WrongCandidate
 
@@ -28,7 +29,8 @@ _LFS_POINTER = re.compile(r"^version https://git-lfs\.github\.com/spec/v1\noid s
 class Mirror:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._writing = trio.Lock()
+        #: A rehearsal writes to it too, from a process of its own.
+        self._lock = path.with_suffix(".lock")
 
     async def git(self, *arguments: str, input: str = "") -> str:
         """Raises GitFailed."""
@@ -45,7 +47,7 @@ class Mirror:
 
     async def create(self, checkout: Checkout) -> None:
         if not (self.path / "objects").is_dir():  # The last thing that git makes.
-            async with self._writing:
+            async with locked(self._lock):
                 private_folder(self.path)
                 await self.git("init", "--bare", *checkout.init_options)
 
@@ -55,7 +57,7 @@ class Mirror:
         remote = Listing.parse(listed)
         refs = {ref: to for ref, to in remote.refs.items() if ref.startswith(_MIRRORED)}
         if refs != await self._refs():
-            async with self._writing:
+            async with locked(self._lock):
                 await trio.to_thread.run_sync(self._remove_stale_locks)
                 specs = (f"+{prefix}*:{prefix}*" for prefix in _MIRRORED)
                 options = ("--prune", "--progress", "--update-shallow", "--no-recurse-submodules")
@@ -98,6 +100,12 @@ class Mirror:
                 reason = f"The remote refused: {summary} {last_words(words) if words else ''}"
                 refused[spec.partition(":")[2]] = access.scrubbed(reason.strip())
         return refused
+
+    async def refuses_pushes(self, access: Access, patience: float, ref: str) -> str | None:
+        """Why the remote would take no push with this access. Nothing is sent."""
+        options = ("--dry-run", "--no-verify", "--force", "--recurse-submodules=no")
+        ran = await self._run(access, patience, ["push", *options, "--", access.url, ref])
+        return None if ran.status == 0 else access.scrubbed(last_words(ran.err))
 
     async def contains(self, tip: str | None, commit: str) -> bool:
         return (

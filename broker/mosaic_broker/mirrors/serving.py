@@ -10,8 +10,8 @@ from pathlib import Path
 import trio
 
 from mosaic_broker.host import children, files, plain_git
-from mosaic_broker.launching import installs
 from mosaic_broker.launching.sandbox import Sandbox
+from mosaic_broker.launching.toolchains import Toolchains
 from mosaic_broker.mirrors.mirror import KEPT, Mirror
 from mosaic_broker.rules.pushes import Update
 from mosaic_schema.inert import one_line
@@ -43,9 +43,10 @@ def command(mirror: Mirror, service: str, bwrap: str | None, hidden: list[Path])
     argv = ["sh", "-c", 'exec "$@" 3>&2 2>/dev/null', "-", "git", service, str(mirror.path)]
     if not bwrap:
         return argv
-    sandbox, path = Sandbox(hidden, [Path.home()]), os.environ.get("PATH", os.defpath)
-    sandbox.show_programs(installs.needed_by(Path(shutil.which("git") or "git"), path))
-    sandbox.keep_ways(map(Path, os.get_exec_path()))
+    sandbox, tools = Sandbox(hidden, [Path.home()]), Toolchains()
+    for name in ("sh", "cat", "git"):
+        tools.add_program(Path(shutil.which(name) or name).absolute())
+    tools.show_in(sandbox)
     sandbox.mount(mirror.path, writable=False)
     sandbox.mount(mirror.path / "objects", writable=service == "receive-pack")
     return [bwrap, *sandbox.arguments(Path("/"), network=False), "--", *argv]

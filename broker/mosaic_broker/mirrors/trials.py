@@ -1,118 +1,187 @@
-"""Merges a candidate in a fresh tree, and runs the project's set-up and suites on the result."""
+"""Runs a project's set-up and suites in a fresh tree: on a candidate's merge, or on the branch.
+
+A landing and a rehearsal are the same trial, in the same folder, with the sandbox of one role and
+the environment of the operator's shell. A project has one at a time, among all processes.
+"""
 
 import os
-import shutil
-import stat
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
 
-from mosaic_broker.config.variables import Settings, seconds
+from mosaic_broker.config.variables import seconds
 from mosaic_broker.host import children, furnishing, plain_git
-from mosaic_broker.host.checkouts import Checkout
-from mosaic_broker.host.places import Places, private_folder
+from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.remotes import is_local, local_path
-from mosaic_broker.launching import confinement, scripts
-from mosaic_broker.launching.commands import Command
-from mosaic_broker.mirrors.mirror import KEPT, Mirror
+from mosaic_broker.host.waiting import locked
+from mosaic_broker.launching import clone_upkeep, scripts
+from mosaic_broker.launching.remembering import Shell
+from mosaic_broker.launching.scripts import Ended
+from mosaic_broker.mirrors.caches import Cache, remove
+from mosaic_broker.mirrors.mirror import KEPT
+from mosaic_broker.mirrors.origins import Origin
+from mosaic_schema.egress import RefuseHost
 from mosaic_schema.errors import GitFailed
 from mosaic_schema.runs import LaunchPlan
 
 _OUTPUT_CHARACTERS = 6000
+#: The runner keeps the deadline itself. One that outstays it by this much is stuck.
+_GRACE_SECONDS = 30
+#: A rehearsal ends with this, where an agent's commit would run such a hook.
+HOOK = "git hook run pre-commit"
 
 
 class Failed(Exception):
     """The candidate cannot land as it is. `details` are the files or the output."""
 
-    def __init__(self, why: str, details: str = "") -> None:
-        self.why, self.details = why, details
+    def __init__(self, why: str, details: str = "", refused: Sequence[RefuseHost] = ()) -> None:
+        self.why, self.details, self.refused = why, details, refused
 
 
 class Trial:
-    """A project has one at a time. Its folder is emptied before and after."""
-
-    def __init__(self, mirror: Mirror, checkout: Checkout) -> None:
-        self._mirror, self._checkout = mirror, checkout
-        self._folder = mirror.path.with_suffix(".trial")
+    def __init__(self, origin: Origin, runtime: Path, plan: LaunchPlan, hosts: list[str]) -> None:
+        """The sandbox is that of `plan`, less its secrets. `runtime` is the sockets' folder."""
+        self._origin, self._runtime, self._plan, self._hosts = origin, runtime, plan, hosts
+        self._settings = settings = origin.project.settings
+        self._commands = [*settings.workspace_setup, *settings.suites]
+        self._shell = Shell.recall(origin.config.data_root)
+        self._folder = origin.mirror.path.with_suffix(".trial")
         self._tree, self._home = self._folder / "tree", self._folder / "home"
+        self._cache = Cache(origin.mirror.path.with_suffix(".cache"))
+        #: A sentence for each submodule or large file that the last tree lacked.
+        self.lacking: list[str] = []
 
-    async def __aenter__(self) -> "Trial":
-        await trio.to_thread.run_sync(_remove, self._folder)
-        private_folder(self._home)
-        return self
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """All else is done within it. Call `tidy` afterwards."""
+        async with locked(self._folder.with_suffix(".trial-lock")):
+            yield
 
-    async def __aexit__(self, *_: object) -> None:
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(_remove, self._folder)
+    async def tidy(self) -> None:
+        """What can wait until the result is out. The next trial does it if this has not."""
+        with suppress(OSError):
+            async with self.turn():
+                await remove(self._folder)
+                await self._cache.make_spare()
 
-    async def merge(self, head: str | None, candidate: str, message: str, email: str) -> str:
+    async def warm_up(self, head: str | None) -> None:
+        """Brings the cache up to date, by running the branch's own commands if need be."""
+        if head and self._settings.suites:
+            if due := await self._cache.due(head, self._settings.workspace_setup):
+                await self._check_out(head)
+                await self._run_for_cache(head, self._commands[:due])
+
+    async def rehearse(self, head: str, watch: children.Watch, *, fresh: bool) -> list[Ended]:
+        if fresh:
+            await self._cache.empty(self._settings.workspace_setup)
+        await self._cache.due(head, self._settings.workspace_setup)
+        await self._check_out(head)
+        checkout, more = self._origin.checkout, []
+        if os.access(checkout.hooks / "pre-commit", os.X_OK):
+            clone_upkeep.follow_checkout(self._tree, checkout, str(self._origin.mirror.path))
+            more.append(HOOK)
+        return await self._run_for_cache(head, self._commands, more, watch)
+
+    async def merge(self, head: str | None, candidate: str, message: str) -> str:
         """The commit, which is in the mirror before anything of the candidate's has run."""
-        identity = ("user.name", "Mosaic Bus"), ("user.email", email)
-        env = plain_git.environment(*identity, ("gc.auto", "0"), ("maintenance.auto", "false"))
-
-        async def git(*arguments: str, check: bool = True) -> children.Ran:
-            ran = await children.run(["git", "-C", str(self._tree), *arguments], env)
-            if check and ran.status != 0:
-                raise GitFailed(f"git {arguments[0]} failed: {plain_git.last_words(ran.err)}")
-            return ran
-
-        private_folder(self._tree)
-        await git("clone", "--shared", "--no-checkout", "--template=", str(self._mirror.path), ".")
-        await git("checkout", "--quiet", "--detach", head or candidate)
-        merged = await git("merge", "--quiet", "--ff", "-m", message, candidate, check=False)
+        await self._check_out(head or candidate)
+        merged = await self._git("merge", "--quiet", "--ff", "-m", message, candidate, check=False)
         if merged.status != 0:
-            files = (await git("diff", "--name-only", "--diff-filter=U", "-z")).out
+            files = (await self._git("diff", "--name-only", "--diff-filter=U", "-z")).out
             if not files:
                 raise Failed("It cannot be merged.", merged.err)
             names = files.decode(errors="replace").replace("\0", "\n")[:_OUTPUT_CHARACTERS]
             raise Failed("It conflicts with the branch, in these files.", names)
-        commit = (await git("rev-parse", "HEAD")).out.decode().strip()
+        commit = (await self._git("rev-parse", "HEAD")).out.decode().strip()
         if commit != candidate:
             options = ("--no-tags", "--no-auto-gc", "--no-write-fetch-head")
-            await self._mirror.git("fetch", *options, str(self._tree), f"HEAD:{KEPT}{commit}")
+            await self._origin.mirror.git(
+                "fetch", *options, str(self._tree), f"HEAD:{KEPT}{commit}"
+            )
         return commit
 
-    async def test(
-        self, places: Places, plan: LaunchPlan, settings: Settings, hosts: list[str]
-    ) -> str:
-        """The result in words. The sandbox is that of the author's `plan`, less its secrets."""
+    async def test(self) -> str:
+        """Runs the commands on the merge. Returns the result in words, or raises `Failed`."""
+        settings, began = self._settings, trio.current_time()
         if not settings.suites:
             return "none is configured"
-        began, limit = trio.current_time(), seconds(settings.suites_deadline)
-        lacking = await trio.to_thread.run_sync(furnishing.furnish, self._tree, self._checkout)
-        for script in (*settings.workspace_setup, *settings.suites):
-            command = await trio.to_thread.run_sync(self._command, places, plan, script)
-            order = scripts.order(command, hosts)
-            ran = await children.run(
-                scripts.RUNNER, os.environ, input=order, deadline=began + limit
-            )
-            if ran.status != 0:
-                how = f"failed with status {ran.status}"
-                if ran.status is None:
-                    how = f"was stopped at the deadline of {limit:g} s (`suites.deadline`)"
-                why = " ".join([f"On the merge, `{script}` {how}.", *lacking])
-                raise Failed(why, ran.err[-_OUTPUT_CHARACTERS:])
+        ended = await self._run(self._commands)
+        await self._cache.note_downloads(self._home, self._downloading(ended))
+        if (last := ended[-1]).status != 0:
+            how = f"failed with status {last.status}"
+            if last.status is None:
+                limit = seconds(settings.suites_deadline)
+                how = f"was stopped at the deadline of {limit:g} s (`suites.deadline`)"
+            why = " ".join([f"On the merge, `{last.script}` {how}.", *self.lacking])
+            raise Failed(why, last.output[-_OUTPUT_CHARACTERS:], last.refused)
         return f"passed in {trio.current_time() - began:.0f} s: {'; '.join(settings.suites)}"
 
-    def _command(self, places: Places, plan: LaunchPlan, script: str) -> Command:
-        checkout = self._checkout
-        remote = (
-            local_path(checkout.remote) if checkout.remote and is_local(checkout.remote) else None
-        )
-        sandbox = confinement.sandbox_for(places, plan, [checkout.top], remote)
-        sandbox.mount(self._tree, writable=True)
-        sandbox.mount(self._mirror.path / "objects", writable=False)
-        return confinement.without_credentials(
-            sandbox, plan, script, self._tree / checkout.folder, self._home
-        )
+    def _downloading(self, ended: list[Ended]) -> int:
+        """How many commands it takes to reach the last that may have downloaded something."""
+        if ended[0].downloaded is None:  # Without a proxy, nobody can tell.
+            return len(self._settings.workspace_setup)
+        return max((count for count, each in enumerate(ended, 1) if each.downloaded), default=0)
 
+    async def _check_out(self, commit: str) -> None:
+        await remove(self._folder)
+        private_folder(self._tree)
+        mirror = str(self._origin.mirror.path)
+        await self._git("clone", "--shared", "--no-checkout", "--template=", mirror, ".")
+        await self._git("checkout", "--quiet", "--detach", commit)
 
-def _remove(folder: Path) -> None:
-    """Also what a suite has left read-only, as Go does with its modules."""
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            with suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
+    async def _git(self, *arguments: str, check: bool = True) -> children.Ran:
+        env = plain_git.environment(
+            ("user.name", "Mosaic Bus"),
+            ("user.email", f"bus@{self._origin.business.id}.invalid"),
+            ("gc.auto", "0"),
+            ("maintenance.auto", "false"),
+        )
+        command = ["git", "-C", str(self._tree), *arguments]
+        ran = await children.run(command, env, umask=self._shell.umask)
+        if check and ran.status != 0:
+            raise GitFailed(f"git {arguments[0]} failed: {plain_git.last_words(ran.err)}")
+        return ran
+
+    async def _run_for_cache(
+        self,
+        head: str,
+        commands: list[str],
+        more: Sequence[str] = (),
+        watch: children.Watch | None = None,
+    ) -> list[Ended]:
+        """`more` follow the commands, and may fail."""
+        ended = await self._run([*commands, *more], watch)
+        passed = all(each.status == 0 for each in ended[: len(commands)])
+        await self._cache.keep(self._home if passed else None, head, len(commands))
+        return ended
+
+    async def _run(self, commands: list[str], watch: children.Watch | None = None) -> list[Ended]:
+        checkout, limit = self._origin.checkout, seconds(self._settings.suites_deadline)
+        self.lacking = await trio.to_thread.run_sync(furnishing.furnish, self._tree, checkout)
+        await self._cache.copy_to(self._home)
+        local = checkout.remote and is_local(checkout.remote) and local_path(checkout.remote)
+        job = scripts.Job(
+            plan=self._plan,
+            scripts=commands,
+            seconds=limit,
+            allowed=self._hosts,
+            tree=str(self._tree),
+            cwd=str(self._tree / checkout.folder),
+            checkout=str(checkout.top),
+            home=str(self._home),
+            writable=[str(self._folder)],  # One mount, so that tools can link from home to tree.
+            read_only=[str(self._origin.mirror.path / "objects")],
+            runtime=str(self._runtime),
+            remote=str(local) if local else None,
+        )
+        ran = await children.run(
+            scripts.RUNNER,
+            os.environ | self._shell.env,
+            input=job.encoded(),
+            deadline=trio.current_time() + limit + _GRACE_SECONDS,
+            umask=self._shell.umask,
+            watch=watch,
+        )
+        return scripts.endings(ran.out, ran.status, ran.err)

@@ -17,11 +17,15 @@ from mosaic_schema.wire import Nothing
 
 _AWAY = "The bus is away, so nobody can be asked now. Try again later."
 _LISTED = "The operator can add it to `network.allow`."
+_REMEMBERED = 50
 
 
 class Permits:
     def __init__(self, policy: Policy, daemon: Daemon | None) -> None:
         self._daemon = daemon
+        #: Where no daemon is told: the hosts that were refused, and whether any was let through.
+        self.refused: list[RefuseHost] = []
+        self.used = False
         self._allowed, self._trusted, self._chatter = (
             list(map(destinations.entry, each))
             for each in (policy.allowed, policy.trusted, policy.chatter)
@@ -47,6 +51,7 @@ class Permits:
                 advice = await self._refuse(wanted, RefuseHost(str(wanted.as_entry)))
                 raise Refused(403, f"{wanted.as_entry} is not an allowed host. {advice}")
         if wanted.address or not resolve:
+            self.used = True
             return [wanted]
         try:
             found = await trio.socket.getaddrinfo(wanted.host, 0, type=socket.SOCK_STREAM)
@@ -62,9 +67,12 @@ class Permits:
             private = Destination(str(addresses[0]), wanted.port)
             advice = await self._refuse(wanted, RefuseHost(str(private), wanted.host))
             raise Refused(403, f"{wanted.host} leads to the private address {private}. {advice}")
+        self.used = True
         return ways
 
     async def _refuse(self, wanted: Destination, refusal: RefuseHost) -> str:
+        if not self._daemon and refusal not in self.refused and len(self.refused) < _REMEMBERED:
+            self.refused.append(refusal)
         if not self._daemon or destinations.allows(self._chatter, wanted):
             return _LISTED
         recorded = await self._daemon.ask(Operator.refuse_host, refusal)

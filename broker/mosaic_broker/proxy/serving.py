@@ -23,6 +23,7 @@ from mosaic_broker.proxy.policies import PORT, Home, Policy
 from mosaic_broker.proxy.reporting import Daemon
 from mosaic_broker.proxy.routes import Routes
 from mosaic_broker.proxy.upstreams import Upstreams
+from mosaic_schema.egress import RefuseHost
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,13 @@ class Proxy:
     def addresses(self) -> list[Destination]:
         """Where a sealed sandbox is to listen: for the proxy, and for each allowed local server."""
         return list(dict.fromkeys([_OWN, *self._permits.on_loopback]))
+
+    def take_traffic(self) -> tuple[list[RefuseHost], bool]:
+        """Since the last call: the hosts that it refused, and whether it let any through."""
+        permits = self._permits
+        traffic = permits.refused, permits.used
+        permits.refused, permits.used = [], False
+        return traffic
 
     def serve(self, listener: socket.socket) -> None:
         self._token.run_sync_soon(self._nursery.start_soon, self._listen, listener)

@@ -35,7 +35,7 @@ def grant_standing(tx: Ledger, human: Human, request: GrantStanding) -> Standing
 def _resolve(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Decision:
     decision, advice = answering.answer(tx, by, decision, request), ""
     if decision.raised_by_role == BUS and decision.action:
-        landings.answered(tx, by.business, decision)
+        landings.answered(tx, by, decision)
     elif decision.state == "approved" and decision.action in actions.CARRIED_OUT:
         advice = actions.carry_out(tx, Actor(by.business, decision.raised_by_role), decision)
     elif done := hosts.answered(tx, by, decision) or caps.answered(tx, by, decision):

@@ -60,7 +60,7 @@ class Night:
             command = [sys.executable, "-c", (_HERE / "agent.py").read_text()]
             world.set_variables({"command": command, "model.baseUrl": self.model.url}, role)
         limits = {"limits.tokensPerDay": self.cap, "suites": ["! grep broken REQ-*"]}
-        world.set_variables(unattended.SWITCHES | unattended.LIMITS | limits)
+        world.set_variables(unattended.SWITCHES | unattended.LIMITS_OF_A_RUN | limits)
 
     def _answer(self, request):
         if self.outages:

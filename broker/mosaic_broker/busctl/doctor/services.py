@@ -15,6 +15,7 @@ from mosaic_schema.errors import DaemonUnreachable
 from mosaic_schema.runs import TeamStatus
 
 LINGER = Path("/var/lib/systemd/linger")
+RELOAD = "Run `busctl reload`."
 
 _ANSWER_SECONDS = 10.0
 
@@ -37,7 +38,7 @@ def daemon(places: Places, seconds: float = _ANSWER_SECONDS) -> Iterator[Finding
         yield Finding("daemon", "warn", f"This busctl is of version {__version__}.", restart)
     if team.reload_needed:
         problem = "Configuration files have changed since the daemon read them."
-        yield Finding("daemon", "warn", problem, "Run `busctl reload`.")
+        yield Finding("daemon", "warn", problem, RELOAD)
 
 
 def units(places: Places) -> Iterator[Finding]:

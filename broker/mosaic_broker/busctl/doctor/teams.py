@@ -1,18 +1,24 @@
 """Checks of the configuration, and of what it names."""
 
+import shlex
 import shutil
 from collections.abc import Iterator
 
+from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.doctor import transports
-from mosaic_broker.busctl.doctor.findings import Finding, Level, cause_and_fix
+from mosaic_broker.busctl.doctor.findings import Finding, Level, cause_and_fix, of_rehearsal
 from mosaic_broker.config import credentials, loading, unattended
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.variables import seconds
+from mosaic_broker.host import plain_git
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.remotes import is_local
+from mosaic_broker.host.team_remote import team_remote_path
+from mosaic_broker.mirrors import rehearsals
 from mosaic_broker.mirrors.tokens import access_to
 from mosaic_broker.notifications import notifier
+from mosaic_broker.storage.store import timestamp
 from mosaic_schema.errors import GitFailed, InvalidConfiguration
 from mosaic_schema.runs import Reference
 
@@ -27,6 +33,8 @@ def configuration(places: Places) -> Iterator[Finding]:
         yield from transports.t3(config, business)
         for project in business.projects.values():
             yield from remotes(config, business, project)
+            yield from stranded_work(config, business, project)
+            yield from rehearsal(config, business, project)
         unbound = [
             f"{role} ({', '.join(lacking)})"
             for role, seat in business.first_project.seats.items()
@@ -80,11 +88,48 @@ def readiness(business: Business) -> Iterator[Finding]:
         yield Finding("notifications", "warn", problem, fix)
     if off := dict.fromkeys(key for seat in seats for key in unattended.off_in(seat.variables)):
         problem = f"Off in {business.id}: {', '.join(off)}."
-        yield Finding("unattended", "info", problem, "`busctl setup` turns them on.")
+        fix = f"A first `busctl setup` turns them on. After that, set them in {business.path}."
+        yield Finding("unattended", "info", problem, fix)
     for project in business.projects.values():
         if project.settings.landing_enabled and not project.settings.suites:
-            problem = f"{project.id} has no `suites`, so its work lands untested."
+            problem = (
+                f"{project.id} has no `suites`, so its work lands untested, on a review alone."
+            )
             yield Finding("suites", "warn", problem, "Run `busctl setup --suite COMMAND` there.")
+
+
+def rehearsal(config: Config, business: Business, project: Project) -> Iterator[Finding]:
+    again = f"Run `busctl rehearse` in {project.root}."
+    if not (last := rehearsals.last(config.data_root, business.id, project.id)):
+        if project.settings.landing_enabled:
+            yield Finding("rehearsal", "warn", f"{project.id} has never been rehearsed.", again)
+        return
+    how, when = "failed" if last.problems else "passed", phrases.clock(timestamp(last.at))
+    said = f"The last rehearsal of {project.id} {how}, at {when}."
+    seat = project.seats.get(last.role)
+    if changed := last.changed_in(seat) if seat else ["roles"]:
+        names = ", ".join(f"`{key}`" for key in changed)
+        yield Finding("rehearsal", "warn", f"{said} Settings have changed since: {names}.", again)
+    else:
+        yield Finding("rehearsal", "info" if last.problems else "ok", said)
+        yield from of_rehearsal(project.id, last)
+
+
+def stranded_work(config: Config, business: Business, project: Project) -> Iterator[Finding]:
+    """What landed while the project had no remote, and has not followed it to the one it has."""
+    team, checkout = (
+        team_remote_path(config.data_root, business.id, project.id),
+        Checkout.of(project.root),
+    )
+    tip = team.exists() and plain_git.ask("--git-dir", team, "rev-parse", "--verify", "HEAD")
+    if tip and checkout and checkout.remote:
+        if not plain_git.ask("-C", checkout.top, "for-each-ref", "--contains", tip):
+            yield Finding(
+                "remote",
+                "warn",
+                f"Work of the team's from before {project.id} had a remote is only in {team}.",
+                f"In {checkout.top}, run `git pull {shlex.quote(str(team))} HEAD`, and push.",
+            )
 
 
 def remotes(config: Config, business: Business, project: Project) -> Iterator[Finding]:

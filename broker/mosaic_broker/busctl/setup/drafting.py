@@ -1,6 +1,5 @@
 """Works out the changes to the files, and asks for what it cannot find."""
 
-import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,22 +7,18 @@ from typing import Any
 
 import click
 
-from mosaic_broker.busctl.setup import survey
-from mosaic_broker.config import unattended
+from mosaic_broker.busctl.setup import builds, survey
+from mosaic_broker.config import loading, unattended
 from mosaic_broker.config.businesses import project_file
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import read_json
+from mosaic_broker.config.layers import Layer, resolve
+from mosaic_broker.config.variables import BUSINESS
 from mosaic_broker.host.places import Places
 from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.mirrors import rehearsals
 
-#: With one of these set, a run's package manager needs it too.
-_MIRRORS = (
-    "PIP_INDEX_URL",
-    "UV_DEFAULT_INDEX",
-    "npm_config_registry",
-    "NPM_CONFIG_REGISTRY",
-    "GOPROXY",
-)
+NO_SUITE = "With no suite nothing tests a change, and a review alone lets it land."
 
 
 @dataclass
@@ -53,15 +48,25 @@ class Proposal:
     facts: dict[str, str] = field(default_factory=dict)
     #: Those that were typed in, by the file that is to hold each.
     secrets: dict[Path, str] = field(default_factory=dict, repr=False)
+    #: Whether some role has no key.
+    needs_login: bool = False
 
 
 def for_business(places: Places, id: str, root: Path, wishes: Wishes) -> Proposal:
-    """A value that the files have already is kept, unless a flag or a switch says otherwise."""
+    """What the files say is kept, unless a flag says otherwise.
+
+    So is what a person has taken out of them: the first set-up of a business adds things that a
+    later one does not put back.
+    """
     proposal = Proposal()
     business = proposal.draft.open(places.config / "businesses" / f"{id}.json")
-    business.setdefault("$schema", "../schemas/business.json")
     values, facts = business.setdefault("vars", {}), proposal.facts
-    values |= unattended.SWITCHES
+    first = "$schema" not in business or not values.keys() & unattended.SWITCHES.keys()
+    business.setdefault("$schema", "../schemas/business.json")
+    if values.get("git.access") == "direct":
+        values.setdefault("landing.enabled", False)
+    if first:
+        values |= unattended.SWITCHES | unattended.LIMITS_OF_A_RUN | values
 
     found = wishes.harness or values.get("harness") or survey.harness()
     choices = click.Choice(list(HARNESSES))
@@ -72,51 +77,88 @@ def for_business(places: Places, id: str, root: Path, wishes: Wishes) -> Proposa
     values |= {key: value for key, value in given.items() if value}
     _add_key(places, proposal, business, wishes)
 
-    cap = wishes.tokens_per_day
-    if cap is None and not (cap := values.get("limits.tokensPerDay")):
+    if wishes.tokens_per_day is not None:
+        values["limits.tokensPerDay"] = wishes.tokens_per_day
+    elif first and "limits.tokensPerDay" not in values:
         question = "How many tokens may each role use in a day, cached ones included?"
-        cap = wishes.ask(question, unattended.LIMITS["limits.tokensPerDay"], type=click.IntRange(0))
-    values |= {key: values.get(key) or limit for key, limit in unattended.LIMITS.items()}
-    values["limits.tokensPerDay"] = cap
+        usual, count = unattended.TOKENS_PER_DAY, click.IntRange(0)
+        values["limits.tokensPerDay"] = wishes.ask(question, usual, type=count)
+    cap = values.get("limits.tokensPerDay")
     facts["Cap"] = f"{cap:,} tokens a day for each role" if cap else "none"
+    if off := unattended.off_in(resolve([Layer(BUSINESS, values)]).values):
+        facts["Off"] = f"{', '.join(off)}, as you have it"
 
-    for_project(proposal, business, root, wishes)
+    for_project(places, proposal, business, root, wishes, first=first)
     if wishes.notify_file:
         business.setdefault("notifications", {})["setup"] = {"file": str(wishes.notify_file)}
-    if business.get("notifications") or "discord.userId" in values:
-        facts["Brief"] = f"daily at {values.setdefault('brief.at', '07:00')}"
-    _widen(places, proposal, business)
+    notified = business.get("notifications") or "discord.userId" in values
+    if notified and (first or wishes.notify_file):
+        values.setdefault("brief.at", "07:00")
+    if "brief.at" in values:
+        facts["Brief"] = f"daily at {values['brief.at']}"
+    if first:
+        _widen(places, proposal, business)
     return proposal
 
 
-def for_project(proposal: Proposal, business: dict[str, Any], root: Path, wishes: Wishes) -> None:
+def for_project(
+    places: Places,
+    proposal: Proposal,
+    business: dict[str, Any],
+    root: Path,
+    wishes: Wishes,
+    *,
+    first: bool,
+) -> None:
     """Where a business has several projects, each keeps its own settings in its project file."""
     shared = values = business.setdefault("vars", {})
     file, alone = project_file(root), len(business["projects"]) == 1
-    if not alone or (
-        file.exists() and read_json(file).get("vars", {}).keys() & {"suites", "workspace.setup"}
-    ):
+    own = read_json(file).get("vars", {}) if file.exists() else {}
+    came_first = "suites" in shared and not first
+    if own.keys() & {"suites", "workspace.setup"} or not (alone or came_first):
         values = proposal.draft.open(file, {"projectVersion": 1}).setdefault("vars", {})
-    if "landing.branch" not in values:
+    if first and "landing.branch" not in values:
         values["landing.branch"] = survey.default_branch(root)
-    found = survey.tests(root)
-    suites = list(wishes.suites) or values.get("suites") or found.suites
-    if not suites and "suites" not in values:
-        typed = wishes.ask(
-            "Which command tests the project? (Enter for none)", "", show_default=False
-        )
-        suites = [typed.strip()] if typed.strip() else []
-    values["suites"] = suites
-    values["workspace.setup"] = list(wishes.setup) or values.get("workspace.setup", found.setup)
-    hosts = [*shared.get("network.allow", ()), *wishes.allow, *survey.package_hosts(root)]
-    shared["network.allow"] = list(dict.fromkeys(hosts))
-    if mirrors := [name for name in _MIRRORS if "@" not in os.environ.get(name, "@")]:
-        shared["sandbox.env"] = list(dict.fromkeys([*shared.get("sandbox.env", ()), *mirrors]))
+    if wishes.suites:
+        values["suites"] = list(wishes.suites)
+    if wishes.setup:
+        values["workspace.setup"] = list(wishes.setup)
+    if first or "suites" not in values:
+        _find_commands(values, root, wishes, inherits=values is not shared)
+
+    hosts = [*shared.get("network.allow", ()), *wishes.allow]
+    if first:  # A tool asks no proxy for these, so a rehearsal could not see it try.
+        removed = rehearsals.once_allowed(loading.data_root(places), business["id"])
+        local = (to for to in survey.registries(root) if to.address and to.address.is_loopback)
+        hosts += (host for host in map(str, local) if host not in removed)
+    if first or hosts:
+        shared["network.allow"] = list(dict.fromkeys(hosts))
+    commands = [*values.get("workspace.setup", ()), *values.get("suites", ())]
     proposal.facts |= {
-        "Branch": values["landing.branch"],
-        "Tests": "; ".join(values["workspace.setup"] + suites) or "none, so work lands untested",
-        "Hosts": ", ".join(shared["network.allow"]) or "none",
+        "Branch": values.get("landing.branch", "the remote's default"),
+        "Tests": "; ".join(commands),
+        "Hosts": ", ".join(shared.get("network.allow", ())) or "none",
     }
+
+
+def _find_commands(values: dict[str, Any], root: Path, wishes: Wishes, *, inherits: bool) -> None:
+    """Where nothing is found and nobody is asked, `suites` stays unset, for a later set-up."""
+    found = builds.find(root)
+    if "suites" not in values and found.suites:
+        values["suites"] = found.suites
+    elif "suites" not in values and not wishes.yes:
+        print(f"This project fits no build system that the bus knows. {NO_SUITE}", file=sys.stderr)
+        question = "Which command tests the project? (Enter for none)"
+        typed = wishes.ask(question, "", show_default=False).strip()
+        values["suites"] = [typed] if typed else []
+        if typed and not found.setup and "workspace.setup" not in values:
+            question = "Which command installs what that needs? (Enter for none)"
+            typed = wishes.ask(question, "", show_default=False).strip()
+            values["workspace.setup"] = [typed] if typed else []
+    elif inherits:  # Or it would get the commands of the business's first project.
+        values.setdefault("suites", [])
+    if "suites" in values:
+        values.setdefault("workspace.setup", found.setup)
 
 
 def _add_key(places: Places, proposal: Proposal, business: dict[str, Any], wishes: Wishes) -> None:
@@ -130,6 +172,7 @@ def _add_key(places: Places, proposal: Proposal, business: dict[str, Any], wishe
             proposal.secrets[file := places.config / "keys" / f"{business['id']}.model"] = key
     for role in lacking if file else ():
         role.setdefault("credentials", {})["model"] = {"file": str(file)}
+    proposal.needs_login = bool(lacking and not file)
     none = "none. Run `busctl login ROLE` for each role" if lacking else "as it was"
     proposal.facts["Key"] = f"in {file}" if file else none
 

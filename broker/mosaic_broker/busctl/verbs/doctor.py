@@ -1,7 +1,10 @@
 """The verb that examines the machine and the installation."""
 
+from collections.abc import Mapping, Sequence
+
 import click
 
+from mosaic_broker.busctl.doctor.findings import Finding
 from mosaic_broker.busctl.verbs.declaring import tell, verb
 from mosaic_broker.host.places import Places
 
@@ -12,21 +15,32 @@ def doctor() -> None:
 
     It changes no file and needs no daemon. The exit status is 1 only if a finding is `fail`.
     """
-    conclude({}, [], [])
-
-
-def conclude(facts: dict[str, object], before: list[str], after: list[str]) -> None:
-    """Examines, reports and exits. After words of its own, a verb shows only the troubles."""
     from mosaic_broker.busctl.doctor.examination import examine
 
-    findings, lines = examine(Places.from_environment()), list(before)
+    conclude({}, examine(Places.from_environment()))
+
+
+def conclude(
+    facts: Mapping[str, object],
+    findings: list[Finding],
+    before: Sequence[str] = (),
+    success: str = "Nothing failed.",
+) -> None:
+    """Reports and exits. After words of its own, a verb shows only the troubles."""
+    lines = [*before, ""] if before else []
     for finding in findings:
         if not before or finding.level in ("warn", "fail"):
             lines.append(f"{finding.level:<6}{finding.check:<15}{finding.message}")
-            lines += [f"{'':<21}Fix: {finding.fix}"] * bool(finding.fix)
+            if finding.fix:
+                lines.append(f"{'':<21}Fix: {finding.fix}")
+    if lines[-1]:
+        lines.append("")
     failed = list(dict.fromkeys(finding.check for finding in findings if finding.level == "fail"))
-    verdict = f"Failed: {', '.join(failed)}." if failed else "Nothing failed."
+    verdict = f"Failed: {', '.join(failed)}." if failed else success
     error = {"error": "Unhealthy", "message": verdict} if failed else {}
-    report = error | facts | {"ok": not failed, "findings": findings}
-    tell(report, "\n".join([*lines, "", verdict, *([] if failed else after)]))
+    tell({**error, **facts, "ok": not failed, "findings": findings}, "\n".join([*lines, verdict]))
     click.get_current_context().exit(1 if failed else 0)
+
+
+def fact_lines(facts: dict[str, str]) -> list[str]:
+    return [f"{label:<10}{words}" for label, words in facts.items()]

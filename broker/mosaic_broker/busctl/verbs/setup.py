@@ -8,15 +8,20 @@ from typing import Any
 
 import click
 
+from mosaic_broker.busctl.doctor.examination import examine
+from mosaic_broker.busctl.doctor.findings import Finding
 from mosaic_broker.busctl.setup import drafting, starting, survey
+from mosaic_broker.busctl.setup.rehearsal import Rehearser, last_lines
+from mosaic_broker.busctl.verbs import rehearse
 from mosaic_broker.busctl.verbs.declaring import business_option, connection, tell, verb
-from mosaic_broker.busctl.verbs.doctor import conclude
+from mosaic_broker.busctl.verbs.doctor import conclude, fact_lines
 from mosaic_broker.config import credentials, editing, loading, scaffold, schemas, whereabouts
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import check_name, files_in
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import user_name
 from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.mirrors import rehearsals
 from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, Usage
 from mosaic_schema.inert import inert
 from mosaic_schema.runs import Reference
@@ -56,10 +61,11 @@ _prepare_option = click.option(
 @click.option("--notify-file", type=_path, metavar="PATH", help="Holds an Apprise URL.")
 @click.option("--brief-at", metavar="TIME", help="When to send the daily brief, as 07:00.")
 def setup(business: str | None, root: Path, **given: Any) -> None:
-    """Set up a team that can be left alone, and start the bus.
+    """Set up a team that can be left alone, start the bus, and rehearse.
 
-    It asks only for what it cannot find. For a business that exists, it shows what it would
-    change, and asks.
+    It asks only for what it cannot find. For a business that exists, it keeps what you have
+    edited, shows what it would change, and asks. The exit status is 1 if the rehearsal fails. The
+    files are then written all the same, and the bus runs.
     """
     places, wishes, root = Places.from_environment(), drafting.Wishes(**given), root.resolve()
     for file in filter(None, (wishes.key_file, wishes.notify_file)):
@@ -79,7 +85,9 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
     if not here:
         scaffold.scaffold(places, business, scaffold.name_for(root), root, user_name())
     try:
-        loading.load(places)
+        config = loading.load(places)
+        if not here:
+            rehearsals.forget(config.data_root, business)
         proposal = drafting.for_business(places, business, root, wishes)
         if here and proposal.draft.changed:
             print(inert(proposal.draft.diff()), file=sys.stderr)
@@ -97,10 +105,31 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
     for kind in schemas.KINDS:
         text = scaffold.as_text(schemas.schema_of(kind))
         editing.replace(places.config / "schemas" / f"{kind}.json", text.encode())
-    facts = (
-        {"Business": f"{business}, in {path}"} | proposal.facts | {"Daemon": starting.start(places)}
+    facts = {"Business": f"{business}, in {path}"} | proposal.facts
+    facts["Daemon"] = starting.start(places)
+    project = here.project if here else scaffold.name_for(root)
+    rehearser = Rehearser(places, business, project, wishes.yes, asks=True)
+    facts |= rehearse.run(rehearser)[0]
+    findings = examine(places)
+    conclude(
+        {"business": business, "facts": facts, "output": rehearser.output},
+        findings,
+        [*last_lines(rehearser.output), *fact_lines(facts)],
+        _what_next(findings, proposal),
     )
-    conclude({"business": business, "facts": facts}, [*_lines(facts), ""], [_NEXT])
+
+
+def _what_next(findings: list[Finding], proposal: drafting.Proposal) -> str:
+    lacks = []
+    if any((each.check, each.level) == ("harness", "warn") for each in findings):
+        lacks.append("a harness on PATH")
+    if proposal.needs_login:
+        lacks.append("a key or a login")
+    if lacks:
+        return (
+            f"The rehearsal passed, but no agent can work without {' and '.join(lacks)}.\n{_NEXT}"
+        )
+    return f"Nothing failed.\n{_NEXT}"
 
 
 @click.group(epilog="\b\nExamples:\n  busctl role add coder2 --definition coder")
@@ -134,7 +163,10 @@ def add_role(name: str, definition: str | None, business: str | None) -> None:
         "reporting": like.get("reporting", scaffold.GRANTS.get(definition, {})),
         "credentials": {"model": key} if (key := next(filter(None, keys), None)) else {},
     }
-    _finish(places, draft, {"Added": f"{name}, as a {definition}. `busctl up {name}` starts it"})
+    changed = _apply(places, draft)
+    facts = {"Added": f"{name}, as a {definition}. `busctl up {name}` starts it"}
+    lines = fact_lines(facts | {"Wrote": ", ".join(changed)})
+    tell({"changed": changed, "facts": facts}, "\n".join(lines))
 
 
 @click.group(epilog="\b\nExamples:\n  busctl project add ~/src/till")
@@ -144,12 +176,17 @@ def project() -> None:
 
 @verb("project add ~/src/till", name="add", group=project)
 @click.argument("root", type=_path, metavar="PATH")
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing, as without a terminal.")
 @click.option("--id", metavar="NAME", help="By default, the folder's name.")
 @_suite_option
 @_prepare_option
 @business_option
-def add_project(root: Path, id: str | None, business: str | None, **given: Any) -> None:
-    """Add a project. Its branch and its tests go into its own .mosaic/project.json."""
+def add_project(root: Path, yes: bool, id: str | None, business: str | None, **given: Any) -> None:
+    """Add a project, and rehearse it.
+
+    Its branch and its tests go into its own .mosaic/project.json. The exit status is 1 if the
+    rehearsal fails. The project is then added all the same.
+    """
     places, proposal, root = Places.from_environment(), drafting.Proposal(), root.resolve()
     owner, id = loading.load(places).business(business), id or scaffold.name_for(root)
     check_name(id, owner.path, "--id")
@@ -157,21 +194,24 @@ def add_project(root: Path, id: str | None, business: str | None, **given: Any) 
         raise InvalidConfiguration(f"{owner.id} has that name or folder already. Give another.")
     content = proposal.draft.open(owner.path)
     content["projects"][id] = {"root": str(root)}
-    if owner.first_project.settings.landing_enabled or any(given.values()):
-        drafting.for_project(proposal, content, root, drafting.Wishes(yes=True, **given))
-    _finish(places, proposal.draft, {"Added": f"{id}, in {root}"} | proposal.facts)
+    wishes = drafting.Wishes(yes=yes or not sys.stdin.isatty(), **given)
+    lands = owner.first_project.settings.landing_enabled or any(given.values())
+    if lands:
+        drafting.for_project(places, proposal, content, root, wishes, first=True)
+    changed, findings = _apply(places, proposal.draft), list[Finding]()
+    facts = {"Added": f"{id}, in {root}"} | proposal.facts
+    rehearser = Rehearser(places, owner.id, id, wishes.yes, asks=True)
+    if lands:
+        outcome, findings = rehearse.run(rehearser)
+        facts |= outcome
+    lines = [*last_lines(rehearser.output), *fact_lines(facts | {"Wrote": ", ".join(changed)})]
+    conclude({"changed": changed, "facts": facts, "output": rehearser.output}, findings, lines)
 
 
-def _finish(places: Places, draft: Draft, facts: dict[str, str]) -> None:
+def _apply(places: Places, draft: Draft) -> list[str]:
+    """Returns the files that it has changed."""
     changed = list(map(str, draft.changed))
     draft.apply(places)
     with suppress(DaemonUnreachable):
         connection().reload()
-    tell(
-        {"changed": changed, "facts": facts},
-        "\n".join(_lines(facts | {"Wrote": ", ".join(changed)})),
-    )
-
-
-def _lines(facts: dict[str, str]) -> list[str]:
-    return [f"{label:<10}{words}" for label, words in facts.items()]
+    return changed

@@ -7,8 +7,9 @@ import trio
 
 from mosaic_broker.config.model import Business, Project
 from mosaic_broker.daemon.broker import Broker
-from mosaic_broker.daemon.origins import Origin
+from mosaic_broker.host.checkouts import common_dir_of, git_dir_of
 from mosaic_broker.host.team_remote import team_remote_path
+from mosaic_broker.mirrors.origins import Origin
 from mosaic_broker.rules.mail import delivery
 from mosaic_schema.errors import Refusal
 
@@ -36,13 +37,13 @@ async def follow_checkouts(broker: Broker) -> None:
 
 def _edition(top: Path) -> list[int]:
     """Changes whenever a branch moves."""
-    folders = (top / ".git" / name for name in (".", "refs/heads", "reftable"))
+    folders = (common_dir_of(git_dir_of(top)) / name for name in (".", "refs/heads", "reftable"))
     return [folder.stat().st_mtime_ns for folder in folders if folder.is_dir()]
 
 
 async def _hand_over(broker: Broker, business: Business, project: Project) -> Path:
     """Returns the top of the checkout."""
-    origin = await Origin.of(broker, business, project)
+    origin = await Origin.of(broker.config, business, project)
     if origin.team and not await trio.to_thread.run_sync(origin.team.take_in):
         body = (
             f"The team lacks commits that are in {origin.checkout.top}. Either its own work has "

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from mosaic_broker.config import plans
 from mosaic_broker.daemon.broker import CONFIGURATION, Broker
 from mosaic_broker.daemon.lanes import Setback, Settle
-from mosaic_broker.daemon.origins import Origin
 from mosaic_broker.host.remotes import HEADS, Listing
 from mosaic_broker.host.waiting import first_of
-from mosaic_broker.mirrors import changesets
+from mosaic_broker.mirrors import changesets, rehearsals
 from mosaic_broker.mirrors.mirror import KEPT
+from mosaic_broker.mirrors.origins import Origin
 from mosaic_broker.mirrors.trials import Failed, Trial
 from mosaic_broker.rules.effects import Pending
 from mosaic_broker.rules.egress import hosts
@@ -67,7 +67,7 @@ class Landings:
                 lambda tx: landings.arrived(tx, business, step, None, "There was nothing to merge.")
             )
             return True
-        origin = await Origin.of(broker, business, project)
+        origin = await Origin.of(broker.config, business, project)
         remote = await origin.refresh(None)
         branch = step.branch or origin.landing_branch(remote)
         head = remote.refs.get(HEADS + branch)
@@ -84,6 +84,8 @@ class Landings:
         elif not step.change or step.change.base != head:
             if begun := await write(lambda tx: landings.go_on(tx, business, step, "check", branch)):
                 await self._check(origin, begun, head)
+                latest = queries.latest_step(broker.read(), step.business, step.ref)
+                return not latest or latest.stage != "held"
         else:
             return await self._push(origin, step, step.change, branch)
         return True
@@ -112,9 +114,12 @@ class Landings:
                 await broker.bus.submit(
                     lambda tx: landings.passed(tx, business, step, change, rewound=rewound)
                 )
-            case Failed(why=why, details=details):
+            case Failed(why=why, details=details, refused=refused):
+                rehearsal = rehearsals.last(broker.config.data_root, step.business, step.project)
+                unneeded = rehearsal.unneeded if rehearsal else []
+                needed = [each for each in refused if each.host not in unneeded]
                 await broker.bus.submit(
-                    lambda tx: landings.send_back(tx, business, step, why, details)
+                    lambda tx: landings.failed(tx, business, step, why, details, needed)
                 )
             case Exception():
                 raise outcome
@@ -131,15 +136,17 @@ class Landings:
         )
         asked = Prepare(role, project.id, business=step.business)
         plan = plans.plan_for(broker.config, asked, [broker.stores.reports_path.parent])
-        async with Trial(origin.mirror, origin.checkout) as trial:
-            commit = await trial.merge(
-                head, step.candidate, message, f"bus@{step.business}.invalid"
-            )
-            if not (change := await changesets.summarise(origin.mirror.ask, head, commit)):
-                raise Failed("The change is too large to be listed. Split it.")
-            allowed = hosts.allowed(broker.read(), step.business, project.seat(role))
-            result = await trial.test(broker.places, plan, project.settings, allowed)
-            return replace(change, suites=result)
+        allowed = hosts.allowed_for_landing(tx, step.business, project.seat(role))
+        trial = Trial(origin, broker.places.runtime, plan, allowed)
+        try:
+            async with trial.turn():
+                await trial.warm_up(head)
+                commit = await trial.merge(head, step.candidate, message)
+                if not (change := await changesets.summarise(origin.mirror.ask, head, commit)):
+                    raise Failed("The change is too large to be listed. Split it.")
+                return replace(change, suites=await trial.test())
+        finally:
+            broker.nursery.start_soon(trial.tidy)
 
     async def _push(self, origin: Origin, step: Step, change: Changeset, branch: str) -> bool:
         business, write = origin.business, self._broker.bus.submit
@@ -205,10 +212,10 @@ async def _has_arrived(
     with suppress(errors.Refusal):
         if (key := (step.business, step.project)) not in seen:
             business = broker.config.business(step.business)
-            origin = await Origin.of(broker, business, business.project(step.project))
+            origin = await Origin.of(broker.config, business, business.project(step.project))
             seen[key] = origin, await origin.refresh(None)
         origin, remote = seen[key]
         head = remote.refs.get(f"{HEADS}{step.branch}")
-        moved = step.change and head != step.change.base
+        moved = not step.change or head != step.change.base
         return bool(moved and await _arrival(origin, step, head))
     return False

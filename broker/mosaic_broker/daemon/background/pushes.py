@@ -4,7 +4,7 @@ from functools import partial
 
 from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.daemon.lanes import Setback, Settle
-from mosaic_broker.daemon.origins import Origin
+from mosaic_broker.mirrors.origins import Origin
 from mosaic_broker.rules import pushes
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.effects import Pending
@@ -21,7 +21,7 @@ class Pushes:
         push = pending.effect
         assert isinstance(push, pushes.Push)
         business = self._broker.config.business(pending.business)
-        origin = await Origin.of(self._broker, business, business.project(push.project))
+        origin = await Origin.of(self._broker.config, business, business.project(push.project))
         seat = origin.project.seat(push.role)
         try:
             if awaited:

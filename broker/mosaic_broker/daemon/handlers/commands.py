@@ -90,6 +90,8 @@ def _surroundings(session: Session, caller: Holder, cwd: str) -> Surroundings:
         extra = (Path(path).expanduser().resolve() for path in settings.sandbox_writable)
         workspace, depth = Path(caller.run.workspace), len(checkout.folder.parts) if checkout else 0
         reach = [(workspace, *workspace.parents)[depth], home, *extra]
+        if checkout and reach[0] == checkout.top:
+            reach.append(checkout.common_dir)
     hosts = (forge_of(url) for url in (remote, settings.forge_base_url) if url)
     return Surroundings(
         cwd,

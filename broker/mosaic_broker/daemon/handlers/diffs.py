@@ -4,13 +4,14 @@ from msgspec.structs import replace
 
 from mosaic_broker.daemon.background.boards import Board
 from mosaic_broker.daemon.dispatch import Handlers
-from mosaic_broker.daemon.origins import Origin
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host.remotes import HEADS, Listing
 from mosaic_broker.mirrors import changesets
+from mosaic_broker.mirrors.origins import Origin
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.tasks import queries as task_queries
 from mosaic_broker.rules.tasks import queue
+from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import errors
 from mosaic_schema.git import Changeset, Diff, ReadDiff
 from mosaic_schema.operator import Operator
@@ -23,20 +24,20 @@ async def diff(session: Session, request: ReadDiff) -> Diff:
         if not (change := decision.change):
             raise errors.NotFound("That decision is about no commits. `busctl open` shows it.")
         business = human.config.business(decision.business)
-        origin = await Origin.of(broker, business, business.project(decision.project))
+        origin = await Origin.of(broker.config, business, business.project(decision.project))
     else:
         business = human.config.business(request.business)
         project = business.project_of(request.ref) or business.project(request.project)
-        origin = await Origin.of(broker, business, project)
+        origin = await Origin.of(broker.config, business, project)
         change = await _of_task(
-            origin, Board(broker, business, origin.project).ref(request.ref or "")
+            broker.read(), origin, Board(broker, business, origin.project).ref(request.ref or "")
         )
     return await changesets.diff(origin.mirror, change, request.offset)
 
 
-async def _of_task(origin: Origin, ref: str) -> Changeset:
+async def _of_task(tx: Ledger, origin: Origin, ref: str) -> Changeset:
     """The merge that has passed, else the candidate against where it left the branch."""
-    tx, business, mirror = origin.broker.read(), origin.business.id, origin.mirror
+    business, mirror = origin.business.id, origin.mirror
     card, queued = task_queries.require(tx, business, ref), queue.entry(tx, business, ref)
     if not queued.rounds or queued.rounds[-1].nothing_to_merge:
         raise errors.NotFound(f"{ref} has no candidate to show. Its author names one for a review.")

@@ -10,10 +10,10 @@ import trio
 from mosaic_broker.daemon.background.pushes import Pushes
 from mosaic_broker.daemon.dispatch import Handlers
 from mosaic_broker.daemon.lanes import Setback
-from mosaic_broker.daemon.origins import Origin
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host.remotes import HEADS, Listing
 from mosaic_broker.mirrors import changesets, serving
+from mosaic_broker.mirrors.origins import Origin
 from mosaic_broker.rules import pushes
 from mosaic_broker.rules.decisions import authority
 from mosaic_broker.rules.pushes import Update
@@ -34,7 +34,7 @@ async def connect(session: Session, request: ConnectGit) -> GitConnected:
     if not caller.run.brokered:
         raise errors.NotPermitted("The bus does not carry this run's git. Use `origin` as it is.")
     async with live.git:
-        origin = await Origin.of(broker, caller.business, caller.project)
+        origin = await Origin.of(broker.config, caller.business, caller.project)
         remote = await origin.refresh(caller.seat)
     bwrap = shutil.which("bwrap") or "bwrap" if caller.run.confinement == "confined" else None
     hidden = [broker.config.folder, broker.config.data_root]

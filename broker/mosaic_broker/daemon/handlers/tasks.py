@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from mosaic_broker.daemon.background.boards import Board
 from mosaic_broker.daemon.dispatch import Handler, Handlers
-from mosaic_broker.daemon.origins import Origin
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host import git
 from mosaic_broker.host.remotes import HEADS
+from mosaic_broker.mirrors.origins import Origin
 from mosaic_broker.rules.callers import Actor, Human
 from mosaic_broker.rules.tasks import changes, holdings, queue, reviews
 from mosaic_broker.rules.tasks.cards import Card
@@ -87,7 +87,7 @@ async def request_review(caller: Caller, request: RequestReview) -> Reply:
     holder, name = caller.session.stamp().within(caller.board.project), request.candidate.strip()
     branches: list[str] = []
     if holder.project.settings.landing_enabled and not request.nothing_to_merge:
-        origin = await Origin.of(caller.session.broker, holder.business, holder.project)
+        origin = await Origin.of(caller.session.broker.config, holder.business, holder.project)
         request.candidate, branches = await origin.mirror.pin(
             await origin.refresh(holder.seat), name
         )

@@ -165,7 +165,7 @@ def _weighty_enough(decision: Decision, class_: ActionClass) -> bool:
 
 def _current(tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass) -> Decision | None:
     """The decision that already answers this request, or is about to."""
-    if decision := queries.latest_request(tx, caller, wish.action, wish.target):
+    if decision := queries.latest_request(tx, caller, caller.project.id, wish.action, wish.target):
         if decision.state == "denied" and (decision.closed_at or "") > tx.later(-DENIAL_SECONDS):
             return decision
         if decision.state in ("open", "approved") and _weighty_enough(decision, class_):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from mosaic_broker.rules import lookup
-from mosaic_broker.rules.callers import Actor, Holder
+from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import lifecycle
 from mosaic_broker.rules.queries import NO_OUTCOME, starting_with
 from mosaic_broker.storage.ledger import Ledger
@@ -72,13 +72,15 @@ def find(tx: Ledger, reader: Actor | None, prefix: str) -> Decision:
     return get(tx, lookup.only([id for (id,) in rows], prefix, "decision", "the open decisions"))
 
 
-def latest_request(tx: Ledger, asker: Holder, action: str, target: str) -> Decision | None:
+def latest_request(
+    tx: Ledger, asker: Actor, project: str, action: str, target: str
+) -> Decision | None:
     where = (
         "business = :business AND raised_by_role = :role AND action = :action "
         "AND target = :target AND project = :project ORDER BY d.seq DESC LIMIT 1"
     )
     wish = {"business": asker.business.id, "role": asker.role, "action": action, "target": target}
-    return next(iter(list(select(tx, where, project=asker.project.id, **wish))), None)
+    return next(iter(list(select(tx, where, project=project, **wish))), None)
 
 
 # Unclosed decisions have no closing row. That includes any that have just expired.

@@ -15,7 +15,7 @@ from mosaic_schema.decisions import Decision
 from mosaic_schema.egress import ApprovedHosts, HostRefused, RefuseHost, WithdrawHost
 from mosaic_schema.errors import NotFound
 from mosaic_schema.inert import short
-from mosaic_schema.wire import HUMAN, Done, Scoped
+from mosaic_schema.wire import BUS, HUMAN, Done, Scoped
 
 _ACTION, _TARGET = "policy.change", "network.allow "
 #: A script that tries host after host fills neither the human's inbox nor the record.
@@ -27,13 +27,43 @@ def allowed(tx: Ledger, business: str, seat: Seat) -> list[str]:
     return [*seat.settings.network_allow, *(each.host for each in approved)]
 
 
+def allowed_for_landing(tx: Ledger, business: str, author: Seat) -> list[str]:
+    approved = queries.approved_hosts(tx, business, BUS)
+    return [*allowed(tx, business, author), *(each.host for each in approved)]
+
+
+def ask_for_landing(
+    tx: Ledger, bus: Actor, project: str, ref: str, refused: list[RefuseHost]
+) -> dict[str, Decision]:
+    """The open or denied decision for each host. The bus asks, and an approval is the bus's."""
+    found = {}
+    for request in refused:
+        target = _TARGET + request.host
+        asked = decision_queries.latest_request(tx, bus, project, _ACTION, target)
+        if asked and asked.state in ("open", "denied"):
+            found[request.host] = asked
+        elif len(open_questions(tx, bus)) < _OPEN_DECISIONS:
+            why = f"The landing of task {ref} waits for it. If you deny it, the task goes back."
+            question = f"{_question('the test of a landing', request)}\n{why}"
+            found[request.host] = _enter(tx, bus, request, question, project=project, task_ref=ref)
+    return found
+
+
+def open_questions(tx: Ledger, asker: Actor, project: str | None = None) -> list[Decision]:
+    waiting = decision_queries.unclosed_from(tx, asker.business.id, asker.role)
+    return [each for each in waiting if is_about_a_host(each) and project in (None, each.project)]
+
+
+def is_about_a_host(decision: Decision) -> bool:
+    return _host_in(decision) is not None
+
+
 def refuse(tx: Ledger, caller: Holder, request: RefuseHost) -> HostRefused:
     business, host = caller.business.id, request.host
     lately = queries.refused_since(tx, business, caller.role, tx.later(-3600))
-    asked = decision_queries.latest_request(tx, caller, _ACTION, _TARGET + host)
+    asked = decision_queries.latest_request(tx, caller, caller.project.id, _ACTION, _TARGET + host)
     if not asked or asked.state not in ("open", "denied"):
-        waiting = decision_queries.unclosed_from(tx, business, caller.role)
-        crowded = sum(_host_in(each) is not None for each in waiting) >= _OPEN_DECISIONS
+        crowded = len(open_questions(tx, caller)) >= _OPEN_DECISIONS
         asked = None if crowded or len(lately) >= _EVENTS_AN_HOUR else _ask(tx, caller, request)
     if host not in lately and len(lately) < _EVENTS_AN_HOUR:
         facts = {"name": request.name, "decision": asked and asked.id}
@@ -74,18 +104,25 @@ def withdraw(tx: Ledger, human: Human, request: WithdrawHost) -> Done:
     return Done()
 
 
-def _ask(tx: Ledger, caller: Holder, request: RefuseHost) -> Decision:
+def _question(who: str, request: RefuseHost) -> str:
     address = destinations.entry(request.host).address
-    lines = [f"May {caller.role} reach {request.host}, until you withdraw it?"]
-    lines += [f"The allowed name {request.name} leads there."] * bool(request.name)
+    lines = [f"May {who} reach {request.host}, until you withdraw it?"]
+    if request.name:
+        lines.append(f"The allowed name {request.name} leads there.")
     if address and not destinations.is_public(address):
         lines.append("Warning: this address is on your own machine or network.")
     lines.append("It could then send there whatever it can read.")
-    target = _TARGET + request.host
+    return "\n".join(lines)
+
+
+def _enter(tx: Ledger, asker: Actor, request: RefuseHost, question: str, **links: str) -> Decision:
+    columns = {"action": _ACTION, "target": _TARGET + request.host, **links}
     options = routing.APPROVE_OR_DENY
-    asked = routing.enter(
-        tx, caller, "gated", HUMAN, "\n".join(lines), options, action=_ACTION, target=target
-    )
+    return routing.enter(tx, asker, "gated", HUMAN, question, options, None, **columns)
+
+
+def _ask(tx: Ledger, caller: Holder, request: RefuseHost) -> Decision:
+    asked = _enter(tx, caller, request, _question(caller.role, request))
     body = (
         f"The proxy refused {request.host}, which is not an allowed host. Decision {asked.id} asks "
         "the human, and the outcome comes by mail."

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from mosaic_broker.config.model import Business
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import authority, routing, standing
+from mosaic_broker.rules.egress import hosts
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.tasks import conflicts, intents, lifecycle, queries, queue, steps
 from mosaic_broker.rules.tasks.cards import Change
@@ -16,6 +17,7 @@ from mosaic_broker.rules.tasks.stages import Event, Step
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.actions import LANDING
 from mosaic_schema.decisions import Allowed, Decision
+from mosaic_schema.egress import RefuseHost
 from mosaic_schema.git import Changeset
 from mosaic_schema.inert import quoted, short
 from mosaic_schema.wire import BUS, HUMAN
@@ -60,7 +62,32 @@ def passed(tx: Ledger, business: Business, step: Step, change: Changeset, *, rew
         steps.take(tx, business, step, "ask", change=change, decision=asked.id)
 
 
-def answered(tx: Ledger, business: Business, decision: Decision) -> None:
+def failed(
+    tx: Ledger, business: Business, step: Step, why: str, details: str, refused: list[RefuseHost]
+) -> None:
+    """The merge has not passed. If it was `refused` a host, that is not its author's to mend."""
+    if not _is_latest(tx, step):
+        return
+    asked = hosts.ask_for_landing(tx, Actor(business, BUS), step.project, step.ref, refused)
+    if waiting := [short(each.id) for each in asked.values() if each.state == "open"]:
+        note = (
+            f"{why} It was refused {', '.join(asked)}. It is tested again once the human has "
+            f"answered decision {', '.join(waiting)}.\n{details}"
+        )
+        steps.take(tx, business, step, "hold", note=note.strip())
+    else:
+        denied = f" The human has denied it {', '.join(asked)}." if asked else ""
+        send_back(tx, business, step, why + denied, details)
+
+
+def answered(tx: Ledger, by: Actor, decision: Decision) -> None:
+    business = by.business
+    if hosts.is_about_a_host(decision):
+        hosts.answered(tx, by, decision)
+        if not hosts.open_questions(tx, Actor(business, BUS), decision.project):
+            for held in steps.held_steps(tx, business):
+                steps.schedule(tx, held)
+        return
     step = queries.latest_step(tx, business.id, decision.task_ref or "")
     if not step or (step.stage, step.decision) != ("asked", decision.id):
         return

@@ -198,7 +198,8 @@ def latest_step(tx: Ledger, business: str, ref: str) -> Step | None:
 def waiting_steps(tx: Ledger) -> list[Step]:
     """The landings that wait for the human."""
     latest = "SELECT max(seq) FROM landings GROUP BY business, ref"
-    query = f"{_STEP} WHERE seq IN ({latest}) AND stage IN ('asked', 'refused') ORDER BY seq"
+    waits = "stage IN ('held', 'asked', 'refused')"
+    query = f"{_STEP} WHERE seq IN ({latest}) AND {waits} ORDER BY seq"
     return list(map(_step, tx.rows(query)))
 
 

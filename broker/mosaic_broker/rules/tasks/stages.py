@@ -9,9 +9,9 @@ from mosaic_schema.git import Changeset
 from mosaic_schema.tasks import Landing
 
 Stage = Literal[
-    "queued", "checking", "asked", "approved", "pushing", "refused", "landed", "returned"
+    "queued", "checking", "held", "asked", "approved", "pushing", "refused", "landed", "returned"
 ]
-Event = Literal["check", "ask", "approve", "push", "miss", "refuse", "arrive", "return"]
+Event = Literal["check", "hold", "ask", "approve", "push", "miss", "refuse", "arrive", "return"]
 
 #: A person may merge the candidate by hand, and its author may withdraw it, at any stage.
 _ENDS: dict[Event, Stage] = {"arrive": "landed", "return": "returned"}
@@ -20,7 +20,8 @@ _GOES_ON: dict[Event, Stage] = {"check": "checking", "push": "pushing"}
 LANDING = Lifecycle[Stage, Event](
     {
         "queued": {"check": "checking", **_ENDS},
-        "checking": {"ask": "asked", "approve": "approved", **_GOES_ON, **_ENDS},
+        "checking": {"hold": "held", "ask": "asked", "approve": "approved", **_GOES_ON, **_ENDS},
+        "held": _GOES_ON | _ENDS,
         "asked": {"approve": "approved", **_ENDS},
         "approved": _GOES_ON | _ENDS,
         "pushing": {"miss": "approved", "refuse": "refused", **_GOES_ON, **_ENDS},
@@ -29,7 +30,13 @@ LANDING = Lifecycle[Stage, Event](
         "returned": {},
     }
 )
-_SHOWN = {"asked": "waiting", "refused": "waiting", "approved": "queued", "pushing": "checking"}
+_SHOWN = {
+    "held": "waiting",
+    "asked": "waiting",
+    "refused": "waiting",
+    "approved": "queued",
+    "pushing": "checking",
+}
 
 
 class Step(Struct, frozen=True):

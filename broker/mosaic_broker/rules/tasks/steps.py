@@ -11,6 +11,7 @@ from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.decisions import routing
 from mosaic_broker.rules.effects import Effect
+from mosaic_broker.rules.egress import hosts
 from mosaic_broker.rules.tasks import queries
 from mosaic_broker.rules.tasks.stages import LANDING, Event, Step
 from mosaic_broker.storage.ledger import Ledger
@@ -51,6 +52,8 @@ def take(tx: Ledger, business: Business, step: Step, event: Event, **fields: Any
         routing.close(tx, Actor(business, BUS), asked, "withdrawn", note=fields.get("note"))
     step = replace(step, stage=LANDING.after(step.stage, event), **{"note": None} | fields)
     _write(tx, step)
+    if step.stage not in ("checking", "held"):
+        _withdraw_hosts(tx, business)
     return step
 
 
@@ -59,6 +62,19 @@ def call_off(tx: Ledger, business: Business, ref: str, why: str) -> None:
     step = queries.latest_step(tx, business.id, ref)
     if step and not step.is_over and step.stage != "pushing":
         take(tx, business, step, "return", note=f"It was called off: {why}.")
+
+
+def held_steps(tx: Ledger, business: Business) -> list[Step]:
+    waiting = queries.waiting_steps(tx)
+    return [step for step in waiting if (step.business, step.stage) == (business.id, "held")]
+
+
+def _withdraw_hosts(tx: Ledger, business: Business) -> None:
+    """The questions about hosts, once no landing waits for one."""
+    bus = Actor(business, BUS)
+    if (asked := hosts.open_questions(tx, bus)) and not held_steps(tx, business):
+        for decision in asked:
+            routing.close(tx, bus, decision, "withdrawn", note="No landing needs it any more.")
 
 
 def _write(tx: Ledger, step: Step) -> None:

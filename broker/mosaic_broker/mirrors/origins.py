@@ -1,12 +1,11 @@
-"""A project's remote as the daemon reaches it: its mirror, and whose access is used."""
+"""A project's remote as the bus reaches it: its mirror, and whose access is used."""
 
 from dataclasses import dataclass
 
 import trio
 
-from mosaic_broker.config.model import Business, Project, Seat
+from mosaic_broker.config.model import Business, Config, Project, Seat
 from mosaic_broker.config.variables import seconds
-from mosaic_broker.daemon.broker import Broker
 from mosaic_broker.host.access import Access
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.remotes import Listing
@@ -19,7 +18,7 @@ from mosaic_schema.errors import RemoteUnavailable
 
 @dataclass(frozen=True)
 class Origin:
-    broker: Broker
+    config: Config
     business: Business
     project: Project
     checkout: Checkout
@@ -28,16 +27,15 @@ class Origin:
     team: TeamRemote | None
 
     @classmethod
-    async def of(cls, broker: Broker, business: Business, project: Project) -> "Origin":
+    async def of(cls, config: Config, business: Business, project: Project) -> "Origin":
         if not (checkout := await trio.to_thread.run_sync(Checkout.of, project.root)):
             raise RemoteUnavailable(
                 f"{project.root} is in no git repository. The operator runs `git init` there."
             )
-        data = broker.config.data_root
-        path = data / "mirrors" / business.id / f"{project.id}.git"
-        mirror = broker.mirrors.setdefault(path, Mirror(path))
+        data = config.data_root
+        mirror = Mirror(data / "mirrors" / business.id / f"{project.id}.git")
         team = TeamRemote(team_remote_path(data, business.id, project.id), checkout)
-        return cls(broker, business, project, checkout, mirror, None if checkout.remote else team)
+        return cls(config, business, project, checkout, mirror, None if checkout.remote else team)
 
     @property
     def url(self) -> str:
@@ -48,8 +46,7 @@ class Origin:
         return seconds(self.project.settings.git_timeout)
 
     def access(self, seat: Seat | None) -> Access:
-        config = self.broker.config
-        return access_to(config, self.business, self.project, self.checkout, self.url, seat)
+        return access_to(self.config, self.business, self.project, self.checkout, self.url, seat)
 
     async def refresh(self, seat: Seat | None) -> Listing:
         """Brings the mirror up to date."""

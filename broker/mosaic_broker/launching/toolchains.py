@@ -1,0 +1,296 @@
+"""Works out which of the operator's files a sandbox shows, so that their tools work in it.
+
+The rule: each program on the operator's PATH is shown, read-only, with the installation that it
+belongs to. No command line and no script is read to learn what it needs. Only what the kernel
+itself follows is followed: a symbolic link, and the interpreter in a `#!` line.
+
+A folder on PATH shows its programs and the code beside them, and nothing else. An installation is
+the folder above a `bin`, and shows only the parts that hold programs, such as `lib`. People keep
+their tokens and settings in the rest. The home and a project are no installations: of those, only
+the programs are shown.
+
+A run can write in a project, and so can plant a link there. From such a place a link leads only
+to a compiled program, as a virtual environment's `python` does.
+"""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mosaic_broker.launching import file_kinds
+from mosaic_broker.launching.sandbox import SYSTEM, Sandbox, follow
+
+_PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
+_PARTS = ("lib", "lib32", "lib64", "libexec", "include", "share", "node_modules")
+#: The further parts of an installation, by a file that only its kind has.
+_LAYOUTS = {
+    "pyvenv.cfg": ("pyvenv.cfg",),
+    "conda-meta": ("ssl", "opt", "go", "compiler_compat", "*-linux-gnu", "etc/fonts"),
+    "pkg/tool": ("src", "pkg", "api", "misc", "go.env", "VERSION"),  # Go
+    "bin/java": ("conf", "jmods", "jre", "release"),
+    "bin/m2.conf": ("boot", "conf/logging", "conf/maven*.properties"),  # Maven
+    "bin/yarn.js": ("package.json", "preinstall.js"),
+    "global": ("global", "store/v*/links", ".tools", "nodejs"),  # pnpm
+    "host/fxr": ("host", "shared", "sdk", "sdk-manifests", "packs", "templates"),  # .NET
+    "Cellar": ("Cellar", "opt"),  # Homebrew
+    "shims": ("plugins", "version", "*env.d", "completions"),  # pyenv, asdf, mise and their kin
+}
+_VERSIONS = ("versions/*", "installs/*/*")
+#: What a package manager has filled. The outermost one holds a package and all that it needs.
+_PACKAGES = re.compile(r".*?/(node_modules|\.pnpm|store/v\d+/links)(?=/|$)")
+_PUBLISHED = ("node_modules", ".pnpm", "site-packages", "dist-packages", "src", "include", "Cellar")
+_REPOSITORIES = (".git", ".hg", ".jj", ".svn")
+_MANIFESTS = (
+    *("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml"),
+    *("build.gradle", "build.gradle.kts", "Gemfile", "Makefile"),
+)
+_WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")  # Under WSL. Slow to list, and nothing there can run.
+_SYSTEM = tuple(f"{path}/" for path in SYSTEM)
+#: How many entries of each part are searched for credentials, the nearest first.
+_SEARCHED = 400
+#: Up to this many files, each gets a mount of its own, so that one saved later stays hidden.
+_SINGLY = 64
+
+
+class Toolchains:
+    """Collects what is to be shown. `planted` are the folders in which a run may have written."""
+
+    def __init__(self, planted: Sequence[Path] = ()) -> None:
+        self._planted = [path.resolve() for path in planted]
+        self._home = Path.home().resolve()
+        self._shown: dict[Path, None] = {}
+        self._hidden: list[Path] = []
+        self._links: list[Path] = []
+        self._seen: set[tuple[str, Path]] = set()
+
+    def show_in(self, sandbox: Sandbox) -> None:
+        sandbox.show_tools(self._shown, self._hidden, self._links)
+
+    def add_folder(self, path: Path) -> None:
+        """One on PATH."""
+        if not path.is_absolute() or _WINDOWS_DRIVE.match(str(path)) or not os.path.isdir(path):
+            return
+        real, links = follow(path)
+        if self._leads_out(links, real):
+            return
+        self._links += links
+        if not self._is_new("folder", real):
+            return
+        if self._is_system(str(real)):
+            for entry in _entries(real):
+                if entry.is_symlink() and not self._is_system(os.path.realpath(entry)):
+                    self.add_program(Path(entry))
+        elif packages := _PACKAGES.match(str(real)):
+            self.add_part(Path(packages[0]))
+        elif real.name in _PROGRAM_FOLDERS:
+            self._add_programs(real, whole=self._is_installation(real.parent))
+            self.add_installation(real.parent)
+        elif self._is_personal(real) or _has(real, _MANIFESTS) or self._is_in_project(real):
+            self._add_programs(real, code=False)
+        else:
+            self._add_programs(real)
+            self.add_installation(real)
+
+    def add_program(self, path: Path) -> None:
+        """One file, with whatever it is a link to, and with its interpreter."""
+        if not file_kinds.is_program(str(path)):
+            return
+        real, links = follow(path)
+        compiled = file_kinds.first_bytes(str(real)).startswith(file_kinds.ELF)
+        led_out = self._leads_out(links, real)
+        if led_out and not compiled:
+            return
+        self._links += links
+        if self._is_system(str(real)) or not self._is_new("program", real):
+            return
+        folder = real.parent
+        if packages := _PACKAGES.match(str(real)):
+            self.add_part(Path(packages[0]))
+        elif (folder.name in _PROGRAM_FOLDERS and self._is_installation(folder.parent)) or not (
+            led_out or self._is_personal(folder) or self._is_in_project(folder)
+        ):
+            self.add_folder(folder)
+        self._shown[real] = None
+        self._add_interpreter(real)
+
+    def add_installation(self, prefix: Path) -> None:
+        real, links = follow(prefix)
+        if self._leads_out(links, real) or self._is_system(str(real)):
+            return
+        self._links += links
+        if not self._is_new("installation", real):
+            return
+        if real == self._home / ".local":  # Its `share` holds every program's data.
+            patterns = ["lib", "lib64", "libexec", "include"]
+        elif self._is_installation(real):
+            patterns = [*_PARTS, *(part for mark in _marks(real) for part in _LAYOUTS[mark])]
+            for name in _PROGRAM_FOLDERS:
+                self.add_folder(real / name)
+        else:
+            return
+        for pattern in patterns:
+            for part in matches(real, pattern):
+                self.add_part(part)
+        if (real / "shims").is_dir():
+            for pattern in _VERSIONS:
+                for version in matches(real, pattern):
+                    self.add_installation(version)
+
+    def add_part(self, path: Path) -> None:
+        """A folder or a file, whole but for the credentials in it. A link stays a mere link."""
+        real, links = follow(path)
+        if self._leads_out(links, real) or not self._is_new("part", path):
+            return
+        if path.is_symlink():
+            self._links += links
+        else:
+            self._shown[path] = None
+            self._hidden += _private_in(real)
+
+    def _add_programs(self, folder: Path, *, code: bool = True, whole: bool = False) -> None:
+        kept, left = self._sort(folder, code)
+        if code and (len(kept) > _SINGLY or (whole and not left)):
+            self._shown[folder] = None
+            self._hidden += left
+        else:
+            self._shown |= dict.fromkeys(kept)
+
+    def _sort(self, folder: Path, code: bool) -> tuple[list[Path], list[Path]]:
+        """The files to show, and those to leave out. Below a `bin`, its folders are sorted too."""
+        kept: list[Path] = []
+        left: list[Path] = []
+        waiting, listed = deque([folder]), 0
+        while waiting:
+            entries = _entries(current := waiting.popleft())
+            mode, listed = _mode(current), listed + len(entries)
+            for entry in entries:
+                path = Path(entry)
+                if entry.is_symlink():
+                    self.add_program(path)
+                    if code and os.path.exists(path):
+                        self._links.append(path)
+                elif file_kinds.is_program(entry.path):
+                    kept.append(path)
+                    self._seen.add(("program", path))
+                    self._add_interpreter(path)
+                elif not code or _is_private(entry, mode):
+                    left.append(path)
+                elif file_kinds.is_code(entry):
+                    kept.append(path)
+                elif entry.is_dir() and entry.name in _PARTS:
+                    self.add_part(path)
+                elif entry.is_dir() and listed < _SEARCHED and _may_hold_code(folder, path):
+                    waiting.append(path)
+                else:
+                    left.append(path)
+        return kept, left
+
+    def _add_interpreter(self, program: Path) -> None:
+        """`#!/usr/bin/env` finds its own on PATH, all of which is shown."""
+        line = file_kinds.first_bytes(str(program)).partition(b"\n")[0]
+        words = os.fsdecode(line.removeprefix(file_kinds.SCRIPT)).split()
+        if not (line.startswith(file_kinds.SCRIPT) and words and os.path.isabs(words[0])):
+            return
+        if "\0" in words[0] or ("interpreter", interpreter := Path(words[0])) in self._seen:
+            return
+        compiled = os.path.isfile(interpreter) and (
+            file_kinds.first_bytes(words[0]).startswith(file_kinds.ELF)
+        )
+        if compiled or not self._leads_out([program], interpreter):
+            self._seen.add(("interpreter", interpreter))
+            self.add_program(interpreter)
+
+    def _is_new(self, kind: str, path: Path) -> bool:
+        new = (kind, path) not in self._seen
+        self._seen.add((kind, path))
+        return new
+
+    def _is_system(self, path: str) -> bool:
+        """Whether every sandbox shows it anyway. A home may lie in such a folder, and is masked."""
+        return f"{path}/".startswith(_SYSTEM) and not f"{path}/".startswith(f"{self._home}/")
+
+    def _leads_out(self, links: Iterable[Path], real: Path) -> bool:
+        return any(
+            link.is_relative_to(place) and not real.is_relative_to(place)
+            for link in links
+            for place in self._planted
+        )
+
+    def _is_personal(self, folder: Path) -> bool:
+        """The home, what lies above it, and the folders in it that all programs share."""
+        shared = ("Desktop", "Documents", "Downloads", ".local", ".local/share", ".config")
+        return self._home.is_relative_to(folder) or folder in [self._home / n for n in shared]
+
+    def _is_in_project(self, folder: Path) -> bool:
+        """A clone with a hidden name, as ~/.tfenv, is a tool. A home may be one of dotfiles."""
+        for above in (folder, *folder.parents):
+            if above in self._planted:
+                return True
+            if self._home.is_relative_to(above):
+                return False
+            if _has(above, _REPOSITORIES):
+                return not above.name.startswith(".") and not (above / "shims").is_dir()
+        return False
+
+    def _is_installation(self, prefix: Path) -> bool:
+        if self._is_personal(prefix):
+            return False
+        if self._is_in_project(prefix):  # Such as its virtual environment.
+            return bool(_marks(prefix)) and not _has(prefix, (*_REPOSITORIES, *_MANIFESTS))
+        return True
+
+
+def matches(folder: Path, pattern: str) -> list[Path]:
+    with suppress(OSError):
+        found = sorted(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
+        return [path for path in found if os.path.exists(path)]
+    return []
+
+
+def _marks(prefix: Path) -> list[str]:
+    return [mark for mark in _LAYOUTS if os.path.exists(prefix / mark)]
+
+
+def _has(folder: Path, names: Iterable[str]) -> bool:
+    return any(os.path.lexists(os.path.join(folder, name)) for name in names)
+
+
+def _may_hold_code(top: Path, folder: Path) -> bool:
+    hidden = folder.name.startswith(".")
+    return top.name in _PROGRAM_FOLDERS and not hidden and not _has(folder, _REPOSITORIES)
+
+
+def _private_in(part: Path) -> list[Path]:
+    found: list[Path] = []
+    waiting, listed = deque([part]), 0
+    while waiting and listed < _SEARCHED:
+        entries = _entries(folder := waiting.popleft())
+        mode, listed = _mode(folder), listed + len(entries)
+        for entry in entries:
+            if _is_private(entry, mode) or (folder.name, entry.name) == ("ssl", "private"):
+                found.append(Path(entry))
+            elif entry.is_dir(follow_symlinks=False) and folder.name not in _PUBLISHED:
+                waiting.append(Path(entry))
+    return found
+
+
+def _is_private(entry: os.DirEntry[str], folder_mode: int) -> bool:
+    try:
+        return file_kinds.is_private(entry, folder_mode)
+    except OSError:  # It has just gone.
+        return False
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return list(entries)
+    return []
+
+
+def _mode(folder: Path) -> int:
+    with suppress(OSError):
+        return folder.stat().st_mode
+    return 0
