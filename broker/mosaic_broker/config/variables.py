@@ -195,7 +195,7 @@ class Settings(Struct, frozen=True):
         "Whether a confined run is denied risky system calls. Unset, as `network.enforce`.")
     workspace_setup: list[str] = _variable(
         "workspace.setup", _SHARED, override, [],
-        "Shell commands, run confined in a new clone, and before a landing's suites.")
+        "Shell commands that install, run confined in each clone and before a landing's suites.")
     git_access: Literal["direct", "broker"] = _variable(
         "git.access", _TEAM, brokered, "direct",
         "Whether a run reaches the remote itself, or the bus carries its fetches and pushes.")

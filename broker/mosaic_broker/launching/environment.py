@@ -66,6 +66,8 @@ def search_path(checkout: Path, tree: Path) -> str:
     folders: list[str] = []
     for folder in os.get_exec_path():
         if os.path.isabs(folder):
+            if ".." in Path(folder).parts:  # A sandbox may lack the folder that it steps out of.
+                folder = os.path.realpath(folder)
             above = (path for path in Path(folder, "-").parents if path.resolve() == checkout)
             folders += (str(tree / Path(folder).relative_to(top)) for top in above)
         folders.append(folder)

@@ -41,7 +41,10 @@ _LAYOUTS = {
 _VERSIONS = ("versions/*", "installs/*/*")
 #: What a package manager has filled. The outermost one holds a package and all that it needs.
 _PACKAGES = re.compile(r".*?/(node_modules|\.pnpm|store/v\d+/links)(?=/|$)")
-_PUBLISHED = ("node_modules", ".pnpm", "site-packages", "dist-packages", "src", "include", "Cellar")
+#: Nobody keeps a file of their own in these, so they are not searched for credentials.
+_PUBLISHED = re.compile(r"(python|pypy)\d.*|include|src|man|locale|terminfo|doc|tests?|__pycache__")
+#: Nor in the folders that these hold.
+_PACKAGE_FOLDERS = ("node_modules", ".pnpm", "site-packages", "Cellar", "toolchains", "plugins")
 _REPOSITORIES = (".git", ".hg", ".jj", ".svn")
 _MANIFESTS = (
     *("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml"),
@@ -81,7 +84,7 @@ class Toolchains:
             return
         if self._is_system(str(real)):
             for entry in _entries(real):
-                if entry.is_symlink() and not self._is_system(os.path.realpath(entry)):
+                if entry.is_symlink() and self._may_leave_system(entry):
                     self.add_program(Path(entry))
         elif packages := _PACKAGES.match(str(real)):
             self.add_part(Path(packages[0]))
@@ -126,7 +129,7 @@ class Toolchains:
         if real == self._home / ".local":  # Its `share` holds every program's data.
             patterns = ["lib", "lib64", "libexec", "include"]
         elif self._is_installation(real):
-            patterns = [*_PARTS, *(part for mark in _marks(real) for part in _LAYOUTS[mark])]
+            patterns = _parts_of(real)
             for name in _PROGRAM_FOLDERS:
                 self.add_folder(real / name)
         else:
@@ -137,7 +140,13 @@ class Toolchains:
         if (real / "shims").is_dir():
             for pattern in _VERSIONS:
                 for version in matches(real, pattern):
-                    self.add_installation(version)
+                    self.add_version(version)
+
+    def add_version(self, prefix: Path) -> None:
+        """One of a version manager's installations. Its links lead nowhere else."""
+        for pattern in ("bin", *_parts_of(prefix)):
+            for part in matches(prefix, pattern):
+                self.add_part(part)
 
     def add_part(self, path: Path) -> None:
         """A folder or a file, whole but for the credentials in it. A link stays a mere link."""
@@ -212,6 +221,12 @@ class Toolchains:
         """Whether every sandbox shows it anyway. A home may lie in such a folder, and is masked."""
         return f"{path}/".startswith(_SYSTEM) and not f"{path}/".startswith(f"{self._home}/")
 
+    def _may_leave_system(self, link: os.DirEntry[str]) -> bool:
+        """Most links in /usr/bin name a neighbour, which is looked at by itself."""
+        with suppress(OSError):
+            return "/" in os.readlink(link) and not self._is_system(os.path.realpath(link))
+        return False
+
     def _leads_out(self, links: Iterable[Path], real: Path) -> bool:
         return any(
             link.is_relative_to(place) and not real.is_relative_to(place)
@@ -245,13 +260,17 @@ class Toolchains:
 
 def matches(folder: Path, pattern: str) -> list[Path]:
     with suppress(OSError):
-        found = sorted(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
-        return [path for path in found if os.path.exists(path)]
-    return []
+        if "*" in pattern:
+            return sorted(filter(os.path.exists, folder.glob(pattern)))
+    return [folder / pattern] if os.path.exists(f"{folder}/{pattern}") else []
+
+
+def _parts_of(prefix: Path) -> list[str]:
+    return [*_PARTS, *(part for mark in _marks(prefix) for part in _LAYOUTS[mark])]
 
 
 def _marks(prefix: Path) -> list[str]:
-    return [mark for mark in _LAYOUTS if os.path.exists(prefix / mark)]
+    return [mark for mark in _LAYOUTS if os.path.exists(f"{prefix}/{mark}")]
 
 
 def _has(folder: Path, names: Iterable[str]) -> bool:
@@ -267,12 +286,14 @@ def _private_in(part: Path) -> list[Path]:
     found: list[Path] = []
     waiting, listed = deque([part]), 0
     while waiting and listed < _SEARCHED:
-        entries = _entries(folder := waiting.popleft())
+        if _PUBLISHED.fullmatch((folder := waiting.popleft()).name):
+            continue
+        entries = _entries(folder)
         mode, listed = _mode(folder), listed + len(entries)
         for entry in entries:
             if _is_private(entry, mode) or (folder.name, entry.name) == ("ssl", "private"):
                 found.append(Path(entry))
-            elif entry.is_dir(follow_symlinks=False) and folder.name not in _PUBLISHED:
+            elif entry.is_dir(follow_symlinks=False) and folder.name not in _PACKAGE_FOLDERS:
                 waiting.append(Path(entry))
     return found
 

@@ -19,9 +19,9 @@ class Store(NamedTuple):
     variable: str
     #: Below the home, where the variable is unset. Without one, only the variable counts.
     usual: str | None
-    #: Globs within it, of what is shown whole and of what is shown as an installation.
+    #: Globs within it, of what is shown whole, and of the installations that it manages.
     parts: tuple[str, ...] = ()
-    installations: tuple[str, ...] = (".",)
+    versions: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path | None:
@@ -39,7 +39,7 @@ class Store(NamedTuple):
 
 _XDG = {"XDG_DATA_HOME": ".local/share/", "XDG_CACHE_HOME": ".cache/"}
 _MANAGERS = (
-    Store("RUSTUP_HOME", ".rustup", ("settings.toml", "toolchains"), ("toolchains/*",)),
+    Store("RUSTUP_HOME", ".rustup", ("settings.toml", "toolchains")),
     Store("PYENV_ROOT", ".pyenv"),
     Store("RBENV_ROOT", ".rbenv"),
     Store("ASDF_DATA_DIR", ".asdf"),
@@ -47,8 +47,8 @@ _MANAGERS = (
     Store("NVM_DIR", ".nvm", ("nvm.sh", "nvm-exec", "alias"), ("versions/node/*",)),
     Store("FNM_DIR", ".local/share/fnm", ("aliases",), ("node-versions/*/installation",)),
     Store("VOLTA_HOME", ".volta", ("layout.v*", "tools/image", "tools/user", "tools/shared")),
-    Store("SDKMAN_DIR", ".sdkman", ("src",), (".", "candidates/*/*")),
-    Store("ANDROID_HOME", None, ("build-tools", "platforms", "platform-tools", "licenses"), ()),
+    Store("SDKMAN_DIR", ".sdkman", ("src",), ("candidates/*/*",)),
+    Store("ANDROID_HOME", None, ("build-tools", "platforms", "platform-tools", "licenses")),
     *(Store(name, None) for name in ("JAVA_HOME", "MAVEN_HOME", "GRADLE_HOME")),
     *(Store(name, None) for name in ("GOROOT", "DOTNET_ROOT")),
 )
@@ -56,10 +56,10 @@ _MANAGERS = (
 _BROWSERS = ("chromium*-[0-9]*", "firefox*-[0-9]*", "webkit*-[0-9]*", "ffmpeg*-[0-9]*")
 _DOWNLOADS = (
     Store("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", (), ("*py*-*",)),
-    Store("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", _BROWSERS, ()),
-    Store("PUPPETEER_CACHE_DIR", ".cache/puppeteer", ("*/linux*",), ()),
-    Store("CYPRESS_CACHE_FOLDER", ".cache/Cypress", ("[0-9]*",), ()),
-    Store("SE_CACHE_PATH", ".cache/selenium", ("*/linux*/*",), ()),
+    Store("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", _BROWSERS),
+    Store("PUPPETEER_CACHE_DIR", ".cache/puppeteer", ("*/linux*",)),
+    Store("CYPRESS_CACHE_FOLDER", ".cache/Cypress", ("[0-9]*",)),
+    Store("SE_CACHE_PATH", ".cache/selenium", ("*/linux*/*",)),
 )
 #: A version manager finds these by looking upwards from a clone.
 _CHOSEN_VERSIONS = (".tool-versions", ".python-version", ".ruby-version", ".node-version", ".nvmrc")
@@ -77,8 +77,10 @@ def add_to(toolchains: Toolchains) -> None:
     for store in (*_MANAGERS, *_DOWNLOADS):
         for part in _found(store, store.parts):
             toolchains.add_part(part)
-        for prefix in _found(store, store.installations):
-            toolchains.add_installation(prefix)
+        for prefix in _found(store, store.versions):
+            toolchains.add_version(prefix)
+        if store in _MANAGERS and store.folder and os.path.isdir(store.folder):
+            toolchains.add_installation(store.folder)
     for part in (*_user_sites(), *(Path.home() / name for name in _CHOSEN_VERSIONS)):
         if os.path.exists(part):
             toolchains.add_part(part)
@@ -98,7 +100,7 @@ def variables(packages: Path) -> dict[str, str]:
 def link_downloads(packages: Path) -> None:
     """What a run has put in the way stays, and costs only that run."""
     for store in _DOWNLOADS:
-        for download in _found(store, store.parts + store.installations):
+        for download in _found(store, store.parts + store.versions):
             own = Path(store.usual or "", download.relative_to(store.folder or ""))
             for item in [] if download.is_symlink() else matches(download, "*"):
                 with suppress(OSError), files.below(packages, own / item.name, make=True) as link:
