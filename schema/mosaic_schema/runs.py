@@ -84,7 +84,6 @@ class Launch(Scoped):
     requested_by: Annotated[Id, Meta(description="The role that asked for it.")] | None = None
     headless: bool | None = None
     effect: Annotated[Seq, Meta(description="The stored launch that this answers.")] | None = None
-    brokered: Annotated[bool, Meta(description="The run's git goes through the bus.")] | None = None
     guards: Guards | None = None
 
 

@@ -45,11 +45,11 @@ def measure():
     with World() as world, Server(_answer) as server:
         world.start_daemon()
         world.give_credential("model", "a-key", "coder")
-        settings = {"network.enforce": True, "network.allow": [server.address]}
+        settings = {"network.allow": [server.address]}
         world.set_variables(
             settings | {"model.baseUrl": server.url, "limits.tokensPerDay": 10**9}, "coder"
         )
-        runs = [world.launch(role, confined=True) for role in ("cto", "coder")]
+        runs = [world.launch(role) for role in ("cto", "coder")]
         command = (sys.executable, "-c", CLIENT, server.address, REQUESTS)
         rounds = [[n for run in runs for n in run.execute(*command).json] for _ in range(ROUNDS)]
         peak = peak_mb(Path(f"/proc/{runs[1].launcher.pid}/status").read_text())

@@ -8,7 +8,6 @@ from statistics import median
 
 from tests.bench.figures import Figure
 from tests.bench.team import Driver, crowded_world
-from tests.support import released
 
 #: Short turns, so that a change in the disk's pace meets both sides of a ratio.
 ROUNDS, SECONDS = 25, 0.5
@@ -16,30 +15,24 @@ BOUNDS = {1: (0.8, 1), 32: (0.4, 0.5)}
 
 
 def measure():
-    with crowded_world(max(BOUNDS)) as world, crowded_world(max(BOUNDS)) as old:
+    with crowded_world(max(BOUNDS)) as world:
         world.start_daemon()
-        old.env["PATH"] = f"{(scripts := released.install(old.root))}:{old.env['PATH']}"
-        old.start_daemon(program=(str(scripts / "mosaic-busd"),))
         redis = start_redis(world)
         drivers = [Driver(world, f"w{n}") for n in range(max(BOUNDS))]
-        elders = [Driver(old, f"w{n}") for n in range(max(BOUNDS))]
         for clients, (must, goal) in BOUNDS.items():
             rounds = [
                 (
                     *(rate(drivers[:clients], to) for to in (None, redis)),
-                    rate(elders[:clients], None),
                     syncs(world),
                 )
                 for _ in range(ROUNDS)
             ]
-            ours, theirs, before, bare = map(median, zip(*rounds, strict=True))
+            ours, theirs, bare = map(median, zip(*rounds, strict=True))
             detail = f"{ours:,.0f}/s against {theirs:,.0f}/s; bare fdatasync {bare:,.0f}/s"
             ratio = median(one / other for one, other, *_ in rounds)
             yield Figure(
                 f"Durable sends, {clients} at once", ratio, "x Redis", detail, must, goal, True
             )
-            ratio = median(one / other for one, _, other, _ in rounds)
-            yield Figure("  the same", ratio, f"x {released.RELEASED}", f"against {before:,.0f}/s")
         yield wake_up(*drivers[:2])
 
 

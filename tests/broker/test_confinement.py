@@ -41,7 +41,7 @@ def test_each_protected_thing_is_out_of_reach(world):
     with socket.socket(socket.AF_UNIX) as stand_in:
         stand_in.bind(str(user_bus))
         stand_in.listen()
-        coder = world.launch("coder", confined=True)
+        coder = world.launch("coder")
         for path in (user_bus, world.places.operator_socket):
             with pytest.raises(FileNotFoundError):
                 coder.connect(path)
@@ -130,7 +130,7 @@ def test_extra_paths_are_shown_as_configured(world):
 
 def test_in_the_project_root_policy_and_hooks_are_read_only(world):
     world.commit_project()
-    coder = world.launch("coder", confined=True)
+    coder = world.launch("coder")
     for mistake in ("touch .mosaic/project.json", "touch .git/hooks/x", "echo >> .git/config"):
         assert coder.sh(mistake).returncode != 0
     assert coder.sh("mv .git old").returncode != 0
@@ -142,7 +142,7 @@ def test_network_none_has_no_route_and_still_has_the_bus(world):
     world.set_variables({"network": "none"}, "coder")
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"import socket; socket.create_connection({server.getsockname()})"
-        pm, coder = (world.launch(role, confined=True) for role in ("pm", "coder"))
+        pm, coder = (world.launch(role) for role in ("pm", "coder"))
         assert pm.execute(sys.executable, "-c", dial).returncode == 0
         assert "Refused" in coder.execute(sys.executable, "-c", dial).stderr
     assert len(coder.execute("cat", "/proc/net/route").stdout.splitlines()) <= 1
@@ -249,7 +249,7 @@ def test_where_apparmor_forbids_a_sandbox_the_refusal_has_the_profile(tmp_path, 
 def test_no_folder_above_the_wiring_can_be_moved_or_replaced(world):  # Field case 20.
     (tools := world.project / "vendor" / "tools").mkdir(parents=True)
     world.set_variables({"sandbox.readOnly": [str(tools)]})
-    coder = world.launch("coder", confined=True)
+    coder = world.launch("coder")
     hook = Path(coder.sh("command -v mosaic").stdout.strip())
     for wiring in (hook, world.places.agent_socket, tools):
         for path in (wiring, *wiring.parents[:-1]):
@@ -268,7 +268,7 @@ def test_links_planted_in_the_workspace_widen_no_later_sandbox(world):
 
 
 def test_every_descendant_is_the_run_and_none_survives_the_supervisor(world):
-    coder = world.launch("coder", confined=True)
+    coder = world.launch("coder")
     for disguise in ("env -i", "setsid --fork", "unshare --user --pid --fork"):
         mosaic = "$(command -v mosaic) whoami --json"
         script = f"{disguise} env MOSAIC_BUS_SOCKET=$MOSAIC_BUS_SOCKET {mosaic}"
@@ -290,7 +290,7 @@ def test_a_script_with_no_environment_at_all_finds_the_bus(world, mode):  # Fiel
 
 
 def test_mail_works_after_a_daemon_restart(world):
-    coder = world.launch("coder", confined=True)
+    coder = world.launch("coder")
     for how in (signal.SIGKILL, signal.SIGTERM):
         world.restart(how)
         assert coder.mosaic("send", "human", how.name).returncode == 0

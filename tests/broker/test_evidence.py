@@ -8,7 +8,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from mosaic_broker.desk import Desk
+from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage.chain import Checkpoint, link
 from mosaic_broker.storage.verify import verify
@@ -153,7 +153,7 @@ def test_a_backup_taken_under_load_restores(world, coder):
         while not done.is_set():
             client.send("cto", "Busy.")
 
-    writer = threading.Thread(target=load, args=(Desk(world.places),))
+    writer = threading.Thread(target=load, args=(LocalBus(world.places),))
     writer.start()
     backup = world.home / "backups" / "monday"
     taken = world.busctl("backup", backup, "--json")

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from mosaic_broker.desk import Desk
+from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.rules import events
 from mosaic_broker.rules.record import timeline
 from mosaic_broker.storage.stores import open_stores
@@ -114,7 +114,7 @@ def test_a_flood_of_like_refusals_becomes_one_event_with_a_count(world, coder):
 def test_follow_gives_the_past_and_then_each_event_of_either_store_once(world, coder):
     for body in ("1", "2"):
         coder.send("pm", body)
-    with Desk(world.places) as desk:
+    with LocalBus(world.places) as desk:
         pages = desk.stream(Operator.follow, ReadLog(kinds=["message.sent", "report"], last=1))
         assert [event.body["excerpt"] for event in next(pages).events] == ["2"]
         receipt = propose(coder)

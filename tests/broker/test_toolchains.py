@@ -175,7 +175,7 @@ def test_of_the_home_or_another_project_on_path_only_the_programs_are_shown(worl
 def test_a_secret_that_is_saved_during_a_run_stays_hidden(world):
     lay(world.home, {"bin/tool": SH, "bin/.env": "old"})
     on_path(world, "bin")
-    coder = world.launch("coder", confined=True)
+    coder = world.launch("coder")
     (world.home / "bin/.env").unlink()
     lay(world.home, {"bin/.env": SECRET, "bin/token": SECRET})
     assert coder.must(f"tool; ls -A {world.home}/bin") == "tool"

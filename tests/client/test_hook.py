@@ -39,7 +39,7 @@ def start_waiter(run):
 @pytest.mark.parametrize("harness", ["claude", "codex"])
 def test_a_gated_command_is_blocked_and_once_approved_passes_once(world, repository, harness):
     need("bwrap", "bubblewrap")
-    coder = world.launch("coder", confined=True)
+    coder = world.launch("coder")
     push = "git push origin main"
     for _ in range(3):
         blocked = gate(coder, repository, push, harness)

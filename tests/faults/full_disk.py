@@ -33,7 +33,7 @@ def until_full(write):
 
 def story(world):
     ballast = world.places.data / "ballast"
-    world.set_variables({"limits.writesPerSecond": 0, "git.access": "broker"})
+    world.set_variables({"limits.writesPerSecond": 0})
     world.commit_project()
     world.add_remote()
     world.start_daemon()

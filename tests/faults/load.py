@@ -6,7 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
-from mosaic_broker.desk import Desk
+from mosaic_broker.host.bus import LocalBus
 from mosaic_schema import errors
 from tests.faults.fork_server import ForkServer
 
@@ -60,7 +60,7 @@ class Load:
             (self._ack, client("ack", self.pm.client())),
             (self._report, client("report", self.coder.client())),
             (self._create_task, client("task", self.pm.client())),
-            (self._spend, spenders, client("resolve", Desk(self.world.places))),
+            (self._spend, spenders, client("resolve", LocalBus(self.world.places))),
             *((self._contend, client("claim", run.client()), run.id) for run in self.rivals),
             (self._launch, fork_server),
         ]

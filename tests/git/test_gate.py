@@ -94,7 +94,7 @@ def test_a_denied_push_stays_out_and_a_role_that_may_not_push_is_held(world, tea
 def test_a_run_reaches_neither_the_remote_nor_the_mirror_nor_a_token(world, remote, team, shared):
     world.give_credential("gitea", "s3cret", "coder")
     world.git("config", "http.extraHeader", "Authorization: s3cret")
-    coder = world.launch("coder", confined=True) if shared else team.coder
+    coder = world.launch("coder") if shared else team.coder
     pushed = team.push("cart", run=coder, start="HEAD")
     mirror = world.places.data / "mirrors" / "acme" / "shop.git"
     assert mirror.is_dir()

@@ -264,8 +264,3 @@ def test_from_watch_the_human_reads_a_change_gives_the_verdict_and_lands_it(worl
         screen.hides("+total = 0")
         screen.press("1")
         world.wait_for("task.closed", subject=ref)
-
-
-def test_landing_needs_the_broker(world):
-    with pytest.raises(errors.InvalidConfiguration, match=r"git\.access"):
-        world.set_variables({"landing.enabled": True})

@@ -1,50 +1,37 @@
-"""Repositories as people really have them, under both settings of `git.access`."""
+"""Repositories as people really have them."""
 
 import pytest
 
-from mosaic_schema import errors
 from tests.support.packages import need
 from tests.support.teams import LANDING, Team, decision_in, hook
 from tests.support.world import until
 
 #: It needs git 2.45, and Gitea brings a newer one.
 REFTABLE = pytest.param("reftable", marks=pytest.mark.gitea)
-either_access = pytest.mark.parametrize("access", ["direct", "broker"])
 
 
-def team_with(world, access):
-    return Team(world, {"git.access": access})
-
-
-@either_access
-def test_the_remotes_default_branch_is_protected_whatever_its_name(world, access):
+def test_the_remotes_default_branch_is_protected_whatever_its_name(world):
     world.commit_project()
     world.git("branch", "-m", "trunk")
     world.add_remote()
-    team = team_with(world, access)
+    team = Team(world)
     team.push("cart")
-    if access == "broker":
-        decision_in(team.coder.sh("git push origin cart:trunk"))
-    else:
-        with pytest.raises(errors.DecisionRequired):
-            team.coder.check_tool(command="git push origin cart:trunk")
+    decision_in(team.coder.sh("git push origin cart:trunk"))
     (asked,) = world.desk.open_decisions().decisions
     assert (asked.action, asked.change.commit_count) == ("git.push.protected", 1)
 
 
-@either_access
-def test_a_clone_starts_from_the_remote_and_not_from_the_operators_branch(world, remote, access):
+def test_a_clone_starts_from_the_remote_and_not_from_the_operators_branch(world, remote):
     world.git("commit", "--allow-empty", "-m", "Unpushed")
     world.git("switch", "-c", "private")
-    coder = team_with(world, access).coder
+    coder = Team(world).coder
     assert coder.must("git log --all --format=%s; git branch --show-current").split("\n") == [
         "Open the shop",
         "main",
     ]
 
 
-@either_access
-def test_large_files_arrive_or_the_push_says_why_not(world, remote, access):
+def test_large_files_arrive_or_the_push_says_why_not(world, remote):
     need("git-lfs")
     world.git("lfs", "install", "--local")
     world.git("lfs", "track", "*.bin")
@@ -52,40 +39,32 @@ def test_large_files_arrive_or_the_push_says_why_not(world, remote, access):
     world.git("add", ".")
     world.git("commit", "-m", "Add the logo")
     world.git("push", "origin", "main")
-    team = team_with(world, access)
+    team = Team(world)
     assert team.coder.must("git status --porcelain; cat logo.bin") == "the logo"
     team.push("plain")
 
     pushed = team.coder.sh(
         "echo new > new.bin; git add .; git commit -qm New; git push origin plain"
     )
-    if access == "broker":
-        assert "Git LFS" in pushed.stderr
-        assert "new.bin" not in team.files("plain")
-    else:
-        assert pushed.returncode == 0, pushed.stderr
-        stored = [path.read_text() for path in remote.glob("lfs/objects/*/*/*")]
-        assert "new\n" in stored
+    assert "Git LFS" in pushed.stderr
 
 
-@either_access
-def test_a_submodule_is_filled_or_the_launch_says_what_it_lacks(world, remote, access):
+def test_a_submodule_is_filled_or_the_launch_says_what_it_lacks(world, remote):
     world.git("clone", "--bare", ".", library := world.root / "library.git")
     for name in ("full", "empty"):
         world.git("-c", "protocol.file.allow=always", "submodule", "add", library, name)
     world.git("commit", "-m", "Add libraries")
     world.git("push", "origin", "main")
     world.git("submodule", "deinit", "empty")
-    team = team_with(world, access)
+    team = Team(world)
     assert team.coder.must("git status --porcelain; cat full/README.md") == "A shop."
     team.push("cart")
     team.coder.exit()
     assert b"The submodule empty is empty" in team.coder.launcher.stderr.read()
 
 
-@either_access
 @pytest.mark.parametrize("kind", ["partial", "shallow", REFTABLE, "sha256", "folder"])
-def test_git_works_in_any_kind_of_checkout(world, access, kind):
+def test_git_works_in_any_kind_of_checkout(world, kind):
     source, remote = world.root / "source", world.root / "remote.git"
     formats = {"reftable": ["--ref-format=reftable"], "sha256": ["--object-format=sha256"]}
     world.git("init", "-b", "main", *formats.get(kind, []), source)
@@ -103,7 +82,7 @@ def test_git_works_in_any_kind_of_checkout(world, access, kind):
         with world.editing() as business:
             business["projects"]["shop"]["root"] = str(world.project / "shop")
 
-    team = team_with(world, access)
+    team = Team(world)
     assert team.coder.must("git show HEAD^:shop/price") == "old"
     team.push("cart")
     assert ("shop/cart" if kind == "folder" else "cart") in team.files("cart")
@@ -128,9 +107,9 @@ def test_with_no_remote_the_operators_commits_reach_the_team_and_sync_brings_wor
     assert team.tip("main") == world.git("rev-parse", "HEAD")
 
 
-def test_with_no_remote_and_direct_access_the_operators_commit_arrives_too(world):
+def test_with_no_remote_the_operators_commit_arrives_with_no_fetch(world):
     world.commit_project()
-    team = team_with(world, "direct")
+    team = Team(world)
     assert team.coder.id
     world.git("commit", "--allow-empty", "-m", "News")
     until(lambda: team.tip("main") == world.git("rev-parse", "HEAD"), pause=0.2)
@@ -140,7 +119,7 @@ def test_with_no_remote_and_direct_access_the_operators_commit_arrives_too(world
 def test_a_commit_that_a_shared_run_makes_in_the_checkout_is_not_taken_for_the_operators(world):
     main = world.commit_project()
     team = Team(world)
-    shared = world.launch("cto", confined=True)
+    shared = world.launch("cto")
     shared.must("git commit -q --allow-empty -m Unreviewed; git fetch -q")
     shared.exit()
     assert team.coder.must("git fetch -q; git rev-parse origin/main") == main
@@ -163,10 +142,9 @@ def test_a_changed_setup_runs_in_a_clone_that_exists_and_sees_no_login(world, te
     assert world.busctl("launch", "coder").stdout == "first\nsecond\nfetched\n"
 
 
-@either_access
-def test_a_clone_follows_a_remote_that_is_added_moved_or_removed(world, access):  # Field case 65.
+def test_a_clone_follows_a_remote_that_is_added_moved_or_removed(world):  # Field case 65.
     world.commit_project()
-    team = team_with(world, access)
+    team = Team(world)
     team.push("early")
     team.coder.must("echo draft > uncommitted")
     remote, moved = world.add_remote(), world.root / "moved.git"
@@ -195,8 +173,7 @@ def test_doctor_names_work_that_a_new_remote_has_left_behind(world):  # Field ca
 
 
 @pytest.mark.boundary
-@either_access
-def test_git_works_where_the_project_is_a_linked_worktree(world, access):  # Field case 64.
+def test_git_works_where_the_project_is_a_linked_worktree(world):  # Field case 64.
     main = world.root / "main"
     world.git("init", "-b", "main", main)
     world.git("commit", "--allow-empty", "-m", "Open the shop", cwd=main)
@@ -205,10 +182,10 @@ def test_git_works_where_the_project_is_a_linked_worktree(world, access):  # Fie
     for folder in (world.project, world.root / "other"):
         world.git("worktree", "add", folder, cwd=main)
     (main / ".env").write_text("s3cret")
-    team = team_with(world, access)
+    team = Team(world)
     team.push("cloned")
 
-    shared = world.launch("cto", confined=True)
+    shared = world.launch("cto")
     shared.must("git fetch -q; git switch -qc shared; git commit -q --allow-empty -m Shared")
     assert world.git("log", "-1", "--format=%an %s") == "cto Shared"
     for mistake in (f"cat {main}/.env", "git config a.b c", "echo gitdir: / > .git"):
@@ -245,7 +222,7 @@ def test_the_projects_hooks_run_in_a_clone_and_in_the_checkout(world, remote, ki
         world.git("config", "core.hooksPath", named)
 
     coder = team.launch("coder")
-    for run in (coder, world.launch("cto", confined=True)):
+    for run in (coder, world.launch("cto")):
         refused = run.sh("git commit --allow-empty -m Cart")
         assert (refused.returncode, refused.stderr) == (1, "confined\n")
     assert coder.must("git status --porcelain; ! grep -rs s3cret .") == ""

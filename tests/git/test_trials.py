@@ -33,7 +33,7 @@ def sealed(stopped, downloads):
     with Server(serve) as registry:
         stopped.env["http_proxy"] = f"http://127.0.0.1:{registry.server_port}"
         stopped.start_daemon()
-        team = Team(stopped, LANDING | {"network.enforce": True})
+        team = Team(stopped, LANDING)
         assert team.coder.id
         yield team
 

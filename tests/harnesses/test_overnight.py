@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker.config import unattended
 from mosaic_broker.host import processes
 from tests.harnesses.model import KEY, Model
 from tests.harnesses.seat import is_isolated
@@ -76,7 +75,6 @@ def test_three_requirements_reach_main_through_five_misfortunes(stopped):
                 }
                 threading.Thread(target=play, args=(world, role, model, over), daemon=True).start()
         world.desk.reload()
-        assert unattended.off_in(world.desk.plan("coder").variables) == []
 
         world.busctl("up").check_returncode()
         world.busctl("send", "pm", "Build REQ-1, REQ-2 and REQ-3.").check_returncode()

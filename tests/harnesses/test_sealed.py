@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(300)]
 
 @pytest.mark.parametrize("mode", ["headless", "interactive"])
 def test_a_task_lands_and_only_the_agents_own_refused_host_reaches_the_human(world, seat, model):
-    world.set_variables(LANDING | {"network.enforce": True})
+    world.set_variables(LANDING)
     task = world.desk.create_task("Add a cart", "REQ-1", assignee="coder").ref
     seat.up()
     assert "Add a cart" in model.hears()

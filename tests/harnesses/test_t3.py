@@ -77,7 +77,7 @@ class Host:
 
 @pytest.fixture
 def host(world, seat, harness):
-    seated = {"harness": "t3", "t3.agent": harness, "git.access": "broker", "network.enforce": True}
+    seated = {"harness": "t3", "t3.agent": harness}
     world.set_variables(seated, "coder")
     hosting = Host(world)
     done = world.busctl("t3", "setup", "--program", T3, "--json")

@@ -17,7 +17,7 @@ def sealed(world):
     need("curl")
 
     def launch(variables=None, role="coder", env=None):
-        world.set_variables({"network.enforce": True} | (variables or {}))
+        world.set_variables(variables or {})
         return world.launch(role, confined=True, env=env)
 
     return launch

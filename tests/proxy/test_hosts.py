@@ -197,7 +197,7 @@ def test_setup_and_suites_are_sealed_too_and_have_no_route(world, server):
         world.give_credential("model", "s3cret", "coder")
         checks = [f"curl -f {server.url}", f"! curl -f {other.url}", f"! {PROXIED} -f {other.url}"]
         checks.append(f"! curl -f http://127.0.0.1:{PORT}/model/")
-        settings = {"network.enforce": True, "network.allow": [server.address]}
+        settings = {"network.allow": [server.address]}
         settings |= {"model.baseUrl": other.url, "workspace.setup": checks[:2], "suites": checks}
         team = Team(world, LANDING | settings)
         team.land(team.approved("cart"))

@@ -102,7 +102,7 @@ def test_a_route_goes_to_its_one_upstream_and_follows_no_redirect(sealed, model)
 
 def test_the_forges_route_only_reads(world, sealed, server):
     world.give_credential("gitea", KEY, "coder")
-    run = sealed({"git.access": "broker", "forge.baseUrl": server.url})
+    run = sealed({"forge.baseUrl": server.url})
     assert run.must("curl -sS $MOSAIC_FORGE_URL/repos -H 'X-HTTP-Method-Override: PUT'") == "served"
     for write in ("/repos -d x", "/repos -X DELETE", "/repos?_method=DELETE"):
         assert "It only reads" in run.must(f"curl -sS $MOSAIC_FORGE_URL{write}")
@@ -113,7 +113,6 @@ def test_the_forges_route_only_reads(world, sealed, server):
 
 
 def test_a_run_that_keeps_the_network_is_metered_and_nobody_else_can_use_its_route(world, model):
-    world.set_variables({"network.enforce": True})
     run = world.launch("coder")
     assert "message_delta" in run.must(ASK)
     assert "placeholder" in world.execute("curl", "-sS", run.must("echo $MOSAIC_MODEL_URL")).stdout

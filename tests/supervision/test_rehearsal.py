@@ -21,7 +21,7 @@ def shop(stopped):
     need("curl")
     stopped.commit_project()
     stopped.remote = stopped.add_remote()
-    stopped.set_variables(LANDING | {"network.enforce": True})
+    stopped.set_variables(LANDING)
     with Server(lambda _: (200, {}, [b"package"])) as internet:
         stopped.env["http_proxy"] = f"http://127.0.0.1:{internet.server_port}"
         yield stopped

@@ -10,7 +10,6 @@ from contextlib import suppress
 import jsonschema
 import pytest
 
-from mosaic_broker.config import unattended
 from mosaic_broker.host.processes import await_exit
 from mosaic_schema.errors import Refusal
 from tests.support.packages import need
@@ -45,11 +44,10 @@ def variables(world, role="coder"):
     return {key: found["value"] for key, found in shown.items()}
 
 
-def test_one_command_finds_what_it_can_turns_everything_on_and_starts_the_bus(fresh):
+def test_one_command_finds_what_it_can_and_starts_the_bus(fresh):
     done = fresh.busctl("setup", "--yes")
     assert done.returncode == 0, done.stdout + done.stderr
     found = variables(fresh)
-    assert unattended.off_in(found) == []
     assert (found["harness"], found["landing.branch"], found["suites"]) == (
         "codex",
         "trunk",
@@ -62,7 +60,6 @@ def test_one_command_finds_what_it_can_turns_everything_on_and_starts_the_bus(fr
         "task.reassign" in fresh.desk.plan("pm").prompt.partition("Yours to do")[2].split("\n")[0]
     )
     assert "git.push.working" in variables(fresh, "cto")["authority"]
-    assert "unattended" not in fresh.busctl("doctor").stdout
     assert "@@" not in fresh.busctl("setup", "--yes").stderr
 
 
@@ -88,18 +85,13 @@ def test_for_a_business_that_exists_it_shows_the_change_and_asks(fresh):
     fresh.set_variables({"suites": ["true"], "limits.tokensPerDay": 5})
     findings = {f["check"]: f for f in fresh.busctl("doctor", "--json").json["findings"]}
     assert [findings[check]["level"] for check in ("harness", "notifications")] == ["warn"] * 2
-    assert "network.enforce" in findings["unattended"]["message"]
     before = fresh.business_file.read_bytes()
     declined = fresh.busctl("setup", input="\nn\n")
-    assert '+    "git.access": "broker"' in declined.stderr
+    assert '+    "harness": "codex"' in declined.stderr
     assert (declined.returncode, fresh.business_file.read_bytes()) == (1, before)
     assert fresh.busctl("setup", input="\ny\n").returncode == 0
     found = variables(fresh)
-    assert (found["suites"], found["limits.tokensPerDay"], unattended.off_in(found)) == (
-        ["true"],
-        5,
-        [],
-    )
+    assert (found["suites"], found["limits.tokensPerDay"]) == (["true"], 5)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ from tests.support.packages import need
 from tests.support.runs import Run
 from tests.support.world import until
 
-BROKER = {"git.access": "broker"}
-LANDING = BROKER | {"landing.enabled": True, "suites": ["test -e README.md"]}
+LANDING = {"suites": ["test -e README.md"]}
 
 
 def decision_in(result):
@@ -42,7 +41,7 @@ def hook(remote, name, script):
 
 
 class Team:
-    def __init__(self, world, variables=BROKER):
+    def __init__(self, world, variables=()):
         need("bwrap", "bubblewrap")
         self.world = world
         self.lead = self.judge = world.desk

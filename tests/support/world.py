@@ -1,20 +1,24 @@
 """A temporary installation with a real daemon, and the means to drive it."""
 
 import json
+import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import apsw
 
 from mosaic_broker.busctl.demo.stage import Stage
 from mosaic_broker.config.scaffold import scaffold
-from mosaic_broker.desk import Desk
+from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_schema.errors import Refusal
 from mosaic_schema.operator import Operator
 from mosaic_schema.timeline import ReadLog
+from tests.support.packages import need
 from tests.support.runs import Result, Run
 
 
@@ -27,16 +31,23 @@ def until(holds, seconds=60, pause=0.02):
     return found
 
 
+def _is_shared(folder):
+    """A sandbox shows what is on PATH, and a test is to see nothing of the real home."""
+    ours = (sys.prefix, Path(__file__).parents[2])
+    return any(map(Path(folder).is_relative_to, ours)) or not Path(folder).is_relative_to(Path.home())
+
+
 class World(Stage):
     """The business `acme` with the project `shop`. The test's own process is the operator."""
 
     def __init__(self):
         super().__init__()
+        self.env["PATH"] = os.pathsep.join(filter(_is_shared, self.env["PATH"].split(os.pathsep)))
         scaffold(self.places, "acme", "shop", self.project, "operator")
         self.business_file = self.places.config / "businesses" / "acme.json"
         self.bus_file = bus_file(self.places.data)
         self.reports_file = reports_file(self.places.data)
-        self.desk = Desk(self.places)
+        self.desk = LocalBus(self.places)
         self._processes = []
 
     def close(self):
@@ -95,7 +106,9 @@ class World(Stage):
         self.git("commit", "-m", "Open the shop")
         return self.git("rev-parse", "HEAD")
 
-    def launch(self, role, *flags, confined=False, env=None):
+    def launch(self, role, *flags, confined=True, env=None):
+        if confined:
+            need("bwrap", "bubblewrap")
         return Run(self, role, *flags, *([] if confined else ["--unconfined"]), env=env)
 
     @contextmanager
@@ -131,7 +144,7 @@ class World(Stage):
     def wait_for(self, kind, *, count=1, **filters):
         """Blocks until the log has `count` such events, and returns the last."""
         seen = []
-        with Desk(self.places) as desk:
+        with LocalBus(self.places) as desk:
             for page in desk.stream(Operator.follow, ReadLog(kinds=[kind], **filters)):
                 if len(seen := seen + page.events) >= count:
                     return seen[count - 1]

@@ -19,7 +19,9 @@ def warnings(config: Config) -> list[str]:
             for seat in project.seats.values():
                 for problem in _problems(seat):
                     roles[business.id, problem][seat.role] = None
-    return [f"{name} ({', '.join(found)}): {problem}" for (name, problem), found in roles.items()]
+    told = [f"{name} ({', '.join(found)}): {problem}" for (name, problem), found in roles.items()]
+    retired = (each for business in config.businesses.values() for each in business.retired)
+    return [*dict.fromkeys(retired), *told]
 
 
 def _problems(seat: Seat) -> Iterator[str]:
@@ -53,11 +55,6 @@ def _problems(seat: Seat) -> Iterator[str]:
         settings.tracker_base_url or settings.tracker_project_id
     ):
         yield "A tracker is named, but `tracker.kind` is local. Set it to vikunja to use that."
-    capped = settings.tokens_per_day or settings.business_tokens_per_day
-    if capped and not settings.network_enforce and settings.harness_mode != "headless":
-        yield "A cap on tokens counts nothing here. Set `network.enforce` or `harness.mode`."
-    if settings.network_allow and not settings.network_enforce:
-        yield "`network.allow` has no effect. Set `network.enforce` to true."
     for action in set(settings.discord_answerable) & set(settings.require_signature):
         yield f"{action} needs a passkey, so it cannot be answered in Discord. Take it out of one."
     for item in seat.beyond_role:

@@ -70,10 +70,14 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
     instances = {role: _instance(role, raw, path, definitions) for role, raw in file.roles.items()}
     layers = [system, layer(variables.BUSINESS, file.vars, path, "vars")]
 
-    projects = {}
+    projects, retired = {}, [*system.retired, *layers[1].retired]
+    for role, instance in instances.items():
+        retired += _own_layer(role, instance, path).retired
     for id, raw in file.projects.items():
         root = _project_root(id, raw, path)
         for_all, by_role = _project_layers(root, list(instances))
+        for each in (for_all, *by_role.values()):
+            retired += each.retired
         seats = {
             role: _seat(role, instance, definitions, [*layers, for_all, by_role[role]], path)
             for role, instance in instances.items()
@@ -85,9 +89,6 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
                 "Discord needs both this and the bot's token, as `credentials.discord`. Set both."
             )
             raise invalid(path, "vars.discord.userId", problem)
-        if values["landing.enabled"] and values["git.access"] != "broker":
-            problem = f'the project {id} has `landing.enabled`, which needs it. Set it to "broker".'
-            raise invalid(path, "vars.git.access", problem)
         projects[id] = Project(id, root, variables.settings_of(values), seats)
     return Business(
         file.id,
@@ -98,7 +99,12 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
         projects,
         credentials.references(file.notifications, path, "notifications"),
         credentials.references(file.credentials, path, "credentials"),
+        tuple(retired),
     )
+
+
+def _own_layer(role: str, instance: Instance, path: Path) -> Layer:
+    return layer(variables.AGENT, instance.vars, path, f"roles.{role}.vars")
 
 
 def _instance(role: str, raw: Any, path: Path, definitions: dict[str, Definition]) -> Instance:
@@ -158,7 +164,7 @@ def _seat(
     definition = definitions[instance.definition]
     within, cross = definition.authority.within_role, definition.authority.cross_role
     ceiling = {"tools": definition.tools, "network": definition.network}
-    own = layer(variables.AGENT, instance.vars, path, f"roles.{role}.vars")
+    own = _own_layer(role, instance, path)
     values, provenance = resolve(
         [Layer("role", ceiling | {"authority": within + cross}), *layers, own]
     )

@@ -9,7 +9,16 @@ from msgspec import to_builtins
 
 from mosaic_broker.config.files import invalid, shaped
 from mosaic_broker.config.roles import check_actions
-from mosaic_broker.config.variables import QUESTION, REGISTRY, lowest, override, union, union_by_key
+from mosaic_broker.config.variables import (
+    PROJECT,
+    QUESTION,
+    REGISTRY,
+    RETIRED,
+    lowest,
+    override,
+    union,
+    union_by_key,
+)
 from mosaic_broker.host import destinations
 from mosaic_schema.actions import ACTIONS
 
@@ -17,6 +26,8 @@ from mosaic_schema.actions import ACTIONS
 class Layer(NamedTuple):
     name: str
     values: dict[str, Any]
+    #: A sentence for each retired variable that the file still has.
+    retired: tuple[str, ...] = ()
 
 
 class Resolved(NamedTuple):
@@ -26,9 +37,12 @@ class Resolved(NamedTuple):
 
 def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
     """Checks the variables that one file sets. `place` is where they stand in it."""
-    values = {}
+    values, retired = {}, []
     for key, value in raw.items():
         where = f"{place}.{key}".lstrip(".")
+        if key in RETIRED:
+            retired.append(f"{path}: `{where}` is retired, since {RETIRED[key]}. It can go.")
+            continue
         if key not in REGISTRY:
             allowed = [known for known, variable in REGISTRY.items() if name in variable.layers]
             near = difflib.get_close_matches(key, allowed) or allowed
@@ -40,7 +54,7 @@ def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
             problem = f"the {name} layer may not set this. Move it to the {layers} layer."
             raise invalid(path, where, problem, "wrong-layer")
         values[key] = _checked(key, shaped(value, variable.type, path, where), path, where)
-    return Layer(name, values)
+    return Layer(name, values, tuple(retired))
 
 
 def _checked(key: str, value: Any, path: Path, where: str) -> Any:
@@ -78,11 +92,12 @@ def resolve(layers: Iterable[Layer]) -> Resolved:
     """Merges layers, least specific first, and notes which of them decided each value."""
     values = {key: v.default for key, v in REGISTRY.items() if v.default is not None}
     provenance = dict.fromkeys(values, "default")
-    for name, given in layers:
+    for name, given, _ in layers:
         for key, new in given.items():
             merge = REGISTRY[key].merge
-            # A default rate is no ceiling: the first layer to set one may raise it.
-            if key not in values or (merge is lowest and provenance[key] == "default"):
+            # The operator may raise a default limit. Agents commit to a project's file.
+            may_raise = merge is lowest and provenance[key] == "default" and name != PROJECT
+            if key not in values or may_raise:
                 merge = override
             merged = merge(values.get(key), new)
             if merge is override or merged != values[key]:

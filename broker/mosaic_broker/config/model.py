@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from mosaic_broker.config.roles import Definition
 from mosaic_broker.config.variables import Settings
+from mosaic_broker.host.places import has_repository
 from mosaic_schema.actions import ActionClass
 from mosaic_schema.errors import UnknownName
 from mosaic_schema.reports import Grant
@@ -49,6 +50,12 @@ class Project(Struct, frozen=True):
         return _pick(self.seats, role, "role")
 
     @property
+    def is_repository(self) -> bool:
+        """If not, nothing lands. A repository of dotfiles around it does not count."""
+        around = (folder for folder in self.root.parents if folder != Path.home().resolve())
+        return any(map(has_repository, (self.root, *around)))
+
+    @property
     def task_prefix(self) -> str:
         """How the reference of each of its tasks starts."""
         is_local = self.settings.tracker_kind == "local"
@@ -73,6 +80,8 @@ class Business(Struct, frozen=True):
     notifications: dict[str, Reference]
     #: The human's own, for what the daemon does in the tracker at the operator's word.
     credentials: dict[str, Reference]
+    #: A sentence for each retired variable in its files.
+    retired: tuple[str, ...] = ()
 
     def project(self, id: str | None) -> Project:
         if not self.projects:

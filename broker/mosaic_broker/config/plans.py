@@ -25,12 +25,11 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
     business = config.business(request.business)
     project = business.project(request.project)
     seat = project.seat(request.role)
-    forges = credentials.FORGES if seat.settings.git_access == "broker" else ()
-    routes = ("model", *forges) if seat.settings.network_enforce else ()
+    routes = ("model", *credentials.FORGES)
     own = {
         service: reference
         for service, reference in seat.credentials.items()
-        if service not in (*credentials.DAEMON_ONLY, *forges, *routes)
+        if service not in (*credentials.DAEMON_ONLY, *routes)
     }
     t3 = [pairing.home] if (pairing := Seats(config).pairing()) else []
     plan = LaunchPlan(
@@ -88,11 +87,11 @@ def _told(seat: Seat) -> dict[str, Any]:
     }
 
 
-def _flow(seat: Seat) -> str:
+def _flow(project: Project, seat: Seat) -> str:
     """What the seat's settings mean for its work."""
-    settings = seat.settings
-    parts = [settings.git_access, "landing" if settings.landing_enabled else "closing"]
-    parts += ["proxy"] * settings.is_sealed
+    parts = ["git", "landing"] if project.is_repository else ["closing"]
+    if seat.settings.is_sealed:
+        parts.append("proxy")
     texts = ((_FLOWS / f"{part}.md").read_text() for part in ("heading", *parts))
     return "\n".join(texts).strip()
 
@@ -116,7 +115,7 @@ def _prompt(config: Config, business: Business, project: Project, seat: Seat) ->
     parts = (
         config.contracts,
         seat.definition.contract,
-        _flow(seat),
+        _flow(project, seat),
         "# Your seat\n\n" + "\n".join(f"- {line}" for line in facts),
         "# Settings\n\n" + "\n".join(f"- {line}" for line in settings),
     )

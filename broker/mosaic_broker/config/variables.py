@@ -58,14 +58,6 @@ def narrowest(old: str, new: str) -> str:
     return min(old, new, key=get_args(Network).index)
 
 
-def brokered(old: str, new: str) -> str:
-    return "broker" if "broker" in (old, new) else new
-
-
-def either(old: bool, new: bool) -> bool:
-    return old or new
-
-
 def lowest(old: int, new: int) -> int:
     """Zero stands for no limit."""
     return min(old, new) or max(old, new)
@@ -142,9 +134,9 @@ class Settings(Struct, frozen=True):
     t3_agent: Literal["claude", "codex"] = _variable(
         "t3.agent", _TEAM, override, "claude",
         "The harness that T3 Code starts, where `harness` is `t3`.")
-    harness_mode: Literal["interactive", "headless"] = _variable(
-        "harness.mode", _TEAM, override, "interactive",
-        "Whether the harness has its own terminal, or is driven by the run's supervisor.")
+    harness_mode: Literal["interactive", "headless"] | None = _variable(
+        "harness.mode", _TEAM, override, None,
+        "Whether the harness has its own terminal. Unset, only a detached run is headless.")
     harness_args: list[Argument] = _variable(
         "harness.args", _PRIVATE, override, [],
         "Further arguments for the harness.")
@@ -172,9 +164,6 @@ class Settings(Struct, frozen=True):
     network: Network = _variable(
         "network", _TEAM, narrowest, None,
         "`none`, `api-only` or `open`. Starts from the role file.", unset="none")
-    network_enforce: bool = _variable(
-        "network.enforce", _TEAM, either, False,
-        "Whether keys stay outside the run, and an `api-only` one has no way out but the proxy.")
     network_allow: list[str] = _variable(
         "network.allow", _PRIVATE, union, [],
         "What the proxy lets through: `host`, `*.domain` or `host:port`.")
@@ -190,21 +179,15 @@ class Settings(Struct, frozen=True):
     sandbox_env: list[EnvName] = _variable(
         "sandbox.env", _PRIVATE, union, [],
         "More of the launcher's environment variables that a confined run gets.")
-    sandbox_seccomp: bool | None = _variable(
-        "sandbox.seccomp", _PRIVATE, override, None,
-        "Whether a confined run is denied risky system calls. Unset, as `network.enforce`.")
+    sandbox_seccomp: bool = _variable(
+        "sandbox.seccomp", _PRIVATE, override, True,
+        "Whether a confined run is denied risky system calls.")
     workspace_setup: list[str] = _variable(
         "workspace.setup", _SHARED, override, [],
         "Shell commands that install, run confined in each clone and before a landing's suites.")
-    git_access: Literal["direct", "broker"] = _variable(
-        "git.access", _TEAM, brokered, "direct",
-        "Whether a run reaches the remote itself, or the bus carries its fetches and pushes.")
     git_timeout: Duration = _variable(
         "git.timeout", (BUSINESS,), override, "30s",
         "How long the remote may stay silent before the bus gives up on a fetch or a push.")
-    landing_enabled: bool = _variable(
-        "landing.enabled", _SHARED, either, False,
-        "Whether the bus merges, tests and pushes approved work. Needs `git.access` as `broker`.")
     landing_branch: Word | None = _variable(
         "landing.branch", _SHARED, override, None,
         "Where work lands, if not on the remote's default branch.")
@@ -228,7 +211,7 @@ class Settings(Struct, frozen=True):
         "How long `workspace.setup` and `suites` may take together.")
     review_required: bool = _variable(
         "review.required", _SHARED, override, True,
-        "Whether a started task needs an approved review to close.")
+        "Where the project is no git repository: whether a started task needs a review to close.")
     tracker_kind: Literal["local", "vikunja"] = _variable(
         "tracker.kind", (BUSINESS,), override, "local",
         "Where tasks live.")
@@ -275,19 +258,19 @@ class Settings(Struct, frozen=True):
         "limits.pushMegabytes", _PRIVATE, lowest, 500,
         "The largest push that the bus carries. 0 for no limit.")
     tokens_per_day: Tokens = _variable(
-        "limits.tokensPerDay", _TEAM, lowest, 0,
+        "limits.tokensPerDay", _TEAM, lowest, 50_000_000,
         "The tokens that each role may use in a day. 0 for no cap.")
     business_tokens_per_day: Tokens = _variable(
         "limits.businessTokensPerDay", (BUSINESS,), lowest, 0,
         "The same for all its roles together.")
     memory_megabytes: Count = _variable(
-        "limits.memoryMegabytes", _PRIVATE, lowest, 0,
+        "limits.memoryMegabytes", _PRIVATE, lowest, 8192,
         "The memory of a detached run, where systemd gives it a scope. 0 for no limit.")
     processes: Count = _variable(
-        "limits.processes", _PRIVATE, lowest, 0,
+        "limits.processes", _PRIVATE, lowest, 4096,
         "Its processes and threads, likewise.")
     tmp_megabytes: Count = _variable(
-        "limits.tmpMegabytes", _PRIVATE, lowest, 0,
+        "limits.tmpMegabytes", _PRIVATE, lowest, 2048,
         "The size of each private temporary folder of a confined run. 0 for no limit.")
     wakes_per_hour: Count = _variable(
         "limits.wakesPerHour", _PRIVATE, lowest, 30,
@@ -296,7 +279,7 @@ class Settings(Struct, frozen=True):
         "supervision.stallAfter", _PRIVATE, override, "15m",
         "How long work may lie still, or a run stay silent, before the bus acts.")
     restart: bool = _variable(
-        "supervision.restart", _PRIVATE, override, False,
+        "supervision.restart", _PRIVATE, override, True,
         "Whether the bus restarts a crashed or stalled role, and pauses one that loops.")
     brief_at: TimeOfDay | None = _variable(
         "brief.at", (BUSINESS,), override, None,
@@ -319,11 +302,7 @@ class Settings(Struct, frozen=True):
     @property
     def is_sealed(self) -> bool:
         """Whether a confined run has no way out but the proxy."""
-        return self.network_enforce and self.network == "api-only"
-
-    @property
-    def has_seccomp(self) -> bool:
-        return self.network_enforce if self.sandbox_seccomp is None else self.sandbox_seccomp
+        return self.network == "api-only"
 
     @property
     def working_branches(self) -> list[str]:
@@ -350,6 +329,13 @@ def _as_set(kind: Any) -> Any:
 REGISTRY = {
     found.encode_name: Variable(_as_set(found.type), *_DECLARED[found.encode_name])
     for found in structs.fields(Settings)
+}
+
+#: A file may still set these, to no effect. With each, what is now always so.
+RETIRED = {
+    "git.access": "the bus always carries git",
+    "landing.enabled": "approved work always lands",
+    "network.enforce": "keys always stay outside a run, and an `api-only` one is always sealed",
 }
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mosaic_broker.host import files, plain_git
+from mosaic_broker.host.places import has_repository
 from mosaic_broker.host.remotes import is_local, without_password
 
 
@@ -20,7 +21,7 @@ class Checkout:
     @classmethod
     def of(cls, root: Path) -> "Checkout | None":
         """None if the project is in no repository."""
-        top = next((above for above in (root, *root.parents) if _has_repository(above)), None)
+        top = next((above for above in (root, *root.parents) if has_repository(above)), None)
         if top is None or (top != root and not _belongs(root, top)):
             return None
         # Read as a plain file where it is one: a run that shared the root may have left a redirect.
@@ -112,10 +113,6 @@ def common_dir_of(git_dir: Path) -> Path:
 
 def _line_of(file: Path) -> str:
     return os.fsdecode(files.read_below(file.parent, file.name) or b"").strip()
-
-
-def _has_repository(folder: Path) -> bool:
-    return os.path.isfile(folder / ".git") or os.path.exists(folder / ".git" / "HEAD")
 
 
 def _belongs(root: Path, top: Path) -> bool:

@@ -42,6 +42,10 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def has_repository(folder: Path) -> bool:
+    return os.path.isfile(folder / ".git") or os.path.exists(folder / ".git" / "HEAD")
+
+
 def role_home(data_root: Path, business: str, role: str) -> Path:
     return data_root / "homes" / business / role
 

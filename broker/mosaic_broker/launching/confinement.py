@@ -68,7 +68,7 @@ def confine(
     bound = settings.tmp_megabytes
     guards = Guards(
         sealed=sealable and settings.is_sealed,
-        seccomp=settings.has_seccomp and seccomp.is_available(),
+        seccomp=settings.sandbox_seccomp and seccomp.is_available(),
         tmp_megabytes=bound if bound and bubblewrap.can_bound_folders(bwrap) else None,
     )
     ours = version_managers.variables(packages)

@@ -32,7 +32,7 @@ class Egress:
     ) -> "Egress | None":
         """None for a run that needs no proxy."""
         settings = settings_of(plan.variables)
-        if not settings.network_enforce or (confined and settings.network == "none"):
+        if confined and settings.network == "none":
             return None
         sealed, forge = confined and settings.is_sealed, _forge(plan, remote)
         routes = {"model": _model_route(plan)}
@@ -44,8 +44,6 @@ class Egress:
 
         harness = HARNESSES.get(settings.agent) if is_harness else None
         trusted = list(harness.login_hosts) if harness and "model" not in kept else []
-        if forge and settings.git_access == "direct":
-            trusted += (str(_place(url)) for url in [forge, *[_GITHUB_API] * (forge == _GITHUB)])
         placeholder = f"mosaic-placeholder-{os.urandom(16).hex()}"
         chatter = list(harness.chatter) if harness else []
         chatter += (

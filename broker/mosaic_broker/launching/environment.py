@@ -2,16 +2,15 @@
 
 import os
 import re
-import shlex
 import shutil
 from pathlib import Path
 
-from mosaic_broker.config.credentials import forge_service, read
+from mosaic_broker.config.credentials import read
 from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.furnishing import LFS_FILTER
 from mosaic_broker.host.plain_git import configured
-from mosaic_broker.host.remotes import is_local, on_the_web, without_password
+from mosaic_broker.host.remotes import without_password
 from mosaic_broker.launching import package_managers, version_managers
 from mosaic_broker.launching.workspaces import Workspace
 from mosaic_client.git_remote import ADDRESS
@@ -95,7 +94,7 @@ def credentials(plan: LaunchPlan, folder: Path | None) -> dict[str, str]:
     return env
 
 
-def git(plan: LaunchPlan, workspace: Workspace, mosaic: Path) -> dict[str, str]:
+def git(plan: LaunchPlan, workspace: Workspace) -> dict[str, str]:
     """The role's identity, and its way to the project's remote."""
     settings = [
         ("user.name", plan.role),
@@ -105,21 +104,15 @@ def git(plan: LaunchPlan, workspace: Workspace, mosaic: Path) -> dict[str, str]:
     checkout, remote = workspace.checkout, workspace.remote
     if checkout and checkout.uses_large_files and shutil.which("git-lfs"):
         settings += LFS_FILTER
-    if workspace.brokered and checkout and remote:
+    if checkout and remote:
         # The bus carries no large files. Its gate says so, where git-lfs would only fail.
         skipped = {"GIT_LFS_SKIP_PUSH": "1", "GIT_LFS_SKIP_SMUDGE": "1"}
         return configured(settings + _through_the_bus(checkout, remote, workspace.shared)) | skipped
-    if (service := forge_service(plan.credentials)) and remote and not is_local(remote):
-        forge, start = on_the_web(remote, settings_of(plan.variables).forge_base_url)
-        helper = [str(mosaic), "git-credential", plan.role, credential_variable(service)]
-        settings.append((f"credential.{forge}.helper", f"!{shlex.join(helper)}"))
-        if start != f"{forge}/":
-            settings.append((f"url.{forge}/.insteadOf", start))  # A run has no SSH key.
     return configured(settings)
 
 
 def _through_the_bus(checkout: Checkout, remote: str, shared: bool) -> list[tuple[str, str]]:
-    """The repository's own settings stay as they are, so it serves under either `git.access`."""
+    """The checkout's own settings stay as they are, and the remote's address leads to the bus."""
     written = without_password(checkout.address or remote)
     settings = [(f"url.{ADDRESS}.insteadOf", url) for url in dict.fromkeys([remote, written])]
     settings.append(("fetch.recurseSubmodules", "false"))

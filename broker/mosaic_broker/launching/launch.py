@@ -30,7 +30,7 @@ from mosaic_broker.launching.supervisor import STOPPED, Outcome, Supervisor
 from mosaic_broker.proxy.policies import Home
 from mosaic_schema.errors import OutcomeUnknown, Refusal
 from mosaic_schema.inert import one_line, short
-from mosaic_schema.runs import Guards, Launched
+from mosaic_schema.runs import Launched
 
 if TYPE_CHECKING:
     from mosaic_broker.proxy.serving import Proxy
@@ -50,7 +50,7 @@ def launch(
     `detached` is told the run's id, and whether it is headless, just before the command starts.
     """
     plan = bus.plan(options.role, options.project, business=options.business)
-    preparation = work_out(bus.places, plan, options)
+    preparation = work_out(bus.places, plan, options, detached=detached is not None)
     if not detached:
         remember_shell(plan, options)
     contact = Contact(bus.places, preparation.wiring.folder)
@@ -80,8 +80,7 @@ def launch(
         requested_by=options.requested_by,
         headless=preparation.headless or None,
         effect=options.effect,
-        brokered=preparation.workspace.brokered or None,
-        guards=guards if settings.network_enforce or guards != Guards() else None,
+        guards=guards,
     )
     try:
         launched = record()

@@ -17,7 +17,7 @@ from mosaic_broker.launching.commands import Command
 from mosaic_broker.launching.confinement import confine, prepare_homes, sandbox_for
 from mosaic_broker.launching.egress import Egress
 from mosaic_broker.launching.harnesses import HARNESSES
-from mosaic_broker.launching.harnesses.interface import KEY_VARIABLE, Harness
+from mosaic_broker.launching.harnesses.interface import Harness
 from mosaic_broker.launching.supervisor import interactive
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_broker.launching.workspaces import Workspace
@@ -116,7 +116,9 @@ class Preparation:
         stamp.write_text(wanted)
 
 
-def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
+def work_out(places: Places, plan: LaunchPlan, options: Options, *, detached: bool) -> Preparation:
+    mode = {"harness.mode": "headless" if detached else "interactive"}
+    plan = replace(plan, variables=mode | plan.variables)
     confined, settings = not options.unconfined, settings_of(plan.variables)
     for service, reference in plan.credentials.items():
         credentials.check(reference, f"{service} of {plan.role}", list(map(Path, plan.worked_in)))
@@ -132,7 +134,7 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
     checkout = workspace.checkout.top if workspace.checkout else workspace.top
     env["PATH"] = f"{wiring.mosaic.parent}:{environment.search_path(checkout, workspace.top)}"
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
-    env |= environment.git(plan, workspace, wiring.mosaic)
+    env |= environment.git(plan, workspace)
     harness, inner = (
         None,
         list(options.command or settings.command or ()) if options.hosted is None else [],
@@ -148,8 +150,6 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
                 "`busctl t3 setup` once, and write to it."
             )
         inner = harness.command() + harness.for_host(options.hosted or ())
-        if "model" in plan.credentials:
-            env[KEY_VARIABLE] = environment.secret(plan, "model")
         harness.adjust(env)
     program = _locate(inner[0], workspace, cwd, wiring)
     setup = scripts.Job(
@@ -171,8 +171,8 @@ def work_out(places: Places, plan: LaunchPlan, options: Options) -> Preparation:
             command, inner, harness, workspace, wiring, None, settings, setup, egress
         )
 
-    hidden = workspace.local_remote if workspace.brokered else None
-    sandbox = sandbox_for(places.runtime, plan, [] if shared else [Path(plan.project_root)], hidden)
+    private = [] if shared else [Path(plan.project_root)]
+    sandbox = sandbox_for(places.runtime, plan, private, workspace.local_remote)
     workspace.expose(sandbox, wiring)
     sandbox.mount(places.agent_socket.parent, writable=False)
     sandbox.mount(wiring.folder, writable=False)

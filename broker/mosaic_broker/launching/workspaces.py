@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.remotes import is_local, local_path
@@ -17,11 +16,11 @@ from mosaic_broker.launching.cloning import clone, say
 from mosaic_broker.launching.sandbox import Sandbox
 from mosaic_broker.launching.toolchains import Toolchains
 from mosaic_broker.launching.wiring import Wiring
+from mosaic_client.git_remote import ADDRESS
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
 
 _HANDOVER_SECONDS = 15
-_REMOTE_VIEW = Path("/run/mosaic/remote")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,6 @@ class Workspace:
     #: None if the project is in no repository.
     checkout: Checkout | None
     shared: bool
-    brokered: bool
     #: What tools download for it. It is the home of `workspace.setup`, and holds no login.
     packages: Path
     #: For a project that has no remote.
@@ -42,11 +40,10 @@ class Workspace:
     @classmethod
     def of(cls, plan: LaunchPlan, *, shared: bool) -> "Workspace":
         root, data = Path(plan.project_root), Path(plan.data_root)
-        brokered = settings_of(plan.variables).git_access == "broker"
         packages = data / "packages" / plan.business / plan.role / plan.project
         if not (checkout := Checkout.of(root)):
             if shared:
-                return cls(root, root, None, shared, brokered, packages)
+                return cls(root, root, None, shared, packages)
             raise LaunchRefused(
                 f"{root} is in no git repository, so {plan.role} cannot have a clone. "
                 'Run `git init` there and commit, or set the variable "workspace" to "shared".'
@@ -59,7 +56,6 @@ class Workspace:
             top / checkout.folder,
             checkout,
             shared,
-            brokered,
             packages,
             None if checkout.remote else team,
         )
@@ -67,7 +63,7 @@ class Workspace:
     @property
     def remote(self) -> str | None:
         """A URL without a password, or a path."""
-        if self.team and (self.brokered or not self.shared):
+        if self.team:
             return str(self.team.path)
         return self.checkout.remote if self.checkout else None
 
@@ -92,10 +88,7 @@ class Workspace:
             self.setup_stamp.unlink(missing_ok=True)
             clone(self.checkout, self.remote, self.top, patience)
         if self.checkout and self.remote and not self.shared:
-            follow_checkout(self.top, self.checkout, self.remote)
-        if self._takes_large_files and self.local_remote:
-            with suppress(OSError):
-                (_git_dir(self.local_remote) / "lfs").mkdir(exist_ok=True)
+            follow_checkout(self.top, self.checkout, ADDRESS)
 
     def in_use(self) -> AbstractContextManager[None]:
         """For as long as the run lives."""
@@ -107,22 +100,14 @@ class Workspace:
             self._expose_checkout(sandbox, wiring)
         else:
             sandbox.mount(self.top, writable=True)
-        if self.local_remote and not self.brokered:
-            repository = _git_dir(self.local_remote)
-            if self.team or (repository / "objects").is_dir():
-                _expose_remote(repository, sandbox)
 
     def folders(self) -> list[Path]:
         """Those that a sandbox mounts read-only, so that a run cannot make them its own way."""
         if not self.shared:
             return []
         # The daemon follows the settings of a repository that it finds there.
-        vacant = self.brokered and not (self.checkout and self.top == self.path)
+        vacant = not (self.checkout and self.top == self.path)
         return [self.path / ".mosaic", *[self.path / ".git"] * vacant]
-
-    @property
-    def _takes_large_files(self) -> bool:
-        return bool(self.checkout and self.checkout.uses_large_files) and not self.brokered
 
     def _expose_checkout(self, sandbox: Sandbox, wiring: Wiring) -> None:
         sandbox.show_programs([self.top] if self.top != self.path else [])
@@ -145,34 +130,13 @@ class Workspace:
         for path in (self.top / ".git", own, *fixed):
             if path.exists() and not path.is_symlink():
                 sandbox.mount(path, writable=path.is_dir() and path not in fixed)
-        if self.brokered and (common / "config").is_file():
+        if (common / "config").is_file():
             cleaned = wiring.add("git-config", checkout.settings_without_secrets())
             sandbox.place(common / "config", "--ro-bind", cleaned)
         if not sandbox.shows(checkout.hooks):
             hooks = Toolchains([self.top])
             hooks.add_folder(checkout.hooks)
             hooks.show_in(sandbox)
-
-
-def _git_dir(repository: Path) -> Path:
-    return repository / ".git" if (repository / ".git").is_dir() else repository
-
-
-def _expose_remote(repository: Path, sandbox: Sandbox) -> None:
-    """Shows a repository in which only objects, refs and large files can change.
-
-    Its top folder is the run's own scratch copy, where git can put its lock files, and where a
-    `commondir` file would redirect nobody else's git to other hooks.
-    """
-    repository = sandbox.reach(repository)
-    sandbox.place(_REMOTE_VIEW, "--ro-bind", str(repository))
-    sandbox.place(repository, "--tmpfs")
-    for name in ("objects", "refs", "reftable", "lfs"):
-        sandbox.place(repository / name, "--bind-try", str(repository / name))
-    for name in ("HEAD", "config", "hooks", "shallow"):
-        sandbox.place(repository / name, "--ro-bind-try", str(repository / name))
-    # A link follows the file when the host's git replaces it, and a mount would not.
-    sandbox.place(repository / "packed-refs", "--symlink", str(_REMOTE_VIEW / "packed-refs"))
 
 
 def _occupy(clone: Path) -> None:

@@ -1,6 +1,7 @@
 """A project's remote as the bus reaches it: its mirror, and whose access is used."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import trio
 
@@ -33,7 +34,7 @@ class Origin:
                 f"{project.root} is in no git repository. The operator runs `git init` there."
             )
         data = config.data_root
-        mirror = Mirror(data / "mirrors" / business.id / f"{project.id}.git")
+        mirror = Mirror(_mirror_path(config, business, project))
         team = TeamRemote(team_remote_path(data, business.id, project.id), checkout)
         return cls(config, business, project, checkout, mirror, None if checkout.remote else team)
 
@@ -62,3 +63,14 @@ class Origin:
 
     def landing_branch(self, remote: Listing) -> str:
         return self.project.settings.landing_branch or remote.default_branch
+
+
+async def lands_work(config: Config, business: Business, project: Project) -> bool:
+    """False for a project that is no git repository. A damaged one has left a mirror."""
+    if await trio.Path(_mirror_path(config, business, project)).exists():
+        return True
+    return await trio.to_thread.run_sync(Checkout.of, project.root) is not None
+
+
+def _mirror_path(config: Config, business: Business, project: Project) -> Path:
+    return config.data_root / "mirrors" / business.id / f"{project.id}.git"

@@ -29,7 +29,6 @@ class Run(Struct, frozen=True):
     boot_id: str
     pid: int
     start_time: int
-    brokered: int | None = None
 
 
 class Actor(Struct, frozen=True):

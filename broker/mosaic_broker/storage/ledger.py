@@ -9,6 +9,7 @@ import apsw
 
 from mosaic_broker.storage import database, guards, migrations
 from mosaic_broker.storage.chain import Head, link
+from mosaic_broker.storage.migrations import left_work
 from mosaic_broker.storage.store import Store, epoch, timestamp
 
 RECALL = "SELECT value FROM meta WHERE key = ? ORDER BY seq DESC LIMIT 1"
@@ -58,7 +59,7 @@ class Ledger(Store):
                 if found < migrations.BUS.latest:
                     if found:
                         before_upgrade(f"bus-format-{found}-row-{cls(db).head.seq}")
-                    migrations.BUS.upgrade(db, found, lambda: cls(db, clock)._mark_format())
+                    migrations.BUS.upgrade(db, found, lambda: cls(db, clock)._upgraded(found))
                 return cls(db, clock)
             except BaseException:
                 db.close()
@@ -114,9 +115,10 @@ class Ledger(Store):
         found = (self.value(f"SELECT hash FROM {t} WHERE seq = ?", (seq,)) for t in self.tables)
         return next(filter(None, found), None)
 
-    def _mark_format(self) -> None:
+    def _upgraded(self, format: int) -> None:
         for key, value in _marks(migrations.BUS.latest).items():
             self.append("meta", key=key, value=value)
+        left_work.schedule(self, format)
 
     def _shape(self, table: str) -> tuple[dict[str, Any], str]:
         columns = guards.hashed_columns(self.db, table)

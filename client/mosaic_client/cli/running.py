@@ -41,10 +41,6 @@ def run(arguments: list[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    if arguments[:1] == ["git-credential"]:
-        from mosaic_client import git_credential
-
-        return git_credential.answer(arguments[1:])
     if arguments == ["mcp"]:
         from mosaic_client.tools.server import serve
 

@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from mosaic_broker.config import unattended
 from tests.support.servers import Server
 
 #: What each request to the model costs.
@@ -60,7 +59,7 @@ class Night:
             command = [sys.executable, "-c", (_HERE / "agent.py").read_text()]
             world.set_variables({"command": command, "model.baseUrl": self.model.url}, role)
         limits = {"limits.tokensPerDay": self.cap, "suites": ["! grep broken REQ-*"]}
-        world.set_variables(unattended.SWITCHES | unattended.LIMITS_OF_A_RUN | limits)
+        world.set_variables(limits)
 
     def _answer(self, request):
         if self.outages:

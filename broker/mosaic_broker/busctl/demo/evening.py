@@ -80,7 +80,6 @@ def team_at_work() -> Iterator[Stage]:
         threading.Thread(target=model.serve_forever, daemon=True).start()
         scaffold(stage.places, "acme", "shop", stage.project, "you")
         metered = {
-            "network.enforce": True,
             "limits.tokensPerDay": 2_000_000,
             "model.prices": {"*": {"input": 3, "cached": 0.3, "output": 15}},
             "model.baseUrl": f"http://127.0.0.1:{model.server_port}",

@@ -83,7 +83,7 @@ def open_shop(stage: Stage, *, confined: bool, more: dict[str, object] | None = 
         plain_git.run(*git, *step.split())
     file = stage.places.config / "businesses" / "acme.json"
     business = json.loads(file.read_text())
-    business["vars"] = {"git.access": "broker", "landing.enabled": True, "command": ["sh"]}
+    business["vars"] = {"command": ["sh"]}
     business["vars"]["suites"] = ["sh test.sh"] if confined else []  # They need a sandbox.
     business["vars"] |= more or {}
     file.write_text(json.dumps(business))

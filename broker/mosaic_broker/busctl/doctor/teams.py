@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from mosaic_broker.busctl import phrases
 from mosaic_broker.busctl.doctor import transports
 from mosaic_broker.busctl.doctor.findings import Finding, Level, cause_and_fix, of_rehearsal
-from mosaic_broker.config import credentials, loading, unattended
+from mosaic_broker.config import credentials, loading
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.host import plain_git
@@ -86,12 +86,8 @@ def readiness(business: Business) -> Iterator[Finding]:
         problem = f"{business.id} has no notification, so nothing reaches you while you are away."
         fix = "Put an Apprise URL in a file, and run `busctl setup --notify-file FILE`."
         yield Finding("notifications", "warn", problem, fix)
-    if off := dict.fromkeys(key for seat in seats for key in unattended.off_in(seat.variables)):
-        problem = f"Off in {business.id}: {', '.join(off)}."
-        fix = f"A first `busctl setup` turns them on. After that, set them in {business.path}."
-        yield Finding("unattended", "info", problem, fix)
     for project in business.projects.values():
-        if project.settings.landing_enabled and not project.settings.suites:
+        if project.is_repository and not project.settings.suites:
             problem = (
                 f"{project.id} has no `suites`, so its work lands untested, on a review alone."
             )
@@ -101,7 +97,7 @@ def readiness(business: Business) -> Iterator[Finding]:
 def rehearsal(config: Config, business: Business, project: Project) -> Iterator[Finding]:
     again = f"Run `busctl rehearse` in {project.root}."
     if not (last := rehearsals.last(config.data_root, business.id, project.id)):
-        if project.settings.landing_enabled:
+        if project.is_repository:
             yield Finding("rehearsal", "warn", f"{project.id} has never been rehearsed.", again)
         return
     how, when = "failed" if last.problems else "passed", phrases.clock(timestamp(last.at))
@@ -134,12 +130,11 @@ def stranded_work(config: Config, business: Business, project: Project) -> Itera
 
 def remotes(config: Config, business: Business, project: Project) -> Iterator[Finding]:
     """Each access with which the bus reaches the project's remote is tried once."""
-    seats = [seat for seat in project.seats.values() if seat.settings.git_access == "broker"]
-    checkout = Checkout.of(project.root) if seats else None
+    checkout = Checkout.of(project.root)
     if not checkout or not (url := checkout.remote):
         return
     tried = []
-    for seat in (None, *seats):
+    for seat in (None, *project.seats.values()):
         whose = f"{seat.role}'s token" if seat else "the bus's own access"
         if (access := access_to(config, business, project, checkout, url, seat)) in tried:
             continue

@@ -8,17 +8,19 @@ from typing import Any
 import click
 
 from mosaic_broker.busctl.setup import builds, survey
-from mosaic_broker.config import loading, unattended
+from mosaic_broker.config import loading
 from mosaic_broker.config.businesses import project_file
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import read_json
-from mosaic_broker.config.layers import Layer, resolve
-from mosaic_broker.config.variables import BUSINESS
+from mosaic_broker.config.variables import REGISTRY
 from mosaic_broker.host.places import Places
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.mirrors import rehearsals
 
 NO_SUITE = "With no suite nothing tests a change, and a review alone lets it land."
+_USUAL_CAP = REGISTRY["limits.tokensPerDay"].default
+#: What each definition gains, so that it can do by itself what its contract asks of it.
+_WIDER = {"cto": ["git.push.working"], "pm": ["task.reassign", "task.scope.change"]}
 
 
 @dataclass
@@ -61,12 +63,8 @@ def for_business(places: Places, id: str, root: Path, wishes: Wishes) -> Proposa
     proposal = Proposal()
     business = proposal.draft.open(places.config / "businesses" / f"{id}.json")
     values, facts = business.setdefault("vars", {}), proposal.facts
-    first = "$schema" not in business or not values.keys() & unattended.SWITCHES.keys()
+    first = "$schema" not in business or "harness" not in values
     business.setdefault("$schema", "../schemas/business.json")
-    if values.get("git.access") == "direct":
-        values.setdefault("landing.enabled", False)
-    if first:
-        values |= unattended.SWITCHES | unattended.LIMITS_OF_A_RUN | values
 
     found = wishes.harness or values.get("harness") or survey.harness()
     choices = click.Choice(list(HARNESSES))
@@ -81,12 +79,10 @@ def for_business(places: Places, id: str, root: Path, wishes: Wishes) -> Proposa
         values["limits.tokensPerDay"] = wishes.tokens_per_day
     elif first and "limits.tokensPerDay" not in values:
         question = "How many tokens may each role use in a day, cached ones included?"
-        usual, count = unattended.TOKENS_PER_DAY, click.IntRange(0)
+        usual, count = _USUAL_CAP, click.IntRange(0)
         values["limits.tokensPerDay"] = wishes.ask(question, usual, type=count)
-    cap = values.get("limits.tokensPerDay")
+    cap = values.get("limits.tokensPerDay", _USUAL_CAP)
     facts["Cap"] = f"{cap:,} tokens a day for each role" if cap else "none"
-    if off := unattended.off_in(resolve([Layer(BUSINESS, values)]).values):
-        facts["Off"] = f"{', '.join(off)}, as you have it"
 
     for_project(places, proposal, business, root, wishes, first=first)
     if wishes.notify_file:
@@ -179,7 +175,7 @@ def _add_key(places: Places, proposal: Proposal, business: dict[str, Any], wishe
 
 def _widen(places: Places, proposal: Proposal, business: dict[str, Any]) -> None:
     gains = []
-    for name, actions in unattended.WIDER.items():
+    for name, actions in _WIDER.items():
         if any(role["definition"] == name for role in business["roles"].values()):
             authority = proposal.draft.open(places.config / "roles" / f"{name}.json").get(
                 "authority", {}

@@ -65,7 +65,7 @@ def launch(detached: bool, dry_run: bool, again: bool, **given: Any) -> int:
         options.business = bus.role_status(options.role, options.business).business
         options = as_last_time(loading.data_root(bus.places), options)
     if dry_run:
-        _describe(options)
+        _describe(options, detached)
     elif detached:
         run = detach(connection(), options)
         hint = f"`busctl attach {options.role}` shows it."
@@ -82,10 +82,10 @@ def _plan_from_files(places: Places, options: Options) -> LaunchPlan:
     return plans.plan_for(loading.load(places), asked, [])
 
 
-def _describe(options: Options) -> None:
+def _describe(options: Options, detached: bool) -> None:
     places = Places.from_environment()
     plan = _plan_from_files(places, options)
-    preparation = work_out(places, plan, options)
+    preparation = work_out(places, plan, options, detached=detached)
     command = preparation.command
     # Only what the launcher itself sets is shown. An inherited value could be a secret.
     secrets = set(map(credential_variable, plan.credentials | plan.routed))

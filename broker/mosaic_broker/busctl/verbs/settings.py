@@ -50,7 +50,7 @@ def show_config(role: str, business: str | None, project: str | None) -> None:
         {
             "service": service,
             "kind": "env" if reference.env else "file",
-            "usedBy": _user_of(service, seat),
+            "usedBy": _user_of(service),
         }
         for service, reference in sorted(seat.credentials.items())
     ]
@@ -108,11 +108,10 @@ def resolve_role(role: str, business: str | None, project: str | None) -> None:
     tell(resolved, "\n".join(f"{name}={shlex.quote(value)}" for name, value in resolved.items()))
 
 
-def _user_of(service: str, seat: Seat) -> str:
-    brokered = service in credentials.FORGES and seat.settings.git_access == "broker"
-    if brokered or service in credentials.DAEMON_ONLY:
+def _user_of(service: str) -> str:
+    if service in (*credentials.FORGES, *credentials.DAEMON_ONLY):
         return "daemon"
-    return "proxy" if service == "model" and seat.settings.network_enforce else "run"
+    return "proxy" if service == "model" else "run"
 
 
 def _instance(config: Config, role: str, business: str | None, project: str | None) -> Seat | None:

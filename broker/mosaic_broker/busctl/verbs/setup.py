@@ -18,6 +18,7 @@ from mosaic_broker.busctl.verbs.doctor import conclude, fact_lines
 from mosaic_broker.config import credentials, editing, loading, scaffold, schemas, whereabouts
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import check_name, files_in
+from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import user_name
 from mosaic_broker.launching.harnesses import HARNESSES
@@ -195,7 +196,7 @@ def add_project(root: Path, yes: bool, id: str | None, business: str | None, **g
     content = proposal.draft.open(owner.path)
     content["projects"][id] = {"root": str(root)}
     wishes = drafting.Wishes(yes=yes or not sys.stdin.isatty(), **given)
-    lands = owner.first_project.settings.landing_enabled or any(given.values())
+    lands = Checkout.of(root) is not None or any(given.values())
     if lands:
         drafting.for_project(places, proposal, content, root, wishes, first=True)
     changed, findings = _apply(places, proposal.draft), list[Finding]()

@@ -13,7 +13,7 @@ from mosaic_broker.host.remotes import HEADS, Listing
 from mosaic_broker.host.waiting import first_of
 from mosaic_broker.mirrors import changesets, rehearsals
 from mosaic_broker.mirrors.mirror import KEPT
-from mosaic_broker.mirrors.origins import Origin
+from mosaic_broker.mirrors.origins import Origin, lands_work
 from mosaic_broker.mirrors.trials import Failed, Trial
 from mosaic_broker.rules.effects import Pending
 from mosaic_broker.rules.egress import hosts
@@ -58,11 +58,8 @@ class Landings:
         broker = self._broker
         business = broker.config.business(step.business)
         project, write = business.project(step.project), broker.bus.submit
-        if (
-            queue.entry(broker.read(), step.business, step.ref)
-            .rounds[step.round - 1]
-            .nothing_to_merge
-        ):
+        review = queue.entry(broker.read(), step.business, step.ref).rounds[step.round - 1]
+        if review.nothing_to_merge or not await lands_work(broker.config, business, project):
             await write(
                 lambda tx: landings.arrived(tx, business, step, None, "There was nothing to merge.")
             )
@@ -72,13 +69,11 @@ class Landings:
         branch = step.branch or origin.landing_branch(remote)
         head = remote.refs.get(HEADS + branch)
         if not await origin.mirror.ask("show-ref", "--verify", KEPT + step.candidate):
-            why = "Its review was requested before landing was turned on."
+            why = "Its review was requested for no commit that the bus has."
             await write(lambda tx: landings.send_back(tx, business, step, why))
         elif commit := await _arrival(origin, step, head):
             how = f"It has landed on {branch}, in {short(commit)}."
             await write(lambda tx: landings.arrived(tx, business, step, branch, how))
-        elif not project.settings.landing_enabled:
-            await write(lambda tx: landings.send_back(tx, business, step, "Landing is now off."))
         elif step.stage == "asked":
             return False
         elif not step.change or step.change.base != head:

@@ -1,7 +1,6 @@
 """Follows each run's supervisor, and records the run's end however it comes."""
 
 import logging
-from functools import partial
 
 import trio
 
@@ -13,7 +12,7 @@ from mosaic_broker.host import processes
 from mosaic_broker.host.processes import Process
 from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules.callers import Run
-from mosaic_broker.rules.runs import claims, lifecycle, orders
+from mosaic_broker.rules.runs import claims
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import Refusal
@@ -34,8 +33,6 @@ async def recover(broker: Broker) -> None:
         broker.runs[run.pid].activity.saw("working")  # An idle one is about to wait again.
         broker.runs[run.pid].activity.tool_since = 0  # It may be in a long tool call.
         broker.runs[run.pid].briefed = True
-        if lifecycle.stage_of(broker.read(), run) == "revoked":
-            await broker.note(partial(orders.stop, run=run))  # Format 1 stored no such effect.
     await _record_ends(broker, dead)
 
 

@@ -27,7 +27,6 @@ _PERFORMERS: dict[type[Effect], Callable[[Broker], Performer]] = {
 
 
 async def carry_out_effects(broker: Broker) -> None:
-    await broker.note(intents.schedule_inherited)
     busy: set[str] = set()
 
     async def work(lane: str) -> None:

@@ -1,9 +1,7 @@
 """For the hook: finds the actions that a shell command would take, and lets it pass or not."""
 
-import glob
 import re
 import time
-from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -13,8 +11,7 @@ from mosaic_broker.daemon import jobs
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.gating import mentions
 from mosaic_broker.gating.verdicts import Finding, Surroundings
-from mosaic_broker.host import git, plain_git
-from mosaic_broker.host.access import Access
+from mosaic_broker.host import git
 from mosaic_broker.host.checkouts import Checkout
 from mosaic_broker.host.places import role_home
 from mosaic_broker.host.remotes import forge_of
@@ -24,7 +21,7 @@ from mosaic_broker.rules import pushes
 from mosaic_broker.rules.callers import Holder
 from mosaic_broker.rules.decisions import gates
 from mosaic_client.git_remote import ADDRESS
-from mosaic_schema.errors import GitFailed, TooCostly
+from mosaic_schema.errors import TooCostly
 from mosaic_schema.git import Changeset
 
 _SHORT_COMMAND = 4096
@@ -75,14 +72,8 @@ def _surroundings(session: Session, caller: Holder, cwd: str) -> Surroundings:
     edition = file.stat().st_mtime_ns if file.is_file() else 0, time.time() // _REMEMBERED_SECONDS
     checkout = _checkout(root, edition)
     remote = checkout and (checkout.remote or str(team))
-    protected, carried = settings.protected_branches, None
-    if caller.run.brokered:
-        carried = [url for url in (remote, checkout and checkout.address, ADDRESS) if url]
-    elif checkout and remote:
-        protected = [
-            *protected,
-            *map(glob.escape, _default_branches(checkout, remote, (edition, team.exists()))),
-        ]
+    protected = settings.protected_branches
+    carried = [url for url in (remote, checkout and checkout.address, ADDRESS) if url]
     home, reach = Path.home(), None
     if caller.run.confinement == "confined":
         # Elsewhere the run's files are not the daemon's, or are none of the run's business.
@@ -108,14 +99,3 @@ def _surroundings(session: Session, caller: Holder, cwd: str) -> Surroundings:
 @lru_cache
 def _checkout(root: Path, _edition: object) -> Checkout | None:
     return Checkout.of(root)
-
-
-@lru_cache
-def _default_branches(checkout: Checkout, remote: str, _edition: object) -> list[str]:
-    """What the remote says, and what it said to the operator, in case it does not answer now."""
-    tracking = f"refs/remotes/{checkout.remote_name}/"
-    known = plain_git.ask("-C", checkout.top, "symbolic-ref", f"{tracking}HEAD")
-    found = [known.removeprefix(tracking)] if known else []
-    with suppress(GitFailed):
-        found.append(Access.operators(checkout, remote).listing(_REMOTE_SECONDS).default_branch)
-    return found

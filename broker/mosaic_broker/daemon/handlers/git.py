@@ -31,8 +31,6 @@ _LARGE_FILES = (
 async def connect(session: Session, request: ConnectGit) -> GitConnected:
     broker, live = session.broker, session.live_run()
     caller = session.holder(broker.read())
-    if not caller.run.brokered:
-        raise errors.NotPermitted("The bus does not carry this run's git. Use `origin` as it is.")
     async with live.git:
         origin = await Origin.of(broker.config, caller.business, caller.project)
         remote = await origin.refresh(caller.seat)

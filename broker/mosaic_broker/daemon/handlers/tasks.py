@@ -7,8 +7,7 @@ from mosaic_broker.daemon.background.boards import Board
 from mosaic_broker.daemon.dispatch import Handler, Handlers
 from mosaic_broker.daemon.sessions import Session
 from mosaic_broker.host import git
-from mosaic_broker.host.remotes import HEADS
-from mosaic_broker.mirrors.origins import Origin
+from mosaic_broker.mirrors.origins import Origin, lands_work
 from mosaic_broker.rules.callers import Actor, Human
 from mosaic_broker.rules.tasks import changes, holdings, queue, reviews
 from mosaic_broker.rules.tasks.cards import Card
@@ -83,11 +82,11 @@ async def create(caller: Caller, request: CreateTask) -> Task:
 
 
 async def request_review(caller: Caller, request: RequestReview) -> Reply:
-    """With landing, the candidate is pinned to one commit here. Without, it is any text."""
+    """The candidate is pinned to one commit here. Where nothing lands, it is any text."""
     holder, name = caller.session.stamp().within(caller.board.project), request.candidate.strip()
-    branches: list[str] = []
-    if holder.project.settings.landing_enabled and not request.nothing_to_merge:
-        origin = await Origin.of(caller.session.broker.config, holder.business, holder.project)
+    config, branches = caller.session.broker.config, list[str]()
+    if not request.nothing_to_merge and await lands_work(config, holder.business, holder.project):
+        origin = await Origin.of(config, holder.business, holder.project)
         request.candidate, branches = await origin.mirror.pin(
             await origin.refresh(holder.seat), name
         )
@@ -95,14 +94,6 @@ async def request_review(caller: Caller, request: RequestReview) -> Reply:
             raise WrongCandidate(
                 f"{request.branch!r} lacks that commit. Push it, or name no branch."
             )
-    elif not request.branch and not request.nothing_to_merge:
-        listing = (
-            "for-each-ref",
-            "--sort=-HEAD",
-            "--format=%(refname:strip=2)",
-            f"--contains={name}",
-        )
-        branches = (await git.query(holder.run.workspace, *listing, HEADS) or "").splitlines()
     request.branch = request.branch or (one_line(branches[0], 200) if branches else None)
     return await changing(reviews.request_review)(caller, request)
 

@@ -194,9 +194,8 @@ class Claude(Harness):
         env.setdefault("CLAUDE_CODE_MAX_RETRIES", str(say.OWN_RETRIES))
         if self.confined:
             env.setdefault("DISABLE_AUTOUPDATER", "1")  # Its installation is read-only.
-        if self.settings.network_enforce:
-            env.setdefault("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
-            env.setdefault("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
+        env.setdefault("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+        env.setdefault("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
         if self.base_url:
             env["ANTHROPIC_BASE_URL"] = self.base_url
         if self._helps_with_key:

@@ -190,8 +190,7 @@ class Codex(Harness):
             **self._provider(),
             **{f"hooks.{event}": entries for event, entries in self._hooks().items()},
         }
-        if self.settings.network_enforce:
-            settings["features.plugins"] = False  # It would fetch their catalogue from GitHub.
+        settings["features.plugins"] = False  # It would fetch their catalogue from GitHub.
         if self.confined:  # Its own sandbox cuts its shell off from the socket and the remote.
             # Where it may never ask, it refuses `rm -rf`. So it asks, and the answer is yes.
             settings |= {"sandbox_mode": "danger-full-access", "approval_policy": "on-request"}

@@ -117,8 +117,7 @@ class Pi(Harness):
         return ["--session", conversation]
 
     def adjust(self, env: dict[str, str]) -> None:
-        if self.settings.network_enforce:
-            env.setdefault("PI_OFFLINE", "1")  # It would look for updates, and download tools.
+        env.setdefault("PI_OFFLINE", "1")  # It would look for updates, and download tools.
         if self.headless:
             env["MOSAIC_HEADLESS"] = "1"
 

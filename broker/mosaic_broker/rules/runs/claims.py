@@ -37,12 +37,6 @@ def launch(
         raise LaunchRefused(f"That launch of {seat.role} has been carried out already.")
     if request.requested_by == BUS and crashes.was_called_off(tx, business.id, seat.role):
         raise LaunchRefused(f"The human has stopped {seat.role}, so it is not restarted.")
-    if seat.settings.git_access == "broker" and not request.brokered:
-        raise LaunchRefused("This launcher is older than `git.access`. Use the daemon's busctl.")
-    if seat.settings.network_enforce and not request.guards:
-        raise LaunchRefused(
-            "This launcher is older than `network.enforce`. Use the daemon's busctl."
-        )
     id = new_id()
     confinement = "confined" if request.confined else "advisory"
     tx.append(
@@ -61,7 +55,6 @@ def launch(
         network=seat.settings.network,
         detached=int(bool(request.detached)),
         effect=request.effect,
-        brokered=1 if request.brokered else None,
         **supervisor._asdict(),
     )
     run = queries.run_record(tx, id)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mosaic_broker.config.model import Business, Project
+from mosaic_broker.config.model import Business
 from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.mail import delivery
@@ -37,7 +37,7 @@ def of(tx: Ledger, business: Business) -> Iterator[Move]:
     """What the bus itself is doing, such as a landing, is nobody's move."""
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
-            if card.state != "done" and (found := _of_task(tx, business, project, card)):
+            if card.state != "done" and (found := _of_task(tx, business, card)):
                 (roles, kind, verb), moved = found, _moved(tx, business, card)
                 matter = f"{verb} task {card.ref} {delivery.cited(card.title, 80)}"
                 key = f"{card.ref}@{moved[0]}"
@@ -55,15 +55,11 @@ def of(tx: Ledger, business: Business) -> Iterator[Move]:
                 break
 
 
-def _of_task(
-    tx: Ledger, business: Business, project: Project, card: Card
-) -> tuple[list[str], str, str] | None:
+def _of_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str, str] | None:
     lead, queued = [business.lead], queue.entry(tx, business.id, card.ref)
     if conflicts.open_conflict(tx, business.id, card.ref):
         return None
     if queued.approved:
-        if not project.settings.landing_enabled:
-            return lead, "task", "close"
         step = queue.landing_of(tx, business.id, card, queued)
         return (
             None if step else ([queued.rounds[-1].requested_by], "task", "request a new review of")

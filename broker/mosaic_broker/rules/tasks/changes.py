@@ -151,7 +151,7 @@ def move(tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.Mov
         event, actions = "reopen", ["task.create"]
     elif request.state == "cancelled":
         # Or cancelling would be a way to close what may not be closed.
-        weighty = started or project.settings.landing_enabled
+        weighty = started or project.is_repository
         event, actions = "cancel", ["task.close", *["task.scope.change"] * bool(weighty)]
         change.cancels = True
     elif request.state == "done":
@@ -196,7 +196,7 @@ def listing(tx: Ledger, business: str, prefix: str, request: tasks.ListTasks) ->
 
 def _lack(tx: Ledger, by: Actor, project: Project, card: Card, *, unreviewed: bool) -> str | None:
     """Why the task may not be closed yet."""
-    if project.settings.landing_enabled:
+    if project.is_repository:
         queued = queue.entry(tx, by.business.id, card.ref)
         step = queue.landing_of(tx, by.business.id, card, queued)
         if not step or step.stage != "landed":

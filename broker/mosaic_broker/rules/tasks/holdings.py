@@ -36,13 +36,6 @@ def of(tx: Ledger, caller: Holder, prefix: str, branch: str | None) -> Holdings:
             and not entry.approved
             and queries.was_asked_to_review(tx, caller, card.ref)
         ],
-        "Approved tasks to close": [
-            _task(card)
-            for card, e in reviewed
-            if e.approved
-            and role == caller.business.lead
-            and not caller.project.settings.landing_enabled
-        ],
         "Decisions to answer": to_answer,
     }
     resting = {

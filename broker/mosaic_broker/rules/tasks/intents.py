@@ -32,17 +32,6 @@ def lane_of(business: str, project: str) -> str:
     return f"tasks {business}/{project}"
 
 
-def schedule_inherited(tx: Ledger) -> None:
-    """Format 1 had no effects, and an upgrade may find its changes under way."""
-    scheduled = {
-        each.effect.intent for each in effects.pending(tx) if isinstance(each.effect, ChangeTask)
-    }
-    for business, seq in queries.unsettled(tx):
-        if seq not in scheduled:
-            intent = queries.intent(tx, seq)
-            _schedule(tx, business, intent.project, seq, intent.change)
-
-
 def store(tx: Ledger, by: Actor, project: str, change: Change, key: str | None = None) -> int:
     """Returns the effect that is to carry it out."""
     intent = tx.append(

@@ -63,14 +63,6 @@ def intent(tx: Ledger, seq: int) -> Intent:
     return Intent._make((*facts, msgspec.json.decode(change, type=Change)))
 
 
-def unsettled(tx: Ledger) -> list[tuple[str, int]]:
-    """The business and `seq` of each stored change that has no outcome."""
-    return tx.rows(
-        "SELECT business, seq FROM task_intents i WHERE NOT EXISTS (SELECT 1 FROM task_outcomes o "
-        "WHERE (o.business, o.project, o.intent) = (i.business, i.project, i.seq)) ORDER BY seq"
-    )
-
-
 def keyed(tx: Ledger, by: Actor, key: str) -> tuple[Card, str] | None:
     """The draft that was created under this key, and the task that it became."""
     row = tx.row(

@@ -72,7 +72,7 @@ def verdict(
         state=None if state == card.state else state,
         candidate=candidate,
         verdict=request.verdict,
-        lands=event == "approve" and project.settings.landing_enabled,
+        lands=event == "approve",
         note=request.note,
         allowed=clear(tx, by, ["review.verdict"], card.ref, fields, request),
     )
