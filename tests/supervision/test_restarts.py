@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from mosaic_broker.storage.store import epoch
+from tests.support.servers import Server
 from tests.support.world import until
 
 REST = "exec sleep 600"
@@ -38,16 +39,22 @@ def test_a_role_that_keeps_crashing_backs_off_and_ends_in_one_notice(world, up):
 
 @pytest.mark.boundary
 def test_a_run_that_the_daemon_starts_again_is_the_same(world, up):
-    world.set_variables({"supervision.restart": True, "sandbox.env": ["FLAVOUR"]})
-    script = f"echo $(umask) $FLAVOUR $https_proxy $SSL_CERT_DIR >> seen; {REST}"
-    env = {"FLAVOUR": "mint", "https_proxy": "http://proxy.invalid", "SSL_CERT_DIR": "/etc/ssl"}
-    launch = ("busctl", "launch", "coder", "--detach", "--", "sh", "-c", script)
-    world.execute(*launch, env=env, umask=0o002).check_returncode()
-    seen = world.project / "seen"
-    until(lambda: seen.exists() and seen.read_text())
-    os.kill(world.desk.role_status("coder").pid, signal.SIGKILL)
-    until(lambda: seen.read_text().count("\n") == 2)
-    assert set(seen.read_text().splitlines()) == {"0002 mint http://proxy.invalid /etc/ssl"}
+    world.set_variables({"network.allow": ["wiki.invalid"], "sandbox.env": ["FLAVOUR"]})
+    script = f"echo $(umask) $FLAVOUR $SSL_CERT_DIR $(curl -s http://wiki.invalid) >> seen; {REST}"
+    with Server() as proxy:
+        env = {"FLAVOUR": "s3cret", "SSL_CERT_DIR": "/etc/ssl"}
+        env["http_proxy"] = f"http://me:s3cret@{proxy.address}"
+        launch = ("busctl", "launch", "coder", "--detach", "--", "sh", "-c", script)
+        world.execute(*launch, env=env, umask=0o002).check_returncode()
+        seen = world.project / "seen"
+        until(lambda: seen.exists() and seen.read_text())
+        world.restart()
+        os.kill(world.desk.role_status("coder").pid, signal.SIGKILL)
+        until(lambda: seen.read_text().count("\n") == 2)
+    assert set(seen.read_text().splitlines()) == {"0002 s3cret /etc/ssl served"}
+    assert all("proxy-authorization" in request.headers for request in proxy.requests)
+    saved = world.execute("grep", "-rl", "s3cret", world.places.data, world.places.runtime)
+    assert saved.stdout == ""  # Field case 73.
     assert world.desk.waiting_mail() == []
 
 

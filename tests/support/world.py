@@ -34,7 +34,8 @@ def until(holds, seconds=60, pause=0.02):
 def _is_shared(folder):
     """A sandbox shows what is on PATH, and a test is to see nothing of the real home."""
     ours = (sys.prefix, Path(__file__).parents[2])
-    return any(map(Path(folder).is_relative_to, ours)) or not Path(folder).is_relative_to(Path.home())
+    within = Path(folder).is_relative_to
+    return any(map(within, ours)) or not within(Path.home())
 
 
 class World(Stage):

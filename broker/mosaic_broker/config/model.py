@@ -133,6 +133,15 @@ class Config(Struct, frozen=True):
         projects = (p for business in self.businesses.values() for p in business.projects.values())
         return [self.data_root, *(project.root for project in projects)]
 
+    def passed_variables(self) -> set[str]:
+        """The names in every `sandbox.env`."""
+        teams = (business.first_project.seats for business in self.businesses.values())
+        return {name for team in teams for s in team.values() for name in s.settings.sandbox_env}
+
+    def private_variables(self) -> set[str]:
+        """Those whose values may be secrets."""
+        return self.passed_variables() | {each.env for each in self.references() if each.env}
+
     def references(self) -> list[Reference]:
         """Where every secret is."""
         return [

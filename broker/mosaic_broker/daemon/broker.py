@@ -52,6 +52,8 @@ class Broker:
         self.reports = Writer(stores.reports, self.halt)
         #: Live runs, by their supervisor's pid.
         self.runs: dict[int, LiveRun] = {}
+        #: Of the operator's shell, the variables that may be secrets, and so are in no file.
+        self.shell_secrets: dict[str, str] = {}
         self.lanes = Lanes(self.bus, lambda: self.config)
         self.refusals = refusals.Tally()
         self.fault: str | None = None

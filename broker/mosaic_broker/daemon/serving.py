@@ -83,6 +83,8 @@ def serve(
         opened = open_stores(data_root, runtime_root or data_root, adopt=adopt_reports)
         stores = stack.enter_context(opened)
         config = _load(places, stores)
+        with suppress(OSError):  # A full disk. The next launch writes it anew.
+            Shell.clean(data_root, config.private_variables())
         doors = {
             stack.enter_context(sockets.listening_at(path, passed)): dispatcher
             for path, dispatcher in _dispatchers(places).items()

@@ -41,6 +41,14 @@ def stat(pid: int) -> Stat:
 
 
 @cache
+def environment(pid: int) -> dict[str, str]:
+    """As it was started. Empty if it has gone."""
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+        return {name: value for name, _, value in entries}
+    return {}
+
+
 def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()

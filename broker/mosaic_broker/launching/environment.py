@@ -30,12 +30,17 @@ _OUTSIDE_ONLY = ("TMUX", "TMUX_PANE", "NOTIFY_SOCKET")
 
 
 def is_general(name: str, value: str) -> bool:
-    """Whether a run, its sandbox or its proxy depends on this variable without being told to."""
-    located = name in version_managers.LOCATORS
-    return located or _is_inherited(name, value) or bool(_PROXIES.fullmatch(name))
+    """Whether a run or its sandbox depends on this variable unasked, and it holds no secret."""
+    return name in version_managers.LOCATORS or _is_inherited(name, value)
+
+
+def is_proxy(name: str) -> bool:
+    return bool(_PROXIES.fullmatch(name))
 
 
 def _is_inherited(name: str, value: str) -> bool:
+    if is_proxy(name):
+        return "@" not in value
     return bool(_INHERITED.fullmatch(name)) or package_managers.is_mirror_variable(name, value)
 
 
@@ -43,16 +48,11 @@ def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
     """What the run gets of the launcher's environment. Never another role's secret."""
 
     passed = settings_of(plan.variables).sandbox_env
-
-    def allowed(name: str, value: str) -> bool:
-        open_proxy = _PROXIES.fullmatch(name) and "@" not in value
-        return bool(_is_inherited(name, value) or open_proxy or name in passed)
-
     withheld = {reference.env for reference in plan.withheld}.union(_OUTSIDE_ONLY)
     return {
         name: value
         for name, value in os.environ.items()
-        if name not in withheld and (allowed(name, value) or not confined)
+        if name not in withheld and (_is_inherited(name, value) or name in passed or not confined)
     }
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,43 +14,50 @@ from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host import files
 from mosaic_broker.launching import environment, package_managers
 from mosaic_broker.launching.preparation import Options
-from mosaic_schema.runs import LaunchPlan, Reference
+from mosaic_schema.runs import LaunchPlan
 
 T = TypeVar("T")
 
 
 class Shell(Struct):
-    """What a run takes from the operator's shell. No credential is in it."""
+    """What a run takes from the operator's shell, less whatever could be a secret."""
 
     env: dict[str, str] = {}
     umask: int = 0o022
 
     @classmethod
     def recall(cls, data_root: Path) -> "Shell":
-        return _read(data_root / "launches" / "shell.json", cls) or cls()
+        return _read(_shell_file(data_root), cls) or cls()
 
     @classmethod
-    def remember(cls, data_root: Path, passed: list[str], secrets: Iterable[Reference]) -> None:
-        """`passed` are the names in `sandbox.env`. Those of other roles stay as they were."""
-
-        def counts(name: str, value: str) -> bool:
-            return environment.is_general(name, value) or name in passed
-
-        before = cls.recall(data_root).env
-        env = {name: value for name, value in before.items() if not counts(name, value)}
-        env |= package_managers.mirror_variables()  # Without their passwords.
-        env |= {name: value for name, value in os.environ.items() if counts(name, value)}
-        for secret in secrets:
-            env.pop(secret.env or "", None)
+    def remember(cls, data_root: Path, private: Collection[str]) -> None:
+        """`private` names the variables of credentials, and those in `sandbox.env`."""
+        env = dict(os.environ) | package_managers.mirror_variables()  # Without their passwords.
         os.umask(umask := os.umask(0o077))
-        _write(data_root / "launches" / "shell.json", cls(env, umask))
+        _write(_shell_file(data_root), cls(_harmless(env, private), umask))
+
+    @classmethod
+    def clean(cls, data_root: Path, private: Collection[str]) -> None:
+        """A variable may have become private since it was saved."""
+        if (saved := cls.recall(data_root)).env:
+            _write(_shell_file(data_root), cls(_harmless(saved.env, private), saved.umask))
+
+
+def _harmless(env: dict[str, str], private: Collection[str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in env.items()
+        if environment.is_general(name, value) and (name == "PATH" or name not in private)
+    }
 
 
 def remember_shell(plan: LaunchPlan, options: Options) -> None:
     if not options.requested_by:
-        passed, secrets = settings_of(plan.variables).sandbox_env, plan.credentials.values()
+        secrets = (each.env or "" for each in (*plan.credentials.values(), *plan.withheld))
         with suppress(OSError):  # A full disk. The last one that was written serves.
-            Shell.remember(Path(plan.data_root), passed, [*secrets, *plan.withheld])
+            Shell.remember(
+                Path(plan.data_root), {*secrets, *settings_of(plan.variables).sandbox_env}
+            )
 
 
 def remember_options(data_root: Path, options: Options) -> None:
@@ -63,6 +70,10 @@ def as_last_time(data_root: Path, options: Options) -> Options:
     last = _read(_file(data_root, options), Options) or options
     given = {name: value for name, value in msgspec.structs.asdict(options).items() if value}
     return msgspec.structs.replace(last, **given)
+
+
+def _shell_file(data_root: Path) -> Path:
+    return data_root / "launches" / "shell.json"
 
 
 def _file(data_root: Path, options: Options) -> Path:

@@ -5,7 +5,7 @@ the environment of the operator's shell. A project has one at a time, among all 
 """
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -30,7 +30,7 @@ _OUTPUT_CHARACTERS = 6000
 #: The runner keeps the deadline itself. One that outstays it by this much is stuck.
 _GRACE_SECONDS = 30
 #: A rehearsal ends with this, where an agent's commit would run such a hook.
-HOOK = "git hook run pre-commit"
+HOOK = 'cd "./$(git rev-parse --show-cdup)" && "$(git rev-parse --git-path hooks)/pre-commit"'
 
 
 class Failed(Exception):
@@ -41,12 +41,23 @@ class Failed(Exception):
 
 
 class Trial:
-    def __init__(self, origin: Origin, runtime: Path, plan: LaunchPlan, hosts: list[str]) -> None:
-        """The sandbox is that of `plan`, less its secrets. `runtime` is the sockets' folder."""
+    def __init__(
+        self,
+        origin: Origin,
+        runtime: Path,
+        plan: LaunchPlan,
+        hosts: list[str],
+        env: Mapping[str, str],
+    ) -> None:
+        """The sandbox is that of `plan`, less its secrets. `runtime` is the sockets' folder.
+
+        The operator's saved shell is laid over `env`.
+        """
         self._origin, self._runtime, self._plan, self._hosts = origin, runtime, plan, hosts
         self._settings = settings = origin.project.settings
         self._commands = [*settings.workspace_setup, *settings.suites]
         self._shell = Shell.recall(origin.config.data_root)
+        self._env = {**env, **self._shell.env}
         self._folder = origin.mirror.path.with_suffix(".trial")
         self._tree, self._home = self._folder / "tree", self._folder / "home"
         self._cache = Cache(origin.mirror.path.with_suffix(".cache"))
@@ -178,7 +189,7 @@ class Trial:
         )
         ran = await children.run(
             scripts.RUNNER,
-            os.environ | self._shell.env,
+            self._env,
             input=job.encoded(),
             deadline=trio.current_time() + limit + _GRACE_SECONDS,
             umask=self._shell.umask,

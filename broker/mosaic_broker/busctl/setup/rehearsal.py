@@ -168,9 +168,8 @@ class Rehearser:
             if not settings.workspace_setup and not settings.suites:
                 return []
             asked = Prepare(result.role, self.project_id, business=self.business_id)
-            trial = Trial(
-                origin, self.places.runtime, plans.plan_for(config, asked, []), self._hosts
-            )
+            plan = plans.plan_for(config, asked, [])
+            trial = Trial(origin, self.places.runtime, plan, self._hosts, os.environ)
             async with trial.turn():
                 ended = await trial.rehearse(head, progress.watch, fresh=self.fresh)
             await trial.tidy()

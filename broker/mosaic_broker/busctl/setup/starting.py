@@ -37,14 +37,7 @@ def install_service(places: Places, *, web: bool = False) -> tuple[list[Path], l
 def remember_shell(places: Places) -> None:
     with suppress(InvalidConfiguration):  # The first launch does it then.
         config = loading.load(places)
-        projects = (business.first_project for business in config.businesses.values())
-        passed = [
-            name
-            for each in projects
-            for seat in each.seats.values()
-            for name in seat.settings.sandbox_env
-        ]
-        Shell.remember(config.data_root, passed, config.references())
+        Shell.remember(config.data_root, config.private_variables())
 
 
 def start(places: Places) -> str:

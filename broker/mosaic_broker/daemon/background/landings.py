@@ -1,5 +1,6 @@
 """Lands approved candidates one at a time, and watches for those that a person merges."""
 
+import os
 from contextlib import suppress
 from functools import partial
 
@@ -132,7 +133,9 @@ class Landings:
         asked = Prepare(role, project.id, business=step.business)
         plan = plans.plan_for(broker.config, asked, [broker.stores.reports_path.parent])
         allowed = hosts.allowed_for_landing(tx, step.business, project.seat(role))
-        trial = Trial(origin, broker.places.runtime, plan, allowed)
+        trial = Trial(
+            origin, broker.places.runtime, plan, allowed, os.environ | broker.shell_secrets
+        )
         try:
             async with trial.turn():
                 await trial.warm_up(head)
@@ -141,7 +144,7 @@ class Landings:
                     raise Failed("The change is too large to be listed. Split it.")
                 return replace(change, suites=await trial.test())
         finally:
-            broker.nursery.start_soon(trial.tidy)
+            broker.spawn(trial.tidy)
 
     async def _push(self, origin: Origin, step: Step, change: Changeset, branch: str) -> bool:
         business, write = origin.business, self._broker.bus.submit

@@ -1,6 +1,7 @@
 """Follows each run's supervisor, and records the run's end however it comes."""
 
 import logging
+import os
 
 import trio
 
@@ -11,6 +12,7 @@ from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.host import processes
 from mosaic_broker.host.processes import Process
 from mosaic_broker.host.waiting import first_of
+from mosaic_broker.launching import environment
 from mosaic_broker.rules.callers import Run
 from mosaic_broker.rules.runs import claims
 from mosaic_broker.rules.runs import queries as run_queries
@@ -42,8 +44,20 @@ def follow(broker: Broker, run: Run) -> bool:
     live = LiveRun(run, supervisor) if supervisor else None
     if live:
         broker.runs[run.pid] = live
+        _take_shell_secrets(broker, run)
     broker.nursery.start_soon(_await_end, broker, run, live)
     return live is not None
+
+
+def _take_shell_secrets(broker: Broker, run: Run) -> None:
+    """From its supervisor, so that what the daemon starts has them too. It may lack a proxy."""
+    passed = broker.config.passed_variables()
+    for name, value in processes.environment(run.pid).items():
+        if environment.is_proxy(name) and "@" in value:
+            os.environ.setdefault(name, value)
+            broker.shell_secrets[name] = value
+        elif name in passed:
+            broker.shell_secrets[name] = value
 
 
 def supervisor_of(run: Run) -> Process | None:

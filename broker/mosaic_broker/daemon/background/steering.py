@@ -70,7 +70,7 @@ class Steering:
                 capture_stderr=True,
                 check=False,
                 start_new_session=True,
-                env=os.environ | shell.env,
+                env=os.environ | self._broker.shell_secrets | shell.env,
                 umask=shell.umask,
             )
         except OSError as error:
