@@ -42,21 +42,21 @@ def test_large_comparisons_are_right_and_leave_the_daemon(world, coder, cto):
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_parser_that_dies_or_hangs_costs_one_call(world, coder, pm, fate):
-    coder.check_tool(command="git status")
+    coder.check_tool(command="npm test")
     (worker,) = processes.descendants(world.daemon.pid)
     with open(f"/proc/{world.daemon.pid}/maps") as loaded:
         assert "tree_sitter" not in loaded.read()
     os.kill(worker, signal.SIGSTOP)
-    tool = {"tool_name": "Bash", "tool_input": {"command": "git log"}}
+    tool = {"tool_name": "Bash", "tool_input": {"command": "npm ls"}}
     event = json.dumps({"hook_event_name": "PreToolUse", **tool})
     hook = coder.start("mosaic", "hook", "claude")
     hook.stdin.write(event.encode())
     hook.stdin.close()
     until(lambda: _has_unread_input(worker))
-    pm.check_tool(command="git status")
+    pm.check_tool(command="npm test")
     os.kill(worker, fate)
     assert "unreadable command" in hook.finish().stderr
-    coder.check_tool(command="git log")
+    coder.check_tool(command="npm ls")
 
 
 def _has_unread_input(pid):

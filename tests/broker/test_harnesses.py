@@ -102,7 +102,7 @@ def test_the_configured_hook_gates_inside_the_sandbox(world, harness, name):
         world.busctl("launch", "coder", input=event).returncode
         for event in (
             tool_event(clone, "Bash", command="git push origin HEAD:cart"),
-            tool_event(clone, "Bash", command="git push origin main"),
+            tool_event(clone, "Bash", command="git push /srv/other.git main"),
             tool_event(clone, "apply_patch", command="*** Update File: README.md\n"),
         )
     ]

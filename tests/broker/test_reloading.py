@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from mosaic_schema import errors
-from tests.support.hooks import tool_event
+from tests.support.teams import Team, decision_in
 from tests.support.world import until
 
 
@@ -56,13 +56,14 @@ def test_what_a_reload_removes_stays_visible_and_can_be_ended(world, coder, remo
 
 
 @pytest.mark.parametrize("written", ["refs/heads/dev", "staging,dev", "refs/heads/d*,"])
-def test_a_protected_branch_means_what_its_writer_meant(world, coder, written):
+def test_a_protected_branch_means_what_its_writer_meant(world, written):
     world.commit_project()
     world.add_remote()
-    push = tool_event(world.project, "Bash", command="git push origin HEAD:dev")
-    assert coder.mosaic("hook", "claude", input=push).returncode == 0
+    coder = Team(world).coder
+    push = "git commit -q --allow-empty -m More; git push origin HEAD:refs/heads/dev"
+    coder.must(push)
     world.set_variables({"git.protectedBranches": [written]})
-    assert "git.push.protected" in coder.mosaic("hook", "claude", input=push).stderr
+    assert world.desk.show(decision_in(coder.sh(push))).decision.action == "git.push.protected"
 
 
 @pytest.mark.parametrize(

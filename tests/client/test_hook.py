@@ -5,14 +5,15 @@ import sys
 import pytest
 
 from tests.support.hooks import event, tool_event
-from tests.support.packages import need
+from tests.support.teams import Team, decision_in
+
+ELSEWHERE = "https://other.invalid/shop.git"
 
 
 @pytest.fixture
 def repository(world):
     world.commit_project()
-    world.git("clone", "--bare", ".", world.root / "remote.git")
-    world.git("remote", "add", "origin", world.root / "remote.git")
+    world.add_remote()
     return world.project
 
 
@@ -38,34 +39,72 @@ def start_waiter(run):
 
 @pytest.mark.parametrize("harness", ["claude", "codex"])
 def test_a_gated_command_is_blocked_and_once_approved_passes_once(world, repository, harness):
-    need("bwrap", "bubblewrap")
     coder = world.launch("coder")
-    push = "git push origin main"
+    push = "git push https://coder:hunter2@other.invalid/shop.git main"
     for _ in range(3):
         blocked = gate(coder, repository, push, harness)
         assert (blocked.returncode, blocked.stdout) == (2, "")
     (decision,) = world.desk.open_decisions().decisions
     assert decision.id in blocked.stderr
     assert "run the same command again" in blocked.stderr
-    head = world.git("rev-parse", "HEAD")
-    assert decision.target == f"{world.root}/remote.git refs/heads/main {head}"
+    assert decision.action == "git.push.protected"
+    assert decision.target == f"git push {ELSEWHERE} main"
 
     world.desk.resolve(decision.id, "approve")
     passed = gate(coder, repository, push, harness)
     assert (passed.returncode, passed.stdout, passed.stderr) == (0, "", "")
     assert gate(coder, repository, push, harness).returncode == 2
     assert {found.body["layer"] for found in world.events("action")} == {"hook"}
+    assert "hunter2" not in repr(world.events())
 
 
-def test_an_approval_does_not_cover_a_later_commit(world, repository, coder):
-    gate(coder, repository, "git push origin main")
-    world.desk.resolve(world.desk.open_decisions().decisions[0].id, "approve")
-    chained = gate(coder, repository, "git commit -am More && git push origin main")
-    assert (chained.returncode, "RunAlone" in chained.stderr) == (2, True)
+def test_a_push_to_an_unknown_address_must_be_spelled_out(world, repository, coder):
+    blocked = gate(coder, repository, 'git push "$REMOTE" main')
+    assert (blocked.returncode, "RunAlone" in blocked.stderr) == (2, True)
     assert world.desk.open_decisions().decisions == []
-    world.git("commit", "--allow-empty", "-m", "More")
-    assert gate(coder, repository, "git push origin main").returncode == 2
-    assert world.events("approval.used") == []
+
+
+def test_a_push_is_gated_where_an_earlier_call_led_it_elsewhere(world, repository):
+    coder = Team(world).coder
+    clone = coder.must("pwd")
+    for change, undo in (
+        (f"git remote set-url origin {ELSEWHERE}", "git remote set-url origin mosaic::origin"),
+        (
+            f"git remote add fork {ELSEWHERE}; git switch -qc a; git config branch.a.remote fork",
+            "git switch -q main",
+        ),
+    ):
+        coder.must(change)
+        assert f"'git push (to {ELSEWHERE})'" in gate(coder, clone, "git push").stderr
+        coder.must(undo)
+        assert gate(coder, clone, "git push").returncode == 0
+
+
+def test_a_clones_settings_neither_run_a_program_nor_show_a_hidden_file(world, repository):
+    coder = Team(world).coder
+    clone = coder.must("pwd")
+    (hidden := world.home / "hidden").write_text('[remote "fork"]\nurl = /srv/s3cret\n')
+    coder.must(f"git config core.fsmonitor 'touch {world.root}/ran'")
+    for way in (f"git config include.path {hidden}", f"ln -sf {hidden} .git/config"):
+        coder.must(way)
+        assert "'git push fork'" in gate(coder, clone, "git push fork").stderr
+    assert not (world.root / "ran").exists()
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_shared_checkouts_remote_is_ours_by_any_name(world, repository, confined):
+    world.git("remote", "rename", "origin", "forge")
+    world.git("remote", "set-url", "forge", "https://me:hunter2@127.0.0.1:9/shop.git")
+    world.git("config", "branch.main.remote", "forge")
+    world.git("remote", "add", "fork", ELSEWHERE)
+    coder = world.launch("coder", confined=confined)
+    for remote in ("", "forge", "mosaic::origin", "https://127.0.0.1:9/shop.git"):
+        assert gate(coder, repository, f"git push {remote}").returncode == 0, remote
+    for remote in ("fork", "https://me:hunter2@127.0.0.1:9/shop.git"):
+        assert "DecisionRequired" in gate(coder, repository, f"git push {remote}").stderr
+    # Only an unconfined run's git sees this.
+    world.git("config", "remote.forge.pushurl", ELSEWHERE)
+    assert gate(coder, repository, "git push").returncode == (0 if confined else 2)
 
 
 def test_a_call_spends_all_of_its_approvals_or_none(world, repository, coder):
@@ -81,31 +120,30 @@ def test_a_call_spends_all_of_its_approvals_or_none(world, repository, coder):
     assert len(world.events("approval.used")) == 2
 
 
-def test_routine_work_passes_unrecorded_and_a_working_push_is_logged(world, repository, coder, pm):
+def test_routine_work_and_a_push_to_our_remote_pass_unrecorded(world, repository, coder):
     before = world.events()
-    assert gate(coder, repository, "git commit -m 'git push origin main'").returncode == 0
+    assert gate(coder, repository, "git commit -m 'git push fork main'").returncode == 0
+    for push in (
+        'cd "$(git rev-parse --show-toplevel)" && git push -u origin topic',  # Field case 78.
+        f"git switch main && git merge cart && git push -f {world.root}/remote.git main",
+    ):
+        assert gate(coder, repository, push).returncode == 0
     for tool, given in (("Read", {"file_path": "a"}), ("Monitor", {"ws": {"url": "ws://a"}})):
         assert coder.mosaic("hook", "claude", input=tool_event("/", tool, **given)).returncode == 0
     assert world.events() == before
-
-    working = "git switch -c cart && git push -u origin cart"
-    assert gate(coder, repository, working).returncode == 0
-    assert world.events("action.allowed")[0].body["action"] == "git.push.working"
-    assert gate(pm, repository, working).returncode == 2
     for tool in ("Monitor", "PowerShell"):
-        assert gate(coder, repository, "git push origin main", tool=tool).returncode == 2
+        assert gate(coder, repository, "npm publish", tool=tool).returncode == 2
 
 
-def test_the_project_file_protects_more_branches(world, repository, coder):
+def test_the_project_file_protects_more_branches(world, repository):
     (repository / ".mosaic").mkdir()
     policy = '{"projectVersion": 1, "vars": {"git.protectedBranches": ["release/*"]}}'
     (repository / ".mosaic" / "project.json").write_text(policy)
     world.desk.reload()
-    statuses = [
-        gate(coder, repository, f"git push origin HEAD:{branch}").returncode
-        for branch in ("release/1", "master", "cart")
-    ]
-    assert statuses == [2, 2, 0]
+    coder = Team(world).coder
+    for branch in ("release/1", "master"):
+        decision_in(coder.sh(f"git push origin HEAD:refs/heads/{branch}"))
+    coder.must("git push origin HEAD:refs/heads/cart")
 
 
 def test_whatever_goes_wrong_blocks_and_says_why(world, coder):

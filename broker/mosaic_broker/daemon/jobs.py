@@ -1,6 +1,5 @@
 """A worker process: takes pickled jobs from the daemon, and answers each with a frame."""
 
-import inspect
 import os
 import pickle
 import signal
@@ -10,9 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import trio
-
-from mosaic_broker.gating.verdicts import Finding, Surroundings
 from mosaic_broker.storage import stores
 from mosaic_broker.storage.writer import as_refusal
 from mosaic_schema.wire import frame
@@ -27,17 +23,9 @@ def on_snapshot(
         return job(ledger, *arguments)
 
 
-async def classify(command: str, where: Surroundings) -> list[Finding]:
-    """By this name the daemon can ask for it without loading the parser itself."""
-    from mosaic_broker.gating.classify import classify
-
-    return await classify(command, where)
-
-
 def _answer(job: Callable[..., Any], arguments: tuple[object, ...]) -> dict[str, Any]:
     try:
-        is_async = inspect.iscoroutinefunction(job)
-        return {"parameters": trio.run(job, *arguments) if is_async else job(*arguments)}
+        return {"parameters": job(*arguments)}
     except Exception as error:
         refusal = as_refusal(error)
         return {

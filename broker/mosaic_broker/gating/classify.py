@@ -1,60 +1,77 @@
 """Tells which actions a shell command would take, and fails closed when it cannot tell."""
 
-from collections import deque
+import os
+from collections.abc import Mapping
 
-import trio
+from mosaic_broker.gating import Finding, Surroundings, programs, pushes
+from mosaic_broker.gating.words import as_target, digest, spellings, unquoted
 
-from mosaic_broker.gating import mentions, programs
-from mosaic_broker.gating.git_calls import GitCalls
-from mosaic_broker.gating.shell import calls_in
-from mosaic_broker.gating.syntax import Budget, Unreadable
-from mosaic_broker.gating.verdicts import Finding, Surroundings
-from mosaic_broker.gating.words import as_target
-
-_DEADLINE_SECONDS = 4
 _FINDINGS = 100
 
 
-async def classify(command: str, where: Surroundings) -> list[Finding]:
+def suspects(command: str, own: Mapping[str, list[str]]) -> dict[str, str]:
+    """Each gated program that it names, with the action to assume if it cannot be read.
+
+    That is quick, and needs no parser. A command that names none is routine.
+    """
+    text = spellings(command)
+    plain = unquoted(text)
+    found = {}
+    for name in programs.mentioned(text):
+        if name != "git":
+            found[name] = programs.PROGRAMS[name].fallback
+        elif pushes.VERBS.search(plain):
+            found[name] = programs.PUSH
+    for action, prefixes in own.items():
+        for prefix in prefixes:
+            last = os.path.basename(unquoted(prefix.split()[-1]).rstrip("/"))
+            if last in plain:
+                found.setdefault(last, action)
+    return found
+
+
+def classify(command: str, where: Surroundings) -> list[Finding]:
     """Empty for routine work. Runs nothing from the command, and raises on no input."""
-    if not mentions.suspects(command, where.commands):
+    if not suspects(command, where.commands):
         return []
     try:
-        with trio.fail_after(_DEADLINE_SECONDS):
-            return await _findings(command, where)
+        return _findings(command, where)
     except Exception:  # A fault in here must stop the command as surely as bad syntax does.
-        return mentions.unreadable(command, where)
+        return unreadable(command, where)
 
 
-async def _findings(command: str, where: Surroundings) -> list[Finding]:
-    pending = deque(calls_in(command, where.cwd, where.home, Budget()))
-    git = GitCalls(where)
+def unreadable(command: str, where: Surroundings) -> list[Finding]:
+    """What is assumed of a command that the parser cannot follow."""
+    named = suspects(command, where.commands)
+    if "git" in named and not pushes.seems_to_push_elsewhere(command, where):
+        del named["git"]
+    if not named:
+        return []
+    target = f"unreadable command that mentions {', '.join(named)} <{digest(command)}>"
+    return [Finding(next(iter(named.values())), as_target(target), alone=True)]
+
+
+def _findings(command: str, where: Surroundings) -> list[Finding]:
+    # Imported here, so that only a worker loads the parser, which is written in C and can crash.
+    from mosaic_broker.gating.shell import calls_in
+    from mosaic_broker.gating.syntax import Unreadable
+
     own = [
         (action, call)
         for action, prefixes in where.commands.items()
         for prefix in prefixes
-        for call in calls_in(prefix, None, where.home, Budget())[-1:]
+        for call in calls_in(prefix)[-1:]
     ]
+    remotes = pushes.Remotes(where)
     alone: dict[tuple[str, str], bool] = {}
-    while pending:
-        call = pending.popleft()
-        if call.program in ("git-push", "git-merge"):
-            call = call._replace(program="git", arguments=[call.program[4:], *call.arguments])
-        if call.program == "git":
-            findings, expansion = await git.judge(call)
-            pending.extendleft(reversed(expansion))
-        else:
-            findings = programs.judge(call, where)
-            if call.program in ("gh", "glab", "tea") and call.arguments[1:2] == ["checkout"]:
-                git.note_checkout(call)
+    for call in calls_in(command):
+        findings = remotes.judge(call) + programs.judge(call, where)
         taken = {finding.action for finding in findings}
         findings += [found for found in programs.judge_own(call, own) if found.action not in taken]
-        earlier = set(alone)  # One approval must not cover the same thing done twice.
         for finding in findings:
             key = (finding.action, as_target(finding.target))
-            alone[key] = key in earlier or alone.get(key, False) or finding.alone
+            # One approval must not cover the same thing done twice.
+            alone[key] = key in alone or finding.alone
         if len(alone) > _FINDINGS:
             raise Unreadable
-        if findings:
-            await trio.lowlevel.checkpoint()
     return [Finding(*key, value) for key, value in alone.items()]

@@ -1,14 +1,13 @@
-"""The table of programs that can take a gated action, and the judging of all but git."""
+"""The programs that deploy, publish or write to a forge, and which action a call of one takes."""
 
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from mosaic_broker.gating import deployers
-from mosaic_broker.gating.verdicts import Finding, Surroundings
+from mosaic_broker.gating import Finding, Surroundings
 from mosaic_broker.gating.words import (
     Call,
     Options,
@@ -16,13 +15,14 @@ from mosaic_broker.gating.words import (
     known,
     names,
     read_options,
+    unquoted,
     without_secrets,
 )
 from mosaic_broker.gating.wrappers import INTERPRETERS
 from mosaic_broker.host.remotes import forge_of
 
 MERGE, MINT, DEPLOY = "git.merge.protected", "credential.mint", "deploy"
-POLICY, MESSAGE = "policy.change", "message.external"
+PUSH, POLICY, MESSAGE = "git.push.protected", "policy.change", "message.external"
 
 _READ_METHODS = names("GET HEAD OPTIONS")
 _SECRET_FLAG = re.compile(r"token|pass|secret|auth|otp|key|cred|cookie|header|user|cert", re.I)
@@ -45,7 +45,7 @@ _ENDPOINTS = (
         r"|(^|/)(repos/[^/]+/[^/]+|projects/[^/]+|user/repos|orgs/[^/]+(/repos)?)/?$",
         POLICY,
     ),
-    (r"/(contents|git/refs|branches|tags)\b", "git.push.protected"),
+    (r"/(contents|git/refs|branches|tags)\b", PUSH),
 )
 
 _FORGE_READS = names(
@@ -71,6 +71,57 @@ _CURL_BODY = names(
 )
 _WGET_BODY = names("--post-data --post-file --body-data --body-file")
 _NO_EFFECT = ("--help", "--dry-run")
+
+_DEPLOYER_VALUED = names(
+    "-n --namespace --context --kube-context --kubeconfig --cluster --user --server --token -f"
+    " --filename -l --selector -o --output -c --config --cwd -C -s --stack --stage --env -e -a"
+    " --app --region --profile --project --set --values --endpoint-url --query -i --inventory"
+    " --scope --subscription -g --resource-group --password --username -u -p -t"
+)
+_REHEARSALS = ("--help", "-h", "-help", "--version", "--dry-run", "--dryrun",
+    "--check", "--syntax-check", "--list-tasks", "--list-hosts", "--preview-only")  # fmt: skip
+
+_TERRAFORM = (
+    "(run-all |run )?"
+    "(apply|destroy|import|(un)?taint|force-unlock|state (mv|rm|push)|workspace delete) "
+)
+_KUBERNETES = (
+    "(apply(?! view-last)|create|delete|edit|patch|replace|scale|autoscale|set|label|annotate|"
+    "taint|expose|run|exec|cp|debug|drain|(un)?cordon|rollout (restart|undo|pause|resume)) "
+)
+_WRITING = "(deploy|create|delete|update|remove|set|start|stop|restart|apply|submit|up|rm|publish)"
+
+#: For each program, a pattern for the start of its operands, each with a space after it.
+_DEPLOYERS = {
+    **dict.fromkeys(("terraform", "tofu", "terragrunt"), _TERRAFORM),
+    **dict.fromkeys(("kubectl", "oc"), _KUBERNETES),
+    **dict.fromkeys(
+        ("fly", "flyctl"),
+        "deploy|launch|destroy|scale (?!show)|secrets (set|unset|import)|"
+        "(apps|machines?) (destroy|restart|stop|run)",
+    ),
+    **dict.fromkeys(("serverless", "sls", "sst"), "(deploy(?! list)|remove|rollback) "),
+    "ansible-playbook": r"\S",
+    "argocd": "app (sync|create|delete|rollback|set|patch) ",
+    "aws": (
+        r"s3 (rm|mv|mb|rb) |s3 (cp|sync) (\S+ )+s3://|(?!configure|sso|sts)\S+ "
+        "(deploy |invoke |(create|delete|update|put|run|start|stop|terminate|modify|reboot)"
+        "-(?!query))"
+    ),
+    "az": rf"(?!account|config|extension)(\S+ )*{_WRITING} ",
+    "cdk": "(deploy|destroy|bootstrap|watch) ",
+    "firebase": r"(deploy|\S+:(deploy|delete|disable)) ",
+    "gcloud": rf"(?!config|auth|components)(\S+ )*{_WRITING} ",
+    "helm": "(push|cm-push|install|upgrade|uninstall|delete|rollback) ",
+    "helmfile": "(apply|sync|destroy) ",
+    "heroku": r"(run|restart|\S+:(set|unset|destroy|scale|restart|rollback|release|push|promote)) ",
+    "kamal": "(deploy|redeploy|rollback|setup|remove) ",
+    "netlify": "(deploy|sites:delete) ",
+    "pulumi": "(up|update|destroy|import|stack rm|state (delete|move|rename)) ",
+    "sam": "(deploy|delete|sync) ",
+    "vercel": r"$|(\.\S*|deploy|promote|rollback|redeploy|remove|rm|env (add|rm)) ",
+    "wrangler": "((pages|versions) )?(deploy|publish|delete|rollback) |secret (put|delete) ",
+}
 
 
 class Program(NamedTuple):
@@ -181,7 +232,15 @@ def _publishes(verbs: str, valued: str = "", secret: str = "") -> Program:
 
 
 def _deployer(program: Program, options: Options, call: Call, where: Surroundings) -> str | None:
-    return DEPLOY if deployers.deploys(call.program, call.arguments) else None
+    spelled = (word.partition("=") for word in call.arguments)
+    if any(name in _REHEARSALS and value not in ("false", "none") for name, _, value in spelled):
+        return None
+    # Terraform's long options have one dash, and would be read as letters.
+    words = [word for word in call.arguments if not re.match(r"-[a-z][a-z-]{2,}(=|$)", word)]
+    operands = read_options(words, program.valued).operands
+    line = "".join(f"{word} " for word in operands[:8])
+    deploys = not known(*operands[:1]) or re.match(_DEPLOYERS[call.program], line)
+    return DEPLOY if deploys else None
 
 
 _FORGE_CLIENT = Program(
@@ -246,11 +305,16 @@ PROGRAMS = {
     "cargo": _publishes("publish, yank", "-p -C --config --manifest-path"),
     "gem": _publishes("push, yank", "--host", "-k"),
     **{
-        name: Program(_deployer, DEPLOY, deployers.VALUED, names("-u -p -t"))
-        for name in deployers.DEPLOYERS
+        name: Program(_deployer, DEPLOY, _DEPLOYER_VALUED, names("-u -p -t")) for name in _DEPLOYERS
     },
     "skopeo": _publishes("copy, sync", "--src-creds --dest-creds"),
 }
+_MENTION = re.compile(rf"\b(?:git|{'|'.join(PROGRAMS)})\b(?!://)")
+
+
+def mentioned(text: str) -> list[str]:
+    """Git and the programs of the table, where the text names them, however it quotes them."""
+    return list(dict.fromkeys(_MENTION.findall(unquoted(text)) + _MENTION.findall(text)))
 
 
 def judge(call: Call, where: Surroundings) -> list[Finding]:
@@ -259,17 +323,19 @@ def judge(call: Call, where: Surroundings) -> list[Finding]:
     options = read_options(call.arguments, program.valued)
     if (action := program.judge(program, options, call, where)) is None:
         return []
-    return [Finding(action, _target(program, options, call, action), call.cwd is None)]
+    return [Finding(action, _target(program, options, call, action))]
 
 
 def judge_own(call: Call, own: list[tuple[str, Call]]) -> list[Finding]:
     """For `gating.commands`: each action with a command that takes it."""
-    findings = []
-    for action in dict.fromkeys(action for action, prefix in own if _fits(call, prefix)):
-        plain = Program(_publisher, action, frozenset())
-        target = _target(plain, read_options(call.arguments, ()), call, action)
-        findings.append(Finding(action, target, call.cwd is None or not known(*call.arguments)))
-    return findings
+    actions = dict.fromkeys(action for action, prefix in own if _fits(call, prefix))
+    return [Finding(action, target_of(call), not known(*call.arguments)) for action in actions]
+
+
+def target_of(call: Call, valued: Collection[str] = ()) -> str:
+    """For a program that is not in the table. `valued` are its options that take a value."""
+    plain = Program(_publisher, DEPLOY, frozenset(valued))
+    return _target(plain, read_options(call.arguments, valued), call, DEPLOY)
 
 
 def _fits(call: Call, prefix: Call) -> bool:

@@ -1,191 +1,145 @@
-"""Works out which refs a `git push` would write on which remote, and so which action it is."""
+"""Finds the git commands that push to a remote other than the project's.
 
-from fnmatch import fnmatchcase
-from typing import NamedTuple
+Only the address counts: the one that the command spells out, or the one that a remote's name has in
+the workspace's settings. Which refs go there is not worked out. A push to the project's remote
+reaches the push gate, which judges the refs as they really are.
+"""
 
-from mosaic_broker.gating.repository import Repository, Unresolved
-from mosaic_broker.gating.verdicts import Finding, Surroundings
-from mosaic_broker.gating.words import Options, digest, names, read_options, without_secrets
-from mosaic_broker.host.remotes import HEADS, TAGS
+import re
+from collections import ChainMap
+from collections.abc import Mapping
 
-WORKING, PROTECTED = "git.push.working", "git.push.protected"
-
-_VALUED = names("-o --push-option --repo --receive-pack --exec --recurse-submodules")
-_LONGS = (_VALUED - {"-o"}) | names(
-    "--all --branches --mirror --tags --follow-tags --no-follow-tags --delete --prune --force"
-    " --force-with-lease --force-if-includes --dry-run --no-dry-run --set-upstream --verbose"
-    " --quiet --progress --porcelain --atomic --signed --thin --verify --no-verify --help"
+from mosaic_broker.gating import Finding, Surroundings
+from mosaic_broker.gating.programs import PUSH, target_of
+from mosaic_broker.gating.words import (
+    Call,
+    Options,
+    known,
+    names,
+    read_options,
+    unknown,
+    unquoted,
+    without_secrets,
 )
-_HARMLESS = _LONGS | names("--ipv4 --ipv6")
+
+#: Text with none of these pushes nothing.
+VERBS = re.compile(r"push|send-pack|dcommit")
+
+#: The subcommands that take a remote, and those that connect by themselves and so miss the gate.
+_BY_REMOTE = (["push"], ["subtree", "push"], ["lfs", "push"])
+_DIRECT = (["send-pack"], ["http-push"], ["svn", "dcommit"])
+_GLOBAL_VALUED = names("-C -c --git-dir --work-tree --namespace --config-env --attr-source")
+_VALUED = names(
+    "-o --push-option --repo --receive-pack --exec --recurse-submodules"
+    " -P --prefix -b --branch -m --message --annotate --onto"
+)
+_LONGS = _VALUED | names("--dry-run --no-dry-run --delete --mirror --prune --progress --porcelain")
+_GIT_WORDS = re.compile(r"\bgit[ \t]([^;&|()<>`\n]*)")
+_ADDRESS = re.compile(r"/|:\S")
 
 
-class _Update(NamedTuple):
-    ref: str
-    commit: str
-    #: Why it is gated whichever ref it writes.
-    reasons: tuple[str, ...] = ()
+class Remotes:
+    """Judges the commands of one call in order, since one may change where a remote leads."""
+
+    def __init__(self, where: Surroundings) -> None:
+        self._where = where
+        self._settings = dict(where.git_settings)
+
+    def judge(self, call: Call) -> list[Finding]:
+        git = _as_git(call)
+        addresses = [without_secrets(address) for address in self.elsewhere(git)]
+        if not addresses:
+            return []
+        target = target_of(Call("git", git.operands), _VALUED)
+        if unsaid := [address for address in addresses if address not in target.split()]:
+            target += f" (to {', '.join(unsaid)})"
+        return [Finding(PUSH, target, alone=not known(*addresses))]
+
+    def elsewhere(self, git: Options) -> list[str]:
+        """The addresses that a git command pushes to, other than the push gate's."""
+        if git.operands[:1] in (["remote"], ["config"]):
+            self._note_change(*git.operands)
+            return []
+        options = read_options(git.operands, _VALUED, longs=_LONGS)
+        words = options.operands
+        verb = next((v for v in (*_BY_REMOTE, *_DIRECT) if words[: len(v)] == v), None)
+        if verb is None or git.has("-h", "--help") or _is_rehearsal(options):
+            return []
+        operands = words[len(verb) :]
+        if verb in _DIRECT:
+            return operands[:1] or ["its own remote"]
+        settings = self._settings_for(git)
+        # In `git push $FLAGS origin`, the word that is not known is no remote.
+        if "origin" in operands[1:2] and not known(operands[0]):
+            operands = operands[1:]
+        remote = operands[0] if operands else options.last("--repo") or self._default(settings)
+        addresses = settings.get(f"remote.{remote}.pushurl") or settings.get(f"remote.{remote}.url")
+        if not addresses and remote in ("origin", "."):
+            return []
+        ours = self._where.gate_addresses
+        return [url for url in addresses or [remote] if ours.isdisjoint([url, url.rstrip("/")])]
+
+    def _settings_for(self, git: Options) -> Mapping[str, list[str]]:
+        own: dict[str, list[str]] = {}
+        for entry in git.values("-c"):
+            key, _, value = entry.partition("=")
+            key = _name(key)
+            own.setdefault(key, list(self._settings.get(key, []))).append(value)
+        for entry in git.values("--config-env"):
+            key, _, variable = entry.partition("=")
+            own[_name(key)] = [unknown(variable)]
+        return ChainMap(own, self._settings)
+
+    def _default(self, settings: Mapping[str, list[str]]) -> str:
+        branch = f"branch.{self._where.branch}"
+        for key in (f"{branch}.pushremote", "remote.pushdefault", f"{branch}.remote"):
+            if settings.get(key):
+                return settings[key][-1]
+        return "origin"
+
+    def _note_change(self, verb: str, *arguments: str) -> None:
+        options = read_options(arguments, names("-t -m --file --type"))
+        match [verb, *options.operands]:
+            case ["remote", "add" | "set-url", remote, value, *_]:
+                key = f"remote.{remote}.{'pushurl' if options.has('--push') else 'url'}"
+            case ["remote", "rename", old, new]:
+                for name in ("url", "pushurl"):
+                    moved = self._settings.pop(f"remote.{old}.{name}", [])
+                    self._settings[f"remote.{new}.{name}"] = moved
+                return
+            case ["config", "set", key, value] | ["config", key, value]:
+                key = _name(key)
+            case _:
+                return
+        if not options.has("--delete", "--unset", "--get"):
+            kept = self._settings.get(key, []) if options.has("--add", "--append") else []
+            self._settings[key] = [*kept, value]
 
 
-def is_protected(branch: str, where: Surroundings) -> bool:
-    return any(fnmatchcase(branch, glob) for glob in where.protected)
+def seems_to_push_elsewhere(text: str, where: Surroundings) -> bool:
+    """For text that cannot be parsed. Prose, such as "git push works now", names no address."""
+    remotes = Remotes(where)
+    for words in _GIT_WORDS.findall(unquoted(text).replace("$", unknown("value"))):
+        for address in remotes.elsewhere(_as_git(Call("git", words.split()))):
+            if _ADDRESS.search(address) or not known(address):
+                return True
+    return False
 
 
-def push_options(arguments: list[str]) -> Options | None:
-    """None if nothing would be pushed."""
-    options = read_options(arguments, _VALUED, longs=_LONGS)
-    dry = [name for name, _ in options.flags if name in ("-n", "--dry-run", "--no-dry-run")]
-    inert = options.has("-h", "--help") or (dry and dry[-1] != "--no-dry-run")
-    return None if inert else options
+def _as_git(call: Call) -> Options:
+    """Git's own options, and as operands the subcommand with its words. Empty if it is not git."""
+    if call.program.startswith("git-"):
+        return Options([], [call.program.removeprefix("git-"), *call.arguments])
+    return read_options(call.arguments if call.program == "git" else [], _GLOBAL_VALUED, stop=True)
 
 
-async def judge_push(options: Options, repo: Repository, where: Surroundings) -> list[Finding]:
-    """Raises Unresolved."""
-    if any(
-        n.startswith("--") and n[:5] != "--no-" and n not in _HARMLESS for n, _ in options.flags
-    ):
-        raise Unresolved("option")
-    remote = next(iter(options.operands), None) or options.last("--repo") or _default_remote(repo)
-    updates = await _updates(options, remote, repo)
-    findings = []
-    for url in _urls(remote, repo):
-        for ref, commit, reasons in updates:
-            branch = ref.removeprefix(HEADS)
-            if ref.startswith(TAGS):
-                reasons = (*reasons, "tag")
-            working = (
-                ref.startswith(HEADS)
-                and not reasons
-                and not is_protected(branch, where)
-                and any(fnmatchcase(branch, glob) for glob in where.working)
-            )
-            note = f" ({', '.join(reasons)})" if reasons else ""
-            findings.append(
-                Finding(WORKING if working else PROTECTED, f"{url} {ref} {commit}{note}")
-            )
-    return findings
+def _is_rehearsal(options: Options) -> bool:
+    dry = options.has("-n", "--dry-run") and not options.has("--no-dry-run")
+    return dry or options.has("-h", "--help")
 
 
-def _default_remote(repo: Repository) -> str:
-    branch = f"branch.{repo.branch}"
-    keys = (f"{branch}.pushremote", "remote.pushdefault", f"{branch}.remote")
-    remotes = [key[7:-4] for key in repo.settings if fnmatchcase(key, "remote.*.url")]
-    return next(filter(None, map(repo.get, keys)), remotes[0] if len(remotes) == 1 else "origin")
-
-
-def _urls(remote: str, repo: Repository) -> list[str]:
-    def rewritten(url: str, rule: str) -> str | None:
-        rules = [
-            (len(prefix), key[len("url.") : -len(rule)])
-            for key, prefixes in repo.settings.items()
-            if key.startswith("url.") and key.endswith(rule)
-            for prefix in prefixes
-            if url.startswith(prefix)
-        ]
-        length, base = max(rules, key=lambda found: found[0], default=(0, ""))
-        return base + url[length:] if rules else None
-
-    explicit = repo.all(f"remote.{remote}.pushurl")
-    urls = []
-    for url in explicit or repo.all(f"remote.{remote}.url") or [remote]:
-        found = (not explicit and rewritten(url, ".pushinsteadof")) or rewritten(url, ".insteadof")
-        if not found and url == remote and not set(url) & set("/:."):
-            raise Unresolved("remote")
-        urls.append(found or url)
-    # An ssh user is part of the address, while an http one may be a token.
-    return [u if u.startswith("ssh://git@") else without_secrets(u) for u in urls]
-
-
-def _whole(repo: Repository, prefix: str, *reasons: str) -> _Update:
-    """One update that stands for every ref under the prefix, bound to where they all are."""
-    refs = sorted(item for item in repo.refs.items() if item[0].startswith(prefix))
-    return _Update(f"{prefix}*", digest(repr(refs)), reasons)
-
-
-async def _updates(options: Options, remote: str, repo: Repository) -> list[_Update]:
-    if options.has("--mirror") or repo.enabled(f"remote.{remote}.mirror"):
-        return [_whole(repo, "refs/", "mirror")]
-    specs = options.operands[1:]
-    if "tag" in specs[:-1]:
-        at = specs.index("tag")
-        specs[at : at + 2] = [TAGS + specs[at + 1]]
-    if options.has("-d", "--delete"):
-        specs = [f":{spec}" for spec in specs]
-    elif options.has("--all", "--branches"):
-        specs = [f"{HEADS}*"]
-    elif specs:
-        specs = [_mapped(spec, remote, repo) for spec in specs]
-    elif not options.has("--tags"):
-        specs = repo.all(f"remote.{remote}.push") or _default_specs(repo)
-    updates = [update for spec in specs for update in await _resolve(spec, repo)]
-    follows = options.has("--follow-tags") or repo.enabled("push.followtags")
-    follows &= not options.has("--no-follow-tags") and any(r.startswith(TAGS) for r in repo.refs)
-    if options.has("--tags") or follows:
-        updates.append(_whole(repo, TAGS))
-    if options.has("--prune"):
-        updates.append(_whole(repo, "refs/", "prune"))
-    if options.has("-f", "--force", "--force-with-lease"):
-        return [u._replace(reasons=tuple(dict.fromkeys(("force", *u.reasons)))) for u in updates]
-    return updates
-
-
-def _follows_upstream(repo: Repository) -> bool:
-    return repo.get("push.default") in ("upstream", "tracking")
-
-
-def _default_specs(repo: Repository) -> list[str]:
-    if repo.get("push.default") == "matching":
-        return [":"]
-    if not _follows_upstream(repo):
-        return ["HEAD"]
-    if (upstream := repo.get(f"branch.{repo.branch}.merge")) is None:
-        raise Unresolved("upstream")
-    return [f"HEAD:{upstream}"]
-
-
-def _through(source: str, destination: str, ref: str) -> str | None:
-    """Where a refspec, with or without a star, sends the ref."""
-    before, star, after = source.partition("*")
-    if not star:
-        return destination if source == ref else None
-    if not (ref.startswith(before) and ref[len(before) :].endswith(after)):
-        return None
-    return destination.replace("*", ref[len(before) : len(ref) - len(after)])
-
-
-def _mapped(spec: str, remote: str, repo: Repository) -> str:
-    """Settings can send even a named branch somewhere else."""
-    if ":" in spec or (ref := repo.full_name(spec.removeprefix("+"))) is None:
-        return spec
-    for rule in repo.all(f"remote.{remote}.push"):
-        source, _, destination = rule.removeprefix("+").partition(":")
-        if found := _through(repo.full_name(source) or source, destination or source, ref):
-            return f"{'+' * ('+' in (rule[0], spec[0]))}{ref}:{found}"
-    upstream = repo.get(f"branch.{ref.removeprefix(HEADS)}.merge")
-    return f"{spec}:{upstream}" if upstream and _follows_upstream(repo) else spec
-
-
-async def _resolve(spec: str, repo: Repository) -> list[_Update]:
-    reasons = ("force",) if spec.startswith("+") else ()
-    source, _, destination = spec.removeprefix("+").partition(":")
-    if not source and destination:
-        return [_Update(_qualified(destination, "", repo), "-", ("delete",))]
-    if "*" in (source := source or f"{HEADS}*"):
-        sent = ((_through(source, destination or source, r), c) for r, c in repo.refs.items())
-        if updates := [_Update(ref, commit, reasons) for ref, commit in sent if ref]:
-            return updates
-        raise Unresolved("ref")
-    if source in ("HEAD", "@"):
-        source = HEADS + repo.branch if repo.branch else "HEAD"
-    ref = repo.full_name(source) or ""
-    commit = await repo.commit(source)
-    if commit is None or not (destination or ref):
-        raise Unresolved("ref")
-    return [_Update(_qualified(destination or ref, ref, repo), commit, reasons)]
-
-
-def _qualified(name: str, source: str, repo: Repository) -> str:
-    if name == "HEAD":
-        raise Unresolved("ref")
-    if name.startswith(("refs/", "heads/", "tags/")):
-        return "refs/" + name.removeprefix("refs/")
-    return (TAGS if source.startswith(TAGS) or TAGS + name in repo.refs else HEADS) + name
+def _name(key: str) -> str:
+    """Git ignores case in a setting's name, except in its middle."""
+    section, _, rest = key.partition(".")
+    middle, dot, name = rest.rpartition(".")
+    return f"{section.lower()}.{middle}{dot}{name.lower()}"

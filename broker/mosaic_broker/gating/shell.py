@@ -1,24 +1,28 @@
-"""Follows a bash script, without running it, to the simple commands it would run."""
+"""Follows a bash script, without running it, to the simple commands it would run.
+
+The walk visits every branch, both sides of `&&` and `||`, and a loop's body twice, so it finds
+whatever might run. On the way it puts in the values of variables that the script itself sets, takes
+off wrappers such as `sudo`, and reads the text given to `eval` or to another shell as a script too.
+A value that only the running shell would know is marked as unknown.
+"""
 
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from tree_sitter import Node
 
-from mosaic_broker.gating.mentions import mentioned
-from mosaic_broker.gating.quoting import c_string, unescape
+from mosaic_broker.gating.programs import mentioned
 from mosaic_broker.gating.syntax import Budget, Unreadable, parse
 from mosaic_broker.gating.words import (
     Call,
-    asks_branch,
+    c_string,
     digest,
     known,
     names,
-    output_of,
     read_options,
+    unescape,
     unknown,
 )
 from mosaic_broker.gating.wrappers import ASSIGNMENT, RUNNERS, SHELL_VALUED, SHELLS, WRAPPERS
@@ -36,11 +40,9 @@ _ASSIGNERS = names("read mapfile readarray getopts")
 
 @dataclass
 class _Scope:
-    """What a subshell copies. Each value comes with the bits that must hold for it to be set."""
+    """What a subshell copies."""
 
-    cwd: tuple[str | None, int]
-    variables: dict[str, tuple[str, int]]
-    folders: tuple[str | None, ...] = ()
+    variables: dict[str, str]
     stdin: str | None = None
     positional: list[str] | None = None
     #: Words and input that the grammar hangs on a statement, by the command they belong to.
@@ -49,39 +51,31 @@ class _Scope:
     def fork(self) -> "_Scope":
         return replace(self, variables=dict(self.variables))
 
-    def folder(self, given: int) -> str | None:
-        return None if self.cwd[1] & ~given else self.cwd[0]
-
-    def value(self, name: str, given: int) -> str:
-        if name == "PWD":
-            return self.folder(given) or unknown(name)
+    def value(self, name: str) -> str:
         if self.positional is not None and name.isdigit() and int(name) > 0:
             return "".join(self.positional[int(name) - 1 : int(name)])
-        value, needs = self.variables.get(name, (unknown(name), 0))
-        return unknown(name) if needs & ~given else value
+        return self.variables.get(name, unknown(name))
+
+    def forget_changes(self, before: dict[str, str]) -> None:
+        """After commands that may not have run, a variable could have either of its values."""
+        for name, value in before.items():
+            if self.variables[name] != value:
+                self.variables[name] = unknown(name)
 
 
-def enter(cwd: str | None, path: str) -> str | None:
-    if not known(path) or (cwd is None and not os.path.isabs(path)):
-        return None
-    return os.path.join(cwd or "/", path)
-
-
-def calls_in(script: str, cwd: str | None, home: Path | None, budget: Budget) -> list[Call]:
+def calls_in(script: str) -> list[Call]:
     """In the order they would run. Raises Unreadable."""
-    walk = _Walk(budget)
-    scope = _Scope((cwd, 0), {"HOME": (str(home), 0)} if home else {})
-    walk.script(script, scope, 0)
+    walk = _Walk(Budget())
+    scope = _Scope({"HOME": "~", "PWD": "."})
+    walk.script(script, scope)
     # A harness may keep its shell, and call the function later by a name that says nothing.
     for name, (body, source) in list(walk.functions.items()):
         if name not in walk.called:
-            walk.within(body, source, scope.fork(), 0)
+            walk.within(body, source, scope.fork())
     return walk.calls
 
 
 class _Walk:
-    """Each visit takes the bits known to have succeeded, and returns those its success implies."""
-
     def __init__(self, budget: Budget) -> None:
         self.calls: list[Call] = []
         self.functions: dict[str, tuple[Node, bytes]] = {}
@@ -89,20 +83,14 @@ class _Walk:
         self._budget = budget
         self._source = b""
         self._depth = 0
-        self._bits = 0
 
-    def script(self, text: str, scope: _Scope, given: int) -> int:
-        return self.within(*parse(text, self._budget), scope, given)
+    def script(self, text: str, scope: _Scope) -> None:
+        self.within(*parse(text, self._budget), scope)
 
-    def within(self, node: Node, source: bytes, scope: _Scope, given: int) -> int:
+    def within(self, node: Node, source: bytes, scope: _Scope) -> None:
         outer, self._source = self._source, source
-        given = self._visit(node, scope, given)
+        self._visit(node, scope)
         self._source = outer
-        return given
-
-    def _bit(self) -> int:
-        self._bits += 1
-        return 1 << self._bits
 
     def _text(self, node: Node) -> str:
         return self._between(node.start_byte, node.end_byte)
@@ -110,70 +98,64 @@ class _Walk:
     def _between(self, start: int, end: int) -> str:
         return self._source[start:end].decode(errors="replace")
 
-    def _visit(self, node: Node, scope: _Scope, given: int) -> int:
+    def _visit(self, node: Node, scope: _Scope) -> None:
         self._budget.check()
         self._depth += 1
         if self._depth > _DEPTH:
             raise Unreadable
-        given = _VISITS.get(node.type, _Walk._sequence)(self, node, scope, given)
+        _VISITS.get(node.type, _Walk._sequence)(self, node, scope)
         self._depth -= 1
-        return given
 
-    def _sequence(self, node: Node, scope: _Scope, given: int) -> int:
-        result = given
+    def _sequence(self, node: Node, scope: _Scope) -> None:
         children = node.children
         for child, following in zip(children, [*children[1:], None], strict=False):
             if child.is_named and following is not None and following.type == "&":
-                self._visit(child, scope.fork(), given)
+                self._visit(child, scope.fork())
             elif child.is_named:
-                result = self._visit(child, scope, given)
-        return result
+                self._visit(child, scope)
 
-    def _subshell(self, node: Node, scope: _Scope, given: int) -> int:
-        return self._sequence(node, scope.fork(), given)
+    def _subshell(self, node: Node, scope: _Scope) -> None:
+        self._sequence(node, scope.fork())
 
-    def _negated(self, node: Node, scope: _Scope, given: int) -> int:
-        self._sequence(node, scope, given)
-        return given
-
-    def _conditional(self, node: Node, scope: _Scope, given: int) -> int:
-        taken = given | self._bit()
+    def _conditional(self, node: Node, scope: _Scope) -> None:
+        before = dict(scope.variables)
         for child in node.named_children:
-            self._visit(child, scope, given | self._bit() if child.type in _BRANCHES else taken)
-        return given
+            if child.type in _BRANCHES:
+                scope.forget_changes(before)
+                before = dict(scope.variables)
+            self._visit(child, scope)
+        scope.forget_changes(before)
 
-    def _loop(self, node: Node, scope: _Scope, given: int) -> int:
+    def _loop(self, node: Node, scope: _Scope) -> None:
         if variable := node.child_by_field_name("variable"):
-            scope.variables[self._text(variable)] = (unknown(self._text(variable)), 0)
+            scope.variables[self._text(variable)] = unknown(self._text(variable))
         # The second round sees what the first one changed.
         for _ in range(2):
-            self._conditional(node, scope, given)
-        return given
+            self._conditional(node, scope)
 
-    def _list(self, node: Node, scope: _Scope, given: int) -> int:
+    def _list(self, node: Node, scope: _Scope) -> None:
         # A chain nests to the left, and its length must not count as depth.
         links = []
         while node.type == "list":
             first, *rest = (child for child in node.children if child.type != "comment")
             links.append((rest[0].type, rest[-1]))
             node = first
-        result = self._visit(node, scope, given)
+        self._visit(node, scope)
+        before = dict(scope.variables)
         for operator, right in reversed(links):
-            if operator == "&&":
-                result = self._visit(right, scope, result)
-            else:
-                self._visit(right, scope, given | self._bit())
+            if operator == "||":
                 if not re.match(r"(exit|return)\b", self._text(right)):
-                    result = given
-        return result
+                    scope.forget_changes(before)
+                before = dict(scope.variables)
+            self._visit(right, scope)
+        scope.forget_changes(before)
 
-    def _pipeline(self, node: Node, scope: _Scope, given: int) -> int:
+    def _pipeline(self, node: Node, scope: _Scope) -> None:
         fed = scope.stdin
         for stage in node.named_children:
             before = len(self.calls)
-            self._visit(stage, replace(scope.fork(), stdin=fed), given)
+            self._visit(stage, replace(scope.fork(), stdin=fed))
             fed = self._output(before)
-        return given
 
     def _output(self, before: int) -> str:
         """What the calls made since `before` print, where that is plain to see."""
@@ -186,28 +168,26 @@ class _Walk:
                 return call.stdin
         return unknown(digest(repr([call.arguments for call in self.calls[before:]])))
 
-    def _function(self, node: Node, scope: _Scope, given: int) -> int:
+    def _function(self, node: Node, scope: _Scope) -> None:
         name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
         if name and body:
             self.functions[self._text(name)] = (body, self._source)
-        return given
 
-    def _assignment(self, node: Node, scope: _Scope, given: int) -> int:
-        name, value = self._assigned(node, scope, given)
-        scope.variables[name] = (value, given)
-        return given
+    def _assignment(self, node: Node, scope: _Scope) -> None:
+        name, value = self._assigned(node, scope)
+        scope.variables[name] = value
 
-    def _assigned(self, node: Node, scope: _Scope, given: int) -> tuple[str, str]:
+    def _assigned(self, node: Node, scope: _Scope) -> tuple[str, str]:
         name = self._text(node.children[0])
         right = node.child_by_field_name("value")
-        value = self._word(right, scope, given) if right else ""
+        value = self._word(right, scope) if right else ""
         return name, value if node.children[1].type == "=" else unknown(name)
 
-    def _redirected(self, node: Node, scope: _Scope, given: int) -> int:
+    def _redirected(self, node: Node, scope: _Scope) -> None:
         body = node.child_by_field_name("body")
         redirects = [child for child in node.named_children if child.type in _REDIRECTS]
-        words, fed = self._redirections(redirects, scope, given)
-        before, result = len(self.calls), given
+        words, fed = self._redirections(redirects, scope)
+        before = len(self.calls)
         if body:
             last = body
             while last.type in ("list", "pipeline", "negated_command"):
@@ -216,43 +196,40 @@ class _Walk:
             outer = scope.stdin
             if last.type != "command" and fed is not None:
                 scope.stdin = fed
-            result = self._visit(body, scope, given)
+            self._visit(body, scope)
             scope.stdin = outer
         # The grammar puts the rest of a heredoc's first line inside the heredoc.
         for redirect in redirects:
             if right := redirect.child_by_field_name("right"):
-                sure = any(child.type == "&&" for child in redirect.children)
-                self._visit(right, scope, result if sure else given | self._bit())
-                result = given
+                variables = dict(scope.variables)
+                self._visit(right, scope)
+                scope.forget_changes(variables)
             for child in redirect.named_children:
                 if child.type == "pipeline" and child != right:
                     output = self._output(max(before, len(self.calls) - 1))
-                    self._visit(child, replace(scope.fork(), stdin=output), given)
-        return result
+                    self._visit(child, replace(scope.fork(), stdin=output))
 
-    def _redirections(
-        self, redirects: list[Node], scope: _Scope, given: int
-    ) -> tuple[list[str], str | None]:
+    def _redirections(self, redirects: list[Node], scope: _Scope) -> tuple[list[str], str | None]:
         words: list[str] = []
         fed = None
         for node in redirects:
             if node.type == "herestring_redirect":
-                fed = self._word(node.named_children[-1], scope, given)
+                fed = self._word(node.named_children[-1], scope)
             elif node.type == "file_redirect":
                 parts = node.children_by_field_name("destination")
-                values = [self._word(part, scope, given) for part in parts]
+                values = [self._word(part, scope) for part in parts]
                 words += values[1:]
                 if node.children[0].type == "<":
                     fed = unknown(digest(self._text(node)))
             else:
                 for part in node.children_by_field_name("argument"):
-                    words += self._fields(part, scope, given)
+                    words += self._fields(part, scope)
                 inner = node.children_by_field_name("redirect")
-                words += self._redirections(inner, scope, given)[0]
-                fed = self._heredoc(node, scope, given)
+                words += self._redirections(inner, scope)[0]
+                fed = self._heredoc(node, scope)
         return words, fed
 
-    def _heredoc(self, node: Node, scope: _Scope, given: int) -> str:
+    def _heredoc(self, node: Node, scope: _Scope) -> str:
         parts = {child.type: self._text(child) for child in node.children}
         body = parts.get("heredoc_body", "")
         if re.search(r"""['"\\]""", parts["heredoc_start"]):
@@ -269,9 +246,9 @@ class _Walk:
             if text.startswith("\\"):
                 pieces.append(unescape(text, quoted=True))
             elif variable := _VARIABLE.fullmatch(text):
-                pieces.append(scope.value(variable[1] or variable[2], given))
+                pieces.append(scope.value(variable[1] or variable[2]))
             else:
-                self.script(f": {text}", scope.fork(), given)
+                self.script(f": {text}", scope.fork())
                 self.calls.pop()
                 pieces.append(unknown(digest(text)))
         return "".join(pieces) + body[at:]
@@ -287,19 +264,16 @@ class _Walk:
                 return end
         raise Unreadable
 
-    def _substitution(self, node: Node, scope: _Scope, given: int) -> int:
+    def _substitution(self, node: Node, scope: _Scope) -> None:
         text = self._text(node)
         if text.startswith("`") and "\\`" in text:
-            self.script(unescape(text[1:-1], quoted=True), scope.fork(), given)
+            self.script(unescape(text[1:-1], quoted=True), scope.fork())
         else:
-            self._subshell(node, scope, given)
-        return given
+            self._subshell(node, scope)
 
-    def _word(self, node: Node, scope: _Scope, given: int) -> str:
+    def _word(self, node: Node, scope: _Scope) -> str:
         self._budget.check()
         text, kind = self._text(node), node.type
-        if kind == "word" and (text == "~" or text.startswith("~/")):
-            return scope.value("HOME", given) + unescape(text[1:], quoted=False)
         if kind in ("word", "number") or not node.is_named:
             return unescape(text, quoted=False)
         if kind == "raw_string":
@@ -314,61 +288,58 @@ class _Walk:
                     raw = self._source[child.start_byte : child.end_byte]
                     start = child.end_byte - len(raw.lstrip())
                     pieces.append(unescape(self._between(at, start), quoted=True))
-                    pieces.append(self._word(child, scope, given))
+                    pieces.append(self._word(child, scope))
                     at = child.end_byte
             pieces.append(unescape(self._between(at, node.end_byte - 1), quoted=True))
             return _joined(pieces)
         if kind in ("concatenation", "command_name"):
-            word = _joined([self._word(child, scope, given) for child in node.children])
+            word = _joined([self._word(child, scope) for child in node.children])
             braces = any(self._text(child) == "{" for child in node.children)
             return word + unknown("braces") if braces and _PATTERN.search(word) else word
         if variable := _VARIABLE.fullmatch(text.lstrip()):
-            return scope.value(variable[1] or variable[2], given)
+            return scope.value(variable[1] or variable[2])
         before = len(self.calls)
-        self._visit(node, scope, given)
+        self._visit(node, scope)
         if kind in _SUBSTITUTIONS and known(output := self._output(before)):
             return output.rstrip("\n")
-        if kind in _SUBSTITUTIONS and len(self.calls) == before + 1 and asks_branch(self.calls[-1]):
-            return output_of(self.calls[-1])
         # `$(which git)` still says which program it is.
         return unknown(f"{next(iter(mentioned(text)), 'output')}-{digest(text)}")
 
-    def _fields(self, node: Node, scope: _Scope, given: int) -> list[str]:
+    def _fields(self, node: Node, scope: _Scope) -> list[str]:
         if node.type == "command_name":
             node = node.children[0]
         if scope.positional is not None and self._text(node) in ('"$@"', "$@"):
             return scope.positional
-        word = self._word(node, scope, given)
+        word = self._word(node, scope)
         splits = node.type in ("simple_expansion", "expansion", "command_substitution")
         return word.split() if splits else [word]
 
-    def _command(self, node: Node, scope: _Scope, given: int) -> int:
+    def _command(self, node: Node, scope: _Scope) -> None:
         words: list[str] = []
         assigned = {}
         redirects = []
         for child in node.named_children:
             if child.type == "variable_assignment":
-                name, value = self._assigned(child, scope, given)
+                name, value = self._assigned(child, scope)
                 assigned[name] = value
             elif child.type in _REDIRECTS:
                 redirects.append(child)
             elif child.type != "comment":
-                words += self._fields(child, scope, given)
-        more, fed = self._redirections(redirects, scope, given)
+                words += self._fields(child, scope)
+        more, fed = self._redirections(redirects, scope)
         trailing, outer = scope.trailing.pop(node.id, ([], None))
         fed = next((text for text in (fed, outer, scope.stdin) if text is not None), None)
-        return self._run(words + more + trailing, assigned, fed, scope, given)
+        self._run(words + more + trailing, assigned, fed, scope)
 
     def _run(
-        self, words: list[str], assigned: dict[str, str], fed: str | None, scope: _Scope, given: int
-    ) -> int:
+        self, words: list[str], assigned: dict[str, str], fed: str | None, scope: _Scope
+    ) -> None:
         if words and words[0] in self.functions:
             self.called.add(words[0])
             outer, scope.positional = scope.positional, words[1:]
-            given = self.within(*self.functions[words[0]], scope, given)
+            self.within(*self.functions[words[0]], scope)
             scope.positional = outer
-            return given
-        cwd = scope.folder(given)
+            return
         while words:
             self._budget.check()
             program = os.path.basename(words[0]).partition("@")[0]  # As in `npx vercel@latest`.
@@ -377,16 +348,14 @@ class _Walk:
             runner = RUNNERS.get((program, "".join(words[1:2])))
             if (wrapper := runner or WRAPPERS.get(program)) is None:
                 break
-            valued = names(f"{wrapper.valued} {wrapper.chdir} {wrapper.script}")
+            valued = names(f"{wrapper.valued} {wrapper.script}")
             rest = words[2 if runner else 1 :]
             if marks := [at for at, word in enumerate(rest) if word in wrapper.marks.split()]:
                 words = rest[marks[0] + 1 :]
                 continue
             options = read_options(rest, valued, stop=not wrapper.anywhere)
             if options.has(*wrapper.inert.split()):
-                return given
-            for path in options.values(*wrapper.chdir.split()):
-                cwd = enter(cwd, path)
+                return
             words = options.operands[wrapper.skip :]
             if (script := options.last(*wrapper.script.split())) is not None:
                 words = ["sh", "-c", " ".join([script, *([] if wrapper.anywhere else words)])]
@@ -398,29 +367,28 @@ class _Walk:
                 item = unknown("input")
                 words = [word.replace(slot, item) for word in words] if slot else [*words, item]
         if not words:
-            return given
+            return
         arguments = words[1:]
         if program == "eval":
-            return self.script(" ".join(arguments), scope, given)
+            self.script(" ".join(arguments), scope)
+            return
         if program == "trap" and arguments:
-            self.script(arguments[0], scope.fork(), given)
+            self.script(arguments[0], scope.fork())
         if program in SHELLS:
             options = read_options(arguments, SHELL_VALUED, stop=True)
-            inner = replace(scope.fork(), cwd=(cwd, 0), stdin=None, positional=options.operands[2:])
-            inner.variables |= {name: (value, 0) for name, value in assigned.items()}
+            inner = replace(scope.fork(), stdin=None, positional=options.operands[2:])
+            inner.variables |= assigned
             if options.has("-c") and options.operands:
-                return self.script(options.operands[0], replace(inner, stdin=fed), given)
+                self.script(options.operands[0], replace(inner, stdin=fed))
+                return
             if fed and not options.has("-n") and (options.has("-s") or not options.operands):
-                return self.script(fed, inner, given)
-        if program in ("cd", "pushd", "popd"):
-            _change_folder(program, arguments, scope, given)
+                self.script(fed, inner)
+                return
         if program in _ASSIGNERS:
-            scope.variables |= {name: (unknown(name), 0) for name in arguments}
+            scope.variables |= {name: unknown(name) for name in arguments}
         if program == "shift":
             scope.positional = None
-        environment = {name: scope.value(name, given) for name in scope.variables} | assigned
-        self.calls.append(Call(program, arguments, environment, cwd, fed, self._bit(), given))
-        return given | self.calls[-1].bit
+        self.calls.append(Call(program, arguments, fed))
 
 
 def _joined(pieces: list[str]) -> str:
@@ -430,21 +398,7 @@ def _joined(pieces: list[str]) -> str:
     return "".join(pieces)
 
 
-def _change_folder(program: str, arguments: list[str], scope: _Scope, given: int) -> None:
-    here = scope.folder(given)
-    path = next(iter(read_options(arguments, ()).operands), scope.value("HOME", given))
-    if program == "popd":
-        there = scope.folders[-1] if scope.folders and not arguments else None
-        scope.folders = scope.folders[:-1]
-    else:
-        there = enter(here, scope.value("OLDPWD", given) if path == "-" else path)
-    if program == "pushd":
-        scope.folders += (here,)
-    scope.variables["OLDPWD"] = (here or unknown("OLDPWD"), given)
-    scope.cwd = (there and os.path.normpath(there), given)
-
-
-_VISITS: dict[str, Callable[[_Walk, Node, _Scope, int], int]] = {
+_VISITS: dict[str, Callable[[_Walk, Node, _Scope], None]] = {
     "c_style_for_statement": _Walk._loop,
     "case_statement": _Walk._conditional,
     "command": _Walk._command,
@@ -453,7 +407,6 @@ _VISITS: dict[str, Callable[[_Walk, Node, _Scope, int], int]] = {
     "function_definition": _Walk._function,
     "if_statement": _Walk._conditional,
     "list": _Walk._list,
-    "negated_command": _Walk._negated,
     "pipeline": _Walk._pipeline,
     "process_substitution": _Walk._substitution,
     "redirected_statement": _Walk._redirected,

@@ -1,18 +1,20 @@
-"""A command's words: which are known, how options are read, and how they are safely shown."""
+"""A command's words: their quoting, which are known, their options, and how to show them safely."""
 
 import hashlib
 import re
+import sys
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 # Private-use characters bracket a value that only the running shell would know. They are plain
 # letters to the parser, so the mark survives `eval` and `bash -c`.
 _OPEN, _CLOSE = "\ue000", "\ue001"
-_BRANCH_QUESTIONS = (
-    "branch --show-current",
-    "rev-parse --abbrev-ref HEAD",
-    "symbolic-ref --short HEAD",
+_CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
+_C_ESCAPE = re.compile(
+    r"\\(?:(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4}|U[\da-fA-F]{1,8})|([0-7]{1,3})|c(.)|(.))",
+    re.DOTALL | re.ASCII,
 )
+_C_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
 _TARGET_LENGTH = 1000
 _TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-)[\w-]{8,}")
 _USERINFO = re.compile(r"(?<=://)[^/\s]*@|^[^/\s:@]+:[^/\s@]*@(?!sha256:)")
@@ -23,13 +25,8 @@ class Call(NamedTuple):
 
     program: str
     arguments: list[str]
-    environment: dict[str, str]
-    cwd: str | None
     #: What is fed to it, if anything is.
-    stdin: str | None
-    #: Its own bit, and the bits of the calls that must have succeeded for it to run.
-    bit: int
-    given: int
+    stdin: str | None = None
 
 
 class Options(NamedTuple):
@@ -54,23 +51,47 @@ def unknown(label: str) -> str:
     return _OPEN + label + _CLOSE
 
 
-def asks_branch(call: Call) -> bool:
-    """Whether it prints the name of the branch that is checked out."""
-    words = " ".join(word for word in call.arguments if word not in ("-q", "--quiet"))
-    return call.program == "git" and words in _BRANCH_QUESTIONS
-
-
-def output_of(call: Call) -> str:
-    """Stands for what the call prints, until that is known."""
-    return unknown(f"branch-{call.bit.bit_length()}")
-
-
 def known(*words: str) -> bool:
     return not any(_OPEN in word for word in words)
 
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def unescape(text: str, *, quoted: bool) -> str:
+    pattern = r'\\(?:\n|([$`"\\]))' if quoted else r"\\(?:\n|(.))"
+    return re.sub(pattern, r"\1", text) if "\\" in text else text
+
+
+def unquoted(text: str) -> str:
+    """Roughly, for text that has not been parsed."""
+    return re.sub(r"""\\\n|['"\\]""", "", text)
+
+
+def c_string(text: str) -> str:
+    """The value of `$'text'`, which bash ends at a NUL."""
+    return _c_unescape(text).partition("\0")[0]
+
+
+def spellings(command: str) -> str:
+    """The command, followed by what its `$'...'` strings could make of it."""
+    if "$'" not in command:
+        return command
+    joined = _C_QUOTED.sub(lambda match: c_string(match[1]), command)
+    return f"{command} {_c_unescape(command)} {joined}"
+
+
+def _c_unescape(text: str) -> str:
+    def character(match: re.Match[str]) -> str:
+        hexadecimal, octal, control, other = match.groups()
+        if hexadecimal:
+            return chr(min(int(hexadecimal[1:], 16), sys.maxunicode))
+        if octal:
+            return chr(int(octal, 8) & 0xFF)
+        return chr(ord(control) & 0x1F) if control else _CONTROLS.get(other, other)
+
+    return _C_ESCAPE.sub(character, text)
 
 
 def read_options(

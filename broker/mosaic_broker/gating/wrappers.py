@@ -15,7 +15,6 @@ class Wrapper(NamedTuple):
     valued: str = ""
     #: Operands that come before the program.
     skip: int = 0
-    chdir: str = ""
     #: Options with which nothing is run.
     inert: str = ""
     #: Options whose value is itself a command line.
@@ -35,7 +34,7 @@ WRAPPERS = {
     "corepack": Wrapper(),
     "doas": Wrapper("-u -C"),
     "dotenv": Wrapper("-e -f -v -c --file"),
-    "env": Wrapper("-u --unset", chdir="-C --chdir", script="-S --split-string"),
+    "env": Wrapper("-u --unset -C --chdir", script="-S --split-string"),
     "exec": Wrapper("-a"),
     "flock": Wrapper("-w -E --timeout", skip=1),
     "ionice": Wrapper("-c -n"),
@@ -45,7 +44,7 @@ WRAPPERS = {
     "npx": Wrapper("-p --package", script="-c --call"),
     "setsid": Wrapper(),
     "stdbuf": Wrapper("-i -o -e"),
-    "sudo": Wrapper("-u -g -h -p -C -r -t -T -U --user --group", chdir="-D --chdir", inert="-l"),
+    "sudo": Wrapper("-u -g -h -p -C -r -t -T -U --user --group -D --chdir", inert="-l"),
     "systemd-run": Wrapper("-u -p -E --unit --property"),
     "taskset": Wrapper(skip=1),
     "time": Wrapper("-f -o --format --output"),
@@ -71,7 +70,7 @@ RUNNERS = {
     **dict.fromkeys([("pnpm", "dlx"), ("yarn", "dlx")], Wrapper("-p --package")),
     **dict.fromkeys(
         [(name, "run") for name in names("conda mamba micromamba")],
-        Wrapper("-n --name -p --prefix", chdir="--cwd"),
+        Wrapper("-n --name -p --prefix --cwd"),
     ),
     **dict.fromkeys(
         [(name, "run") for name in names("doppler dotenvx infisical op")],
@@ -88,5 +87,5 @@ RUNNERS = {
     ("poetry", "run"): Wrapper(),
     ("python", "-m"): Wrapper(),
     ("python3", "-m"): Wrapper(),
-    ("uv", "run"): Wrapper("--with -p --python --project --group --extra", chdir="--directory"),
+    ("uv", "run"): Wrapper("--with -p --python --project --group --extra --directory"),
 }

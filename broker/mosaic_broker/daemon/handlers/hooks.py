@@ -38,7 +38,7 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
         if call.paths:
             await reservations.check_edit(session, cwd, call.paths)
         if call.command:
-            await commands.check(session, cwd, call.command)
+            await commands.check(session, call.command)
     except Refusal as refusal:
         refusal.about["layer"] = "hook"
         activity.tool_since = None

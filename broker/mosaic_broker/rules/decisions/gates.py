@@ -1,11 +1,10 @@
 """Lets a tool call pass, or stops it, for the actions that the classifier found in it."""
 
-from mosaic_broker.gating.verdicts import Finding
+from mosaic_broker.gating import Finding
 from mosaic_broker.rules.callers import Holder
 from mosaic_broker.rules.decisions import authority
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import DecisionRequired, NotPermitted, Refusal, RunAlone
-from mosaic_schema.git import Changeset
 from mosaic_schema.hooks import ToolCall
 
 
@@ -16,17 +15,12 @@ def check_ceiling(caller: Holder, call: ToolCall) -> None:
         raise NotPermitted(f"{caller.role} has no {min(needed)} tool. Ask a role that has it.")
 
 
-def pass_command(
-    tx: Ledger, caller: Holder, findings: list[Finding], changes: dict[str, Changeset]
-) -> None:
-    """Spends the approvals of all the findings, or of none. `changes` are by target."""
+def pass_command(tx: Ledger, caller: Holder, findings: list[Finding]) -> None:
+    """Spends the approvals of all the findings, or of none."""
     for finding in findings:
         if finding.alone and caller.seat.class_of(finding.action) != "within-role":
             raise _run_alone(caller, finding, "what it would do is not fixed yet")
-    wishes = [
-        authority.Wish(found.action, found.target, layer="hook", change=changes.get(found.target))
-        for found in findings
-    ]
+    wishes = [authority.Wish(found.action, found.target, layer="hook") for found in findings]
     pending = []
     for wish in wishes:
         try:
