@@ -78,6 +78,20 @@ def test_settings_decide_where_a_push_goes(settings, address):
 
 
 @pytest.mark.parametrize(
+    "command",
+    [
+        'git push "$(git remote)" topic',
+        "r=$(git remote | head -1) && git push -u $r topic",
+        'git push "$(git remote get-url origin)"',
+    ],
+)
+def test_a_remote_that_git_prints_is_ours_if_there_is_no_other(command):
+    only_ours = {"remote.origin.url": ["mosaic::origin"], "remote.pushdefault": ["origin"]}
+    assert classify(command, WHERE._replace(git_settings=only_ours)) == []
+    assert [finding.alone for finding in classify(command, WHERE)] == [True]
+
+
+@pytest.mark.parametrize(
     ("command", "alone"),
     [
         ("git commit -m x && git push fork main", False),

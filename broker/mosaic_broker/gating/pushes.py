@@ -14,6 +14,7 @@ from mosaic_broker.gating.programs import PUSH, target_of
 from mosaic_broker.gating.words import (
     Call,
     Options,
+    is_git_output,
     known,
     names,
     read_options,
@@ -73,6 +74,14 @@ class Remotes:
         if "origin" in operands[1:2] and not known(operands[0]):
             operands = operands[1:]
         remote = operands[0] if operands else options.last("--repo") or self._default(settings)
+        if is_git_output(remote):  # As in `$(git remote)`, which could be any of them.
+            every = {key[7:].rpartition(".")[0] for key in settings if key.startswith("remote.")}
+            is_safe = not any(self._addresses(name, settings) for name in every - {""})
+            return [] if is_safe else [remote]
+        return self._addresses(remote, settings)
+
+    def _addresses(self, remote: str, settings: Mapping[str, list[str]]) -> list[str]:
+        """Those of the remote's that are not the push gate's."""
         addresses = settings.get(f"remote.{remote}.pushurl") or settings.get(f"remote.{remote}.url")
         if not addresses and remote in ("origin", "."):
             return []

@@ -16,6 +16,7 @@ from tree_sitter import Node
 from mosaic_broker.gating.programs import mentioned
 from mosaic_broker.gating.syntax import Budget, Unreadable, parse
 from mosaic_broker.gating.words import (
+    GIT_OUTPUT,
     Call,
     c_string,
     digest,
@@ -302,6 +303,9 @@ class _Walk:
         self._visit(node, scope)
         if kind in _SUBSTITUTIONS and known(output := self._output(before)):
             return output.rstrip("\n")
+        if kind in _SUBSTITUTIONS and len(self.calls) > before:
+            if self.calls[before].program == "git":
+                return unknown(f"{GIT_OUTPUT}-{digest(text)}")
         # `$(which git)` still says which program it is.
         return unknown(f"{next(iter(mentioned(text)), 'output')}-{digest(text)}")
 

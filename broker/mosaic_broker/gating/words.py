@@ -9,6 +9,8 @@ from typing import NamedTuple
 # Private-use characters bracket a value that only the running shell would know. They are plain
 # letters to the parser, so the mark survives `eval` and `bash -c`.
 _OPEN, _CLOSE = "\ue000", "\ue001"
+#: Starts the label of an unknown value that git printed.
+GIT_OUTPUT = "git-output"
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
 _C_ESCAPE = re.compile(
     r"\\(?:(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4}|U[\da-fA-F]{1,8})|([0-7]{1,3})|c(.)|(.))",
@@ -53,6 +55,10 @@ def unknown(label: str) -> str:
 
 def known(*words: str) -> bool:
     return not any(_OPEN in word for word in words)
+
+
+def is_git_output(word: str) -> bool:
+    return re.fullmatch(unknown(rf"{GIT_OUTPUT}-\w+"), word) is not None
 
 
 def digest(text: str) -> str:

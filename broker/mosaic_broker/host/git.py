@@ -37,5 +37,6 @@ async def branch(folder: str) -> str | None:
 async def settings(top: Path) -> list[tuple[str, str]]:
     """A clone's own. No link or include is followed, since it could lead out of the sandbox."""
     text = await trio.to_thread.run_sync(files.read_below, top, ".git/config")
-    listed = await query("/", "config", "--file", "-", "--list", "-z", input=text or b"")
+    asked = ("config", "--file", "-", "--no-includes", "--list", "-z")
+    listed = await query("/", *asked, input=text or b"")
     return [entry.partition("\n")[::2] for entry in (listed or "").split("\0") if entry]
