@@ -72,7 +72,6 @@ def check(update: Update, remote: Listing) -> None:
 def wish_for(
     caller: Holder, url: str, remote: Listing, update: Update, *, forced: bool
 ) -> authority.Wish:
-    """The target is spelled as the hook spells it, so that one standing approval fits both."""
     settings, branch = caller.seat.settings, update.ref.removeprefix(HEADS)
     # A remote on a file system that ignores case would take Main for main.
     globs = [glob.lower() for glob in settings.protected_branches]
