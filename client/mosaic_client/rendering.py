@@ -6,6 +6,22 @@ from mosaic_schema.inert import one_line, quoted, short
 from mosaic_schema.mail import Message
 from mosaic_schema.tasks import Landing, Round, Task
 
+#: For each kind of decision, what its answer does. {role} is the role that it was raised by.
+_CONSEQUENCES = {
+    "question": "The answer goes to {role}, and allows nothing.",
+    "approval": "Approving lets {role} do exactly this, once. It grants nothing that lasts.",
+    "launch": "Approving makes the bus launch that role now.",
+    "revoke": "Approving makes the bus take the role from that run now, and end the run.",
+    "standing": "It allows each matching action, until it is used up, lapses or is withdrawn.",
+    "host": "Approving lets {role} reach this host from now on, until you withdraw it.",
+    "cap": "Approving raises this cap by that many tokens, for today only.",
+    "landing": "Approving makes the bus push this change to the branch, and close the task.",
+    "landing-host": "Approving lets each landing's tests reach this host, until you withdraw it.",
+    "conflict": "The bus makes the tracker and the queue agree, as the answer says.",
+    "rounds": "With block, the bus ends the review and blocks the task. Otherwise it goes on.",
+    "stall": "With restart, the bus ends the run and starts a new one. Otherwise it does nothing.",
+}
+
 
 def header(message: Message) -> str:
     links = (
@@ -36,6 +52,7 @@ def decision(found: Decision) -> str:
     if found.action:
         lines.append(f"Action: {found.action}\nTarget: {one_line(found.target or '')}")
     lines.append(quoted(found.question))
+    lines.append(consequence(found))
     lines += [*change(found.change), "Options:"] if found.change else []
     for option in found.options:
         advised = " (recommended)" if option.key == found.recommendation else ""
@@ -45,6 +62,12 @@ def decision(found: Decision) -> str:
     if found.note:
         lines.append(quoted(found.note))
     return "\n".join(lines)
+
+
+def consequence(found: Decision) -> str:
+    """What answering does. It is chosen by the kind, so no word of it is an agent's."""
+    unknown = "This program is too old to say what an answer does. Upgrade it."
+    return _CONSEQUENCES.get(found.kind, unknown).format(role=found.raised_by_role)
 
 
 def change(found: Changeset) -> list[str]:
@@ -165,16 +188,16 @@ def money(dollars: float | None) -> str | None:
 
 def matter(found: Decision) -> str:
     """What a decision is about, with what matters most first."""
-    return action(found.action, found.target or "") if found.action else found.question
+    return action(found.action, found.target or "", found.kind) if found.action else found.question
 
 
-def action(name: str, target: str) -> str:
-    """A push or a landing names its branch before anything else."""
+def action(name: str, target: str, kind: str | None) -> str:
+    """A push or a landing names its branch before anything else. `kind` is its decision's."""
     words = target.rsplit(" refs/", 1)
     before, (ref, _, rest) = words[0].split(), words[-1].removeprefix("heads/").partition(" ")
     if len(words) == 2 and name.startswith("git.push.") and rest:
         commit, _, how = rest.partition(" ")
         return " ".join(filter(None, ["push to", f"{ref}:", short(commit), how, "at", words[0]]))
-    if len(words) == 2 and name == "git.merge.protected" and len(before) == 2 and not rest:
+    if len(words) == 2 and kind == "landing" and len(before) == 2 and not rest:
         return f"land on {ref}: task {before[0]}, {short(before[1])}"
     return f"{name} on {target}"

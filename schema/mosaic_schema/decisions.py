@@ -14,6 +14,11 @@ from mosaic_schema.wire import Id, Line, Reply, Request, Seconds, Seq, Text
 DecisionState = Literal[
     "open", "approved", "spent", "lapsed", "denied", "answered", "withdrawn", "expired"
 ]
+#: What follows from an answer. The rule that raises a decision sets it, and no request can.
+DecisionKind = Literal[
+    "question", "approval", "launch", "revoke", "standing", "host", "cap",
+    "landing", "landing-host", "conflict", "rounds", "stall",
+]  # fmt: skip
 ActionName = Annotated[Id, Meta(description=f"One of: {', '.join(ACTIONS)}.")]
 Lifetime = Annotated[
     float, Meta(gt=0, le=366 * 24 * 3600, description="Close it unanswered after this long.")
@@ -59,6 +64,7 @@ class Decision(Reply):
     choice: str | None
     note: str | None
     lapses_at: str | None
+    kind: DecisionKind
     change: Annotated[Changeset, Meta(description="As the bus itself found it.")] | None = None
 
 

@@ -157,7 +157,9 @@ def _words(event: Event) -> dict[str, str]:
         )
     words["pushed"] = words.get("ref", "").removeprefix("refs/heads/")
     if body.get("action"):
-        words["matter"] = rendering.action(words["action"], words.get("target", ""))
+        # The only action that the bus takes in its own name is a landing.
+        kind = body.get("kind", "landing" if actor == BUS else None)
+        words["matter"] = rendering.action(words["action"], words.get("target", ""), kind)
     elif event.kind.startswith("decision."):
         words["matter"] = (
             f'"{words["excerpt"]}"' if "excerpt" in words else f"decision {short(subject)}"

@@ -97,8 +97,8 @@ class Notification(Route):
         return cls("notification", name, None, business, HUMAN, config, url)
 
     async def attempt(self, tx: Ledger, message: Message) -> str | None:
-        question = decision_queries.get(tx, message.decision).question if message.decision else None
-        title, body = notification(message, question, self.desk(tx))
+        decision = decision_queries.get(tx, message.decision) if message.decision else None
+        title, body = notification(message, decision, self.desk(tx))
         try:
             url = credentials.read(self.url, str(self.address), self.config.worked_in())
         except InvalidConfiguration:  # Its words hold a path, which the record must not.

@@ -2,6 +2,8 @@
 
 import re
 
+from mosaic_client import rendering
+from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import inert, short
 from mosaic_schema.mail import Message
 from mosaic_schema.wire import BUS
@@ -12,17 +14,19 @@ _COLON = re.compile(r":(?=\S)")  # As in a link, or an emoji's code.
 _CHARACTERS, _LINES = 900, 15
 
 
-def notification(message: Message, question: str | None, desk: str | None) -> tuple[str, str]:
-    """The title and the body. `question` is that of the decision that the message is about.
+def notification(message: Message, decision: Decision | None, desk: str | None) -> tuple[str, str]:
+    """The title and the body. `decision` is the one that the message is about.
 
     `desk` is the address of the web desk. The link to it is the bus's own, and the only one.
     """
     what = "Decision" if message.class_ == "DECISION" and message.decision else "Mail"
     title = f"{what} from {message.from_role} in {message.business}"
-    text = inert("\n".join(filter(None, [message.body, question])))
+    text = inert("\n".join(filter(None, [message.body, decision and decision.question])))
     room = 2 if message.from_role == BUS and message.class_ == "INFO" else 1  # The brief.
     shown = "\n".join(text[: _CHARACTERS * room].split("\n")[: _LINES * room])
     lines = [f"│ {line}" for line in (shown + "…" * (shown != text)).split("\n")]
+    if decision and decision.state == "open":
+        lines.append(rendering.consequence(decision))
     way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"
     page = f"decisions/{message.decision}" if message.decision else f"mail/{message.id}"
     link = f"\n{desk}/{page}" if desk else ""

@@ -10,23 +10,26 @@ from mosaic_broker.rules.runs import claims, orders
 from mosaic_broker.rules.runs import queries as run_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.actions import require_action
-from mosaic_schema.decisions import Act, Allowed, Decision
+from mosaic_schema.decisions import Act, Allowed, Decision, DecisionKind
 from mosaic_schema.errors import RoleNotHeld
 from mosaic_schema.mail import Send, Sent
 
-CARRIED_OUT = ("role.launch", "role.revoke")
+_CARRIED_OUT: dict[str, DecisionKind] = {"role.launch": "launch", "role.revoke": "revoke"}
 
 
 def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:
     action, target = request.action, request.target
     require_action(action)
-    if action in CARRIED_OUT:
+    if action in _CARRIED_OUT:
         if done := _already_carried_out(tx, caller, request):
             return done
         target = _role_target(tx, caller, action, target)
-    wish = authority.Wish(action, target, request.reason, expires_in=request.expires_in_seconds)
+    kind = _CARRIED_OUT.get(action, "approval")
+    wish = authority.Wish(
+        action, target, request.reason, expires_in=request.expires_in_seconds, kind=kind
+    )
     allowed = authority.authorise(tx, caller, wish, request.decision)
-    if action in CARRIED_OUT:
+    if action in _CARRIED_OUT:
         _perform(tx, caller, caller.project.id, allowed)
     return allowed
 

@@ -1,4 +1,10 @@
-"""Resolves a decision, and sets off whatever its answer means for runs and tasks."""
+"""Resolves a decision, and sets off whatever its answer means for runs and tasks.
+
+What follows is chosen here, by the decision's kind alone. Its action, target, question and options
+may be an agent's words, which can be made to look like anything.
+"""
+
+from typing import assert_never
 
 from mosaic_broker.rules import actions, events
 from mosaic_broker.rules.callers import Actor, Holder, Human
@@ -6,11 +12,10 @@ from mosaic_broker.rules.decisions import answering, routing, standing
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.egress import caps, hosts
 from mosaic_broker.rules.supervision import ladder
-from mosaic_broker.rules.tasks import conflicts, intents, landings, rounds
+from mosaic_broker.rules.tasks import conflicts, landings, rounds
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Resolve
 from mosaic_schema.standing import GrantStanding, Standing
-from mosaic_schema.wire import BUS
 
 
 def resolve(tx: Ledger, caller: Holder, request: Resolve) -> Decision:
@@ -33,24 +38,42 @@ def grant_standing(tx: Ledger, human: Human, request: GrantStanding) -> Standing
 
 
 def _resolve(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Decision:
-    decision, advice = answering.answer(tx, by, decision, request), ""
-    if decision.raised_by_role == BUS and decision.action:
-        landings.answered(tx, by, decision)
-    elif decision.state == "approved" and decision.action in actions.CARRIED_OUT:
-        advice = actions.carry_out(tx, Actor(by.business, decision.raised_by_role), decision)
-    elif done := hosts.answered(tx, by, decision) or caps.answered(tx, by, decision):
-        advice = done
-    elif decision.state == "approved":
-        advice = (
-            f"It is good once, until {decision.lapses_at}. Repeat the call with this id, "
-            "or run the blocked command again."
-        )
-    elif conflicts.is_conflict(decision):
-        conflicts.settle(tx, by, decision)
-    elif rounds.is_about_rounds(decision):
-        if change := rounds.answered(tx, by, decision):
-            intents.store(tx, Actor(by.business, BUS), decision.project or "", change)
-    elif decision.raised_by_role == BUS:
-        ladder.answered(tx, by, decision)
-    routing.tell_raiser(tx, by, decision, advice)
+    decision = answering.answer(tx, by, decision, request)
+    routing.tell_raiser(tx, by, decision, _follow_up(tx, by, decision))
     return decision_queries.get(tx, decision.id)
+
+
+def _follow_up(tx: Ledger, by: Actor, decision: Decision) -> str:
+    """Acts on the answer. Returns what the role that asked is to hear, besides the answer."""
+    approved = decision.state == "approved"
+    match decision.kind:
+        case "approval":
+            if approved:
+                return (
+                    f"It is good once, until {decision.lapses_at}. Repeat the call with this id, "
+                    "or run the blocked command again."
+                )
+        case "launch" | "revoke":
+            if approved:
+                return actions.carry_out(tx, Actor(by.business, decision.raised_by_role), decision)
+        case "host":
+            if approved:
+                return hosts.grant(tx, by, decision)
+        case "cap":
+            if approved:
+                return caps.grant(tx, by, decision)
+        case "landing":
+            landings.answered(tx, by, decision)
+        case "landing-host":
+            landings.host_answered(tx, by, decision)
+        case "conflict":
+            conflicts.settle(tx, by, decision)
+        case "rounds":
+            rounds.answered(tx, by, decision)
+        case "stall":
+            ladder.answered(tx, by, decision)
+        case "question" | "standing":
+            pass
+        case _:
+            assert_never(decision.kind)
+    return ""

@@ -51,22 +51,21 @@ def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> 
     from mosaic_broker.busctl import blocks, tables
 
     if decisions:
-        tables.table(
-            ("Id", "Age", "From", "For", "Options", "Decision"),
-            (
+        rows = []
+        for decision in decisions:
+            matter = rendering.matter(decision)
+            rows.append(
                 (
                     short(decision.id),
                     phrases.age(decision.at),
                     f"{decision.business}/" * several + decision.raised_by_role,
                     decision.route_to,
                     " ".join(option.key for option in decision.options),
-                    rendering.matter(decision)
-                    if decision.action
-                    else one_line(decision.question, 200),
+                    matter if decision.action else one_line(matter, 200),
                 )
-                for decision in decisions
-            ),
-        )
+            )
+            rows.append(("", "", "", "", "", rendering.consequence(decision)))
+        tables.table(("Id", "Age", "From", "For", "Options", "Decision"), rows)
         print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
     blocks.mail(messages, with_business=several)
     if not decisions and not messages:

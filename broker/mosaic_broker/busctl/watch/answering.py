@@ -76,7 +76,7 @@ class Deciding(Dialog):
 
     @property
     def _takes_words(self) -> bool:
-        return not self.decision.action and self.decision.raised_by_role != BUS
+        return self.decision.kind == "question"
 
     async def action_write(self) -> None:
         def send(text: str, bus: LocalBus) -> str:

@@ -61,6 +61,7 @@ def decision(found: Decision, related: Sequence[Message], width: int) -> Lines:
     if found.change:
         yield from _change(found.change, width)
         yield Text()
+    yield from _hanging(Text(), Text(rendering.consequence(found), "bold"), width)
     for digit, option in enumerate(found.options, 1):
         label = Text.assemble((f" {digit} ", "bold reverse"), " ")
         words = Text(one_line(option.key), "bold")

@@ -35,7 +35,8 @@ def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
     ]
     said += rendering.change(found.change) if found.change else []
     listed = _block("\n".join(options), _ROOM // 2 + 300) if options else ""
-    lines += [_block("\n".join(said), _ROOM - _size(target + listed)), listed]
+    consequence = plain(rendering.consequence(found))
+    lines += [_block("\n".join(said), _ROOM - _size(target + listed + consequence)), listed]
     way = f"<{desk}/decisions/{found.id}>" if desk else f"`busctl open {short(found.id)}`"
     if found.state != "open":
         how = f"`{found.choice}`, by `{found.closed_by}`" if found.choice else found.state
@@ -55,7 +56,7 @@ def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
         for number, option in enumerate(found.options)
         if not why_not and not (cut and option.approves)
     ]
-    return _body([*lines, why_not or cut or "", way], buttons)
+    return _body([*lines, consequence, why_not or cut or "", way], buttons)
 
 
 def fits(found: Decision) -> bool:

@@ -50,7 +50,7 @@ def answer(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Decis
 def answer_in_words(tx: Ledger, human: Human, request: AnswerInWords) -> Decision:
     decision = queries.find(tx, None, request.id)
     lifecycle.require(decision, "answer")
-    if decision.action or decision.raised_by_role == BUS:
+    if decision.kind != "question":
         keys = " or ".join(option.key for option in decision.options)
         raise NotPermitted(
             f"The bus acts on this answer, so it needs {keys}. Add your words as a note."

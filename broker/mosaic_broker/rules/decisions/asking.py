@@ -15,6 +15,11 @@ def ask(tx: Ledger, caller: Holder, request: Ask) -> Decision:
     option_called(options, request.recommendation, "recommendation")
     old = None
     if request.supersedes:
+        if (kind := queries.find(tx, caller, request.supersedes).kind) in routing.RAISED_FOR_A_ROLE:
+            raise NotPermitted(
+                f"The bus raised that decision, about a {kind}, and no question can replace it. "
+                "Ask without `supersedes`."
+            )
         old = withdraw(tx, caller, Withdraw(request.supersedes, "superseded")).id
     class_: ActionClass = "cross-role" if request.domain else "gated"
     route = routing.arbiter_for(caller, request.domain) if request.domain else HUMAN
@@ -22,6 +27,7 @@ def ask(tx: Ledger, caller: Holder, request: Ask) -> Decision:
     return routing.enter(
         tx,
         caller,
+        "question",
         class_,
         route,
         request.question,
@@ -40,6 +46,7 @@ def decide(tx: Ledger, caller: Holder, request: Decide) -> Decision:
     decision = routing.enter(
         tx,
         caller,
+        "question",
         "within-role",
         caller.role,
         request.question,

@@ -10,7 +10,7 @@ from mosaic_broker.rules.mail import queries as mail_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import errors
 from mosaic_schema.actions import ActionClass, domain_of
-from mosaic_schema.decisions import Allowed, Decision
+from mosaic_schema.decisions import Allowed, Decision, DecisionKind
 from mosaic_schema.git import Changeset
 from mosaic_schema.wire import HUMAN
 
@@ -43,6 +43,7 @@ class Wish(NamedTuple):
     #: A hook and the push gate have no id to cite, so they spend whichever approval matches.
     layer: str = "verb"
     change: Changeset | None = None
+    kind: DecisionKind = "approval"
 
 
 def authorise(tx: Ledger, caller: Holder, wish: Wish, cited: str | None) -> Allowed:
@@ -141,6 +142,8 @@ def _check_binding(
             return
         what = f"{decision.action} on {decision.target!r}" if decision.action else "a question"
         problem = f"is {decision.raised_by_role}'s, and concerns {what}"
+    elif decision.kind != wish.kind:
+        problem = f"is of the kind {decision.kind}, and gives no right to this call"
     elif not _same_project(decision, caller):
         problem = f"is for the project {decision.project}"
     elif not _weighty_enough(decision, class_):
@@ -165,7 +168,8 @@ def _weighty_enough(decision: Decision, class_: ActionClass) -> bool:
 
 def _current(tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass) -> Decision | None:
     """The decision that already answers this request, or is about to."""
-    if decision := queries.latest_request(tx, caller, caller.project.id, wish.action, wish.target):
+    project = caller.project.id
+    if decision := queries.latest_request(tx, caller, wish.kind, project, wish.action, wish.target):
         if decision.state == "denied" and (decision.closed_at or "") > tx.later(-DENIAL_SECONDS):
             return decision
         if decision.state in ("open", "approved") and _weighty_enough(decision, class_):
@@ -179,6 +183,7 @@ def _raise(tx: Ledger, caller: Holder, wish: Wish, class_: ActionClass) -> Decis
     return routing.enter(
         tx,
         caller,
+        wish.kind,
         class_,
         route,
         f"{question}\n\n{wish.reason}" if wish.reason else question,

@@ -11,17 +11,34 @@ from mosaic_broker.rules.decisions import lifecycle
 from mosaic_broker.rules.queries import NO_OUTCOME, starting_with
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import candidates
-from mosaic_schema.decisions import Decision, Option
+from mosaic_schema.decisions import Decision, DecisionKind, Option
 from mosaic_schema.git import Changeset
 from mosaic_schema.standing import Standing
 
+# Rows from before format 8 have no kind. It is told from what no agent could write: the raiser, and
+# the first words of the question, which for an agent's own request were always "May ROLE do".
+_KIND = """ifnull(d.kind, CASE
+    WHEN d.raised_by_role = 'bus' THEN CASE ifnull(d.action, d.options ->> '$[0].key')
+        WHEN 'git.merge.protected' THEN 'landing'
+        WHEN 'policy.change' THEN 'landing-host'
+        WHEN 'tracker' THEN 'conflict'
+        WHEN 'continue' THEN 'rounds'
+        ELSE 'stall' END
+    WHEN d.action IS NULL THEN 'question'
+    WHEN EXISTS (SELECT 1 FROM standing_approvals WHERE decision = d.id) THEN 'standing'
+    WHEN d.action = 'role.launch' THEN 'launch'
+    WHEN d.action = 'role.revoke' THEN 'revoke'
+    WHEN d.action = 'policy.change'
+        AND instr(d.question, 'May ' || d.raised_by_role || ' reach ') = 1 THEN 'host'
+    WHEN d.action = 'spend' AND instr(d.question, 'Today''s cap for ') = 1 THEN 'cap'
+    ELSE 'approval' END)"""
 _FROM = "FROM decisions d LEFT JOIN decision_events c ON c.decision = d.id AND c.op != 'seen'"
 _SELECT = f"""
     SELECT d.seq, d.id, d.at, business, project, raised_by_role, raised_by_run, class, action,
         target, route_to, question, options, recommendation, task_ref, requirement_ref,
         supersedes, expires_at, NULL,
         EXISTS (SELECT 1 FROM decision_events WHERE decision = d.id AND op = 'seen'),
-        c.at, c."by", c.choice, c.note, c.lapses_at, change,
+        c.at, c."by", c.choice, c.note, c.lapses_at, {_KIND}, change,
 
         action IS NULL, c.op, c.approves, expires_at, c.lapses_at,
         EXISTS (SELECT 1 FROM standing_approvals WHERE decision = d.id AND op = 'withdrawn'),
@@ -65,6 +82,11 @@ def get(tx: Ledger, id: str) -> Decision:
     return decision
 
 
+def kind_of(tx: Ledger, id: str) -> DecisionKind:
+    kind: DecisionKind = tx.value(f"SELECT {_KIND} FROM decisions d WHERE id = ?", (id,))
+    return kind
+
+
 def find(tx: Ledger, reader: Actor | None, prefix: str) -> Decision:
     """A role finds the decisions of its business. None finds any."""
     query = "SELECT id FROM decisions WHERE ifnull(business = :business, 1)"
@@ -73,14 +95,14 @@ def find(tx: Ledger, reader: Actor | None, prefix: str) -> Decision:
 
 
 def latest_request(
-    tx: Ledger, asker: Actor, project: str, action: str, target: str
+    tx: Ledger, asker: Actor, kind: DecisionKind, project: str, action: str, target: str
 ) -> Decision | None:
     where = (
         "business = :business AND raised_by_role = :role AND action = :action "
-        "AND target = :target AND project = :project ORDER BY d.seq DESC LIMIT 1"
+        f"AND target = :target AND project = :project AND {_KIND} = :kind ORDER BY d.seq DESC LIMIT 1"
     )
     wish = {"business": asker.business.id, "role": asker.role, "action": action, "target": target}
-    return next(iter(list(select(tx, where, project=project, **wish))), None)
+    return next(iter(list(select(tx, where, kind=kind, project=project, **wish))), None)
 
 
 # Unclosed decisions have no closing row. That includes any that have just expired.
@@ -95,11 +117,14 @@ def unclosed_for(tx: Ledger, reader: Actor | None, after: int) -> Iterator[Decis
     )
 
 
-def unclosed_from(tx: Ledger, business: str, role: str, task: str | None = None) -> list[Decision]:
+def unclosed_from(
+    tx: Ledger, business: str, role: str, *kinds: DecisionKind, task: str | None = None
+) -> list[Decision]:
     where = (
         f"{_UNCLOSED} AND {_RAISED_BY} AND iif(:task IS NULL, 1, task_ref = :task) ORDER BY d.seq"
     )
-    return list(select(tx, where, business=business, role=role, task=task))
+    raised = select(tx, where, business=business, role=role, task=task)
+    return [decision for decision in raised if decision.kind in kinds]
 
 
 def count_open(tx: Ledger, business: str | None = None, raiser: str | None = None) -> int:

@@ -10,7 +10,7 @@ from mosaic_broker.rules.signatures import keys
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.actions import ActionClass, Domain
-from mosaic_schema.decisions import Decision, Option
+from mosaic_schema.decisions import Decision, DecisionKind, Option
 from mosaic_schema.errors import TooManyDecisions
 from mosaic_schema.git import Changeset
 from mosaic_schema.limits import OPEN_DECISIONS_PER_ROLE
@@ -18,6 +18,12 @@ from mosaic_schema.wire import BUS, HUMAN
 
 #: Touched whenever a decision opens or closes.
 DECISIONS = "decisions"
+
+#: The kinds in which a role asks for an action of its own. Only these can be cited in a call, or
+#: be covered by a standing approval.
+ACTION_REQUESTS: tuple[DecisionKind, ...] = ("approval", "launch", "revoke")
+#: The kinds that the bus raises in a role's name. They have bounds of their own.
+RAISED_FOR_A_ROLE: tuple[DecisionKind, ...] = ("host", "cap")
 
 APPROVE_OR_DENY = [Option("approve", "Allow it", approves=True), Option("deny", "Refuse it")]
 
@@ -37,6 +43,7 @@ def arbiter_for(raiser: Holder, domain: Domain) -> str:
 def enter(
     tx: Ledger,
     raiser: Actor,
+    kind: DecisionKind,
     class_: ActionClass,
     route_to: str,
     question: str,
@@ -45,13 +52,14 @@ def enter(
     **columns: str | None,
 ) -> Decision:
     """Stores a decision, and tells whoever must answer it."""
-    if isinstance(raiser, Holder) and route_to != raiser.role:
+    if isinstance(raiser, Holder) and route_to != raiser.role and kind not in RAISED_FOR_A_ROLE:
         _require_room(tx, raiser)
     id = new_id()
     project = raiser.project.id if isinstance(raiser, Holder) else None
     tx.append(
         "decisions",
         id=id,
+        kind=kind,
         business=raiser.business.id,
         raised_by_role=raiser.role,
         raised_by_run=raiser.run_id,
@@ -73,11 +81,17 @@ def enter(
 
 
 def approve_at_once(
-    tx: Ledger, human: Actor, question: str, action: str, target: str, **closing: str | None
+    tx: Ledger,
+    human: Actor,
+    kind: DecisionKind,
+    question: str,
+    action: str,
+    target: str,
+    **closing: str | None,
 ) -> Decision:
     """A decision that the human raises and approves in one step."""
     asked = enter(
-        tx, human, "gated", HUMAN, question, APPROVE_OR_DENY, action=action, target=target
+        tx, human, kind, "gated", HUMAN, question, APPROVE_OR_DENY, action=action, target=target
     )
     return close(tx, human, asked, "resolved", choice="approve", approves=1, **closing)
 

@@ -22,14 +22,21 @@ def grant(tx: Ledger, human: Human, request: GrantStanding) -> Standing:
     until = tx.later(request.seconds)
     question = f"May {role} do this {request.uses} times before {until}, without asking?"
     decision = routing.approve_at_once(
-        tx, actor, question, request.action, request.target, lapses_at=until, note=request.note
+        tx,
+        actor,
+        "standing",
+        question,
+        request.action,
+        request.target,
+        lapses_at=until,
+        note=request.note,
     )
     _append(tx, decision, "granted", role, request.uses)
     events.human_input(tx, human, "answer", "grant", decision.business, decision.id)
 
     # The requests that it covers need no answer of their own any more.
-    unclosed = queries.unclosed_from(tx, decision.business, role)
-    waiting = [d for d in unclosed if d.state == "open" and role != BUS]  # Landings see to theirs.
+    unclosed = queries.unclosed_from(tx, decision.business, role, *routing.ACTION_REQUESTS)
+    waiting = [d for d in unclosed if d.state == "open"]
     covered = [d for d in waiting if applies(tx, decision, role, d.action or "", d.target or "")]
     for asked in covered[: request.uses]:
         closed = routing.close(tx, actor, asked, "withdrawn")

@@ -62,14 +62,11 @@ def review(tx: Ledger, by: Actor, seat: Seat) -> Budget:
     return budget
 
 
-def answered(tx: Ledger, by: Actor, decision: Decision) -> str | None:
-    """What the raiser is to hear. None if the decision is no approval of more tokens."""
-    if decision.state != "approved" or not (
-        cap := queries.cap_asked_by(tx, decision.id, decision.at)
-    ):
-        return None
+def grant(tx: Ledger, by: Actor, decision: Decision) -> str:
+    """Raises the cap that an approved decision asked about. Returns what the role is to hear."""
+    name, more = queries.cap_asked_by(tx, decision.id, decision.at)
     authority.spend(tx, decision.id, decision.raised_by_role, None, decision.target or "")
-    events.record(tx, by, "cap.raised", cap[0], more=cap[1], decision=decision.id)
+    events.record(tx, by, "cap.raised", name, more=more, decision=decision.id)
     tx.topics.update(delivery.mailbox(by.business.id, role) for role in by.business.roles)
     return "Today's cap is raised. Carry on."
 
@@ -90,6 +87,7 @@ def _ask(tx: Ledger, by: Actor, cap: Cap, more: int) -> Decision:
     asked = routing.enter(
         tx,
         by,
+        "cap",
         "gated",
         HUMAN,
         f"Today's cap for {_whom(cap)} is reached, at {cap.used:,} tokens. May {more:,} more be "

@@ -11,7 +11,7 @@ from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.egress import queries
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.decisions import Decision
+from mosaic_schema.decisions import Decision, DecisionKind
 from mosaic_schema.egress import ApprovedHosts, HostRefused, RefuseHost, WithdrawHost
 from mosaic_schema.errors import NotFound
 from mosaic_schema.inert import short
@@ -39,29 +39,30 @@ def ask_for_landing(
     found = {}
     for request in refused:
         target = _TARGET + request.host
-        asked = decision_queries.latest_request(tx, bus, project, _ACTION, target)
+        asked = decision_queries.latest_request(tx, bus, "landing-host", project, _ACTION, target)
         if asked and asked.state in ("open", "denied"):
             found[request.host] = asked
         elif len(open_questions(tx, bus)) < _OPEN_DECISIONS:
             why = f"The landing of task {ref} waits for it. If you deny it, the task goes back."
             question = f"{_question('the test of a landing', request)}\n{why}"
-            found[request.host] = _enter(tx, bus, request, question, project=project, task_ref=ref)
+            found[request.host] = _enter(
+                tx, bus, "landing-host", request, question, project=project, task_ref=ref
+            )
     return found
 
 
 def open_questions(tx: Ledger, asker: Actor, project: str | None = None) -> list[Decision]:
-    waiting = decision_queries.unclosed_from(tx, asker.business.id, asker.role)
-    return [each for each in waiting if is_about_a_host(each) and project in (None, each.project)]
-
-
-def is_about_a_host(decision: Decision) -> bool:
-    return _host_in(decision) is not None
+    business, role = asker.business.id, asker.role
+    waiting = decision_queries.unclosed_from(tx, business, role, "host", "landing-host")
+    return [each for each in waiting if project in (None, each.project)]
 
 
 def refuse(tx: Ledger, caller: Holder, request: RefuseHost) -> HostRefused:
     business, host = caller.business.id, request.host
     lately = queries.refused_since(tx, business, caller.role, tx.later(-3600))
-    asked = decision_queries.latest_request(tx, caller, caller.project.id, _ACTION, _TARGET + host)
+    asked = decision_queries.latest_request(
+        tx, caller, "host", caller.project.id, _ACTION, _TARGET + host
+    )
     if not asked or asked.state not in ("open", "denied"):
         crowded = len(open_questions(tx, caller)) >= _OPEN_DECISIONS
         asked = None if crowded or len(lately) >= _EVENTS_AN_HOUR else _ask(tx, caller, request)
@@ -75,11 +76,9 @@ def refuse(tx: Ledger, caller: Holder, request: RefuseHost) -> HostRefused:
     return HostRefused(f"Decision {short(asked.id)} asks the human. The outcome comes by mail.")
 
 
-def answered(tx: Ledger, by: Actor, decision: Decision) -> str | None:
-    """What the raiser is to hear. None if the decision is no approval of a host."""
-    if decision.state != "approved" or not (host := _host_in(decision)):
-        return None
-    role = decision.raised_by_role
+def grant(tx: Ledger, by: Actor, decision: Decision) -> str:
+    """Allows the host that an approved decision asked about. Returns what the role is to hear."""
+    role, host = decision.raised_by_role, _spelled((decision.target or "").removeprefix(_TARGET))
     authority.spend(tx, decision.id, role, None, decision.target or "")
     events.record(tx, by, "host.approved", host, role=role, decision=decision.id)
     return f"You may reach {host} from now on. Run the command again."
@@ -115,26 +114,22 @@ def _question(who: str, request: RefuseHost) -> str:
     return "\n".join(lines)
 
 
-def _enter(tx: Ledger, asker: Actor, request: RefuseHost, question: str, **links: str) -> Decision:
+def _enter(
+    tx: Ledger, asker: Actor, kind: DecisionKind, request: RefuseHost, question: str, **links: str
+) -> Decision:
     columns = {"action": _ACTION, "target": _TARGET + request.host, **links}
     options = routing.APPROVE_OR_DENY
-    return routing.enter(tx, asker, "gated", HUMAN, question, options, None, **columns)
+    return routing.enter(tx, asker, kind, "gated", HUMAN, question, options, None, **columns)
 
 
 def _ask(tx: Ledger, caller: Holder, request: RefuseHost) -> Decision:
-    asked = _enter(tx, caller, request, _question(caller.role, request))
+    asked = _enter(tx, caller, "host", request, _question(caller.role, request))
     body = (
         f"The proxy refused {request.host}, which is not an allowed host. Decision {asked.id} asks "
         "the human, and the outcome comes by mail."
     )
     delivery.notify(tx, caller, caller.role, "BLOCKED", body, decision=asked.id)
     return asked
-
-
-def _host_in(decision: Decision) -> str | None:
-    target = decision.target or ""
-    fits = decision.action == _ACTION and target.startswith(_TARGET)
-    return _spelled(target.removeprefix(_TARGET)) if fits else None
 
 
 def _spelled(text: str) -> str | None:

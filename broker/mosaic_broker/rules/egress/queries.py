@@ -54,14 +54,14 @@ def cap_events(tx: Ledger, kind: str, cap: str) -> list[dict[str, Any]]:
     return [msgspec.json.decode(body) for (body,) in tx.rows(query, (cap, kind))]
 
 
-def cap_asked_by(tx: Ledger, decision: str, since: str) -> tuple[str, int] | None:
+def cap_asked_by(tx: Ledger, decision: str, since: str) -> tuple[str, int]:
     """The cap that the decision is about, and the tokens that it would add."""
-    row = tx.row(
+    name, more = tx.row(
         "SELECT subject, body ->> 'more' FROM events "
         "WHERE kind = 'cap.reached' AND at >= ? AND body ->> 'decision' = ?",
         (since, decision),
     )
-    return (row[0], row[1]) if row else None
+    return name, more
 
 
 def spent_by(tx: Ledger, key: str, businesses: list[str], since: str) -> dict[str, Spent]:

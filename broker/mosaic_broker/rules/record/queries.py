@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.queries import starting_with
 from mosaic_broker.storage import migrations
 from mosaic_broker.storage.ledger import Ledger
@@ -87,10 +88,10 @@ _SERIES = {
 
 def between(store: Store, low: int, high: int, filters: dict[str, Any]) -> list[Event]:
     """The events after row `low`, up to `high`, that pass those `FILTERS` that are given."""
-    name, view = ("bus", _timeline()) if isinstance(store, Ledger) else ("reports", _REPORTS)
+    view = _timeline() if isinstance(store, Ledger) else _REPORTS
     where = "".join(f" AND {FILTERS[key]}" for key, value in filters.items() if value)
     query = f"{_SELECT} {view} WHERE seq > :low AND seq <= :high{where} ORDER BY seq"
-    return [_event(name, row) for row in store.rows(query, filters | {"low": low, "high": high})]
+    return [_event(store, row) for row in store.rows(query, filters | {"low": low, "high": high})]
 
 
 def whole_texts(tx: Ledger, event: Event) -> dict[str, Any]:
@@ -105,7 +106,7 @@ def events_about(tx: Ledger, kind: str, id: str, latest: int) -> list[Event]:
     )
     seqs = reversed(tx.rows(query, {"id": id, "n": latest}))
     one = f"{_SELECT} {_timeline()} WHERE seq = ?"
-    return [_event("bus", row) for seq in seqs for row in tx.rows(one, seq)]
+    return [_event(tx, row) for seq in seqs for row in tx.rows(one, seq)]
 
 
 def kinds_named(tx: Ledger, reports: ReportStore, prefix: str) -> dict[str, str]:
@@ -182,7 +183,11 @@ def _timeline() -> str:
     return f"({migrations.BUS.views['timeline']})"
 
 
-def _event(store: str, row: Any) -> Event:
+def _event(store: Store, row: Any) -> Event:
     body = {key: value for key, value in msgspec.json.decode(row[-1]).items() if value is not None}
     seq, at, business, kind, role, run, subject, _ = row
-    return Event(store, seq, at, business, kind, role, run, subject, body)
+    if not isinstance(store, Ledger):
+        return Event("reports", seq, at, business, kind, role, run, subject, body)
+    if kind in ("decision.raised", "decision.resolved"):
+        body["kind"] = decision_queries.kind_of(store, subject)
+    return Event("bus", seq, at, business, kind, role, run, subject, body)

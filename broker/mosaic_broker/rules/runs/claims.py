@@ -132,7 +132,7 @@ def revoke_as_human(tx: Ledger, human: Human, request: Revoke) -> Revoked:
     actor = human.within(request.business)
     run = require_held(tx, actor, request.role)
     target = revoke_target(run)
-    decision = routing.approve_at_once(tx, actor, request.reason, "role.revoke", target)
+    decision = routing.approve_at_once(tx, actor, "revoke", request.reason, "role.revoke", target)
     authority.spend(tx, decision.id, HUMAN, None, target)
     revoke(tx, run, HUMAN, decision.id, request.reason)
     events.human_input(tx, human, "admin", "revoke", run.business, run.id)

@@ -74,7 +74,7 @@ def take(tx: Ledger, config: Config, stall: Stall, lines: str) -> None:
         crashes.request_restart(tx, bus, run, project=elsewhere)
     elif step == "escalated":
         question = f"{stall.words} A reminder and a restart have not helped. What now?{shown}"
-        facts["decision"] = routing.enter(tx, bus, "gated", HUMAN, question, _OPTIONS).id
+        facts["decision"] = routing.enter(tx, bus, "stall", "gated", HUMAN, question, _OPTIONS).id
     else:
         body = f"Work has stalled: {stall.words}\n{_way(tx, config, stall)}{shown}"
         delivery.notify(tx, bus, HUMAN, "BLOCKED", body)

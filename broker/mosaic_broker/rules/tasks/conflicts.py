@@ -62,6 +62,7 @@ def report(
         decision = routing.enter(
             tx,
             bus,
+            "conflict",
             "cross-role",
             business.lead,
             f"A person changed task {ref}. The tracker now has {json.dumps(theirs)}, and the "
@@ -121,9 +122,5 @@ def _queue_state(queued: queue.Entry) -> State:
 
 
 def open_conflict(tx: Ledger, business: str, ref: str) -> Decision | None:
-    raised = decision_queries.unclosed_from(tx, business, BUS, ref)
-    return next(filter(is_conflict, raised), None)
-
-
-def is_conflict(decision: Decision) -> bool:
-    return decision.raised_by_role == BUS and decision.options[0].key == _OPTIONS[0].key
+    raised = decision_queries.unclosed_from(tx, business, BUS, "conflict", task=ref)
+    return raised[0] if raised else None

@@ -49,6 +49,7 @@ def passed(tx: Ledger, business: Business, step: Step, change: Changeset, *, rew
         asked = routing.enter(
             tx,
             Actor(business, BUS),
+            "landing",
             "gated",
             HUMAN,
             f"May task {step.ref} {title}, by {review.requested_by}, land on {step.branch}?",
@@ -80,14 +81,19 @@ def failed(
         send_back(tx, business, step, why + denied, details)
 
 
+def host_answered(tx: Ledger, by: Actor, decision: Decision) -> None:
+    """Once the project's last question about a host is answered, its held landings go on."""
+    business = by.business
+    if decision.state == "approved":
+        hosts.grant(tx, by, decision)
+    if not hosts.open_questions(tx, Actor(business, BUS), decision.project):
+        for held in steps.held_steps(tx, business):
+            if held.project == decision.project:
+                steps.schedule(tx, steps.take(tx, business, held, "resume"))
+
+
 def answered(tx: Ledger, by: Actor, decision: Decision) -> None:
     business = by.business
-    if hosts.is_about_a_host(decision):
-        hosts.answered(tx, by, decision)
-        if not hosts.open_questions(tx, Actor(business, BUS), decision.project):
-            for held in steps.held_steps(tx, business):
-                steps.schedule(tx, held)
-        return
     step = queries.latest_step(tx, business.id, decision.task_ref or "")
     if not step or (step.stage, step.decision) != ("asked", decision.id):
         return

@@ -4,7 +4,7 @@ from mosaic_broker.rules.callers import Actor
 from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.decisions import routing
 from mosaic_broker.rules.mail import delivery
-from mosaic_broker.rules.tasks import queries, queue
+from mosaic_broker.rules.tasks import intents, queries, queue
 from mosaic_broker.rules.tasks.cards import Card, Change
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Option
@@ -27,7 +27,15 @@ def heed(tx: Ledger, by: Actor, project: str, card: Card, number: int) -> None:
     arbiter = HUMAN if by.business.lead == by.role else by.business.lead
     where = {"task_ref": card.ref, "project": project}
     routing.enter(
-        tx, Actor(by.business, BUS), "cross-role", arbiter, question, _OPTIONS, None, **where
+        tx,
+        Actor(by.business, BUS),
+        "rounds",
+        "cross-role",
+        arbiter,
+        question,
+        _OPTIONS,
+        None,
+        **where,
     )
 
 
@@ -38,22 +46,18 @@ def end(tx: Ledger, by: Actor, ref: str) -> None:
         )
 
 
-def is_about_rounds(decision: Decision) -> bool:
-    return decision.raised_by_role == BUS and decision.options[0].key == _OPTIONS[0].key
-
-
-def answered(tx: Ledger, by: Actor, decision: Decision) -> Change | None:
-    """The change that the tracker is to make."""
+def answered(tx: Ledger, by: Actor, decision: Decision) -> None:
     card = queries.latest(tx, decision.business, decision.task_ref or "")
     if decision.choice != "block" or not card or card.state == "done":
-        return None
+        return
     queue.unlock(tx, by.business, card.ref, f"blocked by {by.role}")
     note = f" Note: {delivery.cited(decision.note)}" if decision.note else ""
     body = f"{by.role} has blocked task {card.ref} after its many reviews. Stop work on it.{note}"
     delivery.notify(tx, by, card.assignee or by.business.lead, "INFO", body, task_ref=card.ref)
-    return Change(card, state="blocked", restores=True)
+    change = Change(card, state="blocked", restores=True)
+    intents.store(tx, Actor(by.business, BUS), decision.project or "", change)
 
 
 def _open_question(tx: Ledger, by: Actor, ref: str) -> Decision | None:
-    raised = decision_queries.unclosed_from(tx, by.business.id, BUS, ref)
-    return next(filter(is_about_rounds, raised), None)
+    raised = decision_queries.unclosed_from(tx, by.business.id, BUS, "rounds", task=ref)
+    return raised[0] if raised else None

@@ -11,7 +11,9 @@ from mosaic_schema.tasks import Landing
 Stage = Literal[
     "queued", "checking", "held", "asked", "approved", "pushing", "refused", "landed", "returned"
 ]
-Event = Literal["check", "hold", "ask", "approve", "push", "miss", "refuse", "arrive", "return"]
+Event = Literal[
+    "check", "hold", "resume", "ask", "approve", "push", "miss", "refuse", "arrive", "return"
+]
 
 #: A person may merge the candidate by hand, and its author may withdraw it, at any stage.
 _ENDS: dict[Event, Stage] = {"arrive": "landed", "return": "returned"}
@@ -19,9 +21,9 @@ _ENDS: dict[Event, Stage] = {"arrive": "landed", "return": "returned"}
 _GOES_ON: dict[Event, Stage] = {"check": "checking", "push": "pushing"}
 LANDING = Lifecycle[Stage, Event](
     {
-        "queued": {"check": "checking", **_ENDS},
+        "queued": _GOES_ON | _ENDS,
         "checking": {"hold": "held", "ask": "asked", "approve": "approved", **_GOES_ON, **_ENDS},
-        "held": _GOES_ON | _ENDS,
+        "held": {"resume": "queued", **_GOES_ON, **_ENDS},
         "asked": {"approve": "approved", **_ENDS},
         "approved": _GOES_ON | _ENDS,
         "pushing": {"miss": "approved", "refuse": "refused", **_GOES_ON, **_ENDS},
