@@ -95,14 +95,14 @@ def change(found: Changeset) -> list[str]:
 
 
 def standing_of(found: Task) -> str | None:
-    """What the five states do not say."""
-    if found.cancelled:
-        return "cancelled"
-    if found.waiting_for and found.state != "done":
+    """What its state does not say."""
+    if found.waiting_for and found.state not in ("done", "cancelled"):
         return "after " + " ".join(ref.rpartition("/")[2] for ref in found.waiting_for)
     if not found.landing:
         return None
     state = found.landing.state
+    if (found.state, state) == ("cancelled", "returned"):  # Called off, and back with nobody.
+        return None
     return state if state in ("landed", "returned") else f"landing: {state}"
 
 

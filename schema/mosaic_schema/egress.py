@@ -91,6 +91,9 @@ class Cap(Reply):
     role: Annotated[str, Meta(description="`all` for the business's own cap.")]
     used: int
     limit: int
+    project: (
+        Annotated[str, Meta(description="Where it holds. Null if it does in every project.")] | None
+    ) = None
 
 
 class Usage(Reply):

@@ -7,7 +7,11 @@ from msgspec import Meta
 from mosaic_schema.mail import Approval, Key
 from mosaic_schema.wire import Id, Reply, Request, Seq, Text
 
-State = Literal["todo", "in-progress", "in-review", "blocked", "done"]
+State = Literal["todo", "in-progress", "in-review", "blocked", "done", "cancelled"]
+#: `waiting` is for the answer to a decision, and `refused` for a remote that takes the push.
+LandingState = Literal[
+    "queued", "checking", "waiting", "approved", "pushing", "refused", "landed", "returned"
+]
 Verdict = Literal["approve", "changes"]
 
 Ref = Annotated[Id, Meta(description="The task's number, or its whole reference.")]
@@ -47,7 +51,7 @@ class Round(Reply):
 class Landing(Reply):
     """How far the bus has got with merging an approved candidate."""
 
-    state: Annotated[str, Meta(description="Such as queued, checking, waiting, landed, returned.")]
+    state: LandingState
     candidate: str
     branch: str | None = None
     commit: Annotated[str, Meta(description="The merge that the suites passed on.")] | None = None
@@ -78,7 +82,6 @@ class Task(Reply):
     waiting_for: (
         Annotated[list[str], Meta(description="Those of `after` that are not done.")] | None
     ) = None
-    cancelled: Annotated[bool, Meta(description="Its state is then done.")] | None = None
 
 
 class Tasks(Reply):

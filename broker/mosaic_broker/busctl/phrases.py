@@ -93,8 +93,8 @@ def spent(found: Spent) -> str:
 
 def in_board_order(tasks: list[Task]) -> list[Task]:
     """What needs attention comes first, and the most urgent first within that."""
-    states = ("blocked", "in-review", "in-progress", "todo", "done")
-    return sorted(tasks, key=lambda task: ((*states, task.state).index(task.state), -task.priority))
+    states = ("blocked", "in-review", "in-progress", "todo", "done", "cancelled")
+    return sorted(tasks, key=lambda task: (states.index(task.state), -task.priority))
 
 
 def task_names(tasks: Sequence[Task]) -> dict[tuple[str, str], str]:

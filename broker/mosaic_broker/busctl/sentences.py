@@ -120,7 +120,7 @@ def is_routine(event: Event) -> bool:
     repeats = {
         "action.allowed": body.get("class") == "within-role" or event.actor_role == BUS,
         "action.refused": body.get("error") == "DecisionRequired",
-        "task.state": body.get("state") in ("done", "in-review"),
+        "task.state": body.get("state") in ("done", "cancelled", "in-review"),
     }
     return event.kind in _ROUTINE or repeats.get(event.kind, False)
 

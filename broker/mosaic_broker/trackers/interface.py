@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from mosaic_broker.rules.tasks.cards import Card, Patch
-from mosaic_schema.tasks import Comment, State
+from mosaic_broker.rules.tasks.cards import Card, CardState, Patch
+from mosaic_schema.tasks import Comment
 
 SHOWN_COMMENTS = 20
 
@@ -40,7 +40,7 @@ class Tracker(Protocol):
     async def assign(self, role: str, ref: str, to: str, expect_updated: str | None) -> Card: ...
 
     async def transition(
-        self, role: str, ref: str, state: State, expect_updated: str | None
+        self, role: str, ref: str, state: CardState, expect_updated: str | None
     ) -> Card: ...
 
     async def comment(self, role: str, ref: str, text: str, key: str) -> None:

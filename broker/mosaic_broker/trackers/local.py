@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from mosaic_broker.rules.tasks import queries as task_queries
-from mosaic_broker.rules.tasks.cards import Card, Patch
+from mosaic_broker.rules.tasks.cards import Card, CardState, Patch
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import Writer
 from mosaic_broker.trackers.interface import SHOWN_COMMENTS, Changes, changes
-from mosaic_schema.tasks import Comment, State
+from mosaic_schema.tasks import Comment
 
 
 class LocalTracker:
@@ -45,7 +45,7 @@ class LocalTracker:
         return await self._change(ref, expect_updated, {"assignee": to})
 
     async def transition(
-        self, role: str, ref: str, state: State, expect_updated: str | None
+        self, role: str, ref: str, state: CardState, expect_updated: str | None
     ) -> Card:
         return await self._change(ref, expect_updated, {"state": state})
 

@@ -42,7 +42,7 @@ def _draw(found: Usage) -> None:
         print()
         rows = (
             (
-                f"{cap.business}/{cap.role}",
+                f"{cap.business}/{cap.role}" + (f" in {cap.project}" if cap.project else ""),
                 f"{cap.used:,}",
                 f"{cap.limit:,}",
                 f"{cap.used / cap.limit:.0%}",
@@ -50,6 +50,8 @@ def _draw(found: Usage) -> None:
             for cap in found.caps
         )
         tables.table(("Cap", "Used today", "Of", ""), rows)
+        if any(cap.project for cap in found.caps):
+            print("What a role has used in any project counts against its cap in each.")
 
 
 def _table(heading: str, parts: list[tuple[str, Spent]]) -> None:

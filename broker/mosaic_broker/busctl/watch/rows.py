@@ -29,7 +29,13 @@ _RUN_STATES = {
     "stalled": "bold red",
     "paused": "bold magenta",
 }
-_STATES = {"blocked": "bold red", "in-review": "magenta", "in-progress": "cyan", "done": "dim"}
+_STATES = {
+    "blocked": "bold red",
+    "in-review": "magenta",
+    "in-progress": "cyan",
+    "done": "dim",
+    "cancelled": "dim",
+}
 _FAMILIES = {"decision": "yellow", "message": "blue", "task": "cyan", "session": "green"}
 
 
@@ -123,7 +129,7 @@ def _task(task: Task, name: str) -> list[_Cell]:
         (state, _STATES.get(state, "")),
         (assignee or "-", ""),
         (review, "magenta"),
-        (task.title, "dim" if state == "done" else ""),
+        (task.title, "dim" if state in ("done", "cancelled") else ""),
     ]
 
 

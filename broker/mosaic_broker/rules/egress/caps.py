@@ -2,6 +2,8 @@
 
 from datetime import date, datetime, time, timedelta
 
+from msgspec.structs import replace
+
 from mosaic_broker.config.model import Business, Seat
 from mosaic_broker.rules import events
 from mosaic_broker.rules.callers import Actor
@@ -72,8 +74,20 @@ def grant(tx: Ledger, by: Actor, decision: Decision) -> str:
 
 
 def all_of(tx: Ledger, business: Business) -> list[Cap]:
-    seats = business.first_project.seats.values() if business.projects else ()
-    return list({cap.role: cap for seat in seats for cap in of(tx, business.id, seat)}.values())
+    """Each cap once if it is the same in every project, and else once for each that has it."""
+    by_role: dict[str, dict[str, Cap]] = {}
+    for project in business.projects.values():
+        for seat in project.seats.values():
+            for cap in of(tx, business.id, seat):
+                by_role.setdefault(cap.role, {})[project.id] = cap
+    found = []
+    for by_project in by_role.values():
+        caps = list(by_project.values())
+        if caps.count(caps[0]) == len(business.projects):
+            found.append(caps[0])
+        else:
+            found += [replace(cap, project=name) for name, cap in by_project.items()]
+    return found
 
 
 def _ask(tx: Ledger, by: Actor, cap: Cap, more: int) -> Decision:

@@ -156,10 +156,9 @@ def _progress(tx: Ledger, business: Business, since: str) -> Iterator[Progress]:
     found, current = dict[str, Progress](), set()
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
-            is_done = card.state == "done"
-            if (name := card.requirement_ref) and not (
-                is_done and task_queries.marks(tx, business.id, card.ref)[1]
-            ):
+            state, name = task_queries.state_of(tx, business.id, card), card.requirement_ref
+            is_done = state == "done"
+            if name and state != "cancelled":
                 progress = found.setdefault(name, Progress(business.id, one_line(name, 60), 0, 0))
                 progress.done, progress.tasks = progress.done + is_done, progress.tasks + 1
                 if not is_done or queries.last_change(tx, business.id, card.ref)[1] >= since:

@@ -82,5 +82,5 @@ def _of_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str
 
 
 def _moved(tx: Ledger, business: Business, card: Card) -> tuple[int, str]:
-    awaited = task_queries.marks(tx, business.id, card.ref)[0]
+    awaited = task_queries.comes_after(tx, business.id, card.ref)
     return max(queries.last_change(tx, business.id, ref) for ref in (card.ref, *awaited))

@@ -1,7 +1,7 @@
 """A task as its tracker has it, and a change to one. The bus keeps each version that it sees."""
 
 import hashlib
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
@@ -9,6 +9,9 @@ from msgspec import Struct, field
 from mosaic_schema.decisions import Allowed
 from mosaic_schema.errors import StaleTask
 from mosaic_schema.tasks import State, Verdict
+
+#: The states that a tracker has. It shows a cancelled task as done, and the bus keeps the difference.
+CardState = Literal["todo", "in-progress", "in-review", "blocked", "done"]
 
 
 class Card(Struct, rename="camel"):
@@ -19,7 +22,7 @@ class Card(Struct, rename="camel"):
     requirement_ref: str | None = None
     #: A role instance, or `human` for any person.
     assignee: str | None = None
-    state: State = "todo"
+    state: CardState = "todo"
     priority: int = 0
     #: UTC to the second, as 2026-01-02T03:04:05Z.
     due: str | None = None
@@ -33,13 +36,15 @@ class Card(Struct, rename="camel"):
         values = [getattr(self, name) for name in FIELDS]
         return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:16]
 
-    def expect(self, updated: str | None) -> None:
+    def expect(self, updated: str | None, state: State | None = None) -> None:
+        """`state` is the task's, where the caller knows more of it than the card does."""
+        state = state or self.state
         if updated is not None and updated != self.updated:
             raise StaleTask(
-                f"{self.ref} has changed since you read it. It is now {self.state}, assigned to "
+                f"{self.ref} has changed since you read it. It is now {state}, assigned to "
                 f"{self.assignee or 'nobody'}, and its `updated` is {self.updated}. "
                 "Read it again, and retry if your change still makes sense.",
-                task=msgspec.to_builtins(self) | {"updated": self.updated},
+                task=msgspec.to_builtins(self) | {"state": state, "updated": self.updated},
             )
 
     def differences(self, other: "Card") -> list[str]:
@@ -71,7 +76,7 @@ class Change(Struct, omit_defaults=True):
     card: Card
     patch: Patch | None = None
     assignee: str | None = None
-    state: State | None = None
+    state: CardState | None = None
     comment: str | None = None
     candidate: str | None = None
     verdict: Verdict | None = None

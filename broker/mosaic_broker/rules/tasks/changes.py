@@ -100,7 +100,7 @@ def create(
 def update(
     tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.UpdateTask
 ) -> Change:
-    require_unfinished(card, request.expect_updated)
+    require_unfinished(tx, by, card, request.expect_updated)
     patch = Patch(
         request.title and filled(request.title, "title"),
         request.description,
@@ -137,14 +137,15 @@ def update(
 
 
 def move(tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.MoveTask) -> Change:
-    card.expect(request.expect_updated)
+    state = queries.state_of(tx, by.business.id, card)
+    card.expect(request.expect_updated, state)
     queued = queue.entry(tx, by.business.id, card.ref)
-    stage, change = lifecycle.stage_of(card, queued), Change(card, note=request.reason)
+    stage, change = lifecycle.stage_of(state, queued), Change(card, note=request.reason)
     started = queued.authors or card.state in ("in-progress", "in-review")
     fields: dict[str, str] = {"state": request.state}
     event: lifecycle.Event
     if request.state != "todo":
-        lifecycle.require_open(card)
+        require_unfinished(tx, by, card, None)
     if request.state == "todo":
         if not TASK.allows(stage, "reopen"):
             raise WrongTaskState(f"{card.ref} is {card.state}. Only a closed task is reopened.")
@@ -187,7 +188,8 @@ def listing(tx: Ledger, business: str, prefix: str, request: tasks.ListTasks) ->
     wanted = [
         card
         for card in queries.board(tx, business, prefix)
-        if request.assignee in (None, card.assignee) and request.state in (None, card.state)
+        if request.assignee in (None, card.assignee)
+        and (not request.state or request.state == queries.state_of(tx, business, card))
     ]
     skip = request.skip or 0
     page, more = lookup.page(queue.view(tx, business, card) for card in wanted[skip:])

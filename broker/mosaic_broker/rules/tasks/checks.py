@@ -6,11 +6,11 @@ from typing import Any
 
 from mosaic_broker.rules.callers import Actor, Holder
 from mosaic_broker.rules.decisions import authority
-from mosaic_broker.rules.tasks import lifecycle
+from mosaic_broker.rules.tasks import queries
 from mosaic_broker.rules.tasks.cards import Card
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Allowed
-from mosaic_schema.errors import InvalidParameter, NotPermitted
+from mosaic_schema.errors import InvalidParameter, NotPermitted, WrongTaskState
 
 _SPELLED_OUT = 80
 
@@ -30,9 +30,13 @@ def clear(
     return authority.clear_all(tx, by, wishes, request.decision)
 
 
-def require_unfinished(card: Card, expect_updated: str | None) -> None:
-    card.expect(expect_updated)
-    lifecycle.require_open(card)
+def require_unfinished(tx: Ledger, by: Actor, card: Card, expect_updated: str | None) -> None:
+    state = queries.state_of(tx, by.business.id, card)
+    card.expect(expect_updated, state)
+    if card.state == "done":
+        raise WrongTaskState(
+            f"{card.ref} is {state}. For more work, reopen it or create a new task."
+        )
 
 
 def require_assignee(by: Actor, card: Card) -> None:

@@ -9,12 +9,11 @@ from mosaic_broker.rules.decisions import queries as decision_queries
 from mosaic_broker.rules.decisions import routing
 from mosaic_broker.rules.mail import delivery
 from mosaic_broker.rules.tasks import intents, queries, queue, steps, waits
-from mosaic_broker.rules.tasks.cards import Card, Change
+from mosaic_broker.rules.tasks.cards import Card, CardState, Change
 from mosaic_broker.rules.tasks.stages import Step
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import WrongTaskState
-from mosaic_schema.tasks import State
 from mosaic_schema.wire import BUS
 
 _OPTIONS = [
@@ -117,7 +116,7 @@ def _disagree(queued: queue.Entry, card: Card | None) -> bool:
     return (card.state == "in-review") != queued.in_review
 
 
-def _queue_state(queued: queue.Entry) -> State:
+def _queue_state(queued: queue.Entry) -> CardState:
     return "in-review" if queued.in_review else "in-progress"
 
 

@@ -1,14 +1,13 @@
-"""A task's life. The tracker shows each stage as its state, and `approved` as in review."""
+"""A task's life. The tracker shows `approved` as in review, and `cancelled` as done."""
 
 from typing import Literal
 
 from mosaic_broker.rules.lifecycles import Lifecycle
 from mosaic_broker.rules.tasks import queue
-from mosaic_broker.rules.tasks.cards import Card
-from mosaic_schema.errors import WrongTaskState
+from mosaic_broker.rules.tasks.cards import CardState
 from mosaic_schema.tasks import State
 
-Stage = Literal["todo", "in-progress", "blocked", "in-review", "approved", "done"]
+Stage = Literal["todo", "in-progress", "blocked", "in-review", "approved", "done", "cancelled"]
 Event = Literal[
     "start", "block", "reassign", "request review", "approve", "ask for changes", "close",
     "close unreviewed", "land", "return", "cancel", "reopen",
@@ -21,7 +20,7 @@ _WHILE_OPEN: dict[Event, Stage] = {
     "reassign": "todo",
     "request review": "in-review",
     "close unreviewed": "done",
-    "cancel": "done",
+    "cancel": "cancelled",
 }
 TASK = Lifecycle[Stage, Event](
     {
@@ -31,22 +30,20 @@ TASK = Lifecycle[Stage, Event](
         "in-review": _WHILE_OPEN | {"approve": "approved", "ask for changes": "in-progress"},
         "approved": _WHILE_OPEN | {"close": "done", "land": "done", "return": "in-progress"},
         "done": {"reopen": "todo"},
+        "cancelled": {"reopen": "todo"},
     }
 )
 
 
-def stage_of(card: Card, queued: queue.Entry) -> Stage:
+def stage_of(state: State, queued: queue.Entry) -> Stage:
     """The queue has the last word on a review."""
-    if card.state == "done" or not queued.in_review:
-        return "in-progress" if card.state == "in-review" else card.state
+    if state in ("done", "cancelled") or not queued.in_review:
+        return "in-progress" if state == "in-review" else state
     return "approved" if queued.approved else "in-review"
 
 
-def state_after(stage: Stage, event: Event) -> State:
+def state_after(stage: Stage, event: Event) -> CardState:
     reached = TASK.after(stage, event)
+    if reached == "cancelled":
+        return "done"
     return "in-review" if reached == "approved" else reached
-
-
-def require_open(card: Card) -> None:
-    if card.state == "done":
-        raise WrongTaskState(f"{card.ref} is done. For more work, reopen it or create a new task.")

@@ -11,7 +11,7 @@ from mosaic_broker.rules.tasks.stages import Step
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.errors import NotFound
 from mosaic_schema.git import Changeset
-from mosaic_schema.tasks import Comment
+from mosaic_schema.tasks import Comment, State
 
 
 def latest(tx: Ledger, business: str, ref: str) -> Card | None:
@@ -158,13 +158,23 @@ def last_push(tx: Ledger, business: str, role: str, ref: str) -> tuple[str, str]
     return found
 
 
-def marks(tx: Ledger, business: str, ref: str) -> tuple[list[str], bool]:
-    """The tasks that it comes after, and whether it was cancelled."""
-    query = "SELECT op, refs FROM task_marks WHERE business = ? AND ref = ? ORDER BY seq"
-    rows = tx.rows(query, (business, ref))
-    after = [refs for op, refs in rows if op == "after"]
-    ends = [op for op, _ in rows if op != "after"]
-    return msgspec.json.decode(after[-1]) if after else [], ends[-1:] == ["cancelled"]
+def comes_after(tx: Ledger, business: str, ref: str) -> list[str]:
+    query = "SELECT refs FROM task_marks WHERE business = ? AND ref = ? AND op = 'after'"
+    refs = tx.value(f"{query} ORDER BY seq DESC LIMIT 1", (business, ref))
+    return msgspec.json.decode(refs or "[]", type=list[str])
+
+
+def state_of(tx: Ledger, business: str, card: Card) -> State:
+    """A cancellation holds until the card is open again, by the bus's doing or a person's."""
+    if card.state != "done":
+        return card.state
+    cancelled = tx.value(
+        """SELECT 1 FROM task_marks m WHERE business = ?1 AND ref = ?2 AND op = 'cancelled'
+        AND NOT EXISTS (SELECT 1 FROM task_cards
+            WHERE business = ?1 AND ref = ?2 AND seq > m.seq AND card ->> 'state' != 'done')""",
+        (business, card.ref),
+    )
+    return "cancelled" if cancelled else "done"
 
 
 def followers(tx: Ledger, business: str, ref: str) -> list[str]:
@@ -188,7 +198,7 @@ def latest_step(tx: Ledger, business: str, ref: str) -> Step | None:
 
 
 def waiting_steps(tx: Ledger) -> list[Step]:
-    """The landings that wait for the human."""
+    """The landings that the bus cannot take further by itself."""
     latest = "SELECT max(seq) FROM landings GROUP BY business, ref"
     waits = "stage IN ('held', 'asked', 'refused')"
     query = f"{_STEP} WHERE seq IN ({latest}) AND {waits} ORDER BY seq"

@@ -97,8 +97,9 @@ def landing_of(tx: Ledger, business: str, card: Card, queued: Entry) -> Step | N
 def view(tx: Ledger, business: str, card: Card) -> Task:
     queued = entry(tx, business, card.ref)
     fields = {name: getattr(card, name) for name in (*Card.__struct_fields__, "updated")}
+    fields["state"] = queries.state_of(tx, business, card)
     step = landing_of(tx, business, card, queued)
-    after, cancelled = queries.marks(tx, business, card.ref)
+    after = queries.comes_after(tx, business, card.ref)
     return Task(
         **fields,
         business=business,
@@ -107,5 +108,4 @@ def view(tx: Ledger, business: str, card: Card) -> Task:
         landing=step.view if step else None,
         after=after or None,
         waiting_for=waits.unfinished(tx, business, after) or None,
-        cancelled=(cancelled and card.state == "done") or None,
     )

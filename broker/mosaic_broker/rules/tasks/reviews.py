@@ -19,7 +19,7 @@ _HASH = re.compile(r"[0-9a-f]{7,64}")
 def request_review(
     tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.RequestReview
 ) -> Change:
-    require_unfinished(card, None)
+    require_unfinished(tx, by, card, None)
     require_assignee(by, card)
     queued = queue.entry(tx, by.business.id, card.ref)
     if queued.lock != by.role:
@@ -38,7 +38,7 @@ def request_review(
     candidate = filled(request.candidate, "candidate")
     return Change(
         card,
-        state=lifecycle.state_after(lifecycle.stage_of(card, queued), "request review"),
+        state=lifecycle.state_after(lifecycle.stage_of(card.state, queued), "request review"),
         candidate=candidate,
         branch=request.branch,
         nothing_to_merge=bool(request.nothing_to_merge),
@@ -51,11 +51,11 @@ def request_review(
 def verdict(
     tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.GiveVerdict
 ) -> Change:
-    require_unfinished(card, None)
+    require_unfinished(tx, by, card, None)
     queued = queue.entry(tx, by.business.id, card.ref)
     if by.role in queued.authors or (by.role == card.assignee != HUMAN):
         raise NotPermitted(f"Nobody reviews their own work. Leave {card.ref} to another role.")
-    stage = lifecycle.stage_of(card, queued)
+    stage = lifecycle.stage_of(card.state, queued)
     event: lifecycle.Event = "approve" if request.verdict == "approve" else "ask for changes"
     if not TASK.allows(stage, event):
         raise WrongTaskState(f"{card.ref} awaits no verdict. Wait for a review request.")

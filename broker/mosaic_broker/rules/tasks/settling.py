@@ -25,6 +25,7 @@ def abandon(tx: Ledger, by: Actor, intent: Intent, refusal: Refusal, *, awaited:
 def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
     """Records all that follows from the change, now that the tracker shows `card`."""
     change = intent.change
+    previous = queries.state_of(tx, by.business.id, change.card)
     _finish(tx, by, intent, card.ref, None)
     queries.store(tx, by.business.id, intent.project, card)
     for allowed in change.allowed:
@@ -52,7 +53,9 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
         if not change.restores:
             _hand_over(tx, by, change, card, assignee)
     if change.state and change.state != change.card.state:
-        record("task.state", state=change.state, previous=change.card.state)
+        record(
+            "task.state", state="cancelled" if change.cancels else change.state, previous=previous
+        )
     if change.candidate:
         _review(tx, by, change, card, intent.project)
     elif change.state == "done":
@@ -61,7 +64,6 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
         _close(tx, by, change, card)
     elif change.state and change.card.state == "done" and not change.restores:
         record("task.reopened", reason=change.note)
-        tx.append("task_marks", business=by.business.id, ref=card.ref, op="reopened")
         to = [card.assignee or by.business.lead]
         notices.send(
             tx, by, to, "ASSIGNMENT", card, f"{notices.name(card)} is reopened.", change.note

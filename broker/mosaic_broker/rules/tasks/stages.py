@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from mosaic_broker.rules.lifecycles import Lifecycle
 from mosaic_schema.git import Changeset
-from mosaic_schema.tasks import Landing
+from mosaic_schema.tasks import Landing, LandingState
 
 Stage = Literal[
     "queued", "checking", "held", "asked", "approved", "pushing", "refused", "landed", "returned"
@@ -32,13 +32,6 @@ LANDING = Lifecycle[Stage, Event](
         "returned": {},
     }
 )
-_SHOWN = {
-    "held": "waiting",
-    "asked": "waiting",
-    "refused": "waiting",
-    "approved": "queued",
-    "pushing": "checking",
-}
 
 
 class Step(Struct, frozen=True):
@@ -61,8 +54,11 @@ class Step(Struct, frozen=True):
 
     @property
     def view(self) -> Landing:
-        state, commit = (
-            _SHOWN.get(self.stage, self.stage),
-            self.change.commit if self.change else None,
-        )
+        state: LandingState
+        match self.stage:
+            case "held" | "asked":
+                state = "waiting"
+            case stage:
+                state = stage
+        commit = self.change.commit if self.change else None
         return Landing(state, self.candidate, self.branch, commit, self.decision, self.note)

@@ -15,14 +15,14 @@ def unfinished(tx: Ledger, business: str, refs: list[str]) -> list[str]:
 
     def delivered(ref: str) -> bool:
         card = queries.latest(tx, business, ref)
-        return bool(card and card.state == "done" and not queries.marks(tx, business, ref)[1])
+        return card is not None and queries.state_of(tx, business, card) == "done"
 
     return [ref for ref in refs if not delivered(ref)]
 
 
 def of(tx: Ledger, business: str, ref: str) -> list[str]:
     """What the task is still waiting for."""
-    return unfinished(tx, business, queries.marks(tx, business, ref)[0])
+    return unfinished(tx, business, queries.comes_after(tx, business, ref))
 
 
 def require_free(tx: Ledger, business: str, ref: str) -> None:
@@ -34,7 +34,7 @@ def check(tx: Ledger, business: str, ref: str, after: list[str]) -> None:
     """Each must exist, and none may in turn be waiting for `ref`."""
     reached = [queries.require(tx, business, each).ref for each in after]
     for each in reached:
-        reached += set(queries.marks(tx, business, each)[0]).difference(reached)
+        reached += set(queries.comes_after(tx, business, each)).difference(reached)
     if ref in reached:
         message = f"{ref} would then wait for itself. Take one link out of the circle."
         raise InvalidParameter(message, parameter="after")

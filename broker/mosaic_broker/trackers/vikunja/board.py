@@ -3,14 +3,14 @@
 import re
 from typing import NamedTuple
 
+from mosaic_broker.rules.tasks.cards import CardState
 from mosaic_broker.trackers.vikunja import routes
 from mosaic_broker.trackers.vikunja.session import Session
 from mosaic_broker.trackers.vikunja.shapes import Bucket, Page, Task, View
 from mosaic_schema.errors import TrackerRefused
-from mosaic_schema.tasks import State
 
 #: To-Do, Doing and Done are what Vikunja gives a new project.
-TITLES: dict[State, str] = {
+TITLES: dict[CardState, str] = {
     "todo": "To-Do",
     "in-progress": "Doing",
     "in-review": "In Review",
@@ -21,7 +21,7 @@ TITLES: dict[State, str] = {
 
 class Board(NamedTuple):
     view: View
-    buckets: dict[State, int]
+    buckets: dict[CardState, int]
 
     @property
     def missing(self) -> list[str]:
@@ -30,7 +30,7 @@ class Board(NamedTuple):
     def bucket_of(self, task: Task) -> int | None:
         return next((b.id for b in task.buckets or [] if b.project_view_id == self.view.id), None)
 
-    def state_of(self, task: Task) -> State:
+    def state_of(self, task: Task) -> CardState:
         if task.done:
             return "done"
         bucket = self.bucket_of(task)
@@ -52,7 +52,7 @@ async def find_board(session: Session) -> Board:
     view = min(manual, key=lambda view: view.id)
     found = await session.every(Page[Bucket], routes.BUCKETS, session.project, view.id)
     states = {_plain(name): state for state, title in TITLES.items() for name in (state, title)}
-    buckets: dict[State, int] = {}
+    buckets: dict[CardState, int] = {}
     for bucket in sorted(found, key=lambda bucket: bucket.id):
         if bucket.id == view.done_bucket_id:
             buckets["done"] = bucket.id

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
+from mosaic_broker.rules.tasks.cards import CardState
 from mosaic_broker.trackers.vikunja import routes
 from mosaic_broker.trackers.vikunja.board import Board
 from mosaic_broker.trackers.vikunja.session import PAGE_SIZE, SEE_SETUP, Session
 from mosaic_broker.trackers.vikunja.shapes import Label, Page, Task, User
 from mosaic_schema.errors import NotFound, TrackerRefused
-from mosaic_schema.tasks import State
 
 
 class Project:
@@ -75,7 +75,7 @@ class Project:
             if label.title not in titles:
                 await self.session.write(routes.UNLABEL, task.id, label.id)
 
-    async def move(self, task: Task, state: State) -> None:
+    async def move(self, task: Task, state: CardState) -> None:
         done, view, bucket = state == "done", self.board.view, self.board.buckets[state]
         if done and task.repeats and not task.done:
             raise TrackerRefused(

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from mosaic_broker.rules.tasks.cards import Card, Patch
+from mosaic_broker.rules.tasks.cards import Card, CardState, Patch
 from mosaic_broker.trackers.interface import Changes, changes
 from mosaic_broker.trackers.vikunja import prose, routes
 from mosaic_broker.trackers.vikunja.board import require_board
@@ -16,7 +16,7 @@ from mosaic_broker.trackers.vikunja.session import Session, require_version
 from mosaic_broker.trackers.vikunja.shapes import NO_DATE, Info, Page, Remark, Task, User, utc
 from mosaic_broker.trackers.vikunja.transport import Pause, Transport
 from mosaic_schema.errors import NotFound, TrackerRefused
-from mosaic_schema.tasks import Comment, State
+from mosaic_schema.tasks import Comment
 from mosaic_schema.wire import HUMAN
 
 
@@ -83,7 +83,7 @@ class VikunjaTracker:
             return await self._read(project, task.id)
 
     async def transition(
-        self, role: str, ref: str, state: State, expect_updated: str | None
+        self, role: str, ref: str, state: CardState, expect_updated: str | None
     ) -> Card:
         async with self._project(role) as project:
             task = await self._expected(project, ref, expect_updated)
