@@ -16,6 +16,7 @@ from mosaic_broker.daemon.lanes import Lanes
 from mosaic_broker.daemon.live_runs import LiveRun
 from mosaic_broker.daemon.workers import Workers
 from mosaic_broker.host.places import Places
+from mosaic_broker.host.waiting import first_of
 from mosaic_broker.rules.record import configuration, refusals
 from mosaic_broker.rules.runs.activity import Activity
 from mosaic_broker.rules.signatures import keys
@@ -25,7 +26,7 @@ from mosaic_broker.storage.reports import ReportStore
 from mosaic_broker.storage.stores import Stores
 from mosaic_broker.storage.writer import Writer
 from mosaic_schema import limits
-from mosaic_schema.errors import InvalidConfiguration, Refusal
+from mosaic_schema.errors import DiskFull, InvalidConfiguration, Refusal, StoreRefused
 from mosaic_schema.inert import one_line
 
 log = logging.getLogger(__name__)
@@ -98,6 +99,15 @@ class Broker:
         with suppress(Refusal):
             await self.bus.submit(work)
 
+    async def insist(self, work: Callable[[Ledger], object]) -> None:
+        """A write that nothing would ask for again. It waits out a full disk or a locked store."""
+        while True:
+            try:
+                await self.bus.submit(work)
+                return
+            except (DiskFull, StoreRefused):
+                await first_of(self.bus.next_commit(), seconds=_AGAIN_SECONDS)
+
     def spawn(
         self, task: Callable[..., Awaitable[None]], *arguments: object, again: bool = False
     ) -> None:
@@ -128,7 +138,12 @@ class Broker:
             log.error("configuration refused, the last valid one stays: %s", refusal.message)
             await self.note(lambda tx: refusals.record_bad_configuration(tx, refusal))
             raise
-        await self.bus.submit(partial(configuration.take_in, config=config, cause="reload"))
+        try:
+            await self.bus.submit(partial(configuration.take_in, config=config, cause="reload"))
+        except (DiskFull, StoreRefused) as cause:
+            message = f"The configuration cannot be recorded, so the old one stays. {cause.message}"
+            log.error("%s", message)
+            raise type(cause)(message) from None
         log.info("configuration reloaded")
         return self.apply(config)
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+import apsw
 import trio
 
 from mosaic_broker.config import loading
@@ -38,11 +39,18 @@ from mosaic_broker.launching import environment
 from mosaic_broker.launching.remembering import Shell
 from mosaic_broker.rules.record import configuration, refusals
 from mosaic_broker.rules.signatures import keys
+from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.lock import sole_owner
 from mosaic_broker.storage.stores import Stores, open_stores
 from mosaic_schema import __version__
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import InvalidConfiguration, OutcomeUnknown, Refusal
+from mosaic_schema.errors import (
+    DiskFull,
+    InvalidConfiguration,
+    OutcomeUnknown,
+    Refusal,
+    StoreRefused,
+)
 from mosaic_schema.operator import Operator
 
 log = logging.getLogger(__name__)
@@ -90,13 +98,15 @@ def serve(
             for path, dispatcher in _dispatchers(places).items()
         }
 
-        async def run() -> str | None:
+        async def run() -> Refusal | None:
             with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
                 async with trio.open_nursery() as nursery:
                     broker = Broker(places, config, stores, nursery)
-                    await _start(broker)
-                    if reset_passkeys:
-                        await broker.note(partial(keys.reset, config=config))
+                    try:
+                        await _start(broker, reset_passkeys=reset_passkeys)
+                    except Refusal as refusal:
+                        nursery.cancel_scope.cancel()
+                        return OutcomeUnknown(broker.fault) if broker.fault else refusal
                     for listening, dispatcher in doors.items():
                         nursery.start_soon(Listener(broker, listening, dispatcher).run)
                     nursery.start_soon(_keep_sockets, broker, stack)
@@ -106,10 +116,10 @@ def serve(
                     await _obey(broker, signals, notifier)
                     await upkeep.flush_refusals(broker)
                     nursery.cancel_scope.cancel()
-            return broker.fault
+            return OutcomeUnknown(broker.fault) if broker.fault else None
 
-        if fault := trio.run(run):
-            raise OutcomeUnknown(fault)
+        if failure := trio.run(run):
+            raise failure
     log.info("stopped; live runs reconnect when it is back")
 
 
@@ -137,21 +147,42 @@ def _load(places: Places, stores: Stores) -> Config:
     try:
         return loading.load(places)
     except InvalidConfiguration as refusal:
-        refusals.record_bad_configuration(stores.ledger, refusal)
+        with suppress(apsw.FullError, apsw.BusyError):  # The mistake is still to be told.
+            refusals.record_bad_configuration(stores.ledger, refusal)
         raise
 
 
-async def _start(broker: Broker) -> None:
+async def _start(broker: Broker, *, reset_passkeys: bool) -> None:
     broker.nursery.start_soon(broker.bus.run)
     broker.nursery.start_soon(broker.reports.run)
     broker.nursery.start_soon(broker.arrivals.run, broker.bus)
     await liveness.recover(broker)
-    await broker.note(partial(configuration.take_in, config=broker.config, cause="start"))
+    await _record_start(broker, reset_passkeys=reset_passkeys)
     broker.apply(broker.config)
     for task in _BACKGROUND:
         broker.spawn(task, broker, again=True)
     head, reports = broker.stores.ledger.head, broker.stores.reports.head
     log.info("%d rows, %d reports, %d live runs", head.seq, reports.seq, len(broker.runs))
+
+
+async def _record_start(broker: Broker, *, reset_passkeys: bool) -> None:
+    """Some rules hold only once they are recorded. So without room, nothing new may start."""
+    config = broker.config
+
+    def record(tx: Ledger) -> None:
+        configuration.take_in(tx, config, "start")
+        if reset_passkeys:
+            keys.reset(tx, config)
+
+    try:
+        await broker.bus.submit(record)
+    except (DiskFull, StoreRefused) as cause:
+        if reset_passkeys or not configuration.is_recorded(broker.read(), config):
+            what = "The reset of the passkeys" if reset_passkeys else "The changed configuration"
+            message = f"{what} cannot be recorded, so the daemon does not start. {cause.message}"
+            raise type(cause)(message) from None
+        log.warning("the configuration is unchanged, and this start is recorded once it can be")
+        broker.spawn(broker.insist, partial(configuration.record_late_start, config=config))
 
 
 async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier) -> None:

@@ -27,16 +27,26 @@ def take_in(tx: Ledger, config: Config, cause: str) -> None:
         for seat in sorted(before.keys() | rights.keys())
         if before and (old := set(before.get(seat, ()))) != (new := set(rights.get(seat, ())))
     ]
-    digests = {name: plans.digest_of(business) for name, business in config.businesses.items()}
     body = {
         "cause": cause,
-        "digest": plans.digest([config.contracts, digests]),
-        "digests": digests,
+        "digest": _digest(config),
+        "digests": _digests(config),
         "changes": changes,
         "leftBehind": left_behind(tx, config),
     }
     snapshot = {"rights": rights} if rights != before else {}
     events.write(tx, "config.loaded", None, None, None, None, body | snapshot)
+
+
+def is_recorded(tx: Ledger, config: Config) -> bool:
+    """Whether `take_in` would record nothing but that the same was loaded once more."""
+    return queries.last_digest(tx) == _digest(config) and not keys.not_yet_in_force(tx, config)
+
+
+def record_late_start(tx: Ledger, config: Config) -> None:
+    """For a start on a full disk, unless a reload has brought another configuration since."""
+    if is_recorded(tx, config):
+        take_in(tx, config, "start")
 
 
 def with_removed(tx: Ledger, config: Config) -> Config:
@@ -66,6 +76,14 @@ def left_behind(tx: Ledger, config: Config) -> list[str]:
         for d in decision_queries.outlines(tx)
         if (what := gone(d.business, d.project, d.raised_by_role, d.route_to))
     ]
+
+
+def _digest(config: Config) -> str:
+    return plans.digest([config.contracts, _digests(config)])
+
+
+def _digests(config: Config) -> dict[str, str]:
+    return {name: plans.digest_of(business) for name, business in config.businesses.items()}
 
 
 def _rights(config: Config) -> Rights:

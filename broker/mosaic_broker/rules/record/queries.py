@@ -136,6 +136,12 @@ def report(reports: ReportStore, id: str) -> Filed:
     return next(reports.replay(sequence - 1))
 
 
+def last_digest(tx: Ledger) -> str | None:
+    query = "SELECT max(seq) FROM events WHERE kind = 'config.loaded'"
+    digest: str | None = tx.value(f"SELECT body ->> 'digest' FROM events WHERE seq = ({query})")
+    return digest
+
+
 def last_rights(tx: Ledger) -> dict[str, list[str]]:
     found = tx.value(
         "SELECT body ->> 'rights' FROM events WHERE seq = (SELECT max(seq) FROM events "

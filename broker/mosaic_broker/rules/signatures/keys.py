@@ -1,6 +1,6 @@
 """Enrols and removes passkeys, and keeps `decisions.requireSignature` in force."""
 
-from mosaic_broker.config.model import Config
+from mosaic_broker.config.model import Business, Config
 from mosaic_broker.host import passkeys
 from mosaic_broker.rules import events, lookup
 from mosaic_broker.rules.callers import Actor, Human
@@ -76,11 +76,18 @@ def reset(tx: Ledger, config: Config) -> None:
 
 def take_in(tx: Ledger, config: Config) -> None:
     """What the files add counts at once. What they drop stays until `relax`."""
+    for business, action in not_yet_in_force(tx, config):
+        events.record(tx, Actor(business, BUS), "signature.required", action)
+
+
+def not_yet_in_force(tx: Ledger, config: Config) -> list[tuple[Business, str]]:
     in_force = queries.required(tx)
-    for business in config.businesses.values():
-        for action in business.first_project.settings.require_signature:
-            if action not in in_force.get(business.id, ()):
-                events.record(tx, Actor(business, BUS), "signature.required", action)
+    return [
+        (business, action)
+        for business in config.businesses.values()
+        for action in business.first_project.settings.require_signature
+        if action not in in_force.get(business.id, ())
+    ]
 
 
 def still_in_force(tx: Ledger, config: Config) -> list[str]:
