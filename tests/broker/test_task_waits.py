@@ -32,7 +32,7 @@ def test_a_task_starts_only_after_the_one_it_waits_for(world, pm, coder, pair):
 def test_a_cancelled_task_is_done_to_old_clients_and_frees_no_follower(world, pm, coder, pair):
     first, second = pair
     cancelled = pm.mosaic("task", "cancel", first, "--reason", "Dropped.", "--json").json
-    assert (cancelled["state"], cancelled["cancelled"]) == ("done", True)
+    assert cancelled["state"] == "cancelled"
     assert coder.get_task(second).waiting_for == [first]
     assert "was given up" in world.busctl("log", "--json").stdout
     assert world.busctl("task", "edit", second, "--after", "").returncode == 0

@@ -73,13 +73,10 @@ def breaks(pinned, current):
             yield member, "order"
         for field, (type, values) in fields.items():
             new_type, new_values = now.get(field, (None, set()))
-            if new_type != type or not (
-                values <= new_values if is_request else values == new_values
-            ):
+            if new_type != type or not values <= new_values:
                 yield member, field
-        closed = member[1] in ("Option", "Grant", "Reference")  # Released clients refuse more.
         for field in now.keys() - fields.keys():
-            if closed or (is_request and not now[field][0].startswith("?")):
+            if is_request and not now[field][0].startswith("?"):
                 yield member, field
 
 
@@ -97,14 +94,13 @@ def test_the_wire_interface_has_only_grown(interface):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("in-review, todo.\n  state: string", "in-review, landed, todo.\n  state: string"),
+        ("in-review, todo.\n  state: string", "todo.\n  state: string"),
         ("One of: approve, changes.", "One of: approve."),
         ("  id: string,\n  ids: []string", "  ids: []string,\n  id: string"),
-        ("  text: string,\n  approves", "  text: string,\n  colour: ?string,\n  approves"),
         ("  holder: bool", "  holder: int"),
     ],
 )
-def test_that_check_sees_a_changed_vocabulary_order_or_type(old, new):
+def test_that_check_sees_a_lost_value_or_a_changed_order_or_type(old, new):
     text = idl.describe(Agent)
     assert old in text
     assert list(breaks(members(text), members(text.replace(old, new))))

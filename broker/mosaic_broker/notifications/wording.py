@@ -21,7 +21,7 @@ def notification(message: Message, decision: Decision | None, desk: str | None) 
     """
     what = "Decision" if message.class_ == "DECISION" and message.decision else "Mail"
     title = f"{what} from {message.from_role} in {message.business}"
-    text = inert("\n".join(filter(None, [message.body, decision and decision.question])))
+    text = inert("\n".join(filter(None, [message.body, decision.question if decision else None])))
     room = 2 if message.from_role == BUS and message.class_ == "INFO" else 1  # The brief.
     shown = "\n".join(text[: _CHARACTERS * room].split("\n")[: _LINES * room])
     lines = [f"│ {line}" for line in (shown + "…" * (shown != text)).split("\n")]

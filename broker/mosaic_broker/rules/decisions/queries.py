@@ -99,7 +99,8 @@ def latest_request(
 ) -> Decision | None:
     where = (
         "business = :business AND raised_by_role = :role AND action = :action "
-        f"AND target = :target AND project = :project AND {_KIND} = :kind ORDER BY d.seq DESC LIMIT 1"
+        f"AND target = :target AND project = :project AND {_KIND} = :kind "
+        "ORDER BY d.seq DESC LIMIT 1"
     )
     wish = {"business": asker.business.id, "role": asker.role, "action": action, "target": target}
     return next(iter(list(select(tx, where, kind=kind, project=project, **wish))), None)

@@ -10,7 +10,7 @@ from mosaic_schema.decisions import Allowed
 from mosaic_schema.errors import StaleTask
 from mosaic_schema.tasks import State, Verdict
 
-#: The states that a tracker has. It shows a cancelled task as done, and the bus keeps the difference.
+#: A tracker's states. It shows a cancelled task as done, and the bus keeps the difference.
 CardState = Literal["todo", "in-progress", "in-review", "blocked", "done"]
 
 

@@ -165,13 +165,19 @@ def comes_after(tx: Ledger, business: str, ref: str) -> list[str]:
 
 
 def state_of(tx: Ledger, business: str, card: Card) -> State:
-    """A cancellation holds until the card is open again, by the bus's doing or a person's."""
+    """A card that is done was cancelled, unless it has since been reopened and closed again.
+
+    The cards tell that, because a person can do both in the tracker.
+    """
     if card.state != "done":
         return card.state
     cancelled = tx.value(
         """SELECT 1 FROM task_marks m WHERE business = ?1 AND ref = ?2 AND op = 'cancelled'
-        AND NOT EXISTS (SELECT 1 FROM task_cards
-            WHERE business = ?1 AND ref = ?2 AND seq > m.seq AND card ->> 'state' != 'done')""",
+        AND NOT EXISTS (
+            SELECT 1 FROM task_cards WHERE business = ?1 AND ref = ?2 AND card ->> 'state' = 'done'
+            AND seq > (SELECT min(seq) FROM task_cards
+                WHERE business = ?1 AND ref = ?2 AND seq > m.seq AND card ->> 'state' != 'done')
+        )""",
         (business, card.ref),
     )
     return "cancelled" if cancelled else "done"
