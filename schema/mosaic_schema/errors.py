@@ -171,7 +171,7 @@ class ApprovalMismatch(DecisionRefusal):
 
 
 class RunAlone(Refusal):
-    """The command needs an approval, which cannot be bound while other commands precede it."""
+    """The command needs an approval, which cannot be bound to it as it is written."""
 
 
 class StaleTask(Refusal):
