@@ -6,6 +6,7 @@ import pytest
 
 from mosaic_broker.proxy.routes import Scrubber
 from mosaic_broker.proxy.usage import Reader
+from tests.support import bedrock
 from tests.support.servers import events
 
 ANTHROPIC = {"input_tokens": 60, "cache_creation_input_tokens": 40, "cache_read_input_tokens": 900}
@@ -57,6 +58,13 @@ def read(reply, size=10**9, whole=True):
 def test_each_format_gives_the_same_figures(reply):
     for spelled in (reply, reply.replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + reply.rstrip()):
         assert read(spelled) == read(spelled, 1) == ("measured", "m", 100, 900, 7)
+
+
+def test_bedrocks_frames_give_the_same_figures():
+    reply = b"".join(bedrock.frame(json.dumps(event)) for event in STREAMS["messages"])
+    assert read(reply) == read(reply, 1) == ("measured", "m", 100, 900, 7)
+    assert read(reply[:-9], whole=False)[:4] == ("cut", "m", 100, 900)
+    assert read(b"\0" * 40 + reply, 7)[0] == "unread"
 
 
 @pytest.mark.parametrize("form", STREAMS)

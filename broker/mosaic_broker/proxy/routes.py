@@ -24,7 +24,7 @@ _DROPPED = (
 _METHODS = {"model": (b"GET", b"HEAD", b"POST", b"DELETE"), "forge": (b"GET", b"HEAD")}
 _UPWARD = re.compile(r"(^|/)\.\.?(;.*)?(/|$)|\\|%2e|%2f|%5c", re.IGNORECASE)
 _DISGUISED = re.compile(r"(^|[&;])(_method|sudo)=", re.IGNORECASE)
-_COSTS_NOTHING = re.compile(r"/(messages/count_tokens|responses/input_tokens)$")
+_COSTS_NOTHING = re.compile(r"/(messages/count_tokens|responses/input_tokens|count-tokens(:\w+)?)$")
 
 
 class Routes:
@@ -85,7 +85,10 @@ class Routes:
         if _UPWARD.search(unquote(rest)):
             raise Refused(400, "A route's path may not lead upward. Take `..` out of it.")
         base = httpx.URL(route.upstream)
-        whole = base.raw_path.rstrip(b"/").decode() + slash + rest or "/"
+        start = base.raw_path.rstrip(b"/").decode()
+        if name == "model" and rest.startswith("v1/"):  # Anthropic's clients add it by themselves.
+            start = start.removesuffix("/v1")
+        whole = start + slash + rest or "/"
         return route, base.copy_with(raw_path=f"{whole}{mark}{query}".encode())
 
     def _has_placeholder(self, request: h11.Request) -> bool:

@@ -1,6 +1,7 @@
 """Reads the tokens out of a model's reply as it passes, without I/O and in bounded memory.
 
-It knows Anthropic's Messages and OpenAI's Responses and Chat Completions, streamed or not.
+It knows Anthropic's Messages and OpenAI's Responses and Chat Completions, streamed or not, and the
+binary frames in which Amazon Bedrock streams Messages.
 """
 
 import math
@@ -16,6 +17,8 @@ from mosaic_schema.egress import Source, Tokens, Use
 PART_BYTES = 4 * 1024 * 1024
 #: For an estimate. English and code take about four.
 _BYTES_PER_TOKEN = 4
+#: A frame opens with its length, its headers' length and a checksum, and ends with a checksum.
+_PRELUDE_BYTES, _CHECKSUM_BYTES = 12, 4
 
 
 class _Details(Struct):
@@ -49,10 +52,18 @@ class _Part(Struct):
     choices: list[_Choice] | None = None
 
 
+class _Chunk(Struct):
+    """The payload of one of Bedrock's frames: an event, in base64."""
+
+    event: bytes = msgspec.field(name="bytes")
+
+
 class Reader:
     def __init__(self, limit: int = PART_BYTES) -> None:
         self._limit = limit
         self._is_stream: bool | None = None
+        #: What has come of the next frame. None unless the reply is in frames that can be read.
+        self._frame: bytearray | None = None
         self._line, self._event, self._after_cr = bytearray(), bytearray(), False
         self._model: str | None = None
         self._counts: dict[str, int] = {}
@@ -65,6 +76,9 @@ class Reader:
             if not (data := data.lstrip(b"\xef\xbb\xbf \t\r\n")):
                 return None
             self._is_stream = not data.startswith(b"{")
+            self._frame = bytearray() if data.startswith(b"\0") else None
+        if self._frame is not None:
+            return self._feed_frames(self._frame, data)
         if not self._is_stream:
             return self._keep(self._event, data)
         for piece in data.splitlines(keepends=True):
@@ -85,6 +99,21 @@ class Reader:
             seen = _estimate(self._text or (self._bytes if whole or not self._is_stream else 0))
             counts["output_tokens"] = max(counts.get("output_tokens", 0), seen)
         return Use(id, at, source, model=self._model, **counts)
+
+    def _feed_frames(self, frame: bytearray, data: bytes) -> None:
+        frame += data
+        while len(frame) >= _PRELUDE_BYTES:
+            length, headers = int.from_bytes(frame[:4]), int.from_bytes(frame[4:8])
+            if not _PRELUDE_BYTES + _CHECKSUM_BYTES <= length <= self._limit:
+                self._frame = None
+                return
+            if len(frame) < length:
+                return
+            payload = frame[_PRELUDE_BYTES + headers : length - _CHECKSUM_BYTES]
+            del frame[:length]
+            with suppress(ValueError, RecursionError, msgspec.DecodeError):
+                self._event += msgspec.json.decode(payload, type=_Chunk).event
+            self._end_event()
 
     def _keep(self, buffer: bytearray, data: bytes) -> None:
         buffer += data[: self._limit - len(buffer)]  # Cut short, it is no longer JSON.
