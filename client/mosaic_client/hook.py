@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 HARNESSES = ("claude", "codex", "pi")
 SHELL_TOOLS = ("Bash", "Monitor", "PowerShell")
 EDIT_TOOLS = ("Edit", "MultiEdit", "NotebookEdit", "Write", "apply_patch")
+#: A sub-agent that used these would take mail away from the agent that it is meant for.
+MAIL_TOOLS = ("mcp__mosaic__read_mail", "mcp__mosaic__ack_mail")
 #: Well within the time-out that the launcher gives the harness.
 DEADLINE_SECONDS = 8
 WAIT_SECONDS = 7 * 24 * 3600
@@ -33,6 +35,12 @@ _MOMENTS = {
     "PostToolUseFailure": "after-tool",
     "Stop": "turn-end",
 }
+_SUBAGENT_MOMENTS = {
+    "PostToolUse": "after-tool",
+    "PostToolUseFailure": "after-tool",
+    "SubagentStop": "turn-end",
+}
+_NOT_YOUR_MAIL = "Mosaic Bus blocked this: mail is for the agent that started you. Report to it."
 _WAITING_TOOLS = ("read_mail", "get_decision", "Output", "Monitor", "write_stdin", "wait", "sleep")
 _WAITING_WORDS = {"sleep", "wait", "--wait", "watch", "--watch"}
 _PATCH_HEADINGS = ("*** Add File", "*** Update File", "*** Delete File", "*** Move to")
@@ -58,16 +66,24 @@ def run(arguments: list[str]) -> int:
         event = json.loads(_read_stdin(deadline))
         name = event["hook_event_name"]
         gating = name == "PreToolUse"
+        in_subagent = bool(event.get("agent_id"))
+        if gating and in_subagent and event["tool_name"] in MAIL_TOOLS:
+            print(_NOT_YOUR_MAIL, file=sys.stderr)
+            return BLOCK
         if gating:
             _gate(event, deadline)
+        elif name in ("PermissionRequest", "Notification") and not arguments[1:]:
+            say_waiting("at a prompt")
+        elif in_subagent:
+            if name in _SUBAGENT_MOMENTS:
+                moment = {"moment": _SUBAGENT_MOMENTS[name], "subagent": True}
+                relay.call("Nudge", moment | {"call": digest(event)}, deadline)
         elif arguments[1:]:
             failed = f"{event.get('error')}: {event.get('last_assistant_message')}"
             text = wait(failure(failed) if name == "StopFailure" else None)
             print(text, end="", file=sys.stderr)
             return BLOCK if text else PASS
-        elif name in ("PermissionRequest", "Notification"):
-            say_waiting("at a prompt")
-        elif name in _MOMENTS and "agent_id" not in event:  # Mail is not for a subagent.
+        elif name in _MOMENTS:
             _nudge(name, deadline, digest(event))
         return PASS
     except OSError as error:
@@ -98,6 +114,8 @@ def _gate(event: "dict[str, Any]", deadline: float) -> None:
         call["command"] = given["command"] + ""  # Anything but text must not pass for no command.
     else:
         return
+    if event.get("agent_id"):
+        call["subagent"] = True
     relay.call("CheckTool", call, deadline)
 
 
@@ -108,6 +126,7 @@ def digest(event: "dict[str, Any]") -> str | None:
     if not tool or tool.endswith(_WAITING_TOOLS) or _WAITING_WORDS & set(str(command).split()):
         return None
     call = [tool, command or given, event.get("tool_response"), event.get("error")]
+    call.append(event.get("agent_id"))  # Several sub-agents may well read the same file.
     return f"{crc32(json.dumps(call, sort_keys=True).encode()):08x}"
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import sys
 import tomllib
 
@@ -11,9 +12,12 @@ from mosaic_broker.host.places import role_home
 from tests.support.hooks import tool_event
 from tests.support.packages import need
 
+COMMON = "Skill,Agent,ListMcpResourcesTool,ReadMcpResourceTool"
 STAND_IN = f"""#!{sys.executable}
 import json, subprocess, sys, tomllib
 words = sys.argv[1:]
+if "debug" in words:
+    sys.exit(1)
 if "--settings" in words:
     settings = json.load(open(words[words.index("--settings") + 1]))
 else:
@@ -50,7 +54,7 @@ def test_claude_gets_everything_by_flag(world, harness):
     words, files = plan["command"], plan["files"]
     assert [
         after(words, flag) for flag in ("--model", "--effort", "--tools", "--allowedTools")
-    ] == [*("m/1", "high", "Read,Bash", "mcp__mosaic,Read,Bash")]
+    ] == [*("m/1", "high", f"Read,Bash,{COMMON}", f"mcp__mosaic,Read,Bash,{COMMON}")]
     assert after(harness("claude", "--unconfined")["command"], "--allowedTools") == "mcp__mosaic"
     assert all(part in files["prompt.md"] for part in ("# Working on the bus", "# Coder", "m/1"))
     assert json.loads(files["claude-mcp.json"])["mcpServers"]["mosaic"]["alwaysLoad"]
@@ -67,8 +71,8 @@ def test_codex_gets_valid_toml(harness):
     settings = tomllib.loads("\n".join(value for flag, value in pairs if flag == "-c"))
     assert settings["developer_instructions"].startswith("# Working on the bus")
     assert "MOSAIC_BUS_SOCKET" in settings["mcp_servers"]["mosaic"]["env"]
-    assert (settings["model_reasoning_effort"], settings["web_search"]) == ("high", "disabled")
-    assert len(settings["hooks"]) == 6
+    assert (settings["features"]["hooks"], settings["web_search"]) == (True, "disabled")
+    assert len(settings["hooks"]) == 7
 
 
 def test_what_a_person_set_in_a_roles_home_stays(world, harness):
@@ -87,9 +91,23 @@ def test_what_a_person_set_in_a_roles_home_stays(world, harness):
     assert 'model_provider="mosaic"' not in harness("codex")["command"]
 
 
+def test_a_missing_harness_is_refused_before_the_launch(world, harness):
+    for name in ("git", "busctl"):
+        (world.home / "stand ins" / name).symlink_to(shutil.which(name, path=world.env["PATH"]))
+    (world.home / "stand ins/codex").unlink()
+    world.env["PATH"] = str(world.home / "stand ins")
+    assert "no program 'codex' on PATH" in harness("codex")["message"]
+
+
+def test_a_key_for_a_cloud_provider_is_never_sent_to_anthropic(world, harness):
+    world.give_credential("model", "dummy", "coder")
+    world.set_variables({"network.enforce": True, "sandbox.env": ["CLAUDE_CODE_USE_BEDROCK"]})
+    assert "Set `model.baseUrl`" in harness("claude")["message"]
+
+
 def test_pi_keeps_the_bus_tools_under_the_ceiling(harness):
     words = harness("pi")["command"]
-    assert after(words, "--tools") == "read,bash,mcp__mosaic__*"
+    assert after(words, "--tools").startswith("read,bash,mcp__*,")
     assert (after(words, "--model"), after(words, "--thinking")) == ("m/1", "high")
     assert "Run `busctl t3 setup`" in harness("t3")["message"]
 

@@ -134,6 +134,24 @@ def test_the_hook_loads_neither_msgspec_nor_trio(world, coder):
     assert not any(name in result.stderr for name in ("msgspec", "trio"))
 
 
+def test_a_subagent_neither_takes_mail_nor_keeps_its_agent_from_it(world, pm, coder):
+    waiter = start_waiter(coder)
+    world.await_state("coder", "idle")
+    call = {"agent_id": "sub", "tool_name": "Bash", "tool_input": {"command": "ls"}}
+    assert moment(coder, "PreToolUse", **call).returncode == 0
+    assert world.desk.role_status("coder").state == "working"
+    for number in range(5):  # The same call by several of them is no loop.
+        assert context(moment(coder, "PostToolUse", **call | {"agent_id": f"s{number}"})) is None
+    reading = call | {"tool_name": "mcp__mosaic__read_mail"}
+    assert moment(coder, "PreToolUse", **reading).returncode == 2
+    assert moment(coder, "StopFailure", "--wait", agent_id="sub").returncode == 0
+    assert context(moment(coder, "SubagentStop", agent_id="sub")) is None
+    assert world.desk.role_status("coder").state == "idle"
+    assert world.events("loop.seen") == world.events("turn.failed") == []
+    pm.send("coder", "Use port 80.")
+    assert "Use port 80." in waiter.finish().stderr
+
+
 def test_a_correction_arrives_after_the_tool_call_and_once(world, pm, coder):  # Field cases 5, 6.
     wrong = pm.send("coder", "Use port 80.")
     assert "| Use port 80." in context(moment(coder, "UserPromptSubmit", prompt="Go"))

@@ -39,6 +39,18 @@ class Messages:
     def bus(self, tool, arguments):
         return f"mcp__mosaic__{tool}", arguments
 
+    def delegate(self, agent):
+        return "Agent", {"subagent_type": agent, "description": "Count", "prompt": "Go ahead."}
+
+    def thinking(self):
+        """The events that open a reply and its thinking, and one that can follow them for ever."""
+        block = {"type": "thinking", "thinking": "", "signature": ""}
+        delta = {"type": "thinking_delta", "thinking": "Let me think about that. " * 20}
+        return self.stream(text="")[:1] + _named(
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
+        )
+
     def stream(self, text=None, call=None):
         usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
         message = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant"}
@@ -73,7 +85,7 @@ class Responses:
 
     def news(self, request):
         def spoken(item):
-            return item.get("role") == "assistant" or item.get("type") == "custom_tool_call"
+            return item.get("role") == "assistant" or item.get("type", "").endswith("_call")
 
         return _after(request["input"], spoken)
 
@@ -90,11 +102,26 @@ class Responses:
     def bus(self, tool, arguments):
         return f"mcp__mosaic__{tool}", arguments
 
+    def delegate(self, agent):
+        task = {"task_name": "count", "message": "Go ahead.", "fork_turns": "none"}
+        return "spawn_agent", task | {"agent_type": agent}
+
+    def thinking(self):
+        item = {"type": "reasoning", "id": "rs_1", "summary": []}
+        delta = {"item_id": "rs_1", "summary_index": 0, "delta": "Let me think about that. "}
+        return self.stream(text="")[:1] + _named(
+            {"type": "response.output_item.added", "item": item},
+            {"type": "response.reasoning_summary_text.delta"} | delta,
+        )
+
     def stream(self, text=None, call=None):
         id = f"id_{next(_ids)}"
         item = {"type": "message", "role": "assistant", "id": f"msg_{id}"}
         item["content"] = [{"type": "output_text", "text": text}]
-        if call:
+        if call and call[0] == "spawn_agent":  # The one tool that JavaScript cannot call.
+            item = {"type": "function_call", "call_id": id, "namespace": "collaboration"}
+            item |= {"name": call[0], "arguments": json.dumps(call[1])}
+        elif call:
             script = f"text(await tools.{call[0]}({json.dumps(call[1])}))"
             item = {"type": "custom_tool_call", "call_id": id, "name": "exec", "input": script}
         usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
@@ -126,6 +153,10 @@ class Completions:
 
     def write(self, path, text):
         return "write", {"path": path, "content": text}
+
+    def thinking(self):
+        delta = {"role": "assistant", "reasoning_content": "Let me think about that. "}
+        return [(None, json.dumps({"choices": [{"index": 0, "delta": delta}]}))]
 
     def stream(self, text=None, call=None):
         delta = {"role": "assistant", "content": text}

@@ -1,5 +1,6 @@
 """The coder of a world, seated in a real harness in front of a scripted model."""
 
+import json
 import os
 import shutil
 import socket
@@ -31,6 +32,20 @@ class Seat:
             business["roles"]["coder"]["credentials"] = {"model": {"file": str(key)}}
         settings = {"harness": harness, "harness.mode": mode, "model.baseUrl": model.url}
         world.set_variables(settings | {"limits.wakesPerHour": 0}, "coder")
+
+    def commits(self, files):
+        """Puts files in the repository, before the coder has a clone. A table is saved as JSON."""
+        for name, content in files.items():
+            (file := self.world.project / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(content if isinstance(content, str) else json.dumps(content))
+        for command in (["add", "."], ["commit", "-m", "Add files"], ["push", "origin", "main"]):
+            self.world.git("-C", self.world.project, *command)
+        self.start = self.remote_head("main")
+
+    def gets_tools(self, *tools):
+        file = self.world.places.config / "roles/coder.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"tools": tools}))
+        self.world.desk.reload()
 
     def up(self, *flags):
         started = self.world.busctl("up", "coder", *flags)

@@ -27,9 +27,13 @@ _RETRY_MARGIN = 0.01
 
 async def check_tool(session: Session, call: ToolCall) -> Done:
     caller = session.stamp()
-    _replace_waiter(session, None)
     activity = session.live_run().activity
-    activity.progressed, activity.tool_since = True, time.time()
+    activity.tool_since = time.time()
+    if call.subagent:  # One may work on while its agent waits for mail.
+        activity.in_background = True
+    else:
+        _back_at_work(session)
+        activity.progressed = True
     try:
         name = caller.seat.settings.agent if caller.run.harness == T3 else caller.run.harness
         if (harness := HARNESSES.get(name)) and not harness.has_tool_switches:
@@ -50,6 +54,8 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
 async def nudge(session: Session, request: Nudge) -> Nudged:
     activity, moment = session.live_run().activity, request.moment
     activity.tool_since = None
+    if request.subagent:
+        return await _note_subagent(session, request)
     held = await _holdings(session, moment)
     if request.wait_seconds and not held:
         return await _await_wake(session, request, request.wait_seconds)
@@ -57,7 +63,9 @@ async def nudge(session: Session, request: Nudge) -> Nudged:
         await _heed_loop(session, request.call)
     elif moment != "after-tool":
         activity.calls.clear()
-    if moment in ("turn-start", "after-tool", "idle"):  # At the others, a waiter is being armed.
+    if moment == "after-tool":
+        _back_at_work(session)
+    elif moment in ("turn-start", "idle"):  # At the others, a waiter is being armed.
         _replace_waiter(session, None)
     activity.progressed |= moment in ("after-tool", "turn-end")
     found = await session.write(partial(wakes.nudge, request=request))
@@ -65,6 +73,17 @@ async def nudge(session: Session, request: Nudge) -> Nudged:
         found = Nudged(f"{held}\n\n{found.text}" if found else held)
     activity.saw("idle" if moment in ("turn-end", "idle") and not found else "working")
     return found or Nudged()
+
+
+async def _note_subagent(session: Session, request: Nudge) -> Nudged:
+    """Its work is the run's. When it ends, the run is idle again if its agent waits for mail."""
+    activity = session.live_run().activity
+    activity.in_background = request.moment != "turn-end"
+    if activity.in_background:
+        activity.saw("working")
+    if request.call:
+        await _heed_loop(session, request.call)
+    return Nudged()
 
 
 async def _holdings(session: Session, moment: Moment) -> str | None:
@@ -88,6 +107,7 @@ async def _await_wake(session: Session, request: Nudge, seconds: float) -> Nudge
     live, rule = session.live_run(), partial(wakes.nudge, request=request)
     mailbox = delivery.mailbox(live.record.business, live.record.role)
     live.activity.saw("idle")
+    live.activity.in_background = False
     with trio.move_on_after(seconds) as waiter:
         _replace_waiter(session, waiter)
         # In slices, because time alone can bring a retry, or the role back within its budget.
@@ -101,7 +121,9 @@ async def _await_wake(session: Session, request: Nudge, seconds: float) -> Nudge
 
 
 async def signal(session: Session, request: Signal) -> Done:
-    session.live_run().activity.saw(request.state, request.note)
+    activity = session.live_run().activity
+    activity.saw(request.state, request.note)
+    activity.in_background = request.state == "working"
     return Done()
 
 
@@ -110,6 +132,13 @@ async def fail_turn(session: Session, failure: Failure) -> Done:
     await session.write(partial(retries.fail, failure=failure, progressed=activity.progressed))
     activity.progressed = False
     return Done()
+
+
+def _back_at_work(session: Session) -> None:
+    """A supervisor's waiter stays: it would only come back at once, and call the run idle."""
+    live = session.live_run()
+    if live.dismiss_waiter and not run_queries.is_headless(session.broker.read(), live.record):
+        _replace_waiter(session, None)
 
 
 def _replace_waiter(session: Session, waiter: trio.CancelScope | None) -> None:

@@ -14,7 +14,8 @@ from typing import Any
 
 from mosaic_broker.config.variables import Settings
 from mosaic_broker.host import files
-from mosaic_broker.launching.harnesses import homes, hooks
+from mosaic_broker.launching.harness_start.claude import SERVERS_FILE
+from mosaic_broker.launching.harnesses import cloud_providers, homes, hooks
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
 from mosaic_client import hook
@@ -30,16 +31,15 @@ _TOOLS = {
     "ls": ["Glob"],
     "web": ["WebFetch", "WebSearch"],
 }
+#: Every role has these. They only lead to its other tools, or to what the repository offers.
+_COMMON_TOOLS = ("Skill", "Agent", "ListMcpResourcesTool", "ReadMcpResourceTool")
 _HEADLESS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
     *("--permission-prompt-tool", "stdio"),
     *("--system-prompt-snapshot", "off"),  # Or a resumed conversation keeps its first contract.
 )
-_HOSTS_FLAGS = (
-    "--include-partial-messages",
-    "--allow-dangerously-skip-permissions",
-    "--fork-session",
-)
+_PARTIAL = "--include-partial-messages"
+_HOSTS_FLAGS = (_PARTIAL, "--allow-dangerously-skip-permissions", "--fork-session")
 _HOSTS_OPTIONS = (
     "--model",
     "--effort",
@@ -49,17 +49,23 @@ _HOSTS_OPTIONS = (
     "--resume-session-at",
 )
 _NOBODY_TO_ASK = "Nobody is here to allow this in an unconfined run. Tell the human what you need."
+_LIMIT_ERRORS = ("rate_limit", "billing_error")
 _LOOK_SECONDS = 0.5
 
 
 class StreamJson(Protocol):
     _ready = False
-    _cost = 0.0
+    #: The conversation's totals when they were last counted. None while they are not known.
+    _counted: say.Used | None = None
     _error: str | None = None
     _resets_at: float | None = None
 
     def start(self, conversation: str | None) -> None:
         self._control("initialize")
+        if conversation:  # Its totals come back with it.
+            self._control("get_usage")
+        elif not self.harness.hosted:  # A host may have resumed one.
+            self._counted = say.Used(0, 0, 0, 0)
 
     def turn(self, text: str) -> None:
         self.send({"type": "user", "message": {"role": "user", "content": text}})
@@ -72,23 +78,29 @@ class StreamJson(Protocol):
             case {"type": "control_response", "response": {"request_id": "initialize"}}:
                 self._ready = True
                 yield say.Ready()
+            case {"type": "control_response", "response": {"request_id": "get_usage"} as answer}:
+                with suppress(KeyError, TypeError):
+                    session = answer["response"]["session"]
+                    totals = _totals(session["model_usage"], session["total_cost_usd"])
+                    self._counted = self._counted or totals
             case {"type": "control_request", "request_id": id, "request": request}:
                 self._answer(id, request)
             case {"type": "system", "subtype": "init", "session_id": str(id)}:
-                yield say.Named(id)
+                yield from (say.Named(id), say.Began())
+            case {"parent_tool_use_id": str()}:
+                yield from map(say.Delegated, _work(message))
             case {"type": "system", "subtype": "api_retry"}:
                 yield say.Retrying(f"{message.get('error')} ({message.get('error_status')})")
             case {"type": "rate_limit_event", "rate_limit_info": limit}:
-                rejected = limit.get("status") == "rejected"
-                self._resets_at = limit.get("resetsAt") if rejected else None
+                self._resets_at = _blocked_until(limit)
             case {"type": "assistant", "error": str(error)}:
                 self._error = error
-            case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
-                yield from _content(blocks)
             case {"type": "result"} if not (self._ready or self.harness.hosted):
                 yield say.Refused(str(message.get("errors") or message.get("result")))
             case {"type": "result"}:
                 yield from self._result(message)
+            case _:
+                yield from _work(message)
 
     def from_host(self, message: Message) -> list[Message]:
         """What a host appends to the system prompt would take the place of the role's contract."""
@@ -100,17 +112,31 @@ class StreamJson(Protocol):
 
     def _result(self, result: Message) -> Iterator[Event]:
         with suppress(KeyError, TypeError):  # The turn is over, whatever its figures look like.
-            usage, total = result["usage"], result["total_cost_usd"]
-            fresh = usage["input_tokens"] + usage.get("cache_creation_input_tokens", 0)
-            cached, cost = usage.get("cache_read_input_tokens", 0), max(total - self._cost, 0)
-            self._cost = total
-            yield say.Used(fresh, cached, usage["output_tokens"], cost)
+            yield self._used(result)
         if result.get("is_error"):
             error = f"{self._error or 'error'}: {result.get('result') or result.get('errors')}"
-            yield say.Ended(error, "usage-limit" if self._resets_at else None, self._resets_at)
+            # What it last said of a limit has no bearing on an error of another kind.
+            resets_at = self._resets_at if self._error in _LIMIT_ERRORS else None
+            yield say.Ended(error, "usage-limit" if resets_at else None, resets_at)
         else:
+            self._resets_at = None
             yield say.Ended()
         self._error = None
+
+    def _used(self, result: Message) -> say.Used:
+        """The turn's own `usage` leaves out sub-agents, searches and compactions. Totals do not."""
+        usage, before = result["usage"], self._counted
+        fresh = usage["input_tokens"] + usage.get("cache_creation_input_tokens", 0)
+        own = say.Used(fresh, usage.get("cache_read_input_tokens", 0), usage["output_tokens"])
+        now = self._counted = _totals(result.get("modelUsage") or {}, result["total_cost_usd"])
+        if before is None:  # The totals are this turn's only if nothing came before it.
+            return now if now.input == own.input else own
+        return say.Used(
+            max(now.input - before.input, own.input),
+            max(now.cached - before.cached, own.cached),
+            max(now.output - before.output, own.output),
+            max((now.cost_usd or 0) - (before.cost_usd or 0), 0),
+        )
 
     def _control(self, subtype: str) -> None:
         request = {"request_id": subtype, "request": {"subtype": subtype}}
@@ -125,11 +151,40 @@ class StreamJson(Protocol):
         self.send({"type": "control_response", "response": {"request_id": id} | answer})
 
 
+def _totals(by_model: dict[str, Message], cost: float) -> say.Used:
+    def total(*kinds: str) -> int:
+        return sum(usage.get(kind, 0) for usage in by_model.values() for kind in kinds)
+
+    fresh = total("inputTokens", "cacheCreationInputTokens")
+    return say.Used(fresh, total("cacheReadInputTokens"), total("outputTokens"), cost)
+
+
+def _blocked_until(limit: Message) -> float | None:
+    """A plan's limit reads `rejected` also while extra usage pays for the requests."""
+    on_extra_usage = limit.get("overageStatus") in ("allowed", "allowed_warning")
+    if limit.get("status") != "rejected" or on_extra_usage or limit.get("isUsingOverage"):
+        return None
+    resets = (limit.get(name) for name in ("resetsAt", "overageResetsAt"))
+    return min((at for at in resets if isinstance(at, int | float)), default=None)
+
+
+def _work(message: Message) -> Iterator[Event]:
+    match message:
+        case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
+            yield from _content(blocks)
+        case {"type": "system", "subtype": "thinking_tokens"}:
+            yield say.Thinking()
+        case {"type": "stream_event", "event": {"type": "content_block_delta"}}:
+            yield say.Thinking()
+
+
 def _content(blocks: list[Any]) -> Iterator[Event]:
     for block in blocks:
         match block:
             case {"type": "text", "text": str(text)}:
                 yield say.Said(text)
+            case {"type": "thinking" | "redacted_thinking"}:
+                yield say.Thinking()
             case {"type": "tool_use", "name": str(tool), "input": arguments}:
                 yield say.Called(tool, arguments)
             case {"type": "tool_result", "content": output}:
@@ -146,10 +201,18 @@ class Claude(Harness):
     @classmethod
     def usual_url(cls, settings: Settings, key: Reference) -> str | None:
         elsewhere = (key.env or "").startswith(("ANTHROPIC_FOUNDRY", "AWS"))
+        if cloud_providers.is_passed(settings.sandbox_env):
+            return None
         return None if elsewhere else "https://api.anthropic.com"
 
     def command(self) -> list[str]:
         settings: dict[str, Any] = {"disableAllHooks": False, "hooks": self._hooks()}
+        # The check is a call to Anthropic, which a sealed run cannot make. The proxy decides.
+        settings["skipWebFetchPreflight"] = True
+        settings["disableBundledSkills"] = True  # Most need tools that no role has.
+        settings["permissions"] = {"deny": ["Agent(isolation:remote)"]}  # No gate is there.
+        if not (self.confined and "bash" in self.settings.tools):
+            settings["disableSkillShellExecution"] = True
         if self._helps_with_key:  # A key in its own variable would have to be approved.
             settings["apiKeyHelper"] = f"printenv {say.KEY_VARIABLE}"
         server: dict[str, Any] = self.mcp_server | {"alwaysLoad": True}
@@ -157,16 +220,21 @@ class Claude(Harness):
             server["env"]["MOSAIC_TOOLS_LISTED"] = self._tools_listed()
         servers = json.dumps({"mcpServers": {"mosaic": server}}, indent=2)
         tools = list(dict.fromkeys(t for name in self.settings.tools for t in _TOOLS[name]))
+        tools += _COMMON_TOOLS
         thinking = self.settings.thinking
-        return [
+        command = [
             self.name,
             # The prompt comes first, because several flags take all the words that follow them.
             *(_HEADLESS if self.headless else [say.FIRST_PROMPT]),
+            # Without it, a long reply would be silence.
+            *([_PARTIAL] if self.headless and not self.hosted else []),
+            *("--project-config-root", str(self.scratch)),
             *(
                 "--settings",
                 self.wiring.add("claude-settings.json", json.dumps(settings, indent=2)),
             ),
-            *("--mcp-config", self.wiring.add("claude-mcp.json", servers), "--strict-mcp-config"),
+            *("--mcp-config", self.wiring.add("claude-mcp.json", servers)),
+            *(str(self.scratch / SERVERS_FILE), "--strict-mcp-config"),
             *("--append-system-prompt-file", self.wiring.add("prompt.md", self.plan.prompt)),
             *("--tools", ",".join(tools)),
             # Nobody is there to answer a prompt. Unconfined, the prompt is the only protection.
@@ -176,6 +244,7 @@ class Claude(Harness):
             *flag("--effort", "low" if thinking in ("off", "minimal") else thinking),
             *self.settings.harness_args,
         ]
+        return self.started(command)
 
     def login(self) -> list[str]:
         return [self.name, "auth", "login"]
@@ -192,12 +261,15 @@ class Claude(Harness):
 
     def adjust(self, env: dict[str, str]) -> None:
         env.setdefault("CLAUDE_CODE_MAX_RETRIES", str(say.OWN_RETRIES))
+        env.setdefault("CLAUDE_CODE_SUBAGENT_MODEL_FORCE", "1")  # They use the role's model.
         if self.confined:
             env.setdefault("DISABLE_AUTOUPDATER", "1")  # Its installation is read-only.
         if self.settings.network_enforce:
             env.setdefault("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
             env.setdefault("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
-        if self.base_url:
+        if cloud := self._cloud:
+            cloud.direct(env, self.base_url, env.get(say.KEY_VARIABLE))
+        elif self.base_url:
             env["ANTHROPIC_BASE_URL"] = self.base_url
         if self._helps_with_key:
             env.pop("ANTHROPIC_API_KEY", None)
@@ -210,7 +282,8 @@ class Claude(Harness):
                 state = json.loads(text or "{}")
                 state.setdefault("hasCompletedOnboarding", True)
                 project = state.setdefault("projects", {}).setdefault(str(self.cwd), {})
-                project.setdefault("hasTrustDialogAccepted", True)
+                if project.setdefault("hasTrustDialogAccepted", True):
+                    project.setdefault("hasClaudeMdExternalIncludesApproved", True)
                 if state != json.loads(text or "{}"):
                     # At the top of the home, which is the one folder that no run can swap.
                     files.replace(self.home / ".claude.json", json.dumps(state, indent=2).encode())
@@ -222,7 +295,13 @@ class Claude(Harness):
         own = name and name.startswith(
             ("ANTHROPIC_AUTH", "ANTHROPIC_FOUNDRY", "CLAUDE_CODE", "AWS")
         )
-        return bool(name) and not own
+        return bool(name) and not own and not self._cloud
+
+    @property
+    def _cloud(self) -> cloud_providers.Cloud | None:
+        """The cloud provider that the run's environment will switch on."""
+        passed = self.settings.sandbox_env if self.confined else os.environ
+        return cloud_providers.switched_on({name: os.environ.get(name, "") for name in passed})
 
     def _tools_listed(self) -> str:
         """A file that the MCP server fills once it has listed its tools."""

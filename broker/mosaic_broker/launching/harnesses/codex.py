@@ -6,11 +6,12 @@ import subprocess
 import sys
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from mosaic_broker.config.variables import Settings
+from mosaic_broker.launching.harness_start.codex import options
 from mosaic_broker.launching.harnesses import homes, hooks
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
@@ -22,6 +23,12 @@ from mosaic_schema.runs import Reference
 _OPENAI = "https://api.openai.com/v1"
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
 _OPENINGS = ("thread/start", "thread/resume", "thread/fork")
+_PRODUCING = (
+    "item/agentMessage/delta",
+    "item/plan/delta",
+    "item/reasoning/summaryTextDelta",
+    "item/reasoning/textDelta",
+)
 _NO_GATE = "It does not list the hook that gates its commands."
 _LOOK_SECONDS = 0.2
 
@@ -30,12 +37,16 @@ class AppServer(Protocol):
     """Each request's id is its method, since only one of a kind is ever open."""
 
     _thread: str | None = None
-    _turn: str | None = None
-    _total: object = None
     #: A host's request for a thread, and the model that the thread then has.
     _held: Message | None = None
     _model: str | None = None
     _resets_at: float | None = None
+
+    def __init__(self, harness: Harness, send: Callable[[Message], None]) -> None:
+        super().__init__(harness, send)
+        #: By thread: its latest turn, and its tokens so far. A sub-agent has a thread of its own.
+        self._turns: dict[str | None, str] = {}
+        self._totals: dict[str | None, object] = {}
 
     def start(self, conversation: str | None) -> None:
         self._thread = conversation
@@ -45,7 +56,7 @@ class AppServer(Protocol):
         self._request("turn/start", threadId=self._thread, input=[{"type": "text", "text": text}])
 
     def interrupt(self) -> None:
-        self._request("turn/interrupt", threadId=self._thread, turnId=self._turn)
+        self._request("turn/interrupt", threadId=self._thread, turnId=self._turns.get(self._thread))
 
     def receive(self, message: Message) -> Iterator[Event]:
         match message:
@@ -63,17 +74,17 @@ class AppServer(Protocol):
                 yield say.Ended(json.dumps(error))
             case {"id": "initialize" | "hooks/list" | "thread/start" | "thread/resume"}:
                 yield say.Refused(json.dumps(message.get("error", message)))
-            # A sub-agent has a thread of its own, and its turns are not the run's.
             case {"method": str(method), "params": dict(facts)}:
-                if facts.get("threadId", self._thread) == self._thread:
-                    yield from self._notice(method, facts)
+                thread = facts.get("threadId") or self._thread
+                events = self._notice(thread, method, facts)
+                yield from events if thread == self._thread else map(say.Delegated, events)
 
     def from_host(self, message: Message) -> list[Message]:
         """The thread is to be in the run's workspace, with the bus's hooks and in its sandbox."""
         method, facts = message.get("method"), message.get("params")
         if not isinstance(facts, dict) or method not in (*_OPENINGS, "turn/start"):
             return [message]
-        facts["cwd"] = str(self.harness.cwd)
+        facts.pop("cwd", None)  # It is the process's. Naming it would make Codex trust it.
         for part in (facts, (facts.get("collaborationMode") or {}).get("settings") or {}):
             if part.get("model") == say.ANY_MODEL:
                 part["model"] = self._model
@@ -81,7 +92,8 @@ class AppServer(Protocol):
             facts["sandboxPolicy"] = {"type": "dangerFullAccess"}
             return [message]
         facts["sandbox"], self._held = "danger-full-access", message
-        return [{"id": "hooks", "method": "hooks/list", "params": {"cwds": [facts["cwd"]]}}]
+        asked = {"cwds": [str(self.harness.cwd)]}
+        return [{"id": "hooks", "method": "hooks/list", "params": asked}]
 
     def overhear(self, message: Message) -> list[Message] | None:
         match message:
@@ -101,17 +113,25 @@ class AppServer(Protocol):
         if not (trust := _trust(listed)):
             yield say.Refused(_NO_GATE)
             return
-        options = {"cwd": str(self.harness.cwd), "config": {"hooks.state": trust}}
-        options |= {"model": self.harness.model} if self.harness.model else {}
+        wanted: Message = {"config": {"hooks.state": trust}}
+        wanted |= {"model": self.harness.model} if self.harness.model else {}
         if self._thread:
-            self._request("thread/resume", threadId=self._thread, excludeTurns=True, **options)
-        else:
-            self._request("thread/start", **options)
+            wanted |= {"threadId": self._thread, "cwd": str(self.harness.cwd)}
+            self._request("thread/resume", excludeTurns=True, **wanted)
+        else:  # With a `cwd`, Codex would trust that folder, and all of the repository's settings.
+            self._request("thread/start", **wanted)
 
-    def _notice(self, method: str, facts: Message) -> Iterator[Event]:
+    def _notice(self, thread: str | None, method: str, facts: Message) -> Iterator[Event]:
         match method, facts:
             case "turn/started", {"turn": {"id": str(id)}}:
-                self._turn = id
+                self._turns[thread] = id
+                yield say.Began()
+            case "item/started" | "item/completed", {"item": {"type": "reasoning"}}:
+                yield say.Thinking()
+            case _ if method in _PRODUCING:
+                yield say.Thinking()
+            case "item/completed", {"item": {"type": "webSearch"} as item}:
+                yield say.Called("web_search", item.get("query"))
             case "item/started", {"item": {"type": "commandExecution", "command": command}}:
                 yield say.Called("shell", command)
             case "item/started", {"item": {"type": "mcpToolCall", "tool": str(tool)} as item}:
@@ -125,10 +145,11 @@ class AppServer(Protocol):
             case "hook/completed", {"run": {"status": "blocked", "entries": entries}}:
                 yield say.Returned(entries)
             case "thread/tokenUsage/updated", {"tokenUsage": {"total": total, "last": last}}:
-                if total != self._total and facts.get("turnId") == self._turn:  # It repeats them.
+                is_new = total != self._totals.get(thread)  # It repeats them.
+                if is_new and facts.get("turnId") == self._turns.get(thread):
                     cached = last["cachedInputTokens"]
                     yield say.Used(last["inputTokens"] - cached, cached, last["outputTokens"])
-                self._total = total
+                self._totals[thread] = total
             case "account/rateLimits/updated", {"rateLimits": limits}:
                 self._resets_at = _reset(limits, "usedPercent", "resetsAt")
             case "error", {"willRetry": True, "error": error}:
@@ -173,18 +194,18 @@ class Codex(Harness):
         return _OPENAI
 
     def command(self) -> list[str]:
-        thinking, tools = self.settings.thinking, self.settings.tools
         server = {
+            "enabled": True,
             "required": True,
             "default_tools_approval_mode": "approve",
             "startup_timeout_sec": 30,
             "omit_tools_from": ["deferred"],  # Or the model has to search for them.
         }
-        settings = {
+        settings: dict[str, Any] = {
             "developer_instructions": self.plan.prompt,
             "mcp_servers.mosaic": self.mcp_server | server,
-            "web_search": "live" if "web" in tools else "disabled",
-            "model_reasoning_effort": {"off": "none", "max": "xhigh"}.get(thinking or "", thinking),
+            "web_search": "live" if "web" in self.settings.tools else "disabled",
+            "features.hooks": True,
             "allow_login_shell": False,  # /etc/profile would take `mosaic` off the PATH.
             "features.shell_snapshot": False,  # It would write each credential to the disk.
             **self._provider(),
@@ -195,24 +216,21 @@ class Codex(Harness):
         if self.confined:  # Its own sandbox cuts its shell off from the socket and the remote.
             # Where it may never ask, it refuses `rm -rf`. So it asks, and the answer is yes.
             settings |= {"sandbox_mode": "danger-full-access", "approval_policy": "on-request"}
-            settings |= self._answers()
-        options = [
-            word
-            for key, value in settings.items()
-            if value is not None
-            for word in ("-c", f"{key}={_toml(value)}")
-        ]
+            settings["check_for_update_on_startup"] = False
         if self.headless:
-            return [self.name, "app-server", *options, *self.settings.harness_args]
-        return [
+            return self.started(
+                [self.name, "app-server", *options(settings), *self.settings.harness_args]
+            )
+        command = [
             self.name,
             "--no-daemon",  # A shared daemon would be no part of the run.
             "--dangerously-bypass-hook-trust",  # Or it skips the hooks without a word.
-            *options,
+            *options(settings),
             *flag("--model", self.model),
             *self.settings.harness_args,
             say.FIRST_PROMPT,
         ]
+        return self.started(command)
 
     def adjust(self, env: dict[str, str]) -> None:
         if self.headless:
@@ -236,17 +254,12 @@ class Codex(Harness):
             )
         if not self.base_url and (chosen or not self.key):
             return {}
-        provider = {"name": "Mosaic Bus", "base_url": self.base_url or _OPENAI}
+        provider: dict[str, Any] = {"name": "Mosaic Bus", "base_url": self.base_url or _OPENAI}
+        if "web" in self.settings.tools:  # Its newer models have no other way to search.
+            provider["supports_standalone_web_search"] = True
         retries = dict.fromkeys(("request_max_retries", "stream_max_retries"), say.OWN_RETRIES)
         key = {"env_key": say.KEY_VARIABLE} if self.key else {"requires_openai_auth": True}
         return {"model_provider": "mosaic", "model_providers.mosaic": provider | retries | key}
-
-    def _answers(self) -> dict[str, Any]:
-        """To the prompts of a first start, where the role's home has none."""
-        answers: dict[str, Any] = {"check_for_update_on_startup": False}
-        if str(self.cwd) not in self._own_settings().get("projects", {}):
-            answers["projects"] = {str(self.cwd): {"trust_level": "trusted"}}
-        return answers
 
     def _hooks(self) -> hooks.Hooks:
         found = hooks.common(self)
@@ -312,11 +325,3 @@ def _reset(limits: Message, used: str, resets_at: str) -> float | None:
     """When the last of the windows that are used up opens again."""
     windows = (limits.get(name) or {} for name in ("primary", "secondary"))
     return max((w.get(resets_at) or 0 for w in windows if w.get(used, 0) >= 100), default=None)
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -20,7 +20,8 @@ def common(harness: Harness) -> Hooks:
     # Any other failure, such as a missing interpreter, would let the tool call through.
     gate["command"] += " || { echo 'The Mosaic Bus hook did not pass this call.' >&2; exit 2; }"
     hooks = {
-        "PreToolUse": [when("|".join(hook.SHELL_TOOLS + hook.EDIT_TOOLS), gate)],
+        "PreToolUse": [when("|".join(hook.SHELL_TOOLS + hook.EDIT_TOOLS + hook.MAIL_TOOLS), gate)],
+        "SubagentStop": [always(relay(harness))],
         "PostToolUse": [always(relay(harness))],
     }
     if harness.hosted:
@@ -49,7 +50,7 @@ def shell(command: str, seconds: int = _SECONDS) -> Handler:
 
 
 def relay(harness: Harness) -> Handler:
-    return shell(shlex.join([str(harness.wiring.mosaic), "hook", harness.name]))
+    return shell(harness.hook_command)
 
 
 def waiter(harness: Harness) -> Handler:

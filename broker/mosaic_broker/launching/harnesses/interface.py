@@ -1,5 +1,9 @@
 """What a harness's module provides: its command line, and its side of a headless conversation."""
 
+import json
+import shlex
+import shutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +12,11 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from mosaic_broker.config.variables import T3, Settings, settings_of
+from mosaic_broker.launching import harness_start
+from mosaic_broker.launching.harness_start.order import Order
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_schema.activity import FailureKind
+from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan, Reference
 
 #: The variable in which a harness finds its `model` credential, also one that is kept in a file.
@@ -30,6 +37,14 @@ class Ready(NamedTuple):
 
 class Named(NamedTuple):
     conversation: str
+
+
+class Began(NamedTuple):
+    """A turn has begun. A harness may begin one by itself, when work in the background ends."""
+
+
+class Thinking(NamedTuple):
+    """The model is producing something that cannot be shown yet."""
 
 
 class Said(NamedTuple):
@@ -74,7 +89,14 @@ class Refused(NamedTuple):
     detail: str
 
 
-Event = Ready | Named | Said | Called | Returned | Used | Retrying | Ended | Refused
+class Delegated(NamedTuple):
+    """An event of a sub-agent, which may outlast the turn that started it."""
+
+    event: "Event"
+
+
+Work = Thinking | Said | Called | Returned
+Event = Ready | Named | Began | Work | Used | Retrying | Ended | Refused | Delegated
 
 
 class Protocol(ABC):
@@ -162,6 +184,33 @@ class Harness(ABC):
     def prepare_home(self) -> None:
         """Answers first-run prompts that no flag can. Called only for a role's own home."""
         return
+
+    def started(self, command: list[str]) -> list[str]:
+        """The command behind `harness_start`, which adds what the repository has for it."""
+        if not shutil.which(self.name):
+            raise LaunchRefused(
+                f"There is no program {self.name!r} on PATH. Install it, give another command "
+                "after `--`, or set the role's `harness` or `command`."
+            )
+        order = Order(
+            scratch=str(self.scratch),
+            confined=self.confined,
+            has_shell="bash" in self.settings.tools,
+            gate=self.hook_command,
+            model=self.model,
+            thinking=self.settings.thinking,
+        )
+        file = self.wiring.add("start.json", json.dumps(order._asdict(), indent=2))
+        return [sys.executable, "-P", "-m", harness_start.__name__, file, *command]
+
+    @property
+    def scratch(self) -> Path:
+        """For the files that `harness_start` makes. A sandbox has a /tmp of its own."""
+        return Path("/tmp/.mosaic-harness") if self.confined else self.wiring.folder / "harness"
+
+    @property
+    def hook_command(self) -> str:
+        return shlex.join([str(self.wiring.mosaic), "hook", self.name])
 
     @cached_property
     def settings(self) -> Settings:

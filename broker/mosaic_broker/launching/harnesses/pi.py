@@ -1,16 +1,19 @@
 """Pi. An extension wires it to the bus, and headless it speaks its RPC mode."""
 
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import mosaic_client
 from mosaic_broker.config.variables import Settings
+from mosaic_broker.launching.harnesses import homes
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
 from mosaic_schema.runs import Reference
 
-_EXTENSION = Path(mosaic_client.__path__[0], "pi_extension.mjs")
+_EXTENSIONS = Path(mosaic_client.__path__[0])
 _USUAL_URLS = {
     "anthropic": "https://api.anthropic.com",
     "openai": "https://api.openai.com/v1",
@@ -19,14 +22,7 @@ _USUAL_URLS = {
 _DIALOGS = ("select", "confirm", "input", "editor")
 #: For a `model.baseUrl` with no provider or no model named.
 _PROVIDER, _MODEL = "mosaic", "default"
-# A provider that Pi knows keeps its API and its models. Any other speaks OpenAI's completions.
-_PROVIDER_EXTENSION = """\
-import {{ getProviders }} from "@earendil-works/pi-ai/compat";
-
-const [name, settings, unknown] = {};
-const known = getProviders().includes(name) || !settings.baseUrl;
-export default (pi) => pi.registerProvider(name, known ? settings : {{ ...settings, ...unknown }});
-"""
+_MCP_TOOLS = ("mcp__*", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource")
 
 
 class Rpc(Protocol):
@@ -57,6 +53,10 @@ class Rpc(Protocol):
                 self.send({"type": "extension_ui_response", "id": id} | answer)
             case {"type": "message_end", "message": {"role": "assistant"} as reply}:
                 yield from self._reply(reply)
+            case {"type": "agent_start"}:
+                yield say.Began()
+            case {"type": "message_update"}:
+                yield say.Thinking()
             case {"type": "tool_execution_start", "toolName": str(tool)}:
                 yield say.Called(tool, message.get("args"))
             case {"type": "tool_execution_end", "result": output}:
@@ -95,14 +95,18 @@ class Pi(Harness):
         tools = [tool for tool in self.settings.tools if tool != "web"]
         provider, model = self._choice()
         named_in_model = (self.model or "").startswith(f"{provider}/")
+        extensions = ["pi_extension.mjs"]
+        if self._provider():
+            extensions.append("pi_provider.mjs")
+        if self.confined:
+            extensions.append("pi_repository.mjs")
         return [
             self.name,
             *(("--mode", "rpc") if self.headless else ()),
-            *("--extension", str(_EXTENSION)),
-            *flag("--extension", self._provider_extension()),
+            *(word for name in extensions for word in ("--extension", str(_EXTENSIONS / name))),
             *("--append-system-prompt", self.wiring.add("prompt.md", self.plan.prompt)),
-            *("--tools", ",".join([*tools, "mcp__mosaic__*"])),
-            *(["--approve"] if self.confined else []),  # Or it asks whether to trust the project.
+            *("--tools", ",".join([*tools, *_MCP_TOOLS])),
+            *(["--no-approve"] if self.confined else []),
             *flag("--provider", None if named_in_model else provider),
             *flag("--model", self.model or model),
             *flag("--thinking", self.settings.thinking),
@@ -121,6 +125,10 @@ class Pi(Harness):
             env.setdefault("PI_OFFLINE", "1")  # It would look for updates, and download tools.
         if self.headless:
             env["MOSAIC_HEADLESS"] = "1"
+        if provider := self._provider():
+            env["MOSAIC_PI_PROVIDER"] = json.dumps(provider)
+        if self.confined:  # It reads that one setting even in a project that it does not trust.
+            env.setdefault("PI_CODING_AGENT_SESSION_DIR", self._session_folder())
 
     def _choice(self) -> tuple[str | None, str | None]:
         """The provider and its model."""
@@ -132,15 +140,21 @@ class Pi(Harness):
             return provider, model
         return (_PROVIDER, self.model or _MODEL) if self.base_url else (None, self.model)
 
-    def _provider_extension(self) -> str | None:
+    def _provider(self) -> dict[str, str | None]:
+        """What `pi_provider.mjs` is told. Empty where Pi's own settings serve."""
         provider, model = self._choice()
-        settings = {"baseUrl": self.base_url} if self.base_url else {}
-        settings |= {"apiKey": f"${say.KEY_VARIABLE}"} if self.key else {}
-        if not (provider and settings):
-            return None
-        free = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0)
-        sizes = {"contextWindow": 128_000, "maxTokens": 16_384}
-        entry = {"id": model, "name": model, "reasoning": False, "input": ["text"], "cost": free}
-        unknown = {"api": "openai-completions", "models": [{**entry, **sizes}]}
-        code = _PROVIDER_EXTENSION.format(json.dumps([provider, settings, unknown]))
-        return self.wiring.add("pi-provider.mjs", code)
+        settings: dict[str, str | None] = {}
+        if self.base_url:
+            usual = _USUAL_URLS.get(provider or "", self.base_url)
+            settings = {"baseUrl": self.base_url, "upstream": self.settings.model_base_url or usual}
+        if self.key:
+            settings["apiKey"] = f"${say.KEY_VARIABLE}"
+        return settings | {"name": provider, "model": model} if provider and settings else {}
+
+    def _session_folder(self) -> str:
+        """The one that Pi would use, but for a `sessionDir` in the repository."""
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            own = json.loads(homes.read(self.home, ".pi/agent/settings.json") or "")
+            return str(own["sessionDir"])
+        name = re.sub(r"[/\\:]", "-", str(self.cwd).removeprefix("/"))
+        return str(self.home / ".pi/agent/sessions" / f"--{name}--")

@@ -64,6 +64,8 @@ class Driver:
         self._turns, self._used = 0, list[said.Used]()
         #: When the turn in progress began.
         self._began: float | None = None
+        #: Also true in a turn that the harness began by itself.
+        self._in_turn = False
         self._waiting = False
 
     def attach(self, child: subprocess.Popen[bytes]) -> None:
@@ -119,6 +121,7 @@ class Driver:
                     self._handle(event)
             case _Wake(str(text)) if not self.stopping:
                 self._waiting, self._began = False, time.monotonic()
+                self._in_turn = True
                 self._protocol.turn(text)
                 self._transcript.write("bus", text)
                 self._record_conversation()
@@ -156,18 +159,41 @@ class Driver:
             case said.Retrying(detail):
                 write("the harness tries again", detail, brief=True)
                 self._bus.signal(Signal("limited", "the harness is retrying after an API error"))
-            case said.Said(text):
-                self._at_work("agent", text, brief=False)
-            case said.Called(tool, arguments):
-                self._at_work(f"tool {tool}", readable(arguments), brief=True)
-            case said.Returned(output):
-                self._at_work("result", readable(output), brief=True)
+            case said.Began():
+                self._in_turn = True
+            case said.Delegated(inner):
+                self._handle_delegated(inner)
+            case _:
+                self._show(event, "")
+                if self._in_turn:  # A command in the background may report after its turn.
+                    self._bus.signal(Signal("working"))
 
-    def _at_work(self, heading: str, text: str, *, brief: bool) -> None:
-        self._transcript.write(heading, text, brief=brief)
-        self._bus.signal(Signal("working"))
+    def _handle_delegated(self, event: Event) -> None:
+        """A sub-agent's work and tokens are the run's. Its errors and its end are not."""
+        match event:
+            case said.Used():
+                self._used.append(event)
+            case said.Ended(error):
+                if error:
+                    self._transcript.write("a sub-agent failed", error, brief=True)
+                if not self._in_turn:
+                    self._record_turn()
+                    self._bus.signal(Signal("idle"))
+            case said.Thinking() | said.Said() | said.Called() | said.Returned():
+                self._show(event, "sub-agent: ")
+                self._bus.signal(Signal("working"))
+
+    def _show(self, work: said.Work, prefix: str) -> None:
+        match work:
+            case said.Said(text):
+                self._transcript.write(f"{prefix}agent", text)
+            case said.Called(tool, arguments):
+                self._transcript.write(f"{prefix}tool {tool}", readable(arguments), brief=True)
+            case said.Returned(output):
+                self._transcript.write(f"{prefix}result", readable(output), brief=True)
 
     def _end_turn(self, end: said.Ended) -> None:
+        self._in_turn = False
         self._record_turn()
         failure = None
         if end.error and not self.stopping:
@@ -185,6 +211,10 @@ class Driver:
         elif not self._waiting:
             self._waiting, first = True, not self._turns
             in_thread(lambda: self._inputs.put(_Wake(self._bus.wake(failure, first=first))))
+        else:  # The harness took that turn by itself, and the wait for mail has gone on.
+            if failure:
+                self._bus.fail(failure)
+            self._bus.signal(Signal("idle"))
 
     def _record_conversation(self) -> None:
         """Only once it has had a turn: no harness keeps an empty one."""

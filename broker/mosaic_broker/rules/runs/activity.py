@@ -32,6 +32,8 @@ class Activity:
     worked_at: float = field(default_factory=time.time)
     #: When the tool call that is open began.
     tool_since: float | None = None
+    #: Whether it works although it waits for mail: in a sub-agent, or in a turn that nobody gave.
+    in_background: bool = False
     #: Digests of its latest tool calls.
     calls: deque[str] = field(default_factory=lambda: deque(maxlen=32))
     #: Why supervision finds it stalled, although it is not silent at work.
@@ -60,6 +62,9 @@ def state_of(
     if retry := retries.pending(tx, run):
         return retry.state, retry.note
     state, silence = next(reversed(activity.waits), activity.state), tx.time - activity.at
+    patience = variables.seconds(seat.settings.stall_after)
+    if state == "idle" and activity.in_background and silence <= patience:
+        state = "working"
     if state in ("idle", "waiting") and not activity.note:
         if decision_queries.count_open(tx, run.business, run.role):
             return "waiting", "for the answer to a decision"
@@ -68,7 +73,6 @@ def state_of(
     has_prompts = run.harness != "command" and not headless
     if state == "starting" and has_prompts and silence > _PROMPT_SECONDS:
         return "waiting", f"probably at a prompt, which `busctl attach {run.role}` shows"
-    patience = variables.seconds(seat.settings.stall_after)
     if state in ("starting", "working") and silence > patience:
         return "stalled", "no sign of life"
     return state, activity.note
