@@ -10,6 +10,10 @@ def main() -> int:
         from mosaic_client import git_remote
 
         return git_remote.run(sys.argv[1:])
+    if verb == ["git-lfs-transfer"]:
+        from mosaic_client import git_lfs
+
+        return git_lfs.run()
     if verb == ["hook"]:
         from mosaic_client import hook
 

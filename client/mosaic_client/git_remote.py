@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import suppress
 
+from mosaic_client import git_lfs
 from mosaic_client.blocking import Client
 from mosaic_schema.errors import Refusal, Usage
 from mosaic_schema.inert import inert
@@ -40,6 +41,10 @@ def _connect(line: bytes) -> None:
     with Client() as bus:
         limit = bus.connect_git("upload-pack" if b"upload" in line else "receive-pack")
         connection = bus.upgraded()
+    if b"receive" in line:
+        for descriptor in socket.recv_fds(connection, 1, 1)[1]:
+            channel = socket.socket(fileno=descriptor)
+            threading.Thread(target=git_lfs.offer, args=(channel,), daemon=True).start()
     os.write(1, b"\n")
     (sender := threading.Thread(target=_send, args=(connection,), daemon=True)).start()
     said = b""

@@ -224,7 +224,15 @@ class Agent(Interface):
         "holder",
         "upgrade",
         "For git's remote helper. After the reply, send one byte: the connection then speaks "
-        "git's own protocol to the project's mirror.",
+        "git's own protocol to the project's mirror. For a push, one byte comes first, with a "
+        "socket on which the gate asks for content of Git LFS.",
+    )
+    read_large_file = Method(
+        git.ReadLargeFile,
+        Done,
+        "holder",
+        "upgrade",
+        "For git-lfs's transfer agent. After the reply, send one byte: the content then follows.",
     )
 
     check_tool = Method(

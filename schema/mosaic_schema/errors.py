@@ -228,6 +228,10 @@ class GitFailed(Refusal):
     """Git could not work on a repository of this machine."""
 
 
+class LargeFilesRefused(Refusal):
+    """Content of Git LFS is missing or damaged, or cannot be moved to or from the remote."""
+
+
 class LaunchRefused(Refusal):
     """The run cannot be started as asked."""
 

@@ -46,6 +46,11 @@ class GitConnected(Reply):
     push_megabytes: int
 
 
+class ReadLargeFile(Request):
+    oid: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64, description="Its SHA-256.")]
+    size: Seq
+
+
 class ReadDiff(Scoped):
     ref: Annotated[Id, Meta(description="A task, for its latest candidate.")] | None = None
     decision: Annotated[Id, Meta(description="A push or a landing, in place of a task.")] | None = (

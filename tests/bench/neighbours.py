@@ -70,6 +70,7 @@ def prepare(world):
             {"paths": [f"src/{'a' * 200}/{n}.py" for n in range(1000)]},
         ],
         "ConnectGit": [{"service": "upload-pack"}],
+        "ReadLargeFile": [{"oid": "0" * 64, "size": 1}],
         "Signal": [{"state": "working", "note": "x" * 1000}],
         "FailTurn": [{"at": n, "detail": "x" * 1000} for n in range(2)],
         "ProposePolicyChange": [report | {"rationale": LONG, "requestedChange": LONG}],

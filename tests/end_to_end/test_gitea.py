@@ -1,11 +1,13 @@
 """A real forge: a role's own token, the push gate and landing, with and without protection."""
 
+import shutil
 from contextlib import suppress
 
 import httpx
 import pytest
 
 from tests.support import gitea as real
+from tests.support.packages import need
 from tests.support.teams import LANDING, Team, decision_in
 from tests.support.world import until
 
@@ -84,3 +86,26 @@ def test_a_landing_that_the_forge_refuses_closes_when_a_person_squashes_it_in(wo
     until(merged, pause=0.2)
     world.wait_for("task.closed", subject=ref)
     assert team.files("main") == ["README.md", "cart"]
+
+
+def test_large_files_travel_with_the_roles_token_and_land(world, gitea):
+    need("git-lfs")
+    world.give_credential("git", gitea.tokens["bus"])
+    team = Team(world, LANDING | {"suites": ["test ! -e a.bin || grep -x one a.bin"]})
+    team.land(team.approved("art", "git lfs track '*.bin'; printf one > a.bin"))
+    assert gitea.api.get("/repos/owner/shop/media/a.bin").text == "one"
+
+    world.git("lfs", "install", "--local")
+    for name in ("b.bin", "c.bin"):
+        team.person_pushes(name)
+    shutil.rmtree(world.project / ".git" / "lfs")
+    assert team.coder.must("git switch -q main; git pull -q; cat b.bin") == "by hand"
+    assert team.launch("reviewer").must("cat a.bin c.bin") == "oneby hand"
+
+    gitea.api.put("/repos/owner/shop/collaborators/coder", json={"permission": "read"})
+    team.coder.must("printf two > d.bin; git add d.bin; git commit -qm Two")
+    refused = team.coder.sh("git push origin HEAD:refs/heads/late").stderr
+    assert "did not take the content of d.bin" in refused
+    lost = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 5\n"
+    said = team.coder.sh(f"printf '{lost}' | git lfs smudge").stderr
+    assert "store lacks this content" in said

@@ -3,7 +3,6 @@
 import pytest
 
 from mosaic_schema import errors
-from tests.support.packages import need
 from tests.support.teams import LANDING, Team, decision_in, hook
 from tests.support.world import until
 
@@ -41,31 +40,6 @@ def test_a_clone_starts_from_the_remote_and_not_from_the_operators_branch(world,
         "Open the shop",
         "main",
     ]
-
-
-@either_access
-def test_large_files_arrive_or_the_push_says_why_not(world, remote, access):
-    need("git-lfs")
-    world.git("lfs", "install", "--local")
-    world.git("lfs", "track", "*.bin")
-    (world.project / "logo.bin").write_text("the logo")
-    world.git("add", ".")
-    world.git("commit", "-m", "Add the logo")
-    world.git("push", "origin", "main")
-    team = team_with(world, access)
-    assert team.coder.must("git status --porcelain; cat logo.bin") == "the logo"
-    team.push("plain")
-
-    pushed = team.coder.sh(
-        "echo new > new.bin; git add .; git commit -qm New; git push origin plain"
-    )
-    if access == "broker":
-        assert "Git LFS" in pushed.stderr
-        assert "new.bin" not in team.files("plain")
-    else:
-        assert pushed.returncode == 0, pushed.stderr
-        stored = [path.read_text() for path in remote.glob("lfs/objects/*/*/*")]
-        assert "new\n" in stored
 
 
 @either_access

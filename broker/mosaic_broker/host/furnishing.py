@@ -1,28 +1,49 @@
-"""Gives a fresh working tree the submodules and large files that the operator's checkout has."""
+"""Gives a fresh working tree the submodules and large files that its commit names."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
+import trio
+
 from mosaic_broker.host import plain_git
-from mosaic_broker.host.access import Access
 from mosaic_broker.host.checkouts import Checkout
-from mosaic_schema.errors import GitFailed
+from mosaic_broker.host.large_files import Store, Transfers, named, pointers_in_tree
+from mosaic_schema.errors import GitFailed, LargeFilesRefused
 
 LFS_FILTER = (
     ("filter.lfs.process", "git-lfs filter-process"),
     ("filter.lfs.clean", "git-lfs clean -- %f"),
+    ("filter.lfs.smudge", "git-lfs smudge -- %f"),
     ("filter.lfs.required", "true"),
 )
 
 
-def furnish(tree: Path, checkout: Checkout, access: Access | None = None) -> list[str]:
-    """Returns a sentence for each thing that the tree still lacks.
+async def add_large_files(tree: Path, transfers: Transfers) -> list[str]:
+    """Returns a sentence if the remote lacks some. Raises as `Transfers` does."""
+    if not (pointers := await pointers_in_tree(tree)):
+        return []
+    if not shutil.which("git-lfs"):
+        raise LargeFilesRefused(
+            "Files in Git LFS are only pointers, because git-lfs is not installed. "
+            "The operator installs it."
+        )
+    try:
+        missing = await transfers.download(pointers)
+    finally:  # What did arrive is of use.
+        await Store(tree / ".git" / "lfs").copy_from(transfers.store, pointers)
+        await trio.to_thread.run_sync(_replace_pointers, tree)
+    if not missing:
+        return []
+    return [
+        f"The remote lacks the Git LFS content of {named(missing)}, so only a pointer is there. "
+        "Whoever committed it runs `git lfs push --all`."
+    ]
 
-    With `access`, large files also come from the remote. No address in the tree is ever followed
-    for a submodule, because an agent may have written it.
-    """
-    return _submodules(tree, checkout.top) + _large_files(tree, checkout, access)
+
+def _replace_pointers(tree: Path) -> None:
+    for key, value in LFS_FILTER:
+        plain_git.run("-C", tree, "config", key, value)
+    plain_git.run("-C", tree, "lfs", "checkout")
 
 
 def _gitlinks(tree: Path) -> dict[str, str]:
@@ -31,7 +52,11 @@ def _gitlinks(tree: Path) -> dict[str, str]:
     return {path: facts.split()[1] for facts, _, path in rows}
 
 
-def _submodules(tree: Path, source: Path) -> list[str]:
+def add_submodules(tree: Path, source: Path) -> list[str]:
+    """From the checkout at `source`. Returns a sentence for each that stays empty.
+
+    No address in the tree is ever followed, because an agent may have written it.
+    """
     if not (wanted := _gitlinks(tree)):
         return []
     lacking, known = [], _gitlinks(source)
@@ -54,26 +79,5 @@ def _submodules(tree: Path, source: Path) -> list[str]:
                 "The operator runs `git submodule update --init --recursive` there."
             )
         else:
-            lacking += _submodules(ours, theirs)
+            lacking += add_submodules(ours, theirs)
     return lacking
-
-
-def _large_files(tree: Path, checkout: Checkout, access: Access | None) -> list[str]:
-    if not plain_git.ask("-C", tree, "ls-files", "--", ":(attr:filter=lfs)"):
-        return []
-    if not shutil.which("git-lfs"):
-        return ["Files in Git LFS are only pointers, because git-lfs is not installed."]
-    for key, value in LFS_FILTER:
-        plain_git.run("-C", tree, "config", key, value)
-    store = ("-c", f"lfs.storage={checkout.common_dir / 'lfs'}")
-    plain_git.ask("-C", tree, *store, "lfs", "checkout")
-    if access:
-        with suppress(GitFailed):
-            plain_git.run("-C", tree, "lfs", "pull", env=access.env)
-    listed = (plain_git.ask("-C", tree, "lfs", "ls-files") or "").splitlines()
-    if missing := [line[13:] for line in listed if line[10:13] == " - "]:
-        return [
-            f"{len(missing)} files in Git LFS are only pointers, such as {missing[0]}. "
-            f"The operator runs `git lfs pull` in {checkout.top}."
-        ]
-    return []

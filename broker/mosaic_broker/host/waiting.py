@@ -3,7 +3,9 @@
 import fcntl
 import math
 import os
-from collections.abc import AsyncIterator
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -23,6 +25,23 @@ async def first_of(*events: trio.Event, seconds: float | None = None) -> None:
         async with trio.open_nursery() as nursery:
             for event in events:
                 nursery.start_soon(wait, event)
+
+
+def run_in_thread(work: Callable[[], Awaitable[None]]) -> None:
+    """`trio.run` for a program that handles its own signals. An interrupt cancels the work."""
+    stopped, stop = socket.socketpair()
+
+    async def cancel_when_stopped(scope: trio.CancelScope) -> None:
+        await trio.lowlevel.wait_readable(stopped)
+        scope.cancel()
+
+    async def main() -> None:
+        with trio.CancelScope() as scope:
+            trio.lowlevel.spawn_system_task(cancel_when_stopped, scope)
+            await work()
+
+    with stopped, ThreadPoolExecutor(1) as pool, stop:
+        pool.submit(trio.run, main).result()
 
 
 @asynccontextmanager

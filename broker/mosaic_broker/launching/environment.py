@@ -14,6 +14,7 @@ from mosaic_broker.host.plain_git import configured
 from mosaic_broker.host.remotes import is_local, on_the_web, without_password
 from mosaic_broker.launching import package_managers, version_managers
 from mosaic_broker.launching.workspaces import Workspace
+from mosaic_client import git_lfs
 from mosaic_client.git_remote import ADDRESS
 from mosaic_schema.runs import LaunchPlan
 
@@ -103,11 +104,13 @@ def git(plan: LaunchPlan, workspace: Workspace, mosaic: Path) -> dict[str, str]:
         ("credential.helper", ""),  # Empties the list, which holds the operator's if unconfined.
     ]
     checkout, remote = workspace.checkout, workspace.remote
-    if checkout and checkout.uses_large_files and shutil.which("git-lfs"):
+    if checkout and shutil.which("git-lfs"):
         settings += LFS_FILTER
     if workspace.brokered and checkout and remote:
-        # The bus carries no large files. Its gate says so, where git-lfs would only fail.
-        skipped = {"GIT_LFS_SKIP_PUSH": "1", "GIT_LFS_SKIP_SMUDGE": "1"}
+        repository = checkout.common_dir if workspace.shared else workspace.top / ".git"
+        settings += _large_files_through_the_bus(repository, mosaic)
+        # The gate asks for a push's content itself, so git-lfs's hook has nothing to do.
+        skipped = {"GIT_LFS_SKIP_PUSH": "1"}
         return configured(settings + _through_the_bus(checkout, remote, workspace.shared)) | skipped
     if (service := forge_service(plan.credentials)) and remote and not is_local(remote):
         forge, start = on_the_web(remote, settings_of(plan.variables).forge_base_url)
@@ -116,6 +119,18 @@ def git(plan: LaunchPlan, workspace: Workspace, mosaic: Path) -> dict[str, str]:
         if start != f"{forge}/":
             settings.append((f"url.{forge}/.insteadOf", start))  # A run has no SSH key.
     return configured(settings)
+
+
+def _large_files_through_the_bus(repository: Path, mosaic: Path) -> list[tuple[str, str]]:
+    """For the project's remote alone. Any other repository of the run's keeps its own store."""
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", str(repository.resolve()))
+    return [
+        (f"includeIf.gitdir:{pattern}.path", str(git_lfs.SETTINGS)),
+        (f"includeIf.gitdir:{pattern}/worktrees/*.path", str(git_lfs.SETTINGS)),
+        ("lfs.customtransfer.mosaic.path", str(mosaic)),
+        ("lfs.customtransfer.mosaic.args", git_lfs.VERB),
+        (f"lfs.{ADDRESS}.standalonetransferagent", "mosaic"),
+    ]
 
 
 def _through_the_bus(checkout: Checkout, remote: str, shared: bool) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ import trio
 from mosaic_broker.host import children, plain_git
 from mosaic_broker.host.access import Access
 from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.large_files import Store
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.plain_git import last_words
 from mosaic_broker.host.remotes import HEADS, TAGS, Listing
@@ -23,7 +24,6 @@ KEPT = "refs/mosaic/"
 
 _MIRRORED = (HEADS, TAGS, "refs/notes/")
 _STALE_LOCK_SECONDS = 60
-_LFS_POINTER = re.compile(r"^version https://git-lfs\.github\.com/spec/v1\noid sha256:", re.M)
 
 
 class Mirror:
@@ -31,6 +31,8 @@ class Mirror:
         self.path = path
         #: A rehearsal writes to it too, from a process of its own.
         self._lock = path.with_suffix(".lock")
+        #: Not inside it, from where git-lfs would make hard links into a trial's tree.
+        self.large_files = Store(path.with_suffix(".lfs"))
 
     async def git(self, *arguments: str, input: str = "") -> str:
         """Raises GitFailed."""
@@ -51,10 +53,14 @@ class Mirror:
                 private_folder(self.path)
                 await self.git("init", "--bare", *checkout.init_options)
 
+    async def list_remote(self, access: Access, patience: float) -> Listing:
+        """All of its refs, also those that are not mirrored."""
+        listed = await self._remote(access, patience, "ls-remote", "--symref", "--", access.url)
+        return Listing.parse(listed)
+
     async def refresh(self, access: Access, patience: float) -> Listing:
         """Takes on the remote's state. Each caller asks for itself, so none waits out another."""
-        listed = await self._remote(access, patience, "ls-remote", "--symref", "--", access.url)
-        remote = Listing.parse(listed)
+        remote = await self.list_remote(access, patience)
         refs = {ref: to for ref, to in remote.refs.items() if ref.startswith(_MIRRORED)}
         if refs != await self._refs():
             async with locked(self._lock):
@@ -139,19 +145,16 @@ class Mirror:
         holders.sort(key=lambda ref: (ref != branch, remote.refs.get(ref) != found[0]))
         return found[0], [ref.removeprefix(HEADS) for ref in holders if ref.startswith(HEADS)]
 
-    async def brings_large_files(self, commit: str) -> bool:
-        """Whether it has a pointer of Git LFS that the remote does not have."""
-        new = ("--objects", "--no-object-names", commit, "--not", "--branches", "--tags")
-        names = await self.git("rev-list", "--filter=blob:limit=1024", *new)
-        facts = await self.git("cat-file", "--batch-check", input=f"{names}\n") if names else ""
-        rows = map(str.split, facts.splitlines())
-        sized = [name for name, kind, size in rows if kind == "blob" and 120 < int(size) < 160]
-        return bool(
-            sized
-            and _LFS_POINTER.search(
-                await self.git("cat-file", "--batch", input="\n".join(sized) + "\n")
-            )
-        )
+    async def shows_arrival(self, tip: str | None, update: Update) -> bool:
+        """Whether a ref that is now at `tip` has had this update, and perhaps others since."""
+        if tip == update.new:
+            return True
+        if not tip or not update.new or update.ref.startswith(TAGS):
+            return False
+        if await self.contains(update.old, update.new):
+            # It was to lose commits, so it contained `new` all along. It must have lost them all.
+            return await self.ask("merge-base", tip, update.old or "") == update.new
+        return await self.contains(tip, update.new)
 
     async def _refs(self) -> dict[str, str]:
         listed = await self.git("for-each-ref", "--format=%(objectname)\t%(refname)", *_MIRRORED)

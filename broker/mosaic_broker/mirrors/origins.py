@@ -8,12 +8,13 @@ from mosaic_broker.config.model import Business, Config, Project, Seat
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.host.access import Access
 from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.large_files import Pointer, Transfers, pointers_in_commits
 from mosaic_broker.host.remotes import Listing
 from mosaic_broker.host.team_remote import TeamRemote, team_remote_path
 from mosaic_broker.mirrors.mirror import Mirror
 from mosaic_broker.mirrors.tokens import access_to
 from mosaic_broker.rules.pushes import Update
-from mosaic_schema.errors import RemoteUnavailable
+from mosaic_schema.errors import LargeFilesRefused, RemoteUnavailable
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,41 @@ class Origin:
     async def push(
         self, seat: Seat | None, updates: list[Update], *, atomic: bool = False
     ) -> dict[str, str]:
-        return await self.mirror.push(self.access(seat), self.patience, updates, atomic=atomic)
+        """Content of Git LFS goes first, so that no ref ever points to what the remote lacks."""
+        refused = {}
+        for update in updates:
+            try:
+                if pointers := await self.large_files_of(update, landing=seat is None):
+                    await self.transfers(seat).upload(pointers)
+            except LargeFilesRefused as refusal:
+                refused[update.ref] = refusal.message
+        if atomic and refused:
+            others = {each.ref: "Another ref of this atomic push is refused." for each in updates}
+            return others | refused
+        if rest := [update for update in updates if update.ref not in refused]:
+            refused |= await self.mirror.push(self.access(seat), self.patience, rest, atomic=atomic)
+        return refused
+
+    async def arrived(self, seat: Seat | None, updates: list[Update]) -> list[Update]:
+        """Of a push whose outcome nobody saw, the updates that the remote has."""
+        listed = await self.mirror.list_remote(self.access(seat), self.patience)
+        await self.refresh(seat)
+        return [
+            update
+            for update in updates
+            if await self.mirror.shows_arrival(listed.refs.get(update.ref), update)
+        ]
+
+    def transfers(self, seat: Seat | None) -> Transfers:
+        return Transfers(self.mirror.large_files, self.checkout, self.access(seat), self.patience)
+
+    async def large_files_of(self, update: Update, *, landing: bool = False) -> list[Pointer]:
+        """Those that are new to the remote. A landing answers for all that are new to its branch,
+        because a person may have pushed the candidate without its content."""
+        if not update.new:
+            return []
+        known = [update.old] if landing and update.old else ["--branches", "--tags"]
+        return await pointers_in_commits(self.mirror.path, update.new, "--not", *known)
 
     def landing_branch(self, remote: Listing) -> str:
         return self.project.settings.landing_branch or remote.default_branch

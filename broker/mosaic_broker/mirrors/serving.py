@@ -1,19 +1,24 @@
-"""Lets git itself serve the mirror to a run, confined, and hands each push's refs to the gate."""
+"""Lets git itself serve the mirror to a run, confined, and hands each push's refs to the gate.
+
+Content of Git LFS travels beside git's protocol. `mosaic_client/git_lfs.py` is the other end.
+"""
 
 import os
 import shutil
 import socket
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
 
 from mosaic_broker.host import children, files, plain_git
+from mosaic_broker.host.large_files import CHUNK_BYTES, Pointer, Store
 from mosaic_broker.launching.sandbox import Sandbox
 from mosaic_broker.launching.toolchains import Toolchains
 from mosaic_broker.mirrors.mirror import KEPT, Mirror
 from mosaic_broker.rules.pushes import Update
+from mosaic_schema.errors import DiskFull, LargeFilesRefused
 from mosaic_schema.inert import one_line
 
 #: Is given a push's refs and whether it is atomic. Returns the reason for each that did not move.
@@ -71,6 +76,43 @@ async def serve(
                 async with trio.SocketStream(trio.socket.from_stdlib_socket(ours)) as hook:
                     await _answer(hook, gate)
             await children.exited(git)
+
+
+@asynccontextmanager
+async def content_channel(connection: socket.socket) -> AsyncIterator[trio.SocketStream]:
+    """Hands the run's remote helper a second socket, on which `receive_content` asks."""
+    ours, theirs = socket.socketpair()
+    async with trio.SocketStream(trio.socket.from_stdlib_socket(ours)) as channel:
+        with theirs:
+            socket.send_fds(connection, [b"\n"], [theirs.fileno()])
+        yield channel
+
+
+async def receive_content(channel: trio.SocketStream, store: Store, pointer: Pointer) -> None:
+    """Stores it, if the run has it."""
+    try:
+        await channel.send_all(f"{pointer.oid} {pointer.size}\n".encode())
+        if await channel.receive_some(1) == b"+":
+            if not await store.add(pointer, channel.receive_some):
+                raise LargeFilesRefused(
+                    f"The Git LFS content of {pointer.path} does not have the hash that its "
+                    "pointer names. Run `git lfs fsck`, add the file again, and push."
+                )
+    except (trio.BrokenResourceError, trio.ClosedResourceError):
+        raise LargeFilesRefused("The content of Git LFS was cut short. Push again.") from None
+    except DiskFull:
+        await channel.aclose()  # The rest of this content would be taken for the next answer.
+        raise
+
+
+async def send_content(connection: socket.socket, store: Store, pointer: Pointer) -> None:
+    with trio.move_on_after(_LONGEST_SECONDS), suppress(trio.BrokenResourceError):
+        async with (
+            trio.SocketStream(trio.socket.from_stdlib_socket(connection.dup())) as stream,
+            await trio.open_file(store.path / pointer.place, "rb") as content,
+        ):
+            while data := await content.read(CHUNK_BYTES):
+                await stream.send_all(data)
 
 
 async def _answer(hook: trio.SocketStream, gate: Gate) -> None:

@@ -23,7 +23,7 @@ from mosaic_broker.mirrors.caches import Cache, remove
 from mosaic_broker.mirrors.mirror import KEPT
 from mosaic_broker.mirrors.origins import Origin
 from mosaic_schema.egress import RefuseHost
-from mosaic_schema.errors import GitFailed
+from mosaic_schema.errors import GitFailed, LargeFilesRefused, RemoteUnavailable
 from mosaic_schema.runs import LaunchPlan
 
 _OUTPUT_CHARACTERS = 6000
@@ -159,7 +159,15 @@ class Trial:
 
     async def _run(self, commands: list[str], watch: children.Watch | None = None) -> list[Ended]:
         checkout, limit = self._origin.checkout, seconds(self._settings.suites_deadline)
-        self.lacking = await trio.to_thread.run_sync(furnishing.furnish, self._tree, checkout)
+        self.lacking = await trio.to_thread.run_sync(
+            furnishing.add_submodules, self._tree, checkout.top
+        )
+        try:
+            self.lacking += await furnishing.add_large_files(
+                self._tree, self._origin.transfers(None)
+            )
+        except LargeFilesRefused as refusal:  # No fault of a candidate's, so its approval stays.
+            raise RemoteUnavailable(refusal.message) from None
         await self._cache.copy_to(self._home)
         local = checkout.remote and is_local(checkout.remote) and local_path(checkout.remote)
         job = scripts.Job(

@@ -1,16 +1,24 @@
 """The verb that joins the operator's checkout with the team's work."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
+
+import trio
 
 from mosaic_broker.busctl.verbs.declaring import business_option, project_option, tell, verb
 from mosaic_broker.config import loading
+from mosaic_broker.config.variables import seconds
 from mosaic_broker.host import plain_git
+from mosaic_broker.host.access import Access
 from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.large_files import Store, Transfers, named, pointers_in_commits
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.remotes import HEADS, Listing
 from mosaic_broker.host.team_remote import TeamRemote, team_remote_path
-from mosaic_schema.errors import GitFailed
+from mosaic_schema.errors import GitFailed, LargeFilesRefused
+from mosaic_schema.inert import one_line
 
 
 @verb("sync")
@@ -33,7 +41,9 @@ def sync(business: str | None, project: str | None) -> None:
     branch = found.settings.landing_branch or listing.default_branch
     before, theirs = _tip(checkout.top, branch), listing.refs.get(HEADS + branch)
     if theirs:
-        _bring(checkout.top, source, branch)
+        access = Access.operators(checkout, checkout.remote or str(team.path))
+        timeout = seconds(found.settings.git_timeout)
+        _bring(Transfers(Store.of(checkout), checkout, access, timeout), source, branch)
     if not checkout.remote and not team.take_in(vouched=True):
         raise GitFailed(f"The team's {branch} has moved again. Run `busctl sync` once more.")
     after = _tip(checkout.top, branch)
@@ -46,15 +56,42 @@ def sync(business: str | None, project: str | None) -> None:
     tell({"branch": branch, "commit": after, **counts}, words + handed)
 
 
-def _bring(top: Path, source: str, branch: str) -> None:
+def _bring(transfers: Transfers, source: str, branch: str) -> None:
+    top = transfers.checkout.top
     _git(top, "fetch", "--", source, HEADS + branch)
-    theirs = _git(top, "rev-parse", "FETCH_HEAD")
+    theirs, ours = _git(top, "rev-parse", "FETCH_HEAD"), _tip(top, branch)
+    whole = trio.run(_bring_large_files, transfers, f"{ours}..{theirs}" if ours else theirs)
     if plain_git.ask("-C", top, "symbolic-ref", "HEAD") == HEADS + branch:
-        _git(top, "merge", "--ff", "-m", "Merge the team's work", theirs)
-    elif _count(top, ours := _tip(top, branch), theirs):
+        # git-lfs would look for the rest wherever the team's `.lfsconfig` says.
+        env = None if whole else os.environ | {"GIT_LFS_SKIP_SMUDGE": "1"}
+        _git(top, "merge", "--ff", "-m", "Merge the team's work", theirs, env=env)
+    elif _count(top, ours, theirs):
         if _count(top, theirs, ours):
             raise GitFailed(f"Your {branch} and the team's have diverged. Switch to it, and retry.")
         _git(top, "branch", "--force", "--no-track", branch, theirs)
+
+
+async def _bring_large_files(transfers: Transfers, commits: str) -> bool:
+    """Before the merge, which has no other way to the stand-in's store. False if any is missing."""
+    top = transfers.checkout.top
+    if not (pointers := await pointers_in_commits(top, commits)):
+        return True
+    try:
+        missing = await transfers.download(pointers)
+    except LargeFilesRefused as refusal:
+        if not transfers.checkout.remote:  # After the merge, no later sync would ask for it.
+            raise LargeFilesRefused(f"{refusal.message} Nothing was merged.") from None
+        _warn(f"{refusal.message} Until you run `git lfs pull`, you have pointers")
+        return False
+    if missing:
+        _warn(f"the remote lacks the Git LFS content of {named(missing)}, so you get pointers")
+    if not _git(top, "config", "--default=", "filter.lfs.smudge"):
+        _warn("the team uses Git LFS. Run `git lfs install && git lfs checkout` for its files")
+    return not missing
+
+
+def _warn(words: str) -> None:
+    print(f"busctl: {one_line(words)}.", file=sys.stderr)
 
 
 def _tip(top: Path, branch: str) -> str | None:
@@ -66,9 +103,10 @@ def _count(top: Path, known: str | None, tip: str | None) -> int:
     return int(_git(top, "rev-list", "--count", f"{known}..{tip}" if known else tip)) if tip else 0
 
 
-def _git(top: Path, *arguments: str) -> str:
+def _git(top: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
     """The operator's own git, with their settings, hooks and terminal."""
-    done = subprocess.run(["git", "-C", top, *arguments], capture_output=True, errors="replace")
+    command = ["git", "-C", str(top), *arguments]
+    done = subprocess.run(command, env=env, capture_output=True, errors="replace")
     if done.returncode:
         said = plain_git.last_words(done.stdout + done.stderr)
         raise GitFailed(

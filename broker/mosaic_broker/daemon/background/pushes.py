@@ -27,11 +27,11 @@ class Pushes:
             if awaited:
                 refused = await origin.push(seat, push.updates, atomic=push.atomic)
             else:
-                refs = (await origin.refresh(seat)).refs
+                arrived = await origin.arrived(seat, push.updates)
                 refused = {
                     each.ref: "The push was cut short."
                     for each in push.updates
-                    if refs.get(each.ref) == each.old
+                    if each not in arrived
                 }
         except RemoteUnavailable as refusal:
             raise Setback(refusal, outage=True) from None

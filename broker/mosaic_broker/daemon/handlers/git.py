@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mosaic_broker.daemon.background.pushes import Pushes
 from mosaic_broker.daemon.dispatch import Handlers
 from mosaic_broker.daemon.lanes import Setback
 from mosaic_broker.daemon.sessions import Session
+from mosaic_broker.host.large_files import Pointer, named
 from mosaic_broker.host.remotes import HEADS, Listing
 from mosaic_broker.mirrors import changesets, serving
 from mosaic_broker.mirrors.origins import Origin
@@ -20,12 +22,8 @@ from mosaic_broker.rules.pushes import Update
 from mosaic_broker.storage.store import new_id
 from mosaic_schema import errors, limits
 from mosaic_schema.agent import Agent
-from mosaic_schema.git import ConnectGit, GitConnected
-
-_LARGE_FILES = (
-    "It adds files to Git LFS, whose content the bus cannot carry. Commit them as plain files, "
-    'or ask the human, who can push them or set `git.access` to "direct".'
-)
+from mosaic_schema.git import ConnectGit, GitConnected, ReadLargeFile
+from mosaic_schema.wire import Done
 
 
 async def connect(session: Session, request: ConnectGit) -> GitConnected:
@@ -45,19 +43,44 @@ async def connect(session: Session, request: ConnectGit) -> GitConnected:
     megabytes = caller.seat.settings.push_megabytes
 
     async def serve(connection: socket.socket) -> None:
-        async with live.git:
+        async with live.git, AsyncExitStack() as stack:
             gate = _Gate(session, origin, remote)
+            if request.service == "receive-pack":
+                gate.channel = await stack.enter_async_context(serving.content_channel(connection))
             await serving.serve(origin.mirror, argv, connection, megabytes, gate.judge)
 
     session.successor = serve
     return GitConnected(megabytes)
 
 
+async def read_large_file(session: Session, request: ReadLargeFile) -> Done:
+    broker, live = session.broker, session.live_run()
+    caller, pointer = session.holder(broker.read()), Pointer(request.oid, request.size)
+    async with live.git:
+        origin = await Origin.of(broker.config, caller.business, caller.project)
+        if await origin.transfers(caller.seat).download([pointer]):
+            raise errors.LargeFilesRefused(
+                "The remote's Git LFS store lacks this content. Whoever committed the file runs "
+                "`git lfs push --all`. Until then, GIT_LFS_SKIP_SMUDGE=1 checks out its pointer."
+            )
+
+    async def send(connection: socket.socket) -> None:
+        async with live.git:
+            await serving.send_content(connection, origin.mirror.large_files, pointer)
+
+    session.successor = send
+    return Done()
+
+
 class _Gate:
     """For one push. `remote` is what the run's git was shown."""
 
+    #: On which the run gives content of Git LFS.
+    channel: trio.SocketStream
+
     def __init__(self, session: Session, origin: Origin, remote: Listing) -> None:
         self._session, self._origin, self._remote = session, origin, remote
+        self._large_files: set[Pointer] = set()
 
     async def judge(self, updates: list[Update], atomic: bool) -> dict[str, str]:
         try:
@@ -95,8 +118,7 @@ class _Gate:
     async def _wish(self, update: Update) -> authority.Wish:
         caller, mirror, remote = self._session.stamp(), self._origin.mirror, self._remote
         pushes.check(update, remote)
-        if update.new and await mirror.brings_large_files(update.new):
-            raise errors.NotPermitted(_LARGE_FILES)
+        await self._take_large_files(update)
         forced = bool(
             update.old and update.new and not await mirror.contains(update.new, update.old)
         )
@@ -115,9 +137,29 @@ class _Gate:
         )
         return wish._replace(change=change)
 
+    async def _take_large_files(self, update: Update) -> None:
+        """Into the bus's own store. They go on to the remote only with a push that is admitted."""
+        if not (pointers := await self._origin.large_files_of(update)):
+            return
+        seat, store = self._session.stamp().seat, self._origin.mirror.large_files
+        megabytes, together = seat.settings.push_megabytes, self._large_files.union(pointers)
+        if sum(each.size for each in together) > megabytes * 10**6:
+            raise errors.LargeFilesRefused(
+                f"A push may have {megabytes} MB in Git LFS (`limits.pushMegabytes`). Push the "
+                "commits a few at a time, or ask the human to raise the limit."
+            )
+        self._large_files = together
+        for pointer in await store.lacking(pointers):
+            await serving.receive_content(self.channel, store, pointer)
+        if missing := await self._origin.transfers(seat).download(pointers):
+            raise errors.LargeFilesRefused(
+                f"Neither this repository nor the remote has the Git LFS content of "
+                f"{named(missing)}. Add the file again, so that no commit has the old pointer."
+            )
+
     async def _record(self, refusal: errors.Refusal) -> None:
         refusal.about["layer"] = "gate"
         await self._session.record_refusal(refusal, Agent.connect_git)
 
 
-HANDLERS: Handlers = {Agent.connect_git: connect}
+HANDLERS: Handlers = {Agent.connect_git: connect, Agent.read_large_file: read_large_file}
