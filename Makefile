@@ -3,7 +3,7 @@ BIN := .venv/bin
 MACHINE := systemd systemd-sysv dbus dbus-user-session libpam-systemd polkitd udev \
 	linux-image-cloud-amd64 python3-venv bubblewrap git make tmux procps
 
-.PHONY: demo test test-collector test-gitea test-harnesses test-pythons test-systemd test-t3 test-web soak bench lint format docs picture pin clean
+.PHONY: demo test test-collector test-gitea test-harnesses test-pythons test-systemd test-t3 test-toolchains test-web soak bench lint format docs picture pin clean
 
 demo: .venv/ready
 	$(BIN)/busctl demo
@@ -23,6 +23,10 @@ test-harnesses: .venv/ready .tools/node/ready
 test-t3: .venv/ready .tools/node/t3
 	$(BIN)/python -m tests.support.ordinary -m pytest -pno:cacheprovider -m t3 $(ONLY)
 
+test-toolchains: .tools/toolchains/ready
+	$(BIN)/python -m tests.support.ordinary --toolchains -m pytest -pno:cacheprovider \
+		-m toolchains -n 2 --dist worksteal tests/toolchains $(ONLY)
+
 test-web: .venv/ready .tools/oidc/ready
 	$(BIN)/pytest -n 2 -m web $(ONLY)
 
@@ -38,7 +42,7 @@ test-systemd: .venv/ready .tools/machine/ready
 soak: .venv/ready
 	SOAK=1 $(BIN)/pytest -n 3 --dist worksteal -rP tests/faults
 
-bench: .venv/ready .tools/node/ready
+bench: .venv/ready .tools/node/ready .tools/toolchains/ready
 	$(BIN)/python -m tests.bench $(ONLY)
 
 lint: .venv/ready
@@ -82,6 +86,10 @@ clean:
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --global --prefix $(CURDIR)/.tools/node \
 		--silent @t3code/t3-linux-x64@0.0.42
 	ln -sf lib/node_modules/@t3code/t3-linux-x64/t3 $@ && touch $@
+
+.tools/toolchains/ready: tests/toolchains/fetch.py .venv/ready .tools/node/ready
+	$(BIN)/python -m tests.toolchains.fetch $(@D)
+	touch $@
 
 .tools/oidc/ready: | .tools/node
 	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --prefix $(CURDIR)/$(@D) --silent \

@@ -6,6 +6,7 @@ from tests.bench import (
     breakdown,
     git,
     harnesses,
+    landings,
     neighbours,
     proxy,
     scale,
@@ -22,6 +23,7 @@ PARTS = {
     "startup": startup.measure,
     "neighbours": neighbours.measure,
     "git": git.measure,
+    "landings": landings.measure,
     "proxy": proxy.measure,
     "harnesses": harnesses.measure,
 }

@@ -1,7 +1,8 @@
 """Runs Python as an ordinary user, with an empty environment, from a copy of this installation.
 
 `python -m tests.support.ordinary ARGUMENT...` also gives it the harnesses in .tools/node, and a
-network that has only loopback.
+network that has only loopback. With `--toolchains` first, it also gets those in .tools/toolchains,
+and a host name for a server of packages.
 """
 
 import os
@@ -16,6 +17,8 @@ from tests.support.packages import missing, need
 
 CHECKOUT = Path(__file__).parents[2]
 NOBODY = 65534
+#: The address leads to loopback, but is not one that a sandbox forwards. Only a proxy gets there.
+PACKAGES_HOST, PACKAGES_ADDRESS = "packages.test", "0.0.0.0"
 
 
 def link_or_copy(source, target):
@@ -46,7 +49,18 @@ def install_for_everyone(root):
     shutil.copy(CHECKOUT / "pyproject.toml", root)
 
 
-def python(*arguments, harnesses=False, **options):
+def install_toolchains(folder):
+    """The user must own these files, to link each test's home to them."""
+    copying = {"symlinks": True, "copy_function": link_or_copy if os.geteuid() else shutil.copy2}
+    shutil.copytree(CHECKOUT / ".tools/toolchains", folder, **copying)
+    harnesses = shutil.ignore_patterns("@anthropic-ai", "@earendil-works", "@openai", "@t3code")
+    shutil.copytree(CHECKOUT / ".tools/node", folder / "node", ignore=harnesses, **copying)
+    (folder / "hosts").write_text(f"127.0.0.1 localhost\n{PACKAGES_ADDRESS} {PACKAGES_HOST}\n")
+    if os.geteuid() == 0:
+        subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", folder], check=True)
+
+
+def python(*arguments, harnesses=False, toolchains=False, **options):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         root, user = Path(folder), {}
         install_for_everyone(root)
@@ -57,6 +71,9 @@ def python(*arguments, harnesses=False, **options):
             shutil.copytree(CHECKOUT / ".tools/node", root / "node", **copying)
             path.insert(0, str(root / "node/bin"))
             offline = ["--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
+            if toolchains:
+                install_toolchains(root / "toolchains")
+                offline += ["--ro-bind", root / "toolchains/hosts", "/etc/hosts"]
             command = [need("bwrap", "bubblewrap"), *offline, *command]
         if os.geteuid() == 0:
             subprocess.run(["chmod", "-R", "a+rX", root], check=True)
@@ -67,4 +84,6 @@ def python(*arguments, harnesses=False, **options):
 
 
 if __name__ == "__main__":
-    sys.exit(python(*sys.argv[1:], harnesses=True).returncode)
+    wanted = sys.argv[1] == "--toolchains"
+    arguments = sys.argv[2:] if wanted else sys.argv[1:]
+    sys.exit(python(*arguments, harnesses=True, toolchains=wanted).returncode)

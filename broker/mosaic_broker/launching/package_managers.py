@@ -83,6 +83,12 @@ _SWITCHES = {
     "COREPACK_ENABLE_AUTO_PIN": "0",
     "YARN_ENABLE_TELEMETRY": "0",
 }
+#: npm and pnpm take a refused host for an outage, and would wait 70 s before they say so.
+_IMPATIENCE = {
+    f"{tool}_config_fetch_retry_{name}": milliseconds
+    for tool in ("npm", "pnpm")
+    for name, milliseconds in (("mintimeout", "500"), ("maxtimeout", "2000"))
+}
 _PROXY = f"http://127.0.0.1:{PORT}"
 _LOOPBACK = ("localhost", "127.*")
 _JAVA_PROXY = {
@@ -132,7 +138,8 @@ def variables(packages: Path, *, sealed: bool) -> dict[str, str]:
     properties = {"user.home": str(packages)} | (_JAVA_PROXY if sealed else {})
     java = " ".join(_for_java(f"-D{name}={value}") for name, value in properties.items())
     folders = {name: str(packages / folder) for name, folder in _FOLDERS.items()}
-    return mirror_variables() | folders | _SWITCHES | {"JAVA_TOOL_OPTIONS": java}
+    env = mirror_variables() | folders | _SWITCHES | {"JAVA_TOOL_OPTIONS": java}
+    return env | _IMPATIENCE if sealed else env
 
 
 def _for_java(option: str) -> str:
