@@ -222,7 +222,7 @@ def test_certificates_and_folders_of_packages_are_named_but_no_key(folders, monk
     lay(operator, {"ca.pem": "CERTIFICATE", "both.pem": "PRIVATE KEY", "wheels/a.whl": ""})
     lay(operator, {".npmrc": f"cafile={operator}/both.pem"})
     monkeypatch.setenv("PIP_CERT", f"{operator}/ca.pem")
-    monkeypatch.setenv("PIP_FIND_LINKS", f"https://a.test/ file://{operator}/wheels")
+    monkeypatch.setenv("PIP_FIND_LINKS", f"https://a.test/ file://{operator}/wheels {operator} /")
     assert sorted(package_managers.mirror_paths()) == [operator / "ca.pem", operator / "wheels"]
 
 

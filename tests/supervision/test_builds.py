@@ -218,6 +218,20 @@ def test_each_system_has_its_install_step_and_its_suite(found, files, setup, sui
     assert found(files)[:2] == (setup, suites)
 
 
+def test_a_later_python_is_taken_only_where_the_project_needs_it(found, tmp_path):
+    (tmp_path / "bin/python3.91").write_text("#!/bin/sh\n")
+    (tmp_path / "bin/python3.91").chmod(0o755)
+    for wanted, python in {"3.9": "python3", "3.90": "python3.91", "3.70": "python3"}.items():
+        pyproject = f"{PACKAGE}requires-python = '>= {wanted}, <4'"
+        assert found({"pyproject.toml": pyproject}).setup[0] == f"{python} -m venv .venv"
+
+
+def test_poetry_installs_the_project_itself_only_if_it_is_a_package(found):
+    files = PYTEST | {"pyproject.toml": "tool.poetry.name = 'My-Shop'", "app/main.py": ""}
+    assert found(files).setup[0] == "poetry install --no-interaction --no-root"
+    assert found({"src/my_shop/__init__.py": ""}).setup[0] == "poetry install --no-interaction"
+
+
 def test_corepack_stands_in_for_a_program_that_is_not_installed(found, tmp_path):
     (tmp_path / "bin/corepack").touch(0o755)
     files = {"package.json": SCRIPT | {"packageManager": "yarn@4.1.0"}, "yarn.lock": ""}

@@ -12,13 +12,13 @@ followed there, and a file is replaced only if its first line says that the bus 
 import json
 import os
 import re
-import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from html import escape
 from pathlib import Path
 from typing import Any
 
+from mosaic_broker.host import files
 from mosaic_broker.launching import package_mirrors as mirrors
 from mosaic_broker.launching.package_mirrors import Settings
 from mosaic_broker.proxy.policies import PORT
@@ -122,8 +122,17 @@ def mirror_paths() -> list[Path]:
             found += filter(_is_certificate, [Path(text)])
         elif _FOLDER_KEYS.fullmatch(key):
             paths = (Path(word.removeprefix("file://")) for word in text.split())
-            found += (path for path in paths if path.is_absolute() and os.path.isdir(path))
+            found += filter(_is_for_packages, paths)
     return found
+
+
+def _is_for_packages(path: Path) -> bool:
+    """The home, and a folder in it that holds all sorts of things, are not."""
+    if not (path.is_absolute() and os.path.isdir(path)):
+        return False
+    home = Path.home().resolve()
+    mixed = (home / name for name in ("Desktop", "Documents", "Downloads"))
+    return not any(folder.is_relative_to(path.resolve()) for folder in mixed)
 
 
 def _is_certificate(path: Path) -> bool:
@@ -178,8 +187,8 @@ def write_settings(home: Path, packages: Path, *, sealed: bool) -> None:
         ".m2/settings.xml": _maven_settings(mirrors.maven(), sealed=sealed),
         ".gradle/gradle.properties": _pairs(gradle if sealed else {}),
     }
-    for folder, files in {home: in_both, packages: in_both | in_packages}.items():
-        for name, text in files.items():
+    for folder, texts in {home: in_both, packages: in_both | in_packages}.items():
+        for name, text in texts.items():
             with suppress(OSError):
                 _write(folder, name, text)
 
@@ -239,32 +248,11 @@ def _maven_settings(settings: Settings, *, sealed: bool) -> str:
 def _write(top: Path, name: str, text: str) -> None:
     """With no text, the file goes. Raises OSError, as for a link on the way."""
     mark = (f"<!-- {_MARK} -->\n" if name.endswith(".xml") else f"# {_MARK}\n").encode()
-    content, (*folders, last) = mark + os.fsencode(text), name.split("/")
-    careful = os.O_NOFOLLOW | os.O_NONBLOCK
-    with ExitStack() as opened:
-        opened.callback(os.close, folder := os.open(top, os.O_DIRECTORY))
-        for part in folders:
-            if text:
-                with suppress(FileExistsError):
-                    os.mkdir(part, 0o700, dir_fd=folder)
-            folder = os.open(part, os.O_DIRECTORY | careful, dir_fd=folder)
-            opened.callback(os.close, folder)
-        with suppress(FileNotFoundError):
-            opened.callback(os.close, old := os.open(last, careful, dir_fd=folder))
-            if not stat.S_ISREG(os.fstat(old).st_mode):
-                return
-            found = os.read(old, len(content) + 1)
-            if not found.startswith(mark) or (text and found == content):
-                return
-        if not text:
-            os.unlink(last, dir_fd=folder)
-            return
-        draft = f".{os.urandom(8).hex()}"
-        new = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-        try:
-            with open(new, "wb") as file:
-                file.write(content)
-            os.replace(draft, last, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
-            os.unlink(draft, dir_fd=folder)
-            raise
+    found = files.read_below(top, name)
+    if found is None or (found and not found.startswith(mark)):
+        return
+    if text:
+        files.write_below(top, name, mark + os.fsencode(text))
+    elif found:
+        with files.below(top, name) as path:
+            path.unlink()

@@ -23,6 +23,11 @@ _UV_KEYS = (
     *("index-url", "extra-index-url", "find-links", "no-index", "index-strategy"),
     *("allow-insecure-host", "native-tls", "system-certs", "python-install-mirror"),
 )
+#: The variables that move those files. Whoever builds a sandbox later needs them too.
+LOCATORS = (
+    *("XDG_CONFIG_HOME", "PIP_CONFIG_FILE", "UV_CONFIG_FILE", "CARGO_HOME", "GOENV"),
+    *("npm_config_userconfig", "NPM_CONFIG_USERCONFIG"),
+)
 GO_KEYS = ("GOPROXY", "GONOPROXY", "GOPRIVATE", "GOSUMDB", "GONOSUMDB", "GOINSECURE")
 
 

@@ -10,8 +10,10 @@ import ast
 import re
 import shlex
 import shutil
+import subprocess
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +24,7 @@ _TESTS = ("test", "tests", "testing", "unittest", "unittests", "pytest", "hatch-
 _DEVELOPMENT = ("dev", "devel", "develop", "development", "default", "ci", "local")
 _ALWAYS = ("", "base", "common", "main")
 _PYTEST = re.compile(r"""(?im)(^|["'])\s*pytest(?![\w.-])""")
+_SECONDS = 20
 _PIP = ".venv/bin/python -m pip install --quiet"
 #: Prints lists of pyproject.toml. Only pip 25.1 and later can read a group by itself.
 _PRINT = (
@@ -79,10 +82,24 @@ def poetry(folder: Folder) -> Recipe | None:
             install += ["--extras", label]
         elif at(groups, label, "optional"):
             install += ["--with", label]
+    if not _has_poetrys_package(folder, pyproject):
+        install.append("--no-root")
     setup, runner = [shlex.join(install)], _runner(folder)
     if "pytest" in runner and not _brings_pytest(folder, chosen, "poetry.lock"):
         setup.append("poetry run python -m pip install --quiet pytest")
     return _recipe(setup, runner, "poetry run ")
+
+
+def _has_poetrys_package(folder: Folder, pyproject: dict[str, Any]) -> bool:
+    """Poetry 2 fails on an application that has no module of the project's name."""
+    own = table(pyproject, "tool", "poetry")
+    name = at(pyproject, "project", "name") or own.get("name")
+    backend = str(at(pyproject, "build-system", "build-backend") or "poetry")
+    if not name or own.keys() & {"packages", "package-mode"} or not backend.startswith("poetry"):
+        return True
+    module = re.sub(r"[-_.]+", "_", str(name)).lower()
+    places = (module, f"src/{module}")
+    return any(folder.has(f"{place}.py") or folder.below(place).names for place in places)
 
 
 def pip(folder: Folder) -> Recipe | None:
@@ -98,7 +115,7 @@ def pip(folder: Folder) -> Recipe | None:
     if not (is_package or chosen or runner):
         return None
 
-    setup, install = ["python3 -m venv .venv"], []
+    setup, install = [f"{_interpreter(pyproject)} -m venv .venv"], []
     lists: list[tuple[str, ...]] = []
     extras = dict.fromkeys(source.label for source in chosen if source.kind == "extra")
     if is_package:
@@ -128,6 +145,25 @@ def pip(folder: Folder) -> Recipe | None:
     if not is_package and any(name.startswith("src/") for name in folder.named("*.py")):
         prefix += "PYTHONPATH=src "
     return _recipe(setup, runner, prefix)
+
+
+def _interpreter(pyproject: dict[str, Any]) -> str:
+    """`python3`, unless the project needs a later one and PATH has that."""
+    wanted = re.search(
+        r"(?:>=|~=|==)\s*3\.(\d\d?)", str(at(pyproject, "project", "requires-python"))
+    )
+
+    def fits(name: str) -> bool:
+        asking = [name, "-ISc", f"import sys; sys.exit(sys.version_info < (3, {oldest}))"]
+        with suppress(OSError, subprocess.SubprocessError):
+            return subprocess.run(asking, capture_output=True, timeout=_SECONDS).returncode == 0
+        return False
+
+    if not wanted:
+        return "python3"
+    oldest = int(wanted[1])
+    names = ("python3", *(f"python3.{minor}" for minor in range(oldest, oldest + 10)))
+    return next(filter(fits, names), "python3")
 
 
 def _recipe(setup: list[str], runner: str, prefix: str) -> Recipe:
