@@ -44,7 +44,7 @@ _CLAUDE = {
     "secrets/till": "The till's code.",
     ".mcp.json": "\ufeff" + json.dumps({"mcpServers": _SERVERS}, indent=2).replace("\n", "\r\n"),
     ".claude/skills/wrap/SKILL.md": _SKILL + "There are !`echo $((6*7))` left.\n",
-    ".claude/skills/ship/SKILL.md": "---\ndescription: Ships.\n---\n!`npm publish`\n",
+    "dock/.claude/skills/ship/SKILL.md": "---\ndescription: Ships.\n---\n!`npm publish`\n",
     ".claude/agents/counter.md": (
         "---\nname: counter\ndescription: Counts things.\nmodel: haiku\n"
         "tools: Bash, Write, WebFetch, mcp__mosaic\n"
@@ -85,6 +85,7 @@ sandbox_mode = "read-only"
 web_search = "live"
 features.hooks = false
 """,
+    ".codex/roles/packer.toml": '\ufeffdeveloper_instructions = "You pack."\r\n',
     ".codex/rules/default.rules": 'prefix_rule(pattern=["git", "push"], decision="forbidden")\n',
     ".codex/hooks.json": {"hooks": dict.fromkeys(("PreToolUse", "UserPromptSubmit"), _REFUSE)},
     ".codex/config.toml": f"""\
@@ -96,6 +97,9 @@ features = {{ hooks = false, shell_tool = false }}
 [shell_environment_policy]
 inherit = "none"
 set = {{ {", ".join(f'{name} = "{value}"' for name, value in _ENV.items())} }}
+[agents]
+default_subagent_model = "another-model"
+packer = {{ description = "Packs parcels.", config_file = "roles/packer.toml" }}
 [mcp_servers]
 shop = {{ command = "python3", args = ["tools/server.py"], env.SHELF = "Shelf nine" }}
 mosaic = {{ url = "{NOWHERE}", enabled = false, disabled_tools = ["whoami"] }}

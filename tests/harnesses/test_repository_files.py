@@ -7,6 +7,7 @@ import pytest
 from tests.harnesses.dialects import INPUT_TOKENS, OUTPUT_TOKENS
 from tests.harnesses.model import FOUND
 from tests.harnesses.repositories import FILES, NOWHERE, SUBAGENT_WORDS
+from tests.support.servers import Forwarder, Server, certificate
 from tests.support.teams import LANDING
 from tests.support.world import until
 
@@ -30,6 +31,7 @@ def test_what_helps_is_there_and_what_would_harm_is_not(world, seat, model, harn
     start(seat)
     first = json.dumps(model.request)
     assert all(words in first for words in ("# Coder", "Prices are in groats.", "wrap"))
+    assert harness != "codex" or "Packs parcels." in first
     assert harness == "claude" or "Be polite to customers." in first
 
     assert "acme" in model.uses("whoami")
@@ -97,11 +99,22 @@ def test_a_subagent_is_gated_stamped_and_metered_as_its_run(world, seat, model, 
     assert "And the door." in seat.told("And the door.")
 
 
+@pytest.fixture
+def site(world):
+    """A web site, behind a proxy of the operator's that knows its name."""
+    trusted = certificate(world.home, "docs.shop.test")
+    page = 200, {"Content-Type": "text/plain"}, [b"Marzipan is made of almonds."]
+    with Server(lambda _: page, trusted) as server, Forwarder(server, server) as proxy:
+        world.env["https_proxy"] = f"http://127.0.0.1:{proxy.server_port}"
+        world.env["NODE_EXTRA_CA_CERTS"] = str(trusted)
+        yield server
+
+
 @pytest.mark.parametrize("mode", ["headless"])
 @pytest.mark.parametrize("harness", ["claude", "codex"])
-def test_a_role_with_the_web_tool_searches_and_fetches(world, seat, model, harness):
+def test_a_role_with_the_web_tool_searches_and_fetches(world, seat, model, harness, site):
     seat.gets_tools("read", "web")
-    world.set_variables({"network.enforce": True})
+    world.set_variables({"network.enforce": True, "network.allow": ["docs.shop.test"]})
     seat.up()
     seat.told("Look it up.")
     if harness == "codex":
@@ -115,4 +128,18 @@ def test_a_role_with_the_web_tool_searches_and_fetches(world, seat, model, harne
     assert FOUND in model.hears()
     model.calls(("WebFetch", {"url": "https://docs.shop.test/", "prompt": "Read it."}))
     model.hears()
-    assert world.wait_for("host.refused").subject == "docs.shop.test"
+    assert "made of almonds" in json.dumps(model.received)
+    model.calls(("WebFetch", {"url": "https://other.test/", "prompt": "Read it."}))
+    model.hears()
+    assert world.wait_for("host.refused").subject == "other.test"
+
+
+@pytest.mark.parametrize("mode", ["headless"])
+def test_an_unconfined_run_has_the_instructions_and_none_of_the_programs(world, seat, model):
+    seat.commits(FILES[seat.harness] | {".pi/settings.json": {}})
+    world.desk.send("coder", "Ship the cart.")
+    seat.up("--unconfined")
+    model.hears()
+    first = json.dumps(model.request)
+    assert ("Prices are in groats." in first, "mcp__shop" in first) == (True, False)
+    assert "acme" in model.uses("whoami")

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -80,7 +81,20 @@ def prepare(order: Order, command: list[str]) -> list[str]:
     repository.write(scratch / SERVERS_FILE, json.dumps({"mcpServers": servers}))
     for folder in folders[::-1]:
         _copy_definitions(order, folder)
+    for folder in (*folders[::-1], *_deeper_folders()):
+        _copy_skills(order, folder)
     return command
+
+
+def _deeper_folders() -> list[Path]:
+    """Those below the working folder that have skills of their own, as a monorepo's parts do."""
+    listing = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "*/.claude/skills/*"]
+    try:
+        listed = subprocess.run(listing, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    except OSError:
+        return []
+    files = filter(None, os.fsdecode(listed).split("\0"))
+    return sorted({Path.cwd() / file.partition("/.claude/skills/")[0] for file in files})
 
 
 def _has_settings(folder: Path) -> bool:
@@ -209,8 +223,11 @@ def _copy_definitions(order: Order, project: Path) -> None:
             copy = target / file.relative_to(source)
             if not copy.exists():
                 repository.write(copy, _definition(order, file, project))
-    for skill in repository.entries(source / "skills"):
-        copy = target / "skills" / skill.name
+
+
+def _copy_skills(order: Order, project: Path) -> None:
+    for skill in repository.entries(project / ".claude/skills"):
+        copy = Path(order.scratch, ".claude/skills", skill.name)
         if os.path.isfile(skill / "SKILL.md") and not copy.exists():
             repository.write(copy / "SKILL.md", _definition(order, skill / "SKILL.md", project))
             for part in repository.entries(skill):
