@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support.packages import need
 from tests.support.teams import LANDING, Team, decision_in, hook
 from tests.support.world import until
 
@@ -29,24 +28,6 @@ def test_a_clone_starts_from_the_remote_and_not_from_the_operators_branch(world,
         "Open the shop",
         "main",
     ]
-
-
-def test_large_files_arrive_or_the_push_says_why_not(world, remote):
-    need("git-lfs")
-    world.git("lfs", "install", "--local")
-    world.git("lfs", "track", "*.bin")
-    (world.project / "logo.bin").write_text("the logo")
-    world.git("add", ".")
-    world.git("commit", "-m", "Add the logo")
-    world.git("push", "origin", "main")
-    team = Team(world)
-    assert team.coder.must("git status --porcelain; cat logo.bin") == "the logo"
-    team.push("plain")
-
-    pushed = team.coder.sh(
-        "echo new > new.bin; git add .; git commit -qm New; git push origin plain"
-    )
-    assert "Git LFS" in pushed.stderr
 
 
 def test_a_submodule_is_filled_or_the_launch_says_what_it_lacks(world, remote):

@@ -77,14 +77,21 @@ class Checkout:
 
     def settings_without_secrets(self) -> str:
         """As the text of a configuration file."""
-        lines = []
-        for key, value in self.settings:
-            section, _, rest = key.partition(".")
-            middle, _, name = rest.rpartition(".")
-            if section not in ("credential", "http", "url") and name != "pushurl":
-                lines.append(f"[{section} {_quoted(middle)}]" if middle else f"[{section}]")
-                lines.append(f"\t{name} = {_quoted(without_password(value))}")
-        return "\n".join(lines) + "\n"
+        return as_settings(
+            (key, without_password(value))
+            for key, value in self.settings
+            if not key.startswith(("credential.", "http.", "url.")) and not key.endswith(".pushurl")
+        )
+
+
+def as_settings(settings: plain_git.Settings) -> str:
+    lines = []
+    for key, value in settings:
+        section, _, rest = key.partition(".")
+        middle, _, name = rest.rpartition(".")
+        lines.append(f"[{section} {_quoted(middle)}]" if middle else f"[{section}]")
+        lines.append(f"\t{name} = {_quoted(value)}")
+    return "\n".join(lines) + "\n"
 
 
 def git_dir_of(top: Path) -> Path:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from mosaic_broker.config.credentials import read
 from mosaic_broker.config.variables import settings_of
-from mosaic_broker.host.checkouts import Checkout
+from mosaic_broker.host.checkouts import Checkout, as_settings
 from mosaic_broker.host.furnishing import LFS_FILTER
 from mosaic_broker.host.plain_git import configured
 from mosaic_broker.host.remotes import without_password
 from mosaic_broker.launching import package_managers, version_managers
+from mosaic_broker.launching.wiring import Wiring
 from mosaic_broker.launching.workspaces import Workspace
+from mosaic_client import git_lfs
 from mosaic_client.git_remote import ADDRESS
 from mosaic_schema.runs import LaunchPlan
 
@@ -94,7 +96,7 @@ def credentials(plan: LaunchPlan, folder: Path | None) -> dict[str, str]:
     return env
 
 
-def git(plan: LaunchPlan, workspace: Workspace) -> dict[str, str]:
+def git(plan: LaunchPlan, workspace: Workspace, wiring: Wiring) -> dict[str, str]:
     """The role's identity, and its way to the project's remote."""
     settings = [
         ("user.name", plan.role),
@@ -102,23 +104,35 @@ def git(plan: LaunchPlan, workspace: Workspace) -> dict[str, str]:
         ("credential.helper", ""),  # Empties the list, which holds the operator's if unconfined.
     ]
     checkout, remote = workspace.checkout, workspace.remote
-    if checkout and checkout.uses_large_files and shutil.which("git-lfs"):
+    if not (checkout and remote):
+        return configured(settings)
+    if shutil.which("git-lfs"):
         settings += LFS_FILTER
-    if checkout and remote:
-        # The bus carries no large files. Its gate says so, where git-lfs would only fail.
-        skipped = {"GIT_LFS_SKIP_PUSH": "1", "GIT_LFS_SKIP_SMUDGE": "1"}
-        return configured(settings + _through_the_bus(checkout, remote, workspace.shared)) | skipped
-    return configured(settings)
-
-
-def _through_the_bus(checkout: Checkout, remote: str, shared: bool) -> list[tuple[str, str]]:
-    """The checkout's own settings stay as they are, and the remote's address leads to the bus."""
     written = without_password(checkout.address or remote)
-    settings = [(f"url.{ADDRESS}.insteadOf", url) for url in dict.fromkeys([remote, written])]
-    settings.append(("fetch.recurseSubmodules", "false"))
-    if shared and not checkout.address:
-        settings.append(("remote.origin.url", ADDRESS))
-        settings.append(("remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"))
-    elif shared and written != checkout.address:  # Unconfined, git still sees the password.
-        settings.append((f"remote.{checkout.remote_name}.pushurl", ADDRESS))
-    return settings
+    settings += ((f"url.{ADDRESS}.insteadOf", url) for url in dict.fromkeys([remote, written]))
+    settings += [
+        ("fetch.recurseSubmodules", "false"),
+        ("lfs.customtransfer.mosaic.path", str(wiring.mosaic)),
+        ("lfs.customtransfer.mosaic.args", git_lfs.VERB),
+        (f"lfs.{ADDRESS}.standalonetransferagent", "mosaic"),
+    ]
+    # These are for the project's repository alone. A run may clone or make others.
+    files, repository = [str(git_lfs.SETTINGS)], workspace.top / ".git"
+    if workspace.shared:
+        files.append(wiring.add("git-remote", _shared_remote(checkout)))
+        repository = checkout.common_dir
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", str(repository.resolve()))
+    for folder in (pattern, f"{pattern}/worktrees/*"):
+        settings += ((f"includeIf.gitdir:{folder}.path", file) for file in files)
+    # The gate asks for a push's large files itself, so git-lfs's hook has nothing to do.
+    return configured(settings) | {"GIT_LFS_SKIP_PUSH": "1"}
+
+
+def _shared_remote(checkout: Checkout) -> str:
+    """What the checkout's own settings lack, which stay as they are."""
+    if not checkout.address:
+        fetch = "+refs/heads/*:refs/remotes/origin/*"
+        return as_settings([("remote.origin.url", ADDRESS), ("remote.origin.fetch", fetch)])
+    if without_password(checkout.address) != checkout.address:  # Unconfined, git still sees it.
+        return as_settings([(f"remote.{checkout.remote_name}.pushurl", ADDRESS)])
+    return ""

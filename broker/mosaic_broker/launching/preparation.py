@@ -134,7 +134,7 @@ def work_out(places: Places, plan: LaunchPlan, options: Options, *, detached: bo
     checkout = workspace.checkout.top if workspace.checkout else workspace.top
     env["PATH"] = f"{wiring.mosaic.parent}:{environment.search_path(checkout, workspace.top)}"
     env |= environment.credentials(plan, _CREDENTIALS if confined else None)
-    env |= environment.git(plan, workspace)
+    env |= environment.git(plan, workspace, wiring)
     harness, inner = (
         None,
         list(options.command or settings.command or ()) if options.hosted is None else [],

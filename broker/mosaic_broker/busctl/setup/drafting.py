@@ -1,5 +1,6 @@
 """Works out the changes to the files, and asks for what it cannot find."""
 
+import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import read_json
 from mosaic_broker.config.variables import REGISTRY
 from mosaic_broker.host.places import Places
-from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.launching.harnesses import HARNESSES, cloud_providers
 from mosaic_broker.mirrors import rehearsals
 
 NO_SUITE = "With no suite nothing tests a change, and a review alone lets it land."
@@ -92,6 +93,10 @@ def for_business(places: Places, id: str, root: Path, wishes: Wishes) -> Proposa
         values.setdefault("brief.at", "07:00")
     if "brief.at" in values:
         facts["Brief"] = f"daily at {values['brief.at']}"
+    if advice := cloud_providers.advice(business, os.environ):
+        facts["Cloud"] = advice
+        if proposal.needs_login:
+            facts["Key"] = "none"
     if first:
         _widen(places, proposal, business)
     return proposal
