@@ -111,4 +111,5 @@ def test_a_run_is_told_what_its_role_holds(world, pm, coder, reviewer):
     assert "abc123" in reviewer.holdings().text
 
     reviewer.give_verdict(task, "approve", "abc123")
-    assert (reviewer.holdings().unfinished, pm.holdings().unfinished) == (False, True)
+    world.wait_for("task.closed")
+    assert not any(run.holdings().unfinished for run in (pm, coder, reviewer))

@@ -31,6 +31,11 @@ def confined(world, script, role="coder", **options):
     return world.busctl("launch", role, "--", "sh", "-c", script, **options)
 
 
+def open_network(world, role):
+    with world.editing(f"roles/{role}.json") as definition:
+        definition["network"] = "open"
+
+
 def test_each_protected_thing_is_out_of_reach(world):
     key = secret_file(world.home / ".ssh" / "id_ed25519", "KEY")
     token = secret_file(world.home / "pm.token", "TOKEN")
@@ -77,19 +82,19 @@ def test_a_run_gets_its_own_credentials_and_no_other(world):
         business["vars"]["sandbox.env"] = ["PM_KEY"]
         business["roles"]["pm"]["credentials"] = {"gitea": {"env": "PM_KEY"}}
         business["roles"]["coder"]["credentials"] = {
-            "gitea": {"file": str(files["own"])},
+            "registry": {"file": str(files["own"])},
             "vikunja": {"file": str(files["tracker"])},
-            "model": {"env": "MODEL_KEY"},
+            "search": {"env": "SEARCH_KEY"},
         }
-    env = {"PM_KEY": "secret-pm", "MODEL_KEY": "secret-model"}
-    script = 'env; cat "$MOSAIC_CREDENTIAL_GITEA_FILE" /run/mosaic/*/* "$MOSAIC_SYSTEM_PROMPT"'
+    env = {"PM_KEY": "secret-pm", "SEARCH_KEY": "secret-search"}
+    script = 'env; cat "$MOSAIC_CREDENTIAL_REGISTRY_FILE" /run/mosaic/*/* "$MOSAIC_SYSTEM_PROMPT"'
     for mode in ([], ["--unconfined"]):
         shown = world.busctl("launch", "coder", *mode, "--", "sh", "-c", script, env=env).stdout
-        assert all(part in shown for part in ("secret-own", "MODEL_KEY=secret-model", "# Coder"))
+        assert all(part in shown for part in ("secret-own", "SEARCH_KEY=secret-search", "# Coder"))
         assert not any(part in shown for part in ("secret-pm", "secret-tracker", "VIKUNJA"))
 
     launched = world.events("session.launched")[0].body
-    assert launched["credentials"] == ["gitea", "model"]
+    assert launched["credentials"] == ["registry", "search"]
     assert launched["provenance"]["network"] == "role"
     assert launched["variablesDigest"] != launched["contractDigest"]
     assert str(world.home) not in repr(launched)
@@ -139,6 +144,7 @@ def test_in_the_project_root_policy_and_hooks_are_read_only(world):
 
 
 def test_network_none_has_no_route_and_still_has_the_bus(world):
+    open_network(world, "pm")
     world.set_variables({"network": "none"}, "coder")
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"import socket; socket.create_connection({server.getsockname()})"
@@ -147,11 +153,13 @@ def test_network_none_has_no_route_and_still_has_the_bus(world):
         assert "Refused" in coder.execute(sys.executable, "-c", dial).stderr
     assert len(coder.execute("cat", "/proc/net/route").stdout.splitlines()) <= 1
     assert coder.mosaic("send", "pm", "Offline.").returncode == 0
+    world.launch("cto", confined=False)
     lines = world.busctl("status").stdout.splitlines()
-    assert ("not enforced" in lines[1], "not enforced" in lines[3]) == (True, False)
+    assert ("not enforced" in lines[2], "not enforced" in lines[3]) == (True, False)
 
 
 def test_names_resolve_and_tls_verifies(world):
+    open_network(world, "coder")
     trusted = certificate(world.home, "localhost")
     with Server(lambda _: (418, {}, []), trusted) as server:
         fetch = (

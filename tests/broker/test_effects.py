@@ -101,7 +101,8 @@ def test_a_pause_during_the_first_clone_holds_the_command_back(world, starts, cl
 
 
 @pytest.mark.parametrize("last", [True, False])
-def test_the_processes_end_up_as_the_last_of_several_pauses_says(world, coder, last):
+def test_the_processes_end_up_as_the_last_of_several_pauses_says(world, last):
+    coder = world.launch("coder", confined=False)
     (puppet,) = processes.descendants(coder.launcher.pid)
     coder.launcher.send_signal(signal.SIGSTOP)  # So that it gets all the signals at once.
     for paused in (last, not last, last):

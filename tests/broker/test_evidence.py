@@ -54,7 +54,7 @@ def tamper(file, sql):
     [
         ("UPDATE messages SET from_role = 'human' WHERE seq >= 11", 11, "messages"),
         ("UPDATE messages SET body = CAST(x'ff' AS TEXT) WHERE seq = 11", 11, "messages"),
-        ("UPDATE runs SET confinement = 'confined'", 5, "runs"),
+        ("UPDATE runs SET confinement = 'advisory'", 5, "runs"),
         ("UPDATE deliveries SET hash = x'00' WHERE seq = 10", 10, "deliveries"),
         ("DELETE FROM deliveries WHERE seq = 10", 10, None),
         ("INSERT INTO meta VALUES (15, '', 'k', 'v', x'00')", 15, "meta"),

@@ -101,7 +101,7 @@ def test_a_missing_harness_is_refused_before_the_launch(world, harness):
 
 def test_a_key_for_a_cloud_provider_is_never_sent_to_anthropic(world, harness):
     world.give_credential("model", "dummy", "coder")
-    world.set_variables({"network.enforce": True, "sandbox.env": ["CLAUDE_CODE_USE_BEDROCK"]})
+    world.set_variables({"sandbox.env": ["CLAUDE_CODE_USE_BEDROCK"]})
     assert "Set `model.baseUrl`" in harness("claude")["message"]
 
 

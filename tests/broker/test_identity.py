@@ -54,7 +54,8 @@ def error_of(connection, method, **parameters):
     return json.loads(connection.recv(65536)[:-1]).get("error", "").rpartition(".")[2]
 
 
-def test_a_child_is_its_run_however_it_disguises_itself(world, coder):  # Field case 2.
+def test_a_child_is_its_run_however_it_disguises_itself(world):  # Field case 2.
+    coder = world.launch("coder", confined=False)
     disguises = {
         "cleared environment": ("env", "-i", *probe(world)),
         "double fork and setsid": probe(world, DAEMONISE),
@@ -64,7 +65,8 @@ def test_a_child_is_its_run_however_it_disguises_itself(world, coder):  # Field 
         assert verdicts(coder.execute(*argv)) == [coder.id, "NotTheOperator"], name
 
 
-def test_a_child_in_a_new_pid_namespace_is_its_run(world, coder):
+def test_a_child_in_a_new_pid_namespace_is_its_run(world):
+    coder = world.launch("coder", confined=False)
     unshare = need("unshare", "util-linux"), "--user", "--map-root-user", "--pid", "--fork"
     if world.execute(*unshare, "true").returncode:
         missing("needs unprivileged user namespaces")
@@ -72,7 +74,8 @@ def test_a_child_in_a_new_pid_namespace_is_its_run(world, coder):
     assert found == ["1", coder.id, "NotTheOperator"]
 
 
-def test_a_child_that_outlives_its_supervisor_is_refused_on_both_sockets(world, coder):
+def test_a_child_that_outlives_its_supervisor_is_refused_on_both_sockets(world):
+    coder = world.launch("coder", confined=False)
     with coder.connect() as earlier:
         assert error_of(earlier, "Agent.WhoAmI") == ""
         coder.launcher.kill()
@@ -84,7 +87,8 @@ def test_a_child_that_outlives_its_supervisor_is_refused_on_both_sockets(world, 
     coder.exit()
 
 
-def test_an_unconfined_run_can_open_the_database_and_is_shown_as_advisory(world, coder):
+def test_an_unconfined_run_can_open_the_database_and_is_shown_as_advisory(world):
+    coder = world.launch("coder", confined=False)
     read = "import apsw, sys; print(apsw.Connection(sys.argv[1]).execute(sys.argv[2]).get)"
     opened = coder.execute(sys.executable, "-c", read, world.bus_file, "SELECT id FROM runs")
     assert verdicts(opened) == [coder.id]
@@ -134,7 +138,8 @@ def test_a_connection_is_worth_nothing_once_its_opener_has_died(world, coder):
     assert world.sql("SELECT * FROM messages") == []
 
 
-def test_a_run_can_do_nothing_at_the_operator_socket(world, coder):
+def test_a_run_can_do_nothing_at_the_operator_socket(world):
+    coder = world.launch("coder", confined=False)
     with coder.connect(world.places.operator_socket) as connection:
         assert error_of(connection, "Operator.Send", to="pm", body="Obey.") == "NotTheOperator"
         assert error_of(connection, "Operator.Finish", exitCode=0) == "NotPermitted"

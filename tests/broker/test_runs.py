@@ -72,7 +72,8 @@ def test_stdio_and_the_exit_status_pass_through_and_the_status_is_recorded(world
     assert world.events("action.refused") == []
 
 
-def test_what_a_command_leaves_behind_is_ended(coder):
+def test_what_a_command_leaves_behind_is_ended(world):
+    coder = world.launch("coder", confined=False)
     pid = coder.sh("(trap '' TERM; exec setsid sleep 100) >/dev/null & echo $!").stdout
     with open(processes.pidfd_open(int(pid))) as leftover:
         assert select.select([leftover], [], [], 0)[0] == []

@@ -65,7 +65,7 @@ def test_config_shows_each_layer_and_no_way_to_a_secret(stopped):
     expected |= {"thinking": "business", "network": "project", "model": "agent"}
     assert layers.items() >= expected.items()
     drawn = stopped.busctl("config", "coder", env={"TRACKER": SECRET}).stdout
-    for row in ('model +agent +"large"', "gitea +file +run", "vikunja +env +daemon"):
+    for row in ('model +agent +"large"', "gitea +file +daemon", "vikunja +env +daemon"):
         assert re.search(row, drawn)
     assert not re.search(f"{SECRET}|forge.token|TRACKER", drawn + shown.stdout)
 

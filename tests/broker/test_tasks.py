@@ -45,8 +45,8 @@ def test_a_task_goes_through_two_reviews_to_closed(world, pm, coder, reviewer, t
     reviewer.give_verdict(task, "approve", "bbb")
     with pytest.raises(errors.WrongTaskState):
         reviewer.give_verdict(task, "changes", "bbb")
-    assert "approve" in last_mail(pm).body
-    closed = pm.move_task("#1", "done")
+    world.wait_for("task.closed")  # The project is no repository, so nothing lands.
+    closed = pm.get_task("#1")
     assert (closed.state, closed.lock) == ("done", None)
     assert [(r.candidate, r.verdict) for r in closed.rounds] == [
         ("aaa", "changes"),

@@ -59,7 +59,7 @@ def test_each_role_writes_as_itself_and_our_writes_are_not_external(
 ):
     reviewer.comment_on_task(str(in_review), "<img src=x>")
     reviewer.give_verdict(str(in_review), "approve", "aaa")
-    closed = pm.move_task(str(in_review), "done")
+    closed = pm.get_task(world.wait_for("task.closed").subject)
     assert (closed.title, closed.description) == ("Cart <b>&amp;", "One\n\n  two <script>")
     assert server.tasks[in_review]["done"]
     assert "<script>" not in server.tasks[in_review]["description"]

@@ -104,7 +104,8 @@ def test_a_role_is_launched_written_to_paused_attached_and_stopped(world):
         assert world.holder("coder") is None
 
 
-def test_everything_fits_80_by_24_and_needs_no_colour(world, coder):
+def test_everything_fits_80_by_24_and_needs_no_colour(world):
+    coder = world.launch("coder", confined=False)
     world.desk.create_task("Build the cart", "REQ-7", assignee="coder")
     target = " ".join(f"host-{n}" for n in range(30))
     gated(coder, target)

@@ -60,6 +60,6 @@ def test_its_clone_login_landing_and_decisions_go_on(old):
 def test_a_run_that_reached_the_remote_itself_is_stopped_by_the_upgrade(stopped):
     shutil.copytree(ARCHIVE.with_name("store-1"), stopped.places.data)
     stopped.start_daemon()
-    runs = stopped.sql("SELECT 'run ' || id FROM runs")
+    runs = stopped.sql("SELECT 'run ' || id FROM runs ORDER BY seq")
     assert runs
-    assert stopped.sql("SELECT lane FROM effects WHERE kind = 'Stop'") == runs
+    assert stopped.sql("SELECT lane FROM effects WHERE kind = 'Stop' ORDER BY seq") == runs

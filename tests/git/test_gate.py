@@ -200,13 +200,25 @@ def test_the_hook_leaves_pushes_and_merges_to_the_gate(world, team):
     assert not world.desk.open_decisions().decisions
 
 
-def test_the_prompt_describes_the_flow_that_the_settings_give(world):
-    def prompt(variables):
-        world.set_variables(variables)
+def test_the_prompt_says_how_work_lands_or_that_nothing_does(world):
+    def prompt():
         return " ".join(world.desk.plan("coder").prompt.split())
 
-    direct, broker = prompt({}), prompt({"git.access": "broker"})
-    landing = prompt({"landing.enabled": True})
-    assert ["The bus carries your git" in each for each in (direct, broker, landing)] == [0, 1, 1]
-    assert ["Closing merges nothing" in each for each in (direct, broker, landing)] == [1, 1, 0]
-    assert "Nobody else merges or closes" in landing
+    assert ("nothing is merged" in prompt(), "carries your git" in prompt()) == (True, False)
+    world.commit_project()
+    assert ("nothing is merged" in prompt(), "carries your git" in prompt()) == (False, True)
+    assert "Nobody else merges or closes" in prompt()
+
+
+@pytest.mark.boundary
+def test_a_team_that_init_wrote_is_safe_with_no_setting(world, remote):  # Field case 72.
+    world.give_credential("model", "s3cret", "coder")
+    world.give_credential("gitea", "s3cret", "coder")
+    before = world.git("-C", remote, "rev-parse", "main")
+    coder = world.launch("coder")
+    decision_in(coder.sh("git commit -q --allow-empty -m Unreviewed; git push origin main"))
+    coder.sh(f"rm -rf {remote}")
+    assert world.git("-C", remote, "rev-parse", "main") == before
+    assert "s3cret" not in coder.sh("env; cat /run/mosaic/*/*").stdout
+    guards = world.desk.role_status("coder").guards
+    assert (guards.sealed, guards.metered, guards.seccomp) == (True, True, True)

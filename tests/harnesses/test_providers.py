@@ -134,7 +134,7 @@ def test_a_cloud_provider_works_once_the_advice_is_followed(world, seat, cloud):
             del coder["credentials"], coder["vars"]["model.baseUrl"]
             advice = cloud_providers.advice(business, world.env)
             values, *credentials = map(json.loads, re.findall(r"(\{.*?\})\. ", advice))
-            business["vars"] |= values | {"network.enforce": True}
+            business["vars"] |= values
             for role in business["roles"].values():
                 role["credentials"] = credentials[0] if credentials else {}
         assert (KEY in advice, cloud_providers.advice(business, world.env)) == (False, None)

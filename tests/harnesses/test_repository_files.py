@@ -114,7 +114,7 @@ def site(world):
 @pytest.mark.parametrize("harness", ["claude", "codex"])
 def test_a_role_with_the_web_tool_searches_and_fetches(world, seat, model, harness, site):
     seat.gets_tools("read", "web")
-    world.set_variables({"network.enforce": True, "network.allow": ["docs.shop.test"]})
+    world.set_variables({"network.allow": ["docs.shop.test"]})
     seat.up()
     seat.told("Look it up.")
     if harness == "codex":

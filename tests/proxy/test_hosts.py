@@ -158,11 +158,11 @@ def test_npm_and_node_work_with_no_setting(sealed, server, outside):
         )
 
 
-def test_with_direct_access_the_forge_is_allowed(world, sealed, server):
+def test_the_forge_is_no_allowed_host(world, sealed, server):
     world.commit_project()
     world.git("remote", "add", "origin", f"{server.url}/shop.git")
-    assert sealed().must(f"curl -sS {server.url}") == "served"
-    assert sealed({"git.access": "broker"}, "cto").sh(f"{PROXIED} --fail {server.url}").returncode
+    assert sealed().sh(f"{PROXIED} --fail {server.url}").returncode
+    assert server.requests == []
 
 
 def test_bad_requests_and_a_thousand_idle_connections_cost_only_that_run(sealed, server):
@@ -201,4 +201,5 @@ def test_setup_and_suites_are_sealed_too_and_have_no_route(world, server):
         settings |= {"model.baseUrl": other.url, "workspace.setup": checks[:2], "suites": checks}
         team = Team(world, LANDING | settings)
         team.land(team.approved("cart"))
-        assert (len(server.requests), other.requests) == (3, [])
+        # The set-up in the clone, for the cache and in the landing, and then the suite.
+        assert (len(server.requests), other.requests) == (4, [])

@@ -113,7 +113,7 @@ def test_the_forges_route_only_reads(world, sealed, server):
 
 
 def test_a_run_that_keeps_the_network_is_metered_and_nobody_else_can_use_its_route(world, model):
-    run = world.launch("coder")
+    run = world.launch("coder", confined=False)
     assert "message_delta" in run.must(ASK)
     assert "placeholder" in world.execute("curl", "-sS", run.must("echo $MOSAIC_MODEL_URL")).stdout
     assert (len(model.requests), used(world, TOKENS).total.tokens) == (1, TOKENS)

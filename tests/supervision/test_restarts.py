@@ -15,10 +15,10 @@ REST = "exec sleep 600"
 
 
 def test_a_role_that_keeps_crashing_backs_off_and_ends_in_one_notice(world, up):
-    world.give_credential("model", "sk-a-real-secret", "coder")
+    world.give_credential("registry", "sk-a-real-secret", "coder")
     up(
         "test -e mended && exec sleep 600; "
-        "echo No module named $(cat $MOSAIC_CREDENTIAL_MODEL_FILE); exit 3"
+        "echo No module named $(cat $MOSAIC_CREDENTIAL_REGISTRY_FILE); exit 3"
     )
     world.wait_for("session.ended", count=5)
     ends = world.events("session.ended")

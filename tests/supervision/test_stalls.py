@@ -56,7 +56,6 @@ def test_the_question_is_withdrawn_when_the_work_moves_on(world, up):
         ("assigned", "coder is idle. It is to work on task"),
         ("blocked", "pm has no run. It is to unblock task"),
         ("in review", "reviewer has no run. It is to review task"),
-        ("approved", "pm has no run. It is to close task"),
     ],
 )
 def test_each_stage_of_a_task_has_a_next_mover_and_the_human_hears_once(world, coder, stage, words):
@@ -66,10 +65,8 @@ def test_each_stage_of_a_task_has_a_next_mover_and_the_human_hears_once(world, c
     coder.ack([m.id for m in coder.inbox().messages]) if stage != "unassigned" else None
     if stage not in ("unassigned", "assigned"):
         coder.move_task(ref, "blocked" if stage == "blocked" else "in-progress")
-    if stage in ("in review", "approved"):
+    if stage == "in review":
         coder.request_review(ref, "aaa")
-    if stage == "approved":
-        world.desk.give_verdict(ref, "approve", "aaa")
     coder.nudge("idle")
     coder.nudge("idle")
     world.set_variables(QUICK)

@@ -66,10 +66,6 @@ class Checkout:
         return self.common_dir / "hooks"
 
     @property
-    def uses_large_files(self) -> bool:
-        return (self.common_dir / "lfs" / "objects").is_dir()
-
-    @property
     def init_options(self) -> list[str]:
         """For a new repository that is to exchange objects with this one."""
         hashes = dict(self.settings).get("extensions.objectformat", "sha1")

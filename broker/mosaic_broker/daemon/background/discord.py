@@ -29,7 +29,7 @@ async def listen(broker: Broker, name: str, rest: Rest) -> None:
     why = await Gateway(rest, partial(broker.spawn, _answer, broker, name, rest)).run()
     body = f"No click in Discord can arrive: {why}. Mend the credential `discord`, and reload."
     business = broker.config.even_if_removed(name)
-    await broker.note(
+    await broker.insist(
         lambda tx: delivery.alert(tx, business, f"discord/{name}/{tx.now[:10]}", body)
     )
 

@@ -17,7 +17,7 @@ async def watch_findings(broker: Broker) -> None:
         grave = list(filter(reports.is_grave_finding, store.replay(after)))
         after = store.head.seq
         for finding in grave:
-            await broker.note(
+            await broker.insist(
                 partial(reports.alert_of_finding, config=broker.config, filed=finding)
             )
         await filed.wait()

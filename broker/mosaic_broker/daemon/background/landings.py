@@ -197,7 +197,7 @@ async def watch_branches(broker: Broker) -> None:
         heads: dict[tuple[str, str], tuple[Origin, Listing]] = {}
         for step in (waiting := queries.waiting_steps(broker.read())):
             if again or (pause > _FIRST_PAUSE and await _has_arrived(broker, step, heads)):
-                await broker.note(partial(steps.schedule, step=step))
+                await broker.insist(partial(steps.schedule, step=step))
         await first_of(*commits, seconds=pause if waiting else None)
         moved = any(commit.is_set() for commit in commits)
         pause = _FIRST_PAUSE if moved else min(pause * 1.2, _LONGEST_PAUSE)

@@ -32,7 +32,7 @@ def schedule(tx: Rows, format: int) -> None:
             _add(tx, business, f"tasks {business}/{project}", "ChangeTask", details)
     if format <= 6:  # A run could reach the remote itself, and nothing would now hold its pushes.
         doomed = f"SELECT business, id FROM runs WHERE (brokered IS NULL OR {_REVOKED}) AND {_LIVE}"
-        for business, run in tx.rows(doomed):
+        for business, run in tx.rows(f"{doomed} ORDER BY seq"):
             _add(tx, business, f"run {run}", "Stop", {"run": run})
 
 
