@@ -39,7 +39,7 @@ class Store(NamedTuple):
 
 _XDG = {"XDG_DATA_HOME": ".local/share/", "XDG_CACHE_HOME": ".cache/"}
 _MANAGERS = (
-    Store("RUSTUP_HOME", ".rustup", ("settings.toml", "toolchains")),
+    Store("RUSTUP_HOME", ".rustup", ("settings.toml", "toolchains", "update-hashes")),
     Store("PYENV_ROOT", ".pyenv"),
     Store("RBENV_ROOT", ".rbenv"),
     Store("ASDF_DATA_DIR", ".asdf"),
