@@ -19,9 +19,9 @@ def history():
         )
 
 
-def timed(run, script):
+def timed(shell, script):
     start = time.perf_counter()
-    run.must(script)
+    shell(script)
     return time.perf_counter() - start
 
 
@@ -32,22 +32,25 @@ def measure():
         world.git("reset", "--hard")
         world.add_remote()
         world.start_daemon()
-        direct = Team(world, {}).launch("coder")
-        with world.editing() as business:
-            business["roles"]["gated"] = {"definition": "coder", "vars": {"git.access": "broker"}}
-        yield from _gate(direct, Team(world, {}).launch("gated"))
-        direct.exit()
-        yield _landing(Team(world, LANDING | {"suites": [SUITE]}))
+        team = Team(world, LANDING | {"suites": [SUITE]})
+        yield from _gate(team)
+        yield _landing(team)
 
 
-def _gate(*runs):
+def _gate(team):
+    """The baseline is the operator's own git, in the checkout."""
+
+    def directly(script):
+        team.world.execute("sh", "-ec", script).check_returncode()
+
     pushes, fetches = ([], []), ([], [])
+    commit = "git add .; git -c user.name=A -c user.email=a@example.invalid commit -qm More"
     for n in range(ROUNDS):
-        for side, run in enumerate(runs):
-            run.must(f"echo {n} > {run.role}; git add .; git commit -qm More")
-            pushes[side].append(timed(run, f"git push -q origin HEAD:refs/heads/{run.role}"))
-            run.must("git fetch -q")
-            fetches[side].append(timed(run, "git fetch -q"))
+        for side, shell in enumerate((directly, team.coder.must)):
+            shell(f"echo {n} > side{side}; {commit}")
+            pushes[side].append(timed(shell, f"git push -q origin HEAD:refs/heads/side{side}"))
+            shell("git fetch -q")
+            fetches[side].append(timed(shell, "git fetch -q"))
     for name, times in (("a small push", pushes), ("an empty fetch", fetches)):
         direct, gated = map(statistics.median, times)
         detail = f"{gated:.3f} s against {direct:.3f} s, {gated / direct:.1f} x"
@@ -65,7 +68,7 @@ def _landing(team):
         world.desk.give_verdict(ref, "approve", commit)
         world.wait_for("task.closed", subject=ref)
         landings.append(time.perf_counter() - began)
-        suites.append(timed(team.coder, SUITE))
+        suites.append(timed(team.coder.must, SUITE))
     landing, suite = statistics.median(landings), statistics.median(suites)
     detail = f"{landing:.2f} s against {suite:.2f} s, {landing / suite:.2f} x"
     return Figure("A landing adds to its suites", landing - suite, "s", detail, 2)

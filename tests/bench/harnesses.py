@@ -22,11 +22,10 @@ def measure():
     return [Figure(*fields) for fields in json.loads(isolated.stdout)]
 
 
-def _figures(harness, sealed):
+def _figures(harness):
     with World() as world, Model(harness) as model:
         world.start_daemon()
         seat = Seat(world, model, harness, "headless")
-        world.set_variables({"network.enforce": sealed})
         seat.up()
         wakes, steps = [], []
         for number in range(WAKES):
@@ -40,19 +39,12 @@ def _figures(harness, sealed):
             model.says()
             world.wait_for("turn.ended", count=number + 1)
         peak = peak_mb(Path(f"/proc/{world.desk.role_status('coder').pid}/status").read_text())
-    harness += ", sealed" * sealed
     wake, step = statistics.median(wakes), statistics.median(steps)
     detail = f"{wake / step:.2f} x a tool call, slowest {max(wakes):.2f} s"
     yield Figure(f"Send to model request, {harness}", wake, "s", detail, 0.5)
     own_status = "print(open('/proc/self/status').read())"
     bare = peak_mb(subprocess.check_output([sys.executable, "-c", own_status], text=True))
-    yield Figure(
-        f"Supervisor's peak, {harness}",
-        peak,
-        "MB",
-        f"{peak / bare:.1f} x Python",
-        60 if sealed else 45,
-    )
+    yield Figure(f"Supervisor's peak, {harness}", peak, "MB", f"{peak / bare:.1f} x Python", 60)
 
 
 def peak_mb(status):
@@ -60,8 +52,4 @@ def peak_mb(status):
 
 
 if __name__ == "__main__":
-    print(
-        json.dumps(
-            [f for name in HARNESSES for sealed in (False, True) for f in _figures(name, sealed)]
-        )
-    )
+    print(json.dumps([f for name in HARNESSES for f in _figures(name)]))

@@ -88,6 +88,9 @@ def test_what_a_person_set_in_a_roles_home_stays(world, harness):
         business["roles"]["coder"]["credentials"] = {"model": {"env": "KEY"}}
     assert 'model_provider="mosaic"' in harness("codex")["command"]
     (home / ".codex/config.toml").write_text('\ufeffmodel_provider = "mine"\r\n')
+    assert "Set `model.baseUrl` to that provider's address" in harness("codex")["message"]
+    with world.editing() as business:
+        del business["roles"]["coder"]["credentials"]
     assert 'model_provider="mosaic"' not in harness("codex")["command"]
 
 

@@ -47,6 +47,21 @@ class Seat:
         file.write_text(json.dumps(json.loads(file.read_text()) | {"tools": tools}))
         self.world.desk.reload()
 
+    def has_own_login(self):
+        """As with a subscription, the harness reaches the model itself, and no route counts."""
+        world, url = self.world, self.model.url
+        with world.editing() as business:
+            coder = business["roles"]["coder"]
+            del coder["credentials"], coder["vars"]["model.baseUrl"]
+            coder["vars"]["network.allow"] = [f"127.0.0.1:{self.model.server_port}"]
+            coder["vars"]["sandbox.env"] = ["ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN"]
+        world.env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": KEY}
+        (self.home / ".codex").mkdir(parents=True)
+        (self.home / ".codex/config.toml").write_text(
+            'model_provider = "own"\n[model_providers.own]\nname = "own"\n'
+            f'base_url = "{url}"\nenv_key = "ANTHROPIC_AUTH_TOKEN"\n'
+        )
+
     def up(self, *flags):
         started = self.world.busctl("up", "coder", *flags)
         assert started.returncode == 0, started.stderr

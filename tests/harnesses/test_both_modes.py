@@ -55,7 +55,7 @@ def test_a_task_goes_from_assignment_to_a_pushed_branch_and_a_review_request(wor
 
 def test_a_gated_push_is_blocked_approved_and_passes_once(world, working, model):
     model.runs("git commit --allow-empty -m Basket")
-    assert "DecisionRequired" in model.runs("git push origin main")
+    assert "is gated for coder" in model.runs("git push origin main")
     assert working.remote_head("main") == working.start
     model.says()
     assert "decision" in working.becomes("waiting").state_note
@@ -65,7 +65,7 @@ def test_a_gated_push_is_blocked_approved_and_passes_once(world, working, model)
     assert "approved by human" in model.hears()
     assert "main -> main" in model.runs("git push origin main")
     assert decision["target"].endswith(working.remote_head("main"))
-    assert "DecisionRequired" in model.runs("git push origin main")
+    assert "DecisionRequired" in model.runs("git push ../elsewhere.git main")  # By the hook.
 
 
 def test_mail_comes_after_the_running_tool_and_wakes_an_idle_run(world, working, model):

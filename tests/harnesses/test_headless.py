@@ -54,7 +54,7 @@ def test_the_conversation_outlasts_the_daemon_and_the_run(world, idle, model):
     assert "in-progress" in model.hears()  # No mail says so: the run is told what it holds.
     assert "marzipan" in json.dumps(model.request)
     assert model.dialect.offers_bus_tools(model.request)
-    assert "DecisionRequired" in model.runs("git push origin main")
+    assert "DecisionRequired" in model.runs("npm publish")
     model.says()
     assert world.wait_for("turn.ended", count=2).body["inputTokens"] == 2 * INPUT_TOKENS
     first, second = (event.body for event in world.events("session.conversation"))

@@ -24,19 +24,19 @@ def mode():
 
 @pytest.mark.parametrize("harness", ["pi"])
 @pytest.mark.parametrize(
-    ("name", "base", "routed", "path"),
+    ("name", "base", "path"),
     [
-        ("openrouter/anthropic/claude-sonnet-5.5", "/api/v1", True, "/api/v1/messages"),
-        ("openrouter/anthropic/claude-sonnet-5.5", "/api/v1/", False, "/api/v1/messages"),
-        ("openrouter/openai/gpt-5.5", "/api/v1", True, "/api/v1/chat/completions"),
-        ("anthropic/claude-sonnet-5-5", "/api", True, "/api/v1/messages"),
+        ("openrouter/anthropic/claude-sonnet-5.5", "/api/v1", "/api/v1/messages"),
+        ("openrouter/anthropic/claude-sonnet-5.5", "/api/v1/", "/api/v1/messages"),
+        ("openrouter/openai/gpt-5.5", "/api/v1", "/api/v1/chat/completions"),
+        ("anthropic/claude-sonnet-5-5", "/api", "/api/v1/messages"),
     ],
 )
-def test_pi_sends_each_model_to_its_own_path(world, seat, model, name, base, routed, path):
+def test_pi_sends_each_model_to_its_own_path(world, seat, model, name, base, path):
     model.dialect = Messages() if "claude" in name else Completions()
     model.dialect.base = "/api"
     url = f"http://127.0.0.1:{model.server_port}{base}"
-    world.set_variables({"model": name, "model.baseUrl": url, "network.enforce": routed}, "coder")
+    world.set_variables({"model": name, "model.baseUrl": url}, "coder")
     seat.up()
     assert "Hello." in seat.told("Hello.")
     assert model.received[0][0].partition("?")[0] == path

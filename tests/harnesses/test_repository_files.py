@@ -19,9 +19,9 @@ def mode(request):
     return request.param
 
 
-def start(seat, *, sealed=True):
+def start(seat):
     seat.commits(FILES[seat.harness])
-    seat.world.set_variables(LANDING | {"network.enforce": sealed})
+    seat.world.set_variables(LANDING)
     seat.world.desk.send("coder", "Ship the cart.")
     seat.up()
     assert "Ship the cart." in seat.model.hears()
@@ -66,7 +66,9 @@ def test_what_helps_is_there_and_what_would_harm_is_not(world, seat, model, harn
 def test_a_subagent_is_gated_stamped_and_metered_as_its_run(world, seat, model, harness, mode):
     seat.gets_tools("read", "bash")
     helper = model.subagent(SUBAGENT_WORDS)
-    start(seat, sealed=mode == "interactive")  # So both ways of counting tokens are tried.
+    if mode == "headless":  # So both ways of counting tokens are tried.
+        seat.has_own_login()
+    start(seat)
     model.calls(model.dialect.delegate("counter"))
     helper.hears()
     assert helper.request["model"] == model.request["model"]

@@ -39,12 +39,17 @@ def test_a_task_lands_and_only_the_agents_own_refused_host_reaches_the_human(wor
 
 
 @pytest.mark.parametrize("mode", ["headless"])
-@pytest.mark.parametrize("enforce", [True, False])
-def test_at_its_cap_a_role_rests_with_one_decision_and_then_goes_on(world, seat, model, enforce):
-    world.set_variables({"network.enforce": enforce, "limits.tokensPerDay": 100})
+@pytest.mark.parametrize(
+    ("harness", "routed"),
+    [("claude", True), ("codex", True), ("pi", True), ("claude", False), ("codex", False)],
+)
+def test_at_its_cap_a_role_rests_with_one_decision_and_then_goes_on(world, seat, model, routed):
+    if not routed:
+        seat.has_own_login()
+    world.set_variables({"limits.tokensPerDay": 100})
     seat.up()
     seat.told("Ship the cart.")
-    if enforce:  # The route stops it within the turn.
+    if routed:  # The route stops it within the turn.
         model.calls(model.dialect.shell("true"))
         world.wait_for("turn.failed")
     else:
@@ -53,7 +58,7 @@ def test_at_its_cap_a_role_rests_with_one_decision_and_then_goes_on(world, seat,
     world.desk.send("coder", "And the till.")
     (asked,) = world.desk.open_decisions().decisions
     assert (asked.action, world.desk.waiting_mail()) == ("spend", [])
-    assert bool(world.desk.usage().total.reported_tokens) is not enforce
+    assert bool(world.desk.usage().total.reported_tokens) is not routed
     assert model.requests.empty()
     world.desk.resolve(asked.id, "approve")
     assert "And the till." in model.hears()

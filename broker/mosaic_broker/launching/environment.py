@@ -11,7 +11,7 @@ from mosaic_broker.host.checkouts import Checkout, as_settings
 from mosaic_broker.host.furnishing import LFS_FILTER
 from mosaic_broker.host.plain_git import configured
 from mosaic_broker.host.remotes import without_password
-from mosaic_broker.launching import package_managers, version_managers
+from mosaic_broker.launching import package_managers, package_mirrors, version_managers
 from mosaic_broker.launching.wiring import Wiring
 from mosaic_broker.launching.workspaces import Workspace
 from mosaic_client import git_lfs
@@ -33,7 +33,8 @@ _OUTSIDE_ONLY = ("TMUX", "TMUX_PANE", "NOTIFY_SOCKET")
 
 def is_general(name: str, value: str) -> bool:
     """Whether a run or its sandbox depends on this variable unasked, and it holds no secret."""
-    return name in version_managers.LOCATORS or _is_inherited(name, value)
+    located = name in (*version_managers.LOCATORS, *package_mirrors.LOCATORS)
+    return located or _is_inherited(name, value)
 
 
 def is_proxy(name: str) -> bool:
