@@ -153,8 +153,9 @@ def test_network_none_has_no_route_and_still_has_the_bus(world):
         assert "Refused" in coder.execute(sys.executable, "-c", dial).stderr
     assert len(coder.execute("cat", "/proc/net/route").stdout.splitlines()) <= 1
     assert coder.mosaic("send", "pm", "Offline.").returncode == 0
-    world.launch("cto", confined=False)
+    advisory = world.launch("cto", confined=False)
     lines = world.busctl("status").stdout.splitlines()
+    assert advisory.id[:8] in lines[2]
     assert ("not enforced" in lines[2], "not enforced" in lines[3]) == (True, False)
 
 
