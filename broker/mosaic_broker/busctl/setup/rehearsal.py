@@ -74,6 +74,8 @@ class Rehearser:
 
     def facts(self, result: Rehearsal) -> dict[str, str]:
         facts = {"Allowed": ", ".join(self.allowed), "Shown": ", ".join(self.shown)}
+        if self.allowed:
+            facts["Hosts"] = ", ".join(self._seat.settings.network_allow)
         if result.unneeded:
             facts["Refused"] = f"{', '.join(result.unneeded)}, which it does without"
         where = f" on {result.branch} at {short(result.commit)}" if result.commit else ""
@@ -200,8 +202,9 @@ class Rehearser:
         draft.apply(self.places)
         with suppress(DaemonUnreachable), LocalBus(self.places) as bus:
             bus.reload()
-        self.allowed += hosts
+        self.allowed = list(dict.fromkeys([*self.allowed, *hosts]))
         self.shown += paths
+        print(f"Allowed {one_line(', '.join(hosts + paths), 500)}. Once more:", file=sys.stderr)
         return True
 
     def _offer_host(self, wanted: RefuseHost, failed: Ended) -> list[str]:
