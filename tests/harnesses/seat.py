@@ -81,7 +81,11 @@ class Seat:
         self.becomes("idle")
 
     def becomes(self, state):
-        return self.world.await_state("coder", state)
+        try:
+            return self.world.await_state("coder", state)
+        except AssertionError as error:
+            error.add_note(self.world.busctl("status").stdout + self.world.busctl("log").stdout)
+            raise
 
     def logs(self):
         return self.world.busctl("logs", "coder").stdout

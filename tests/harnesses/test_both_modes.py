@@ -49,8 +49,7 @@ def test_a_task_goes_from_assignment_to_a_pushed_branch_and_a_review_request(wor
         assert world.desk.reports().reports[0].event["tool"]["callId"].startswith(prefix)
     assert world.git("-C", seat.remote, "show", "cart:cart.py") == "items = []"
     assert [m.class_ for m in world.desk.waiting_mail("reviewer")] == ["REVIEW-REQUEST"]
-    stored = [f for f in world.places.data.rglob("*") if f.is_file() and not f.is_symlink()]
-    assert [file for file in stored if KEY.encode() in file.read_bytes()] == []
+    assert world.execute("grep", "-rlsF", KEY, world.places.data).stdout == ""
 
 
 def test_a_gated_push_is_blocked_approved_and_passes_once(world, working, model):

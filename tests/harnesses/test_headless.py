@@ -88,20 +88,24 @@ def test_a_huge_or_malformed_line_costs_nothing_else(world, idle, model):
     assert len(shown) < 100_000
 
 
-def test_the_transcript_follows_the_run_and_hides_its_key(world, idle, model):
+def test_the_transcript_follows_the_run_and_hides_its_credential(world, seat, model):
+    world.give_credential("registry", "s3cret-token", "coder")
+    seat.up()
+    seat.becomes("idle")
     attached = world.spawn("busctl", "attach", "coder")
-    idle.told("Show me your key.")
-    assert KEY in model.runs("cat $MOSAIC_CREDENTIAL_MODEL_FILE")
-    assert idle.down().body["reason"] == "stopped"  # In the middle of a turn.
+    seat.told("Show me your key.")
+    assert "s3cret-token" in model.runs("cat $MOSAIC_CREDENTIAL_REGISTRY_FILE")
+    assert seat.down().body["reason"] == "stopped"  # In the middle of a turn.
     shown = attached.communicate()[0].decode()
     assert "Show me your key." in shown
     assert "(secret)" in shown
-    assert KEY not in shown
+    assert "s3cret-token" not in shown
     assert world.events("turn.failed") == []
 
 
 def test_a_failed_start_names_both_versions(world, seat):
     world.set_variables({"harness.args": ["--no-such-flag=1", "-Z"]}, "coder")
+    world.set_variables({"supervision.restart": False})
     world.busctl("up", "coder")
     world.wait_for("session.ended")
     (notice,) = world.desk.waiting_mail()

@@ -14,9 +14,8 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
-from mosaic_broker.desk import Desk
-
 from mosaic_broker.host import processes
+from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_client.runtime import APPLICATION
 from mosaic_schema.errors import Refusal
@@ -53,7 +52,7 @@ class Machine(World):
         self.desk.close()
         config, data = (self.home / name / APPLICATION for name in (".config", ".local/share"))
         self.places = Places(config, data, self.places.runtime)
-        self.business_file, self.desk = config / "businesses/shop.json", Desk(self.places)
+        self.business_file, self.desk = config / "businesses/shop.json", LocalBus(self.places)
         self.registry = Registry(self.root, named)
         folders = (".local/bin", f"{NODE}/bin", ".local/share/pnpm", ".bun/bin", ".cargo/bin")
         folders += ("sdk/go/bin", "go/bin", *(f"{name}/bin" for name in (JAVA, MAVEN, GRADLE)))
