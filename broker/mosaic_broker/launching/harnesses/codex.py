@@ -278,7 +278,9 @@ def watch() -> int:
     if end.get("type") == "turn_aborted":  # It then holds its queue back.
         hook.say_waiting("Esc stopped it, and mail waits until a person gives it a prompt")
     elif end and (text := hook.wait(_failure(end.get("error"), resets_at))):
-        queue = [Codex.name, "queue", "--thread", event["session_id"], f"--message={text}"]
+        # This Codex too would fetch the catalogue of plugins, and so ask the human for a host.
+        codex = [Codex.name, "-c", "features.plugins=false"]
+        queue = [*codex, "queue", "--thread", event["session_id"], f"--message={text}"]
         return subprocess.run(queue, stdout=subprocess.DEVNULL).returncode
     return hook.PASS
 
