@@ -80,6 +80,13 @@ def test_it_runs_the_remotes_branch_and_doctor_shows_the_result_until_settings_c
         ({"suites": [". ./local.env"]}, "local.env in your checkout"),
         ({"suites": ["curl -f http://packages.invalid"]}, "--allow packages.invalid"),
         ({"suites": ["sleep 600"], "suites.deadline": 2}, "Raise `suites.deadline`"),
+        (
+            {
+                "suites": ["curl -f --noproxy '' http://127.0.0.1:9"],
+                "network.allow": ["localhost:9"],
+            },
+            "127.0.0.1:9 cannot be reached",
+        ),
         ({"landing.branch": "trunk"}, "has no branch trunk"),
         ({"sandbox.readOnly": ["/absent"]}, "/absent (sandbox.readOnly) does not exist"),
     ],
@@ -221,7 +228,7 @@ def test_a_second_setup_keeps_every_edit(shop, set_up):  # Field case 67.
     edits = {"network.allow": [], "suites": [], "harness.mode": "interactive"}
     with shop.editing(reload=False) as business:
         business["vars"] |= edits | {"limits.tokensPerDay": 0, "supervision.restart": False}
-        del business["vars"]["landing.branch"], business["vars"]["limits.processes"]
+        del business["vars"]["landing.branch"]
     with shop.editing("roles/cto.json", reload=False) as cto:
         cto["authority"]["withinRole"].remove("git.push.working")
     before = {file: file.read_text() for file in shop.places.config.rglob("*.json")}

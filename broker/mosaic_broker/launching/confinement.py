@@ -74,6 +74,8 @@ def confine(
     ours = version_managers.variables(packages)
     ours |= package_managers.variables(packages, sealed=guards.sealed)
     env = ours | command.env | {"HOME": str(home)}
+    if java := command.env.get("JAVA_TOOL_OPTIONS"):  # The operator's come after ours.
+        env["JAVA_TOOL_OPTIONS"] = f"{ours['JAVA_TOOL_OPTIONS']} {java}"
     installed = (str(packages / folder) for folder in _INSTALLED)
     env["PATH"] = os.pathsep.join([*os.get_exec_path(env), *installed])
     if guards.sealed:

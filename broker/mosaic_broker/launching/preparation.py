@@ -107,8 +107,8 @@ class Preparation:
         last = scripts.endings(ran.stdout, ran.returncode)[-1]
         if last.status != 0:
             how = "outlasted `suites.deadline`" if last.status is None else "failed"
-            if last.refused:
-                how += f", and was refused {', '.join(each.host for each in last.refused)}"
+            if last.traffic.refused:
+                how += f", and was refused {', '.join(each.host for each in last.traffic.refused)}"
             raise LaunchRefused(
                 f"`workspace.setup`: {last.script!r} {how}. `busctl rehearse` looks for the cause. "
                 "Mend it, and launch again."

@@ -26,8 +26,7 @@ from mosaic_broker.host import processes, programs
 from mosaic_broker.launching import confinement, environment
 from mosaic_broker.launching.commands import Command, guarded
 from mosaic_broker.launching.sandbox import Sandbox
-from mosaic_broker.proxy.policies import Policy
-from mosaic_schema.egress import RefuseHost
+from mosaic_broker.proxy.policies import Policy, Traffic
 from mosaic_schema.errors import LaunchRefused, Refusal
 from mosaic_schema.runs import LaunchPlan
 
@@ -75,9 +74,7 @@ class Ended(Struct, tag=True):
     seconds: float
     #: The end of it.
     output: str
-    refused: list[RefuseHost]
-    #: Whether it reached a host. None where no proxy can tell.
-    downloaded: bool | None
+    traffic: Traffic
     #: Paths that its output says are missing, and which the operator has and the sandbox lacks.
     hidden: list[str]
 
@@ -116,10 +113,10 @@ def _run(job: Job) -> None:
             _report(Began(script))
             began = time.monotonic()
             status, output = _execute(shell._replace(argv=[*shell.argv, script]), proxy, ends)
-            refused, downloaded = proxy.take_traffic() if proxy else ([], None)
+            traffic = proxy.take_traffic() if proxy else Traffic()
             hidden = _hidden_in(output, sandbox, job) if sandbox and status != 0 else []
             took = time.monotonic() - began
-            _report(Ended(script, status, took, output, refused, downloaded, hidden))
+            _report(Ended(script, status, took, output, traffic, hidden))
             if status != 0:
                 return
 

@@ -126,14 +126,14 @@ class Trial:
                 limit = seconds(settings.suites_deadline)
                 how = f"was stopped at the deadline of {limit:g} s (`suites.deadline`)"
             why = " ".join([f"On the merge, `{last.script}` {how}.", *self.lacking])
-            raise Failed(why, last.output[-_OUTPUT_CHARACTERS:], last.refused)
+            raise Failed(why, last.output[-_OUTPUT_CHARACTERS:], last.traffic.refused)
         return f"passed in {trio.current_time() - began:.0f} s: {'; '.join(settings.suites)}"
 
     def _downloading(self, ended: list[Ended]) -> int:
         """How many commands it takes to reach the last that may have downloaded something."""
-        if ended[0].downloaded is None:  # Without a proxy, nobody can tell.
+        if ended[0].traffic.used is None:  # Without a proxy, nobody can tell.
             return len(self._settings.workspace_setup)
-        return max((count for count, each in enumerate(ended, 1) if each.downloaded), default=0)
+        return max((count for count, each in enumerate(ended, 1) if each.traffic.used), default=0)
 
     async def _check_out(self, commit: str) -> None:
         await remove(self._folder)

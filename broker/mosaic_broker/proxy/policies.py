@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mosaic_schema.egress import RefuseHost
+
 #: In a sealed sandbox. It lies above the ports that the kernel hands out.
 PORT = 61128
 
@@ -39,3 +41,13 @@ class Home(Struct, frozen=True):
 
     socket: Path
     spool: Path
+
+
+class Traffic(Struct, frozen=True):
+    """What such a proxy has seen of one command."""
+
+    refused: list[RefuseHost] = []
+    #: Whether it let the command through to any host. None where there is no proxy to tell.
+    used: bool | None = None
+    #: Why the last allowed host that gave no answer did not.
+    unreachable: str | None = None

@@ -19,11 +19,10 @@ from mosaic_broker.proxy import tunnels
 from mosaic_broker.proxy.clients import Client, Refused, end_to_end
 from mosaic_broker.proxy.metering import Meter
 from mosaic_broker.proxy.permits import Permits
-from mosaic_broker.proxy.policies import PORT, Home, Policy
+from mosaic_broker.proxy.policies import PORT, Home, Policy, Traffic
 from mosaic_broker.proxy.reporting import Daemon
 from mosaic_broker.proxy.routes import Routes
-from mosaic_broker.proxy.upstreams import Upstreams
-from mosaic_schema.egress import RefuseHost
+from mosaic_broker.proxy.upstreams import Unreachable, Upstreams
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +43,7 @@ class Proxy:
         self._permits = Permits(policy, daemon)
         self._routes = Routes(policy, self._upstreams, self._meter)
         self._room = trio.Semaphore(_CONNECTIONS)
+        self._unreachable: str | None = None
         self._ready = threading.Event()
         self._thread = threading.Thread(target=trio.run, args=(self._run,), daemon=True)
 
@@ -61,11 +61,11 @@ class Proxy:
         """Where a sealed sandbox is to listen: for the proxy, and for each allowed local server."""
         return list(dict.fromkeys([_OWN, *self._permits.on_loopback]))
 
-    def take_traffic(self) -> tuple[list[RefuseHost], bool]:
-        """Since the last call: the hosts that it refused, and whether it let any through."""
+    def take_traffic(self) -> Traffic:
+        """Since the last call."""
         permits = self._permits
-        traffic = permits.refused, permits.used
-        permits.refused, permits.used = [], False
+        traffic = Traffic(permits.refused, permits.used, self._unreachable)
+        permits.refused, permits.used, self._unreachable = [], False, None
         return traffic
 
     def serve(self, listener: socket.socket) -> None:
@@ -135,6 +135,8 @@ class Proxy:
             while request := await client.next_request():
                 await self._answer(client, request)
         except Refused as refusal:
+            if isinstance(refusal, Unreachable):
+                self._unreachable = refusal.cause
             await client.refuse(refusal)
         except httpx.InvalidURL:
             await client.refuse(Refused(400, "This is no valid address. Correct it."))

@@ -23,7 +23,8 @@ class Unreachable(Refused):
     """Nothing was sent."""
 
     def __init__(self, where: object, why: str) -> None:
-        super().__init__(502, f"{where} cannot be reached: {why}. Try again later.", "api_error")
+        self.cause = f"{where} cannot be reached: {why}."
+        super().__init__(502, f"{self.cause} Try again later.", "api_error")
 
 
 class Upstreams:

@@ -62,7 +62,7 @@ class Reader:
     def __init__(self, limit: int = PART_BYTES) -> None:
         self._limit = limit
         self._is_stream: bool | None = None
-        #: What has come of the next frame. None unless the reply is in frames that can be read.
+        #: What has come of the next frame. None unless the reply is in frames.
         self._frame: bytearray | None = None
         self._line, self._event, self._after_cr = bytearray(), bytearray(), False
         self._model: str | None = None
@@ -105,7 +105,7 @@ class Reader:
         while len(frame) >= _PRELUDE_BYTES:
             length, headers = int.from_bytes(frame[:4]), int.from_bytes(frame[4:8])
             if not _PRELUDE_BYTES + _CHECKSUM_BYTES <= length <= self._limit:
-                self._frame = None
+                del frame[_PRELUDE_BYTES:]  # The bad length stays, so nothing after it is read.
                 return
             if len(frame) < length:
                 return

@@ -33,8 +33,8 @@ _SHOWN = 5
 
 def hosts_wanted(ended: Ended, allowed: list[str]) -> list[RefuseHost]:
     """Those that the proxy refused, and servers on the machine's loopback, which go round it."""
-    wanted, entries = list(ended.refused), list(map(destinations.entry, allowed))
-    if ended.downloaded is not None and _NO_CONNECTION.search(ended.output):
+    wanted, entries = list(ended.traffic.refused), list(map(destinations.entry, allowed))
+    if ended.traffic.used is not None and _NO_CONNECTION.search(ended.output):
         named = set(map(int, _ON_LOOPBACK.findall(ended.output)))
         for port in sorted(named & _ports_in_use()):
             if not destinations.allows(entries, server := Destination("127.0.0.1", port)):
@@ -82,6 +82,9 @@ def problems(
             Problem(cause, f"Raise `suites.deadline` in {business.path}, or shorten it."),
         ]
     found += _of_programs(ended, project)
+    if ended.traffic.unreachable:
+        cause = f"{command} failed, and {ended.traffic.unreachable}"
+        found.append(Problem(cause, "Check that host and your network, and run it again."))
     if found:
         return found
     if ended.script in project.settings.suites:

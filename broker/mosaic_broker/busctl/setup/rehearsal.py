@@ -120,7 +120,9 @@ class Rehearser:
             raise KeyboardInterrupt
         result.seconds = time.monotonic() - began
         passed = [each for each in ended if each.status == 0]
-        result.unneeded = list(dict.fromkeys(h.host for each in passed for h in each.refused))
+        result.unneeded = list(
+            dict.fromkeys(h.host for each in passed for h in each.traffic.refused)
+        )
         if len(passed) == len(ended):
             return result, None
         failed, top = ended[-1], self._checkout_top
