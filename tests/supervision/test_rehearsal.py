@@ -80,13 +80,6 @@ def test_it_runs_the_remotes_branch_and_doctor_shows_the_result_until_settings_c
         ({"suites": [". ./local.env"]}, "local.env in your checkout"),
         ({"suites": ["curl -f http://packages.invalid"]}, "--allow packages.invalid"),
         ({"suites": ["sleep 600"], "suites.deadline": 2}, "Raise `suites.deadline`"),
-        (
-            {
-                "suites": ["curl -f --noproxy '' http://127.0.0.1:9"],
-                "network.allow": ["localhost:9"],
-            },
-            "127.0.0.1:9 cannot be reached",
-        ),
         ({"landing.branch": "trunk"}, "has no branch trunk"),
         ({"sandbox.readOnly": ["/absent"]}, "/absent (sandbox.readOnly) does not exist"),
     ],
@@ -99,6 +92,13 @@ def test_each_failure_is_named_with_its_fix(shop, variables, words):
     before = shop.business_file.read_text()
     assert words in problems(shop)
     assert shop.business_file.read_text() == before
+
+
+def test_an_allowed_host_that_is_down_is_named(shop):
+    with Server() as registry:
+        suite = f"curl -f --noproxy '' {registry.url}"
+        shop.set_variables({"suites": [suite], "network.allow": [registry.address]})
+    assert f"{registry.address} cannot be reached" in problems(shop)
 
 
 def test_a_remote_that_takes_no_push_fails_it_though_the_tests_pass(shop):
