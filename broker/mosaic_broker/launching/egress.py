@@ -2,7 +2,9 @@
 
 import os
 import socket
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from mosaic_broker.config import credentials
@@ -11,6 +13,7 @@ from mosaic_broker.host import destinations
 from mosaic_broker.host.remotes import is_local, on_the_web
 from mosaic_broker.launching.environment import credential_variable, secret
 from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.proxy.logins import Content, Login
 from mosaic_broker.proxy.policies import PORT, Policy, Route
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
@@ -28,14 +31,25 @@ class Egress:
 
     @classmethod
     def of(
-        cls, plan: LaunchPlan, remote: str | None, *, confined: bool, is_harness: bool
+        cls,
+        plan: LaunchPlan,
+        remote: str | None,
+        home: Path,
+        inherited: Mapping[str, str],
+        *,
+        confined: bool,
+        is_harness: bool,
     ) -> "Egress | None":
-        """None for a run that needs no proxy."""
+        """None for a run that needs no proxy. `home` and `inherited` are the run's."""
         settings = settings_of(plan.variables)
         if confined and settings.network == "none":
             return None
         sealed, forge = confined and settings.is_sealed, _forge(plan, remote)
         routes = {"model": _model_route(plan)}
+        login, content = _login(plan, home if confined else None, inherited)
+        if login and content and not HARNESSES[settings.agent].chooses_provider(home):
+            upstream = login.base_url or login.subscription.token(content).api
+            routes["model"] = Route("model", upstream, None, login)
         if service := credentials.forge_service(plan.routed):
             routes[service] = _forge_route(plan, service, forge)
         kept = {service: route for service, route in routes.items() if route}
@@ -43,7 +57,8 @@ class Egress:
             return None
 
         harness = HARNESSES.get(settings.agent) if is_harness else None
-        trusted = list(harness.login_hosts) if harness and "model" not in kept else []
+        needs_vendor = "model" not in kept and not content
+        trusted = list(harness.login_hosts) if harness and needs_vendor else []
         placeholder = f"mosaic-placeholder-{os.urandom(16).hex()}"
         chatter = list(harness.chatter) if harness else []
         chatter += (
@@ -64,7 +79,14 @@ class Egress:
                 env |= dict.fromkeys(
                     filter(None, [credential_variable(service), reference.env]), placeholder
                 )
+            if route.login and content:
+                env[credential_variable(service)] = placeholder
+                env |= route.login.subscription.variables(content, placeholder)
         return cls(policy, listener, env)
+
+    @property
+    def lends_login(self) -> bool:
+        return any(route.login for route in self.policy.routes)
 
     @property
     def model_url(self) -> str | None:
@@ -85,8 +107,28 @@ def _bypassing() -> dict[str, str]:
     return dict.fromkeys(names, given if given == "*" else f"{given},127.0.0.1".lstrip(","))
 
 
+def login_of(plan: LaunchPlan, harness: str) -> Login | None:
+    """None for a harness that cannot borrow one."""
+    if not (kind := HARNESSES.get(harness)):
+        return None
+    url = settings_of(plan.variables).model_base_url
+    return kind.login_of(Path(plan.data_root), plan.business, plan.role, url)
+
+
+def _login(
+    plan: LaunchPlan, home: Path | None, inherited: Mapping[str, str]
+) -> tuple[Login | None, Content | None]:
+    """The login that is kept outside for the run, unless the operator has given it other access."""
+    login = login_of(plan, settings_of(plan.variables).agent)
+    if not login or "model" in plan.routed or (home and login.is_inside):
+        return None, None
+    if any(map(inherited.get, login.subscription.other_access)):
+        return None, None
+    return login, login.find(home)
+
+
 def _model_route(plan: LaunchPlan) -> Route | None:
-    """Without a key or an address, the harness uses its own login and is not metered here."""
+    """For a key or an address."""
     settings = settings_of(plan.variables)
     key, url = secret(plan, "model") if "model" in plan.routed else None, settings.model_base_url
     if key and not url:

@@ -15,7 +15,7 @@ from mosaic_broker.host.places import Places, private_folder, role_home
 from mosaic_broker.launching import environment, scripts
 from mosaic_broker.launching.commands import Command
 from mosaic_broker.launching.confinement import confine, prepare_homes, sandbox_for
-from mosaic_broker.launching.egress import Egress
+from mosaic_broker.launching.egress import Egress, login_of
 from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.launching.harnesses.interface import Harness
 from mosaic_broker.launching.supervisor import interactive
@@ -81,6 +81,7 @@ class Preparation:
         self.workspace.prepare(seconds(self.settings.git_timeout))
         self.wiring.write()
         if self.home:
+            move_logins_out(self.setup.plan, self.home)
             for folder in self.workspace.folders():
                 private_folder(folder)
             prepare_homes(self.home, self.workspace.packages, sealed=self.command.guards.sealed)
@@ -139,11 +140,15 @@ def work_out(places: Places, plan: LaunchPlan, options: Options, *, detached: bo
         None,
         list(options.command or settings.command or ()) if options.hosted is None else [],
     )
-    if egress := Egress.of(plan, workspace.remote, confined=confined, is_harness=not inner):
+    egress = Egress.of(plan, workspace.remote, home, env, confined=confined, is_harness=not inner)
+    if egress:
         env |= egress.env
     if not inner:
         route = egress.model_url if egress else None
-        harness = harness_of(plan)(plan, wiring, places.agent_socket, cwd, home, confined, route)
+        borrows_login = bool(egress and egress.lends_login)
+        harness = harness_of(plan)(
+            plan, wiring, places.agent_socket, cwd, home, confined, route, borrows_login
+        )
         if harness.hosted and options.hosted is None:
             raise LaunchRefused(
                 f"{plan.role} is seated in T3 Code, which starts it when mail comes. Run "
@@ -183,6 +188,19 @@ def work_out(places: Places, plan: LaunchPlan, options: Options, *, detached: bo
     command = Command(argv, env, str(cwd), True)
     command = confine(sandbox, plan, command, home, workspace.packages, program)
     return Preparation(command, inner, harness, workspace, wiring, home, settings, setup, egress)
+
+
+def move_logins_out(plan: LaunchPlan, home: Path) -> None:
+    """Those of every harness, since a run can read all of its home."""
+    for name in HARNESSES:
+        if login := login_of(plan, name):
+            try:
+                login.move_out(home)
+            except OSError as error:
+                raise LaunchRefused(
+                    f"The login in {home / login.subscription.file} could not be moved to "
+                    f"{login.folder}: {error.strerror}. Put that right, and launch again."
+                ) from None
 
 
 def harness_of(plan: LaunchPlan) -> type[Harness]:

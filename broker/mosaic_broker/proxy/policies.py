@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mosaic_broker.proxy.logins import Login
 from mosaic_schema.egress import RefuseHost
 
 #: In a sealed sandbox. It lies above the ports that the kernel hands out.
@@ -17,6 +18,8 @@ class Route(Struct, frozen=True):
     name: Literal["model", "forge"]
     upstream: str
     key: str | None
+    #: In place of a key. Its token says which API takes it, unless the role names an address.
+    login: Login | None = None
 
     def __repr__(self) -> str:
         return f"Route({self.name})"

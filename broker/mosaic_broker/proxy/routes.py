@@ -1,15 +1,19 @@
-"""The routes to the model and to the forge, which add a key that the run never sees."""
+"""The routes to the model and to the forge, which add a key or a login that the run never sees."""
 
 import hmac
 import re
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
+from http import HTTPStatus
 from urllib.parse import unquote
 
 import h11
 import httpx
+import trio
 
 from mosaic_broker.host import destinations
 from mosaic_broker.proxy.clients import Client, Headers, Refused, end_to_end
+from mosaic_broker.proxy.lending import Lender, LoggedOut
+from mosaic_broker.proxy.logins import Token
 from mosaic_broker.proxy.metering import Meter, Tab
 from mosaic_broker.proxy.policies import Policy, Route
 from mosaic_broker.proxy.upstreams import Unreachable, Upstreams
@@ -25,20 +29,28 @@ _METHODS = {"model": (b"GET", b"HEAD", b"POST", b"DELETE"), "forge": (b"GET", b"
 _UPWARD = re.compile(r"(^|/)\.\.?(;.*)?(/|$)|\\|%2e|%2f|%5c", re.IGNORECASE)
 _DISGUISED = re.compile(r"(^|[&;])(_method|sudo)=", re.IGNORECASE)
 _COSTS_NOTHING = re.compile(r"/(messages/count_tokens|responses/input_tokens|count-tokens(:\w+)?)$")
+#: With a login a request may have to be sent twice, so it is held in memory.
+_HELD_MEGABYTES, _HELD_REQUESTS = 64, 16
 
 
 class Routes:
     def __init__(self, policy: Policy, upstreams: Upstreams, meter: Meter | None) -> None:
         self._policy, self._upstreams, self._meter = policy, upstreams, meter
+        self._lenders = {r.name: Lender(r.login, upstreams) for r in policy.routes if r.login}
+        self._holding = trio.Semaphore(_HELD_REQUESTS)
 
     async def serve(self, client: Client, request: h11.Request, target: str) -> None:
-        route, url = self._find(request, target)
+        route, rest = self._find(request, target)
         metered = route.name == "model" and request.method == b"POST"
-        meter = self._meter if metered and not _COSTS_NOTHING.search(url.path) else None
+        is_free = _COSTS_NOTHING.search(rest.partition("?")[0])
+        meter = self._meter if metered and not is_free else None
         size = int(dict(request.headers).get(b"content-length", 0))
         async with meter.tab(size) if meter else nullcontext(Tab(size)) as tab:
             try:
-                await self._carry(client, request, route, url, tab)
+                if route.login:
+                    await self._lend(client, request, route, rest, tab)
+                else:
+                    await self._carry(client, request, route, rest, tab)
             except Unreachable:
                 tab.free = True
                 raise
@@ -47,55 +59,111 @@ class Routes:
         await client.end()
 
     async def _carry(
-        self, client: Client, request: h11.Request, route: Route, url: httpx.URL, tab: Tab
+        self, client: Client, request: h11.Request, route: Route, rest: str, tab: Tab
     ) -> None:
-        headers = [(b"host", url.netloc), (b"accept-encoding", b"identity")]
-        headers += _with_key(end_to_end(request.headers, *_DROPPED), route.key)
-        proxy = self._upstreams.proxy_for(destinations.of_url(route.upstream), url.scheme)
-        scrubber = Scrubber((route.key or "").encode())
-        async with self._upstreams.send(client, request, [url], headers, proxy) as reply:
-            tab.free = not reply.is_success
-            if reply.headers.get("content-encoding", "identity") not in (
-                "identity",
-                "gzip",
-                "deflate",
-            ):
-                raise Refused(502, "The reply is in an encoding that cannot be read.", "api_error")
-            passed = end_to_end(reply.headers.raw, b"content-length", b"content-encoding")
-            passed = [(scrubber.whole(name), scrubber.whole(value)) for name, value in passed]
-            await client.begin(reply.status_code, passed)
-            async for data in reply.aiter_bytes():
-                tab.reader.feed(data)
-                await client.write(scrubber.feed(data))
-            tab.whole = True
-            await client.write(scrubber.held)
+        headers = _with_key(end_to_end(request.headers, *_DROPPED), route.key)
+        url = _onward(route.name, route.upstream, rest)
+        async with self._send(client, request, url, headers) as reply:
+            await _pass_back(client, reply, route.key, tab)
 
-    def _find(self, request: h11.Request, target: str) -> tuple[Route, httpx.URL]:
+    async def _lend(
+        self, client: Client, request: h11.Request, route: Route, rest: str, tab: Tab
+    ) -> None:
+        """If the API refuses the token, the request is sent once more, with a refreshed one."""
+        lender, tab.free = self._lenders[route.name], True
+        async with self._holding:
+            body, token = await _whole_body(client), await lender.token()
+            for is_retry in (False, True):
+                if is_retry:
+                    token = await lender.instead_of(token)
+                url = _onward(route.name, lender.login.base_url or token.api, rest)
+                headers = _with_token(end_to_end(request.headers, *_DROPPED), token)
+                tab.free = False
+                async with self._send(client, request, url, headers, body) as reply:
+                    if reply.status_code != HTTPStatus.UNAUTHORIZED:
+                        return await _pass_back(client, reply, token.secret, tab)
+                    tab.free = True
+        raise LoggedOut(lender.login, "is refused by the model's API, also after a refresh")
+
+    def _send(
+        self,
+        client: Client,
+        request: h11.Request,
+        url: httpx.URL,
+        headers: Headers,
+        body: bytes | None = None,
+    ) -> AbstractAsyncContextManager[httpx.Response]:
+        headers = [(b"host", url.netloc), (b"accept-encoding", b"identity"), *headers]
+        to = destinations.of_url(str(url.copy_with(raw_path=b"/")))
+        proxy = self._upstreams.proxy_for(to, url.scheme)
+        return self._upstreams.send(client, request, [url], headers, proxy, body)
+
+    def _find(self, request: h11.Request, target: str) -> tuple[Route, str]:
+        """The route, and what follows its name in the target."""
         path, mark, query = target.partition("?")
         name, slash, rest = path.removeprefix("/").partition("/")
         if not (route := next((each for each in self._policy.routes if each.name == name), None)):
             raise Refused(
                 404, "There is no such route. Use `MOSAIC_MODEL_URL` or `MOSAIC_FORGE_URL`."
             )
-        if route.key and not self._policy.sealed and not self._has_placeholder(request):
+        has_secret = route.key or route.login
+        if has_secret and not self._policy.sealed and not self._has_placeholder(request):
             raise Refused(401, "Send the run's placeholder as the key.", "authentication_error")
         if request.method not in _METHODS[name] or _DISGUISED.search(unquote(query)):
             way = "It only reads. Ask the human." if name == "forge" else "Use GET or POST."
             raise Refused(405, f"This route does not carry that request. {way}")
         if _UPWARD.search(unquote(rest)):
             raise Refused(400, "A route's path may not lead upward. Take `..` out of it.")
-        base = httpx.URL(route.upstream)
-        start = base.raw_path.rstrip(b"/").decode()
-        if name == "model" and rest.startswith("v1/"):  # Anthropic's clients add it by themselves.
-            start = start.removesuffix("/v1")
-        whole = start + slash + rest or "/"
-        return route, base.copy_with(raw_path=f"{whole}{mark}{query}".encode())
+        if route.login:
+            allowed = route.login.subscription.requests
+            if f"{request.method.decode()} /{rest}" not in allowed:
+                raise Refused(403, f"The login is lent only for {', '.join(allowed)}. Use those.")
+        return route, slash + rest + mark + query
 
     def _has_placeholder(self, request: h11.Request) -> bool:
         given = (value.split()[-1:] for name, value in request.headers if name in _KEY_HEADERS)
         return any(
             hmac.compare_digest(b"".join(last), self._policy.placeholder.encode()) for last in given
         )
+
+
+def _onward(name: str, upstream: str, rest: str) -> httpx.URL:
+    base = httpx.URL(upstream)
+    start = base.raw_path.rstrip(b"/").decode()
+    if name == "model" and rest.startswith("/v1/"):  # Anthropic's clients add it by themselves.
+        start = start.removesuffix("/v1")
+    return base.copy_with(raw_path=b"/" + (start + rest).removeprefix("/").encode())
+
+
+async def _whole_body(client: Client) -> bytes:
+    pieces = []
+    async for piece in client.body():
+        if client.received > _HELD_MEGABYTES * 2**20:
+            message = f"The request has over {_HELD_MEGABYTES} MB. Send less."
+            raise Refused(413, message, "request_too_large")
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+async def _pass_back(client: Client, reply: httpx.Response, secret: str | None, tab: Tab) -> None:
+    scrubber = Scrubber((secret or "").encode())
+    tab.free = not reply.is_success
+    if reply.headers.get("content-encoding", "identity") not in ("identity", "gzip", "deflate"):
+        raise Refused(502, "The reply is in an encoding that cannot be read.", "api_error")
+    passed = end_to_end(reply.headers.raw, b"content-length", b"content-encoding")
+    passed = [(scrubber.whole(name), scrubber.whole(value)) for name, value in passed]
+    await client.begin(reply.status_code, passed)
+    async for data in reply.aiter_bytes():
+        tab.reader.feed(data)
+        await client.write(scrubber.feed(data))
+    tab.whole = True
+    await client.write(scrubber.held)
+
+
+def _with_token(headers: Headers, token: Token) -> Headers:
+    ours = {"authorization": f"Bearer {token.secret}"} | token.headers
+    added = [(name.encode(), value.encode()) for name, value in ours.items()]
+    return end_to_end(headers, *_KEY_HEADERS, *dict(added)) + added
 
 
 def _with_key(headers: Headers, key: str | None) -> Headers:

@@ -64,21 +64,25 @@ class Upstreams:
         urls: list[httpx.URL],
         headers: Headers,
         proxy: httpx.URL | None,
+        body: bytes | None = None,
     ) -> AsyncIterator[httpx.Response]:
-        """Streams the request to the first of `urls` that answers. It follows no redirect."""
+        """Streams the request to the first of `urls` that answers. It follows no redirect.
+
+        `body` is the request's, if that has been read already.
+        """
         if b"transfer-encoding" in dict(request.headers):
             headers = [*headers, (b"transfer-encoding", b"chunked")]
         if proxy not in self._transports:
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=10)
             self._transports[proxy] = httpx.AsyncHTTPTransport(
-                self._trust, limits=limits, proxy=proxy
+                self.trust, limits=limits, proxy=proxy
             )
         for url in urls:
             onward = httpx.Request(
                 request.method.decode(),
                 url,
                 headers=headers,
-                stream=_Body(client),
+                stream=_Body(client) if body is None else httpx.ByteStream(body),
                 extensions={"timeout": _TIMEOUTS},
             )
             try:
@@ -92,7 +96,7 @@ class Upstreams:
         raise Unreachable(urls[0].netloc.decode(), why)
 
     @cached_property
-    def _trust(self) -> ssl.SSLContext:
+    def trust(self) -> ssl.SSLContext:
         """The machine's own certificates, and `SSL_CERT_FILE`."""
         return ssl.create_default_context()
 
@@ -101,7 +105,7 @@ class Upstreams:
         stream: trio.abc.Stream
         stream = await trio.open_tcp_stream(proxy.host, proxy.port or (443 if secure else 80))
         if secure:
-            stream = trio.SSLStream(stream, self._trust, server_hostname=proxy.host)
+            stream = trio.SSLStream(stream, self.trust, server_hostname=proxy.host)
         headers = [("host", str(to))]
         if proxy.username:
             login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()

@@ -12,9 +12,10 @@ from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.host import plain_git
 from mosaic_broker.host.checkouts import Checkout
-from mosaic_broker.host.places import Places
+from mosaic_broker.host.places import Places, role_home
 from mosaic_broker.host.remotes import is_local
 from mosaic_broker.host.team_remote import team_remote_path
+from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.mirrors import rehearsals
 from mosaic_broker.mirrors.tokens import access_to
 from mosaic_broker.notifications import notifier
@@ -29,6 +30,7 @@ def configuration(places: Places) -> Iterator[Finding]:
     yield from bound_credentials(config)
     for business in config.businesses.values():
         yield from readiness(business)
+        yield from logins(config, business)
         yield from transports.discord(config, business)
         yield from transports.t3(config, business)
         for project in business.projects.values():
@@ -92,6 +94,37 @@ def readiness(business: Business) -> Iterator[Finding]:
                 f"{project.id} has no `suites`, so its work lands untested, on a review alone."
             )
             yield Finding("suites", "warn", problem, "Run `busctl setup --suite COMMAND` there.")
+
+
+def logins(config: Config, business: Business) -> Iterator[Finding]:
+    """For the roles that have no key. No login is tried, since a refresh would spend it."""
+    found: dict[tuple[Level, str, str | None], list[str]] = {}
+    for role, seat in business.first_project.seats.items():
+        kind = HARNESSES.get(seat.settings.agent)
+        if not kind or seat.settings.command or "model" in seat.credentials:
+            continue
+        url, home = seat.settings.model_base_url, role_home(config.data_root, business.id, role)
+        login = kind.login_of(config.data_root, business.id, role, url)
+        passed = set(seat.settings.sandbox_env)
+        state: tuple[Level, str, str | None]
+        if not login:
+            fix = "Give each a `model` credential, or run `busctl login ROLE --inside`."
+            state = "info", f"{kind.name} cannot borrow the team's login", fix
+        elif login.is_inside:
+            fix = "`busctl login ROLE` keeps it outside."
+            state = "warn", f"The agent can read its login of {kind.name}", fix
+        elif kind.chooses_provider(home) or passed.intersection(login.subscription.other_access):
+            continue
+        elif login.find(home):
+            state = "ok", f"The route lends a login of {kind.name}", None
+        elif url:
+            continue
+        else:
+            fix = "Run `busctl login`, or give each a `model` credential."
+            state = "warn", f"There is no key and no login for {kind.name}", fix
+        found.setdefault(state, []).append(role)
+    for (level, words, way_out), roles in found.items():
+        yield Finding("login", level, f"{words}: {', '.join(roles)} of {business.id}.", way_out)
 
 
 def rehearsal(config: Config, business: Business, project: Project) -> Iterator[Finding]:

@@ -173,9 +173,18 @@ def _add_key(places: Places, proposal: Proposal, business: dict[str, Any], wishe
             proposal.secrets[file := places.config / "keys" / f"{business['id']}.model"] = key
     for role in lacking if file else ():
         role.setdefault("credentials", {})["model"] = {"file": str(file)}
-    proposal.needs_login = bool(lacking and not file)
-    none = "none. Run `busctl login ROLE` for each role" if lacking else "as it was"
-    proposal.facts["Key"] = f"in {file}" if file else none
+    kind, login = HARNESSES.get(business["vars"]["harness"]), None
+    if kind:
+        login = kind.login_of(loading.data_root(places), business["id"], "", None)
+    if file or not lacking:
+        proposal.facts["Key"] = f"in {file}" if file else "as it was"
+    elif login and login.team_file.exists():
+        proposal.facts["Key"] = "none. The team's login serves"
+    else:
+        proposal.needs_login = True
+        inside = kind and not kind.subscription
+        how = "`busctl login ROLE --inside` for each role" if inside else "`busctl login`"
+        proposal.facts["Key"] = f"none. Run {how}"
 
 
 def _widen(places: Places, proposal: Proposal, business: dict[str, Any]) -> None:

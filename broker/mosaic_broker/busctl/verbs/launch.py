@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from mosaic_broker.busctl import completion
 from mosaic_broker.busctl.verbs.declaring import (
     business_option,
     connection,
@@ -16,14 +17,14 @@ from mosaic_broker.busctl.verbs.declaring import (
 from mosaic_broker.config import loading
 from mosaic_broker.config.variables import T3, settings_of
 from mosaic_broker.host.places import Places
-from mosaic_broker.host.processes import run_mark
 from mosaic_broker.launching import launch as launching
 from mosaic_broker.launching.detaching import detach
+from mosaic_broker.launching.egress import login_of
 from mosaic_broker.launching.environment import credential_variable
+from mosaic_broker.launching.harnesses import HARNESSES
 from mosaic_broker.launching.preparation import Options, work_out
 from mosaic_broker.launching.remembering import as_last_time
-from mosaic_broker.launching.supervisor import Supervisor
-from mosaic_broker.launching.unseated import login_command
+from mosaic_broker.launching.unseated import log_role_in, log_team_in
 from mosaic_schema.errors import LaunchRefused, Refusal
 from mosaic_schema.inert import short
 from mosaic_schema.runs import LaunchPlan, Prepare
@@ -138,17 +139,51 @@ def up(roles: tuple[str, ...], **given: Any) -> None:
     tell({"runs": started}, f"{words} `busctl attach ROLE` shows a run.")
 
 
-@verb("login coder", "login coder -- --device-auth")
-@role_argument
+@verb("login", "login coder -- --device-auth", "login coder --inside")
+@click.argument("role", required=False, shell_complete=completion.roles)
 @click.argument("more", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGUMENT...]")
+@click.option("--inside", is_flag=True, help="In ROLE's own home, where its agent can read it.")
 @business_option
 @project_option
-def login(more: tuple[str, ...], **given: Any) -> int:
-    """Log a role's harness in, in the role's own home.
+def login(role: str | None, more: tuple[str, ...], inside: bool, **given: Any) -> int:
+    """Log the team in to a subscription, outside any run.
 
+    It runs the own login of each harness that the team uses without a key, or of ROLE's harness.
     The login runs confined, and each ARGUMENT is passed on to it. It needs no daemon. A run that
-    is waiting for its login has to be started again afterwards.
+    started before there was any login has to be started again afterwards.
     """
+    if role and role.startswith("-"):  # No role was named before the `--`.
+        more, role = (role, *more), None
     places = Places.from_environment()
-    command = login_command(places, _plan_from_files(places, Options(**given)), list(more))
-    return Supervisor().run(command, run_mark()).exit_code
+    if inside and not role:
+        raise LaunchRefused("`--inside` is for one role. Run `busctl login ROLE --inside`.")
+    roles = [role] if role else _one_role_for_each_harness(places, **given)
+    if more and len(roles) > 1:
+        raise LaunchRefused("The team uses several harnesses. Name the role whose login is meant.")
+    for each in roles:
+        plan = _plan_from_files(places, Options(role=each, **given))
+        if inside:
+            return log_role_in(places, plan, list(more))
+        if status := log_team_in(places, plan, list(more)):
+            return status
+        if role and (kept := login_of(plan, settings_of(plan.variables).agent)):
+            kept.set_inside(False)
+    return 0
+
+
+def _one_role_for_each_harness(
+    places: Places, business: str | None, project: str | None
+) -> list[str]:
+    """Of the roles that need a login. Those whose harness cannot borrow one come last."""
+    seats = loading.load(places).business(business).project(project).seats.values()
+    roles: dict[str, str] = {}
+    for seat in seats:
+        if not ("model" in seat.credentials or seat.settings.model_base_url):
+            roles.setdefault(seat.settings.agent, seat.role)
+    if not roles:
+        raise LaunchRefused(
+            "Each role has a `model` credential or a `model.baseUrl`, so none would use a login. "
+            "Remove those first."
+        )
+    lent = [name for name, kind in HARNESSES.items() if kind.subscription]
+    return [roles[name] for name in sorted(roles, key=lambda name: name not in lent)]

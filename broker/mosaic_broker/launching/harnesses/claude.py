@@ -18,6 +18,7 @@ from mosaic_broker.launching.harness_start.claude import SERVERS_FILE
 from mosaic_broker.launching.harnesses import cloud_providers, homes, hooks
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
+from mosaic_broker.launching.harnesses.subscriptions import ANTHROPIC_API, ClaudeSubscription
 from mosaic_client import hook
 from mosaic_schema.runs import Reference
 
@@ -195,6 +196,7 @@ class Claude(Harness):
     name = "claude"
     tested_version = "2.1.358"
     protocol = StreamJson
+    subscription = ClaudeSubscription()
     login_hosts = ("api.anthropic.com", "console.anthropic.com", "platform.claude.com", "claude.ai")
     chatter = ("*.anthropic.com", "claude.ai", "*.claude.ai", "*.claude.com")
 
@@ -203,7 +205,7 @@ class Claude(Harness):
         elsewhere = (key.env or "").startswith(("ANTHROPIC_FOUNDRY", "AWS"))
         if cloud_providers.is_passed(settings.sandbox_env):
             return None
-        return None if elsewhere else "https://api.anthropic.com"
+        return None if elsewhere else ANTHROPIC_API
 
     def command(self) -> list[str]:
         settings: dict[str, Any] = {"disableAllHooks": False, "hooks": self._hooks()}

@@ -8,6 +8,7 @@ import time
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from mosaic_broker.config.variables import Settings
@@ -15,12 +16,12 @@ from mosaic_broker.launching.harness_start.codex import options
 from mosaic_broker.launching.harnesses import homes, hooks
 from mosaic_broker.launching.harnesses import interface as say
 from mosaic_broker.launching.harnesses.interface import Event, Harness, Message, Protocol, flag
+from mosaic_broker.launching.harnesses.subscriptions import OPENAI_API, CodexSubscription
 from mosaic_client import hook
 from mosaic_schema import __version__
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import Reference
 
-_OPENAI = "https://api.openai.com/v1"
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
 _OPENINGS = ("thread/start", "thread/resume", "thread/fork")
 _PRODUCING = (
@@ -184,6 +185,7 @@ class Codex(Harness):
     name = "codex"
     tested_version = "0.177.3"
     protocol = AppServer
+    subscription = CodexSubscription()
     has_tool_switches = False
     login_hosts = ("chatgpt.com", "auth.openai.com", "api.openai.com")
     chatter = ("chatgpt.com", "*.chatgpt.com", "*.oaistatic.com")
@@ -191,7 +193,7 @@ class Codex(Harness):
 
     @classmethod
     def usual_url(cls, settings: Settings, key: Reference) -> str | None:
-        return _OPENAI
+        return OPENAI_API
 
     def command(self) -> list[str]:
         server = {
@@ -238,14 +240,16 @@ class Codex(Harness):
     def login(self) -> list[str]:
         return [self.name, "login"]
 
-    def _own_settings(self) -> dict[str, Any]:
+    @classmethod
+    def chooses_provider(cls, home: Path) -> bool:
         with suppress(ValueError):  # Codex itself says what is wrong with the file.
-            return tomllib.loads(homes.read(self.home, ".codex/config.toml") or "")
-        return {}
+            own = tomllib.loads(homes.read(home, ".codex/config.toml") or "")
+            return "model_provider" in own or "openai_base_url" in own
+        return False
 
     def _provider(self) -> dict[str, Any]:
         """A provider with `env_key` needs no sign-in, and keeps the key off the disk."""
-        chosen = {"model_provider", "openai_base_url"} & self._own_settings().keys()
+        chosen = self.chooses_provider(self.home)
         if chosen and self.route and not self.settings.model_base_url:
             raise LaunchRefused(
                 f"The config.toml of {self.plan.role} chooses a provider, whose key must not go "
@@ -253,11 +257,12 @@ class Codex(Harness):
             )
         if not self.base_url and (chosen or not self.key):
             return {}
-        provider: dict[str, Any] = {"name": "Mosaic Bus", "base_url": self.base_url or _OPENAI}
+        provider: dict[str, Any] = {"name": "Mosaic Bus", "base_url": self.base_url or OPENAI_API}
         if "web" in self.settings.tools:  # Its newer models have no other way to search.
             provider["supports_standalone_web_search"] = True
         retries = dict.fromkeys(("request_max_retries", "stream_max_retries"), say.OWN_RETRIES)
-        key = {"env_key": say.KEY_VARIABLE} if self.key else {"requires_openai_auth": True}
+        has_placeholder = self.key or self.borrows_login
+        key = {"env_key": say.KEY_VARIABLE} if has_placeholder else {"requires_openai_auth": True}
         return {"model_provider": "mosaic", "model_providers.mosaic": provider | retries | key}
 
     def _hooks(self) -> hooks.Hooks:

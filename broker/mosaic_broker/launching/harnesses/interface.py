@@ -15,6 +15,7 @@ from mosaic_broker.config.variables import T3, Settings, settings_of
 from mosaic_broker.launching import harness_start
 from mosaic_broker.launching.harness_start.order import Order
 from mosaic_broker.launching.wiring import Wiring
+from mosaic_broker.proxy.logins import Login, Subscription
 from mosaic_schema.activity import FailureKind
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan, Reference
@@ -140,7 +141,9 @@ class Harness(ABC):
     protocol: ClassVar[type[Protocol]]
     #: Whether flags can keep it under the role's `tools`. If not, its hook does.
     has_tool_switches: ClassVar[bool] = True
-    #: What it needs to reach with a subscription's login, where there is no route.
+    #: None if the route cannot lend it a login.
+    subscription: ClassVar[Subscription | None] = None
+    #: What it needs to reach with a login of its own, where there is no route.
     login_hosts: ClassVar[tuple[str, ...]]
     #: What it tries by itself, and does well without. In a terminal it may try more.
     chatter: ClassVar[tuple[str, ...]]
@@ -155,6 +158,20 @@ class Harness(ABC):
     confined: bool
     #: The proxy's route, which then stands for `model.baseUrl`.
     route: str | None = None
+    #: Whether that route lends it a login.
+    borrows_login: bool = False
+
+    @classmethod
+    def login_of(cls, data_root: Path, business: str, role: str, url: str | None) -> Login | None:
+        """Where the role's login is kept, if there is one. `url` is its `model.baseUrl`."""
+        if not cls.subscription:
+            return None
+        return Login(cls.subscription, data_root / "logins" / business / cls.name, role, url)
+
+    @classmethod
+    def chooses_provider(cls, home: Path) -> bool:
+        """Whether its own settings name another provider, which then stays in force."""
+        return False
 
     @classmethod
     @abstractmethod
