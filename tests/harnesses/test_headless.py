@@ -124,12 +124,13 @@ def test_a_key_in_a_variable_reaches_the_model(world, seat, model):
     assert "Hello." in seat.told("Hello.")
 
 
-def test_login_runs_the_harnesss_own_in_the_roles_home(world, seat):
+def test_login_inside_runs_the_harnesss_own_in_the_roles_home(world, seat):
+    login = ("login", "coder", "--inside", "--")
     if seat.harness == "codex":
-        assert world.busctl("login", "coder", "--", "--with-api-key", input=KEY).returncode == 0
+        assert world.busctl(*login, "--with-api-key", input=KEY).returncode == 0
         assert KEY in (seat.home / ".codex/auth.json").read_text()
     else:  # Their logins need a browser and the internet.
-        helped = world.busctl("login", "coder", "--", "--help")
+        helped = world.busctl(*login, "--help")
         assert "auth login" in helped.stdout + helped.stderr
     assert list(world.home.iterdir()) == []
 

@@ -31,11 +31,14 @@ class ClaudeSubscription(Subscription):
 
     def refresh_request(self, content: Content) -> Content:
         login = content[self._ENTRY]
-        return {
+        request = {
             "grant_type": "refresh_token",
             "refresh_token": login["refreshToken"],
             "client_id": login.get("clientId") or self._CLIENT,
         }
+        with suppress(*MALFORMED):
+            request["scope"] = " ".join(login["scopes"])
+        return request
 
     def refreshed(self, content: Content, reply: Content) -> Content:
         login = content[self._ENTRY] | {"accessToken": reply["access_token"], "expiresAt": None}
