@@ -73,6 +73,8 @@ def test_a_login_is_lent_refreshed_and_metered_and_the_run_holds_no_token(  # Ca
     assert ("searched" in seen, "found /" in seen) == (True, False)
     (refresh,) = vendors.refreshes
     assert refresh["client_id"] == vendors.grants[0]["client_id"], "It is not the harness's own."
+    vendor = "chatgpt.com" if harness == "codex" else "api.anthropic.com"
+    assert "403" in model.runs(f"curl -sS https://{vendor}/account")
     seat.rests()
     asked = {each.headers["host"] + each.path.partition("?")[0] for each in vendors.requests}
     assert len([where for where in asked if where not in MODEL_PATHS]) == 1, asked

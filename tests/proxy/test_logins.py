@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mosaic_broker.busctl.setup import drafting
 from mosaic_broker.host.places import role_home
 from tests.proxy.test_routes import TOKENS, used
 from tests.proxy.test_usage import STREAMS
@@ -119,6 +120,26 @@ def test_a_login_in_a_roles_home_is_moved_out_and_serves_that_role(world, sealed
         json.loads((world.places.data / "logins/acme/codex/roles/coder.json").read_text()) == codex
     )
     assert sealed(role="cto").sh("printenv MOSAIC_MODEL_URL").returncode == 1
+
+
+def test_a_moved_login_goes_where_the_operator_has_sent_it(world, sealed, server, vendors, log_in):
+    log_in()
+    leave_in_home(world, "claude", own := vendors.login_file("claude"))
+    sealed({"sandbox.env": ["ANTHROPIC_BASE_URL"]}, env={"ANTHROPIC_BASE_URL": server.url}).must(
+        ASK
+    )
+    sent = server.requests[0].headers["authorization"]
+    assert sent == f"Bearer {own['claudeAiOauth']['accessToken']}"
+
+
+def test_setup_asks_for_a_login_until_the_team_has_one(world, log_in):
+    def hint():
+        wishes = drafting.Wishes(yes=True)
+        return drafting.for_business(world.places, "acme", world.project, wishes).facts["Key"]
+
+    assert hint() == "none. Run `busctl login`"
+    log_in()
+    assert hint() == "none. The team's login serves"
 
 
 def test_moving_logins_out_loses_none_and_follows_no_link(world, vendors):

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -47,9 +47,9 @@ class Egress:
         sealed, forge = confined and settings.is_sealed, _forge(plan, remote)
         routes = {"model": _model_route(plan)}
         login, content = _login(plan, home if confined else None, inherited)
-        if login and content and not HARNESSES[settings.agent].chooses_provider(home):
+        if login and content and not HARNESSES[settings.agent].has_other_provider(home):
             upstream = login.base_url or login.subscription.token(content).api
-            routes["model"] = Route("model", upstream, None, login)
+            routes["model"] = _route("model", upstream, None, login)
         if service := credentials.forge_service(plan.routed):
             routes[service] = _forge_route(plan, service, forge)
         kept = {service: route for service, route in routes.items() if route}
@@ -124,6 +124,8 @@ def _login(
         return None, None
     if any(map(inherited.get, login.subscription.other_access)):
         return None, None
+    if not login.base_url and (variable := login.subscription.url_variable):
+        login = replace(login, base_url=inherited.get(variable))
     return login, login.find(home)
 
 
@@ -154,11 +156,13 @@ def _forge_route(plan: LaunchPlan, service: str, forge: str | None) -> Route | N
     return _route("forge", url, secret(plan, service))
 
 
-def _route(name: Literal["model", "forge"], url: str, key: str | None) -> Route:
+def _route(
+    name: Literal["model", "forge"], url: str, key: str | None, login: Login | None = None
+) -> Route:
     _place(url)
     if key and not (key.isascii() and key.isprintable()):
         raise LaunchRefused(f"The credential for the {name} is not one line of ASCII. Correct it.")
-    return Route(name, url, key)
+    return Route(name, url, key, login)
 
 
 def _place(url: str) -> destinations.Destination:

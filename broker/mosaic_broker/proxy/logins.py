@@ -56,6 +56,8 @@ class Subscription(ABC):
     requests: ClassVar[tuple[str, ...]]
     #: With one of these in its environment, the harness has another way to a model.
     other_access: ClassVar[tuple[str, ...]]
+    #: The harness's own variable for what `model.baseUrl` says.
+    url_variable: ClassVar[str | None] = None
 
     @abstractmethod
     def token(self, content: Content) -> Token:

@@ -113,7 +113,7 @@ def logins(config: Config, business: Business) -> Iterator[Finding]:
         elif login.is_inside:
             fix = "`busctl login ROLE` keeps it outside."
             state = "warn", f"The agent can read its login of {kind.name}", fix
-        elif kind.chooses_provider(home) or passed.intersection(login.subscription.other_access):
+        elif kind.has_other_provider(home) or passed.intersection(login.subscription.other_access):
             continue
         elif login.find(home):
             state = "ok", f"The route lends a login of {kind.name}", None

@@ -241,15 +241,18 @@ class Codex(Harness):
         return [self.name, "login"]
 
     @classmethod
-    def chooses_provider(cls, home: Path) -> bool:
-        with suppress(ValueError):  # Codex itself says what is wrong with the file.
-            own = tomllib.loads(homes.read(home, ".codex/config.toml") or "")
-            return "model_provider" in own or "openai_base_url" in own
-        return False
+    def has_other_provider(cls, home: Path) -> bool:
+        own = _own_settings(home)
+        if (chosen := own.get("model_provider", "openai")) == "openai":
+            return False
+        with suppress(LookupError, TypeError):
+            return not own["model_providers"][chosen]["requires_openai_auth"]
+        return True
 
     def _provider(self) -> dict[str, Any]:
         """A provider with `env_key` needs no sign-in, and keeps the key off the disk."""
-        chosen = self.chooses_provider(self.home)
+        own = _own_settings(self.home)
+        chosen = own.get("model_provider", "openai") != "openai" or "openai_base_url" in own
         if chosen and self.route and not self.settings.model_base_url:
             raise LaunchRefused(
                 f"The config.toml of {self.plan.role} chooses a provider, whose key must not go "
@@ -270,6 +273,12 @@ class Codex(Harness):
         if not self.headless:
             found["UserPromptSubmit"][0]["hooks"].append(hooks.watcher(self) | {"async": True})
         return found
+
+
+def _own_settings(home: Path) -> dict[str, Any]:
+    with suppress(ValueError):  # Codex itself says what is wrong with the file.
+        return tomllib.loads(homes.read(home, ".codex/config.toml") or "")
+    return {}
 
 
 def watch() -> int:

@@ -169,8 +169,8 @@ class Harness(ABC):
         return Login(cls.subscription, data_root / "logins" / business / cls.name, role, url)
 
     @classmethod
-    def chooses_provider(cls, home: Path) -> bool:
-        """Whether its own settings name another provider, which then stays in force."""
+    def has_other_provider(cls, home: Path) -> bool:
+        """Whether its own settings choose a provider that takes no login."""
         return False
 
     @classmethod

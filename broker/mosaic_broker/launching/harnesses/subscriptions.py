@@ -17,10 +17,10 @@ class ClaudeSubscription(Subscription):
     token_url = "https://platform.claude.com/v1/oauth/token"
     requests = ("POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models")
     other_access = (
-        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
-        *("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY"),
-        "CLAUDE_CODE_USE_VERTEX",
+        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+        *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX"),
     )
+    url_variable = "ANTHROPIC_BASE_URL"
     _CLIENT = "9d1c250a-e61b-44d9-88ed-5944d1962f5e"
     _ENTRY = "claudeAiOauth"
 
