@@ -54,7 +54,8 @@ def log_in(world, harness):
         return
     login = world.spawn("busctl", "login", stdin=subprocess.PIPE)
     link = next(line for line in login.stdout if b"https://" in line)
-    assert (state := re.search(rb"state=([\w-]+)", link)), link
+    state = re.search(rb"state=([\w-]+)", link)
+    assert state, link
     login.stdin.write(b"code#%s\n" % state[1])
     login.stdin.flush()
     assert login.wait() == 0, login.stdout.read() + login.stderr.read()

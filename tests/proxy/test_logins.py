@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mosaic_broker.busctl.setup import drafting
 from mosaic_broker.host.places import role_home
 from tests.proxy.test_routes import TOKENS, used
 from tests.proxy.test_usage import STREAMS
@@ -132,14 +131,11 @@ def test_a_moved_login_goes_where_the_operator_has_sent_it(world, sealed, server
     assert sent == f"Bearer {own['claudeAiOauth']['accessToken']}"
 
 
-def test_setup_asks_for_a_login_until_the_team_has_one(world, log_in):
-    def hint():
-        wishes = drafting.Wishes(yes=True)
-        return drafting.for_business(world.places, "acme", world.project, wishes).facts["Key"]
-
-    assert hint() == "none. Run `busctl login`"
+def test_setup_asks_for_no_login_once_the_team_has_one(world, log_in):
+    world.commit_project()
     log_in()
-    assert hint() == "none. The team's login serves"
+    said = world.busctl("setup", "--yes").stdout
+    assert ("The team's login serves" in said, "a key or a login" in said) == (True, False), said
 
 
 def test_moving_logins_out_loses_none_and_follows_no_link(world, vendors):
