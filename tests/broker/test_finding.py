@@ -32,6 +32,7 @@ def day():
         for candidate, verdict in (("a", "changes"), ("b", "approve")):
             coder.request_review(task, candidate)
             reviewer.give_verdict(task, verdict, candidate, NASTY)
+        world.wait_for("task.closed")
         options = [Option("up", NASTY), Option("down", "Down")]
         coder.decide("Which way?", options, "up")
         pm.resolve(coder.ask(NASTY, options, "up", "delivery").id, "down")

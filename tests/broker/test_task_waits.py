@@ -44,7 +44,7 @@ def test_a_reopened_task_needs_a_new_review(world, pm, coder, reviewer, pair):
     coder.move_task(ref, "in-progress")
     coder.request_review(ref, "aaa")
     reviewer.give_verdict(ref, "approve", "aaa")
-    pm.move_task(ref, "done")
+    world.wait_for("task.closed", subject=ref)
     assert pm.mosaic("task", "reopen", ref, "--reason", "Still wrong.").returncode == 0
     assert "Still wrong." in coder.inbox().messages[-1].body
     assert coder.move_task(ref, "in-progress").state == "in-progress"

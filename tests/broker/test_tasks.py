@@ -61,15 +61,13 @@ def test_a_task_goes_through_two_reviews_to_closed(world, pm, coder, reviewer, t
         coder.move_task(task, "in-progress")
 
 
-def test_only_an_approval_of_the_latest_candidate_lets_a_started_task_close(
+def test_outside_a_repository_only_an_approval_closes_a_started_task(
     world, pm, coder, reviewer, task
 ):
-    coder.move_task(task, "in-progress")
-    coder.request_review(task, "aaa")
-    reviewer.give_verdict(task, "approve", "aaa")
     for more_work in (
         lambda: coder.move_task(task, "in-progress"),
-        lambda: coder.request_review(task, "b"),
+        lambda: coder.request_review(task, "a"),
+        lambda: reviewer.give_verdict(task, "changes", "a"),
     ):
         more_work()
         with pytest.raises(errors.ReviewRequired):

@@ -241,4 +241,4 @@ def test_setup_says_what_a_cloud_provider_needs(shop, set_up):  # Field case 67.
     env = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}
     done = set_up("--yes", "--harness", "claude", env=env | {"AWS_BEARER_TOKEN_BEDROCK": "s3cret"})
     assert all(words in done.stdout for words in ("Bedrock", "sandbox.env", "credentials"))
-    assert not any(words in done.stdout for words in ("s3cret", "busctl login"))
+    assert ("s3cret" in done.stdout, "Key       none\n" in done.stdout) == (False, True)

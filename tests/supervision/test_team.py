@@ -61,8 +61,9 @@ def test_acting_on_a_notice_acknowledges_it(world, pm, coder, reviewer, started)
     coder.act("task.reassign", "7", decision)
     assert coder.inbox().messages == []
     reviewer.give_verdict(started, "approve", "bbb")
-    pm.move_task(started, "done")
-    assert pm.inbox().messages == reviewer.inbox().messages == []
+    world.wait_for("task.closed")
+    assert ["is closed" in message.body for message in pm.inbox().messages] == [True]
+    assert reviewer.inbox().messages == []
 
 
 def test_only_an_agents_question_takes_the_humans_own_words(world, coder):
