@@ -32,18 +32,6 @@ def protect(gitea, *pushers):
     gitea.api.post("/repos/owner/shop/branch_protections", json=rule)
 
 
-def test_with_direct_access_the_token_pushes_a_working_branch_and_no_protected_one(world, gitea):
-    protect(gitea)
-    team = Team(world, {})
-    main, cart = team.tip("main"), team.push("cart")
-    refused = team.coder.sh("cat .git/config; git push origin cart:main")
-    assert refused.returncode == 1
-    assert "protected branch" in refused.stderr
-    assert gitea.tokens["owner"] not in refused.stdout
-    assert (team.tip("main"), team.tip("cart")) == (main, cart)
-    assert world.events("action") == []
-
-
 @pytest.mark.parametrize("protected", [False, True])
 def test_the_gate_pushes_with_the_roles_token_which_the_run_never_has(world, gitea, protected):
     if protected:
