@@ -110,6 +110,12 @@ def test_missing_damaged_or_oversized_content_is_refused(world, remote, team):
     assert (team.tip("art"), team.tip("bad"), stored(remote)) == (None, None, [])
 
 
+def test_a_limit_of_zero_is_none(world, remote, team):
+    world.set_variables({"limits.pushMegabytes": 0})
+    team.push("art", f"{TRACK}; printf one > a.bin")
+    assert stored(remote) == ["one"]
+
+
 def test_a_store_that_refuses_keeps_the_ref_where_it_was(world, remote, team):
     team.coder.must("true")
     (remote / "lfs").write_text("no folder")

@@ -141,7 +141,7 @@ class _Gate:
             return
         seat, store = self._session.stamp().seat, self._origin.mirror.large_files
         megabytes, together = seat.settings.push_megabytes, self._large_files.union(pointers)
-        if sum(each.size for each in together) > megabytes * 10**6:
+        if megabytes and sum(each.size for each in together) > megabytes * 10**6:
             raise errors.LargeFilesRefused(
                 f"A push may have {megabytes} MB in Git LFS (`limits.pushMegabytes`). Push the "
                 "commits a few at a time, or ask the human to raise the limit."
