@@ -33,8 +33,8 @@ test-web: .venv/ready .tools/oidc/ready
 test-pythons: .tools/lowest/ready .tools/conda/ready
 	.tools/conda/bin/busctl demo
 	.tools/lowest/bin/busctl demo
-	.tools/lowest/bin/pytest -n 3 tests/broker/test_watch.py tests/client/test_mcp.py \
-		tests/broker/test_notifications.py tests/broker/test_gating.py
+	.tools/lowest/bin/pytest -n 3 tests/tui/test_watch.py tests/client/test_mcp.py \
+		tests/integrations/test_notifications.py tests/commands/test_classify.py
 
 test-systemd: .venv/ready .tools/machine/ready
 	$(BIN)/python -m tests.systemd.machine

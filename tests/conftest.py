@@ -1,5 +1,10 @@
 import pytest
 
+from mosaic_broker.storage.stores import open_stores
+from tests.support.bare_bus import BareBus
+from tests.support.packages import need
+from tests.support.servers import Server
+from tests.support.teams import LANDING, Team
 from tests.support.world import World
 
 
@@ -36,3 +41,66 @@ def cto(world):
 @pytest.fixture
 def reviewer(world):
     return world.launch("reviewer")
+
+
+@pytest.fixture
+def remote(world):
+    world.commit_project()
+    return world.add_remote()
+
+
+@pytest.fixture
+def team(world, remote):
+    return Team(world)
+
+
+@pytest.fixture
+def landing(world, remote):
+    return Team(world, LANDING)
+
+
+@pytest.fixture
+def up(world):
+    """Starts a role detached, with a shell script as its command."""
+    need("tmux")
+    need("bwrap", "bubblewrap")
+
+    def start(script, variables=None, role="coder", env=None):
+        settings = {
+            "command": ["sh", "-c", script],
+            "workspace": "shared",
+            "supervision.restart": True,
+        }
+        world.set_variables(settings | (variables or {}), role)
+        started = world.busctl("up", role, env=env)
+        assert started.returncode == 0, started.stderr
+        return world.desk.role_status(role)
+
+    yield start
+    if world.daemon:
+        world.busctl("down")
+
+
+@pytest.fixture
+def server():
+    with Server() as serving:
+        yield serving
+
+
+@pytest.fixture
+def sealed(world):
+    """Launches a role with no way out but the proxy."""
+    need("bwrap", "bubblewrap")
+    need("curl")
+
+    def launch(variables=None, role="coder", env=None):
+        world.set_variables(variables or {})
+        return world.launch(role, confined=True, env=env)
+
+    return launch
+
+
+@pytest.fixture
+def bare(stopped):
+    with open_stores(stopped.places.data, stopped.places.data) as stores:
+        yield BareBus(stopped, stores.ledger)

@@ -13,11 +13,10 @@ from pathlib import Path
 
 import msgspec
 
-from mosaic_broker.daemon.arrivals import BURST_SECONDS
 from mosaic_broker.host.processes import Process
-from mosaic_broker.storage.chain import link
+from mosaic_broker.server.poller import BURST_SECONDS
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.store import new_id
+from mosaic_broker.storage.store import link, new_id
 from mosaic_schema.mail import Send
 
 BODY, HASH, AT, RUN = "x" * 300, bytes(32), "2000-01-01T00:00:00.000Z", new_id()

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.launcher.harnesses import HARNESSES
 from tests.bench.figures import Figure
 from tests.harnesses.model import Model
 from tests.harnesses.seat import Seat

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 
 from mosaic_broker.config import loading
-from mosaic_broker.rules.callers import Actor
-from mosaic_broker.rules.mail import delivery
+from mosaic_broker.mail import delivery
+from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.stores import open_stores
 from tests.bench.figures import Figure
 from tests.bench.team import Driver, crowded_world

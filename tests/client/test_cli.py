@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mosaic_broker.busctl import handover, root
+from mosaic_broker.cli import root
+from mosaic_broker.host import handover
 from mosaic_client.cli import running
 from mosaic_client.cli.verbs import VERBS
 

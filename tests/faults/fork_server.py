@@ -84,7 +84,7 @@ class ForkServer:
 
 
 def _serve():
-    for module in ("busctl.root", "launching.launch", "daemon.serving"):
+    for module in ("cli.root", "launcher.launch", "daemon.serving"):
         importlib.import_module(f"mosaic_broker.{module}")
     gc.freeze()  # Or each child's collections would copy every page.
     while order := sys.stdin.readline():
@@ -96,7 +96,7 @@ def _serve():
 
 
 def _become(argv, output, notify, disk, careless):
-    from mosaic_broker.busctl import entry as busctl
+    from mosaic_broker.cli import entry
     from mosaic_broker.daemon import entry as daemon
     from mosaic_broker.storage import database
     from mosaic_broker.storage.derived import Derived
@@ -108,7 +108,7 @@ def _become(argv, output, notify, disk, careless):
     os.dup2(1, 2)
     sys.argv = argv
     if argv[0] == "busctl":
-        return busctl.main()
+        return entry.main()
     os.environ["NOTIFY_SOCKET"] = notify
     if careless:
         durable = database.make_durable

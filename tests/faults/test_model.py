@@ -22,18 +22,16 @@ from hypothesis.stateful import (
 )
 
 from mosaic_broker.config import loading
-from mosaic_broker.config.scaffold import scaffold
+from mosaic_broker.config.editing import scaffold
+from mosaic_broker.daemon import outcomes
+from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.decisions import questions, standing
 from mosaic_broker.host.places import Places, bus_file
-from mosaic_broker.rules import actions, outcomes
-from mosaic_broker.rules.callers import Actor, Holder, Human
-from mosaic_broker.rules.decisions import answering, asking, standing
-from mosaic_broker.rules.decisions import queries as decision_queries
-from mosaic_broker.rules.mail import messages
-from mosaic_broker.rules.mail import queries as mail_queries
-from mosaic_broker.rules.queries import holder_of
-from mosaic_broker.rules.runs import claims, orders
-from mosaic_broker.rules.runs import queries as run_queries
-from mosaic_broker.rules.runs.lifecycle import require_holder
+from mosaic_broker.mail import messages
+from mosaic_broker.mail import queries as mail_queries
+from mosaic_broker.runs import control, lifecycle, orders, queries
+from mosaic_broker.server.callers import Actor, Holder, Human, require_holder
+from mosaic_broker.server.queries import holder_of
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.writer import Writer
 from mosaic_schema import errors
@@ -191,7 +189,7 @@ class Bus(RuleBasedStateMachine):
     def call_from(self, run, verb, request, refusal=None):
         def work(tx):
             caller = Holder.of(run.record, self.config)
-            if verb is not claims.claim:
+            if verb is not lifecycle.claim:
                 require_holder(tx, caller)
             return verb(tx, caller, request)
 
@@ -221,10 +219,10 @@ class Bus(RuleBasedStateMachine):
     @rule(role=roles)
     def launch(self, role):
         request = Launch(role, "digest", "/shop", "/shop", False, "command")
-        supervisor = claims.Supervisor("boot", 1, 1)
+        supervisor = lifecycle.Supervisor("boot", 1, 1)
         refusal = errors.RoleHeld if role in self.holder else None
         record = self.write(
-            lambda tx: claims.launch(tx, self.human, request, supervisor, {}), refusal
+            lambda tx: lifecycle.launch(tx, self.human, request, supervisor, {}), refusal
         )
         if not refusal:
             self.holder[role] = Run(record)
@@ -234,7 +232,7 @@ class Bus(RuleBasedStateMachine):
     def release(self, which):
         run = pick(self.runs, which)
         refusal = None if self.holds(run) else errors.NotTheHolder
-        self.call_from(run, claims.release, Release(), refusal)
+        self.call_from(run, lifecycle.release, Release(), refusal)
         if not refusal:
             del self.holder[run.record.role]
 
@@ -242,19 +240,19 @@ class Bus(RuleBasedStateMachine):
     def claim(self, which):
         run = pick([run for run in self.runs if not self.holds(run)] or self.runs, which)
         if run.revoked or run.ended:
-            self.call_from(run, claims.claim, Nothing(), errors.NotTheHolder)
+            self.call_from(run, lifecycle.claim, Nothing(), errors.NotTheHolder)
             self.reached["revoked run refused"] += run.revoked
         elif self.holder.get(run.record.role, run) is not run:
-            self.call_from(run, claims.claim, Nothing(), errors.RoleHeld)
+            self.call_from(run, lifecycle.claim, Nothing(), errors.RoleHeld)
         else:
-            self.call_from(run, claims.claim, Nothing())
+            self.call_from(run, lifecycle.claim, Nothing())
             self.reached["reclaimed"] += not self.holds(run)
             self.holder[run.record.role] = run
 
     @rule(which=picks, reason=st.sampled_from(["exited", "stopped", "vanished"]))
     def end(self, which, reason):
         run, code = pick(self.runs, which), None if reason == "vanished" else 0
-        self.write(lambda tx: claims.end(tx, self.config, run.record, code, reason))
+        self.write(lambda tx: lifecycle.end(tx, self.config, run.record, code, reason))
         if reason == "vanished" and not (run.ended or run.revoked):
             self.letters.append(Letter(BUS, HUMAN))
         run.ended = True
@@ -264,7 +262,7 @@ class Bus(RuleBasedStateMachine):
     @rule(role=roles)
     def revoke(self, role):
         refusal = None if role in self.holder else errors.RoleNotHeld
-        done = self.call(HUMAN, claims.revoke_as_human, Revoke(role, "Stuck."), refusal)
+        done = self.call(HUMAN, lifecycle.revoke_as_human, Revoke(role, "Stuck."), refusal)
         if not refusal:
             target = f"{role}@{self.holder[role].record.id}"
             case = Case(done.decision, HUMAN, "role.revoke", target, closed="approved", uses=0)
@@ -390,17 +388,17 @@ class Bus(RuleBasedStateMachine):
         request = Act(action, target, cited and cited.id, expires_in_seconds=lifetime)
         route = ROUTES.get(wish, HUMAN)
         if route is None:
-            assert self.call(role, actions.act, request).decision is None
+            assert self.call(role, control.act, request).decision is None
             return
         if cited and not cited.covers(role, action, target):
-            self.call(role, actions.act, request, errors.ApprovalMismatch)
+            self.call(role, control.act, request, errors.ApprovalMismatch)
             return
         matching = [case for case in self.cases.values() if case.covers(role, action, target)]
         usable = [cited] if cited and cited.state(self.now) == "approved" else []
         if not cited or cited.state(self.now) in ("open", "withdrawn"):
             usable = [c for c in matching if c.standing and c.state(self.now) == "approved"]
         if usable:
-            used = self.cases[self.call(role, actions.act, request).decision]
+            used = self.cases[self.call(role, control.act, request).decision]
             assert used in usable
             assert used.lapses == min(case.lapses for case in usable)
             used.uses -= 1
@@ -410,7 +408,7 @@ class Bus(RuleBasedStateMachine):
             return
         case = cited or self.current([case for case in matching if not case.standing])
         refusal = REFUSALS[case.state(self.now) if case else "open"]
-        id = self.call(role, actions.act, request, refusal).details["decision"]
+        id = self.call(role, control.act, request, refusal).details["decision"]
         if case:
             assert id == case.id
             return
@@ -468,7 +466,7 @@ class Bus(RuleBasedStateMachine):
         refusal = (
             None if state == ("approved" if case.standing else "open") else errors.DecisionClosed
         )
-        verb = standing.withdraw if by == HUMAN else asking.withdraw
+        verb = standing.withdraw if by == HUMAN else questions.withdraw
         self.call(by, verb, Withdraw(case.id), errors.NotPermitted if stranger else refusal)
         if not (stranger or refusal):
             self.close(case, case.role, "withdrawn")
@@ -493,7 +491,7 @@ class Bus(RuleBasedStateMachine):
         """The daemon's sweep may come late, and nothing may depend on it."""
         self.now += seconds
         if sweep:
-            self.write(lambda tx: answering.expire(tx, self.config))
+            self.write(lambda tx: questions.expire(tx, self.config))
             for case in self.asked():
                 if not case.closed and case.state(self.now) == "expired":
                     self.close(case, BUS, "expired")
@@ -539,7 +537,7 @@ class Bus(RuleBasedStateMachine):
         tx = self.tx
         tx.begin_turn()
         live = {run.record.id for run in self.runs if not run.ended}
-        assert {run.id for run in run_queries.live_runs(tx)} == live
+        assert {run.id for run in queries.live_runs(tx)} == live
         held = {role: id for role in ROLES if (id := holder_of(tx, "acme", role))}
         assert held == {role: run.record.id for role, run in self.holder.items()}
 
@@ -552,7 +550,7 @@ class Bus(RuleBasedStateMachine):
         states = {id: case.state(self.now) for id, case in self.cases.items()}
         found = {d.id: (d.state, d.route_to) for d in decision_queries.select(tx, "1")}
         assert found == {id: (states[id], case.route) for id, case in self.cases.items()}
-        listed = answering.list_open(tx, None, ListDecisions()).decisions
+        listed = questions.list_open(tx, None, ListDecisions()).decisions
         assert [d.id for d in listed] == [id for id in states if states[id] == "open"]
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from mosaic_broker.host.places import private_folder
 from mosaic_schema.errors import DaemonUnreachable, DiskFull, SignatureRequired
-from tests.broker.test_decisions import pending
 from tests.faults.full_disk import fill, until_full
+from tests.support.bare_bus import pending
 from tests.support.world import World
 
 

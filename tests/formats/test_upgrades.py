@@ -10,8 +10,8 @@ from pathlib import Path
 import apsw
 import pytest
 
-from mosaic_broker.storage import guards, migrations
-from mosaic_broker.storage.chain import Checkpoint
+from mosaic_broker.storage import database, migrations
+from mosaic_broker.storage.store import Checkpoint
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.verify import verify
 from tests.faults import trials
@@ -87,7 +87,7 @@ def test_an_added_column_of_an_old_row_cannot_be_filled_in_unseen(root):
         pass
     with closing(apsw.Connection(str(root / "bus/bus.sqlite"))) as db:
         db.execute("DROP TRIGGER runs_no_update; UPDATE runs SET effect = 1")
-        guards.make_append_only(db, "runs")
+        database.make_append_only(db, "runs")
     assert "in runs was edited" in problems(root)[0]
 
 
@@ -130,4 +130,4 @@ def test_the_released_steps_have_not_changed():
     ):
         uri = f"{(SAMPLE / file).as_uri()}?immutable=1"
         with closing(apsw.Connection(uri, apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_READONLY)) as db:
-            assert guards.schema(db) == format.schema(1)
+            assert database.schema(db) == format.schema(1)

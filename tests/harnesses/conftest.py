@@ -1,6 +1,6 @@
 import pytest
 
-from mosaic_broker.launching.harnesses import HARNESSES
+from mosaic_broker.launcher.harnesses import HARNESSES
 from tests.harnesses.model import Model
 from tests.harnesses.seat import Seat
 

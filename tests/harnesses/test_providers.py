@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from mosaic_broker.launching.harnesses import cloud_providers
+from mosaic_broker.launcher.harnesses import cloud_providers
 from tests.harnesses.dialects import INPUT_TOKENS, OUTPUT_TOKENS, Completions, Messages
 from tests.harnesses.model import KEY, STREAM, as_sent
 from tests.support import bedrock

@@ -3,9 +3,9 @@
 import asyncio
 import re
 
-from mosaic_broker.busctl.demo.evening import team_at_work
-from mosaic_broker.busctl.watch.app import Watch
-from mosaic_broker.busctl.watch.scope import Scope
+from mosaic_broker.demo.web_story import team_at_work
+from mosaic_broker.tui.app import Watch
+from mosaic_broker.tui.feed import Scope
 from tests.manual.reference import CHECKOUT
 
 

@@ -12,7 +12,7 @@ import sysconfig
 import time
 from contextlib import suppress
 
-from mosaic_broker.busctl.demo.stage import Stage
+from mosaic_broker.demo.stage import Stage
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.processes import await_exit
 from mosaic_schema.errors import Refusal

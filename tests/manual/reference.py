@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from mosaic_broker.busctl.root import busctl
+from mosaic_broker.cli.root import busctl
 from mosaic_broker.config.variables import REGISTRY
-from mosaic_broker.rules.decisions.lifecycle import DECISION
-from mosaic_broker.rules.runs.lifecycle import RUN
-from mosaic_broker.rules.tasks.lifecycle import TASK
-from mosaic_broker.rules.tasks.stages import LANDING
+from mosaic_broker.decisions.lifecycle import DECISION
+from mosaic_broker.landing.lifecycle import LANDING
+from mosaic_broker.runs.lifecycle import RUN
+from mosaic_broker.tasks.lifecycle import TASK
 from mosaic_client.cli import running, verbs
 from mosaic_schema import errors
 from mosaic_schema.agent import Agent

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import apsw
 
-from mosaic_broker.busctl.demo.stage import Stage
-from mosaic_broker.config.scaffold import scaffold
+from mosaic_broker.config.editing import scaffold
+from mosaic_broker.demo.stage import Stage
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_schema.errors import Refusal

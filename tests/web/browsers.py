@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from mosaic_broker.host.passkeys import digest, encoded
+from mosaic_broker.passkeys.ceremonies import digest, encoded
 from tests.support.packages import need
 
 AUTHENTICATOR = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True}

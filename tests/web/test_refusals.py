@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from mosaic_broker.rules import events
+from mosaic_broker.server import events
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import errors
 from tests.web.browsers import ASSERT, Phone

@@ -1,18 +1,28 @@
 """Business files, with the project files that they point to."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
 from mosaic_broker.config import credentials, variables
-from mosaic_broker.config.files import check_name, invalid, present, read_json, shaped
-from mosaic_broker.config.forms import Location
+from mosaic_broker.config.files import (
+    Location,
+    check_name,
+    files_in,
+    invalid,
+    present,
+    read_json,
+    shaped,
+)
 from mosaic_broker.config.layers import Layer, layer, resolve
 from mosaic_broker.config.model import Business, Project, Seat
 from mosaic_broker.config.roles import Definition
+from mosaic_broker.host.places import Places
 from mosaic_schema.actions import ActionClass
+from mosaic_schema.errors import InvalidConfiguration
 from mosaic_schema.reports import Grant
 from mosaic_schema.wire import BUS, EVERYONE, HUMAN, Request, Text
 
@@ -95,7 +105,8 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
         path,
         file.human,
         _arbiters(file, path, definitions),
-        list(instances),
+        variables.settings_of(resolve(layers).values),
+        {role: _seat(role, each, definitions, layers, path) for role, each in instances.items()},
         projects,
         credentials.references(file.notifications, path, "notifications"),
         credentials.references(file.credentials, path, "credentials"),
@@ -197,3 +208,27 @@ def _check_tracker(values: dict[str, Any], project: str, path: Path) -> None:
         if values["tracker.kind"] == "vikunja" and key not in values:
             problem = f"a Vikunja tracker needs it, for the project {project}. Set it."
             raise invalid(path, f"vars.{key}", problem)
+
+
+# Which business and project a folder belongs to.
+
+
+class Place(NamedTuple):
+    business: BusinessFile
+    project: str
+    root: Path
+
+
+def place_of(places: Places, folder: Path) -> Place | None:
+    """The innermost project around it. None if there is none, or two businesses share it."""
+    around = []
+    for path in files_in(places.config / "businesses", ".json"):
+        with suppress(InvalidConfiguration, RuntimeError):  # Whoever loads the file says why.
+            business = shaped(read_json(path), BusinessFile, path)
+            for id, entry in business.projects.items():
+                root = Path(shaped(entry, ProjectEntry, path).root).expanduser().resolve()
+                around += [Place(business, id, root)] * folder.is_relative_to(root)
+    around.sort(key=lambda place: -len(place.root.parts))
+    return (
+        around[0] if around and around[0].root not in (each.root for each in around[1:]) else None
+    )

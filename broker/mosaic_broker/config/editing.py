@@ -2,14 +2,23 @@
 
 import difflib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from mosaic_broker.config import loading
-from mosaic_broker.config.files import read_json, read_text
-from mosaic_broker.config.scaffold import as_text
+from mosaic_broker.config.files import check_name, invalid, read_json, read_text
 from mosaic_broker.host import files
-from mosaic_broker.host.places import Places
+from mosaic_broker.host.places import Places, private_folder
+
+_SHIPPED = Path(__file__).parent / "shipped"
+
+GRANTS: dict[str, dict[str, Any]] = {
+    "pm": {"proposePolicyAs": "S3"},
+    "cto": {"proposePolicyAs": "S4"},
+    "coder": {"proposePolicyAs": "S1", "reportOperationalSignal": True},
+    "reviewer": {"reportIndependentAudit": True},
+}
 
 
 class Draft:
@@ -61,3 +70,50 @@ def replace(path: Path, content: bytes) -> None:
     """A link, as to a repository of dotfiles, stays a link. A new file gets mode 0600."""
     path = path.resolve()
     files.replace(path, content, mode=path.stat().st_mode & 0o777 if path.exists() else 0o600)
+
+
+# Writes a first configuration. It never overwrites a file.
+
+
+def name_for(root: Path) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", root.name.lower())[:63].strip("-") or "project"
+
+
+def scaffold(places: Places, business: str, project: str, root: Path, human: str) -> dict[str, Any]:
+    """Returns the paths that were `written`, and those that were `kept` as they stood."""
+    check_name(business, places.config / "businesses", "--business")
+    if not root.is_dir():
+        raise invalid(root, "--project", "this is not a folder. Create it, or name another.")
+    team = {
+        "businessVersion": 1,
+        "id": business,
+        "human": human,
+        "arbiters": {"delivery": "pm", "technical": "cto"},
+        "projects": {project: {"root": str(root)}},
+        "vars": {},
+        "roles": {
+            role: {"definition": role, "vars": {}, "reporting": grant}
+            for role, grant in GRANTS.items()
+        },
+    }
+    files = {
+        "config.json": as_text({"configVersion": 1, "environment": "development"}),
+        **{str(p.relative_to(_SHIPPED)): p.read_text() for p in sorted(_SHIPPED.glob("*/*"))},
+        f"businesses/{business}.json": as_text(team),
+    }
+    outcome: dict[str, Any] = {"written": [], "kept": []}
+    for name, text in files.items():
+        path = places.config / name
+        private_folder(path.parent)
+        try:
+            with path.open("x", encoding="utf-8") as file:
+                file.write(text)
+        except FileExistsError:
+            outcome["kept"].append(str(path))
+        else:
+            outcome["written"].append(str(path))
+    return outcome
+
+
+def as_text(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"

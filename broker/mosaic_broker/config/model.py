@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from mosaic_broker.config.roles import Definition
-from mosaic_broker.config.variables import Settings
+from mosaic_broker.config.variables import Settings, settings_of
 from mosaic_broker.host.places import has_repository
 from mosaic_schema.actions import ActionClass
 from mosaic_schema.errors import UnknownName
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Seat(Struct, frozen=True):
-    """One role instance, as it is in one project."""
+    """One role instance, as it is in one project or in the business as a whole."""
 
     role: str
     definition: Definition
@@ -75,7 +75,9 @@ class Business(Struct, frozen=True):
     path: Path
     human: str
     arbiters: dict[str, str]
-    roles: list[str]
+    #: What holds in all its projects. No project's file has a say in these.
+    settings: Settings
+    seats: dict[str, Seat]
     projects: dict[str, Project]
     notifications: dict[str, Reference]
     #: The human's own, for what the daemon does in the tracker at the operator's word.
@@ -83,10 +85,21 @@ class Business(Struct, frozen=True):
     #: A sentence for each retired variable in its files.
     retired: tuple[str, ...] = ()
 
+    @property
+    def roles(self) -> list[str]:
+        return list(self.seats)
+
+    def seat(self, role: str) -> Seat:
+        self._require_configured()
+        return _pick(self.seats, role, "role")
+
     def project(self, id: str | None) -> Project:
+        self._require_configured()
+        return _pick(self.projects, id, "project")
+
+    def _require_configured(self) -> None:
         if not self.projects:
             raise UnknownName(f"The business {self.id} is no longer configured. Restore its file.")
-        return _pick(self.projects, id, "project")
 
     def project_of(self, ref: str | None) -> Project | None:
         """The one that a task's reference names, as local:shop/3 or shop/3 does."""
@@ -102,8 +115,8 @@ class Business(Struct, frozen=True):
         return self.arbiters.get("delivery", HUMAN)
 
     @property
-    def first_project(self) -> Project:
-        """For the settings that no project file can change."""
+    def default_project(self) -> Project:
+        """Where a role starts, if nothing names a project."""
         return self.project(next(iter(self.projects), None))
 
 
@@ -122,7 +135,9 @@ class Config(Struct, frozen=True):
 
     def even_if_removed(self, id: str) -> Business:
         """For a business that the record names. One that has left the files has no roles."""
-        return self.businesses.get(id) or Business(id, self.folder, HUMAN, {}, [], {}, {}, {})
+        return self.businesses.get(id) or Business(
+            id, self.folder, HUMAN, {}, settings_of({}), {}, {}, {}, {}
+        )
 
     def scope(self, id: str | None) -> list[Business]:
         """The business that is named, or all of them."""
@@ -135,7 +150,7 @@ class Config(Struct, frozen=True):
 
     def passed_variables(self) -> set[str]:
         """The names in every `sandbox.env`."""
-        teams = (business.first_project.seats for business in self.businesses.values())
+        teams = (business.seats for business in self.businesses.values())
         return {name for team in teams for s in team.values() for name in s.settings.sandbox_env}
 
     def private_variables(self) -> set[str]:
@@ -150,7 +165,7 @@ class Config(Struct, frozen=True):
             for held in (
                 business.notifications,
                 business.credentials,
-                *(seat.credentials for seat in business.first_project.seats.values()),
+                *(seat.credentials for seat in business.seats.values()),
             )
             for reference in held.values()
         ]

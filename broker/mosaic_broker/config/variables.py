@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct, convert, field, structs
 
-from mosaic_broker.config.forms import (
+from mosaic_broker.config.files import (
     Argument,
     Command,
     Count,

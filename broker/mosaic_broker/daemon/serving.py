@@ -3,11 +3,12 @@
 import itertools
 import logging
 import os
+import select
 import signal
+import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 import apsw
@@ -15,72 +16,70 @@ import trio
 
 from mosaic_broker.config import loading
 from mosaic_broker.config.model import Config
-from mosaic_broker.daemon import sockets, standby
-from mosaic_broker.daemon.background import (
-    checkouts,
-    counting,
-    findings,
-    indexing,
-    landings,
-    liveness,
-    outbound,
-    polling,
-    supervising,
-    upkeep,
-    working,
-)
-from mosaic_broker.daemon.broker import Broker
-from mosaic_broker.daemon.connections import Listener
-from mosaic_broker.daemon.dispatch import Dispatcher
-from mosaic_broker.daemon.handlers import HANDLERS
+from mosaic_broker.daemon import reloading, wiring
 from mosaic_broker.host.places import Places
-from mosaic_broker.host.systemd import Notifier
-from mosaic_broker.launching import environment
-from mosaic_broker.launching.remembering import Shell
-from mosaic_broker.rules.record import configuration, refusals
-from mosaic_broker.rules.signatures import keys
-from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.lock import sole_owner
-from mosaic_broker.storage.stores import Stores, open_stores
+from mosaic_broker.launcher import environment
+from mosaic_broker.launcher.saved_launch import Shell
+from mosaic_broker.mail import delivery
+from mosaic_broker.runs import supervisors
+from mosaic_broker.server import connections, refusals
+from mosaic_broker.server.broker import Broker
+from mosaic_broker.server.connections import Listener
+from mosaic_broker.storage.stores import Stores, open_stores, sole_owner
 from mosaic_schema import __version__
-from mosaic_schema.agent import Agent
 from mosaic_schema.errors import (
-    DiskFull,
     InvalidConfiguration,
     OutcomeUnknown,
     Refusal,
-    StoreRefused,
 )
+from mosaic_schema.inert import one_line
 from mosaic_schema.operator import Operator
+from mosaic_schema.wire import frame
 
 log = logging.getLogger(__name__)
 
 _SOCKET_CHECK_SECONDS = 2
-_BACKGROUND = (
-    indexing.advance_pending_index,
-    working.carry_out_effects,
-    upkeep.keep_rules,
-    upkeep.count_refusals,
-    polling.watch_trackers,
-    landings.watch_branches,
-    checkouts.follow_checkouts,
-    counting.collect_counts,
-    supervising.supervise,
-    outbound.keep_senders,
-    outbound.keep_gateways,
-    findings.watch_findings,
-    indexing.fill_search_index,
-)
+
+_LOOK_SECONDS = 1
+
+
+# Tells systemd, or whoever set NOTIFY_SOCKET, how the daemon is doing.
+
+
+class Notifier:
+    """Takes its variables out of the environment, so that no child can speak for the daemon."""
+
+    def __init__(self) -> None:
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        watched = os.environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        period = int(os.environ.pop("WATCHDOG_USEC", "0")) / 1e6
+        self._watchdog_seconds = period if watched else 0
+
+    def say(self, state: str) -> None:
+        if self._address:
+            kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+            with socket.socket(socket.AF_UNIX, kind) as line, suppress(OSError):
+                line.sendto(state.encode(), self._address)
+
+    async def feed_watchdog(self) -> None:
+        """Runs on the event loop, so a writer that hangs starves it."""
+        while self._watchdog_seconds:
+            self.say("WATCHDOG=1")
+            await trio.sleep(self._watchdog_seconds / 2)
+
+
+# Starts the daemon's parts in order, and stops them in the reverse.
 
 
 def serve(
     places: Places, runtime_root: Path | None, *, adopt_reports: bool, reset_passkeys: bool = False
 ) -> None:
     """Serves until SIGTERM or SIGINT. Raises a `Refusal` if it cannot start, or cannot go on."""
-    notifier, passed = Notifier(), sockets.inherited()
+    notifier, passed = Notifier(), connections.inherited_sockets()
     places.check_runtime()
     if passed:
-        standby.until_valid(places, passed, notifier)
+        _wait_for_valid_files(places, passed, notifier)
     data_root = loading.data_root(places)
     if "INVOCATION_ID" in os.environ:  # A service lacks the operator's proxy and certificates.
         for name, value in Shell.recall(data_root).env.items():
@@ -94,14 +93,14 @@ def serve(
         with suppress(OSError):  # A full disk. The next launch writes it anew.
             Shell.clean(data_root, config.private_variables())
         doors = {
-            stack.enter_context(sockets.listening_at(path, passed)): dispatcher
-            for path, dispatcher in _dispatchers(places).items()
+            stack.enter_context(connections.listening_at(path, passed)): dispatcher
+            for path, dispatcher in wiring.dispatchers(places).items()
         }
 
         async def run() -> Refusal | None:
             with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
                 async with trio.open_nursery() as nursery:
-                    broker = Broker(places, config, stores, nursery)
+                    broker = Broker(places, config, stores, nursery, delivery.alert)
                     try:
                         await _start(broker, reset_passkeys=reset_passkeys)
                     except Refusal as refusal:
@@ -114,7 +113,7 @@ def serve(
                     log.info("mosaic-busd %s is ready: %s", __version__, places.runtime)
                     notifier.say("READY=1")
                     await _obey(broker, signals, notifier)
-                    await upkeep.flush_refusals(broker)
+                    await broker.flush_refusals()
                     nursery.cancel_scope.cancel()
             return OutcomeUnknown(broker.fault) if broker.fault else None
 
@@ -123,21 +122,16 @@ def serve(
     log.info("stopped; live runs reconnect when it is back")
 
 
-def _dispatchers(places: Places) -> dict[Path, Dispatcher]:
-    interfaces = {places.agent_socket: Agent, places.operator_socket: Operator}
-    return {path: Dispatcher(interface, HANDLERS) for path, interface in interfaces.items()}
-
-
 async def _keep_sockets(broker: Broker, stack: ExitStack) -> None:
     """If the runtime folder is cleared, nobody could reach this daemon, nor start another."""
     places = broker.places
-    dispatchers = _dispatchers(places)
+    dispatchers = wiring.dispatchers(places)
     while True:
         await trio.sleep(_SOCKET_CHECK_SECONDS)
         for path in itertools.filterfalse(os.path.lexists, dispatchers):
             with suppress(OSError, Refusal):  # The folder above it may be gone for now.
                 places.check_runtime()
-                listening = stack.enter_context(sockets.listening_at(path, {}))
+                listening = stack.enter_context(connections.listening_at(path, {}))
                 log.warning("%s was removed, and is made anew", path)
                 broker.nursery.start_soon(Listener(broker, listening, dispatchers[path]).run)
                 stack.enter_context(sole_owner(places.runtime))
@@ -155,34 +149,12 @@ def _load(places: Places, stores: Stores) -> Config:
 async def _start(broker: Broker, *, reset_passkeys: bool) -> None:
     broker.nursery.start_soon(broker.bus.run)
     broker.nursery.start_soon(broker.reports.run)
-    broker.nursery.start_soon(broker.arrivals.run, broker.bus)
-    await liveness.recover(broker)
-    await _record_start(broker, reset_passkeys=reset_passkeys)
-    broker.apply(broker.config)
-    for task in _BACKGROUND:
-        broker.spawn(task, broker, again=True)
+    broker.nursery.start_soon(broker.poller.run, broker.bus)
+    await supervisors.recover(broker)
+    await reloading.start(broker, reset_passkeys=reset_passkeys)
+    wiring.start_background(broker)
     head, reports = broker.stores.ledger.head, broker.stores.reports.head
     log.info("%d rows, %d reports, %d live runs", head.seq, reports.seq, len(broker.runs))
-
-
-async def _record_start(broker: Broker, *, reset_passkeys: bool) -> None:
-    """Some rules hold only once they are recorded. So without room, nothing new may start."""
-    config = broker.config
-
-    def record(tx: Ledger) -> None:
-        configuration.take_in(tx, config, "start")
-        if reset_passkeys:
-            keys.reset(tx, config)
-
-    try:
-        await broker.bus.submit(record)
-    except (DiskFull, StoreRefused) as cause:
-        if reset_passkeys or not configuration.is_recorded(broker.read(), config):
-            what = "The reset of the passkeys" if reset_passkeys else "The changed configuration"
-            message = f"{what} cannot be recorded, so the daemon does not start. {cause.message}"
-            raise type(cause)(message) from None
-        log.warning("the configuration is unchanged, and this start is recorded once it can be")
-        broker.spawn(broker.insist, partial(configuration.record_late_start, config=config))
 
 
 async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier) -> None:
@@ -192,5 +164,37 @@ async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier)
             return
         notifier.say(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         with suppress(Refusal):  # It has been logged.
-            await broker.reload()
+            await reloading.reload(broker)
         notifier.say("READY=1")
+
+
+# Under systemd, waits out an invalid file. Failing would use up both units' starts for good.
+
+
+def _wait_for_valid_files(
+    places: Places, passed: dict[str, socket.socket], notifier: Notifier
+) -> None:
+    """Meanwhile the operator is told what is wrong. To a run, the daemon is just away."""
+    told, waiting = None, list[socket.socket]()
+    while refusal := _problem(places):
+        if told != (told := one_line(refusal.message)):
+            log.error("%s The daemon starts as soon as that is mended.", told)
+            signal.signal(signal.SIGHUP, lambda *_: None)
+        notifier.say(f"READY=1\nWATCHDOG=1\nSTATUS={told}")
+        for listening in waiting:
+            with suppress(OSError), listening.accept()[0] as connection:
+                if listening is passed.get(str(places.operator_socket)):
+                    error = f"{Operator.interface}.{refusal.name}"
+                    parameters = {"message": refusal.message, **refusal.details}
+                    connection.sendall(frame({"error": error, "parameters": parameters}))
+        waiting = select.select(passed.values(), [], [], _LOOK_SECONDS)[0]
+    if told:
+        notifier.say("STATUS=")
+
+
+def _problem(places: Places) -> InvalidConfiguration | None:
+    try:
+        loading.load(places)
+    except InvalidConfiguration as refusal:
+        return refusal
+    return None

@@ -7,11 +7,17 @@ import pwd
 import resource
 import select
 import signal
+import site
+import sys
+import sysconfig
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 #: Linux ignores this limit, every child inherits it, and only privilege can raise it again.
 RLIMIT_LOCKS = 10
@@ -161,3 +167,23 @@ def user_name() -> str:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         return str(os.geteuid())
+
+
+# This installation's own programs, and the command lines that start its modules.
+
+
+def module_command(name: str) -> tuple[str, ...]:
+    """With -P, so that nothing in the working folder can pass for one of them."""
+    return sys.executable, "-P", "-m", name
+
+
+def mosaic_program() -> Path:
+    in_user_site = Path(msgspec.__file__).is_relative_to(site.getusersitepackages())
+    scheme = "posix_user" if in_user_site else "posix_prefix"
+    return Path(sysconfig.get_path("scripts", scheme), "mosaic")
+
+
+DAEMON, BUSCTL = (
+    module_command("mosaic_broker.daemon.entry"),
+    module_command("mosaic_broker.cli.entry"),
+)

@@ -9,8 +9,8 @@ from pathlib import Path
 import apsw
 
 from mosaic_broker.storage import database
-from mosaic_broker.storage.chain import Head
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import Head
 from mosaic_schema.errors import StoreRefused
 
 log = logging.getLogger(__name__)

@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import apsw
 
-from mosaic_broker.storage import database, guards, migrations
-from mosaic_broker.storage.chain import Head, link
+from mosaic_broker.storage import database, migrations
 from mosaic_broker.storage.migrations import left_work
-from mosaic_broker.storage.store import Store, epoch, timestamp
+from mosaic_broker.storage.store import Head, Store, epoch, link, timestamp
 
 RECALL = "SELECT value FROM meta WHERE key = ? ORDER BY seq DESC LIMIT 1"
 #: The key in `meta` that gives the format of its own row, and of each row after it.
@@ -26,7 +25,7 @@ Field = str | float | None
 class Ledger(Store):
     def __init__(self, db: apsw.Connection, clock: Callable[[], float] = time.time) -> None:
         super().__init__(db, clock)
-        self.tables = guards.tables(db)
+        self.tables = database.tables(db)
         self._shapes: dict[str, tuple[dict[str, Any], str]] = {}
         self._remembered: dict[str, dict[Hashable, Any]] = {}
         last = "SELECT seq, hash, at FROM {} ORDER BY seq DESC LIMIT 1"
@@ -54,7 +53,7 @@ class Ledger(Store):
         with database.opening(path):
             db = database.connect(path, writable=True, vfs=vfs)
             try:
-                found = check(db) if guards.schema(db) else 0
+                found = check(db) if database.schema(db) else 0
                 database.make_durable(db)
                 if found < migrations.BUS.latest:
                     if found:
@@ -121,7 +120,7 @@ class Ledger(Store):
         left_work.schedule(self, format)
 
     def _shape(self, table: str) -> tuple[dict[str, Any], str]:
-        columns = guards.hashed_columns(self.db, table)
+        columns = database.hashed_columns(self.db, table)
         names = ", ".join(f'"{column}"' for column in columns)
         insert = f"INSERT INTO {table} ({names}, hash) VALUES ({'?, ' * len(columns)}?)"
         self._shapes[table] = dict.fromkeys(columns[2:]), insert  # Not seq and at.
@@ -131,12 +130,12 @@ class Ledger(Store):
 def check(db: apsw.Connection) -> int:
     """Returns its format."""
     number = migrations.BUS.number_of(db)
-    guards.check_schema(db, guards.schema(db), migrations.BUS.schema(number))
+    database.check_schema(db, database.schema(db), migrations.BUS.schema(number))
     wanted = {("meta row", key): value for key, value in _marks(number).items()}
-    guards.check_schema(db, {key: db.execute(RECALL, key[1:]).get for key in wanted}, wanted)
+    database.check_schema(db, {key: db.execute(RECALL, key[1:]).get for key in wanted}, wanted)
     return number
 
 
 def _marks(number: int) -> dict[str, str]:
-    digest = guards.trigger_digest(migrations.BUS.schema(number)) if number > 1 else _FIRST_DIGEST
+    digest = database.trigger_digest(migrations.BUS.schema(number)) if number > 1 else _FIRST_DIGEST
     return {FORMAT: str(number), "trigger_digest": digest}

@@ -7,9 +7,8 @@ from typing import Any, Self
 import apsw
 import msgspec
 
-from mosaic_broker.storage import database, guards, migrations
-from mosaic_broker.storage.chain import Head, link
-from mosaic_broker.storage.store import Store
+from mosaic_broker.storage import database, migrations
+from mosaic_broker.storage.store import Head, Store, link
 from mosaic_schema.errors import StoreRefused
 from mosaic_schema.reports import Filed, Receipt
 
@@ -44,7 +43,7 @@ class ReportStore(Store):
         with database.opening(path):
             store = cls(database.connect(path, writable=True, vfs=vfs))
             try:
-                found = guards.schema(store.db)
+                found = database.schema(store.db)
                 ours = known or ("table", "regulatory_chain") in found
                 if found or known:
                     check(store.db) if ours else _check_adoptable(store, found)
@@ -117,17 +116,17 @@ def check(db: apsw.Connection) -> None:
             for (kind, name), sql in schema.items()
             if kind == "trigger" or name == "regulatory_chain"
         }
-        for schema in (guards.schema(db), migrations.REPORTS.schema(number))
+        for schema in (database.schema(db), migrations.REPORTS.schema(number))
     )
-    guards.check_schema(db, found, wanted)
+    database.check_schema(db, found, wanted)
 
 
 def _check_columns(db: apsw.Connection) -> None:
-    if set(guards.columns(db, TABLE)) != set(NAMES):
-        raise StoreRefused(f"{db.filename} has no table {TABLE} ({COLUMNS}). {guards.RESTORE}")
+    if set(database.columns(db, TABLE)) != set(NAMES):
+        raise StoreRefused(f"{db.filename} has no table {TABLE} ({COLUMNS}). {database.RESTORE}")
 
 
-def _check_adoptable(store: Store, found: guards.Schema) -> None:
+def _check_adoptable(store: Store, found: database.Schema) -> None:
     migrations.REPORTS.number_of(store.db)
     _check_columns(store.db)
     triggers = {name for kind, name in found if kind == "trigger"} - {f"{TABLE}_no_replace"}

@@ -1,5 +1,9 @@
 """Opens everything that the daemon stores, in the order that keeps a second daemon out."""
 
+import fcntl
+import logging
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -7,17 +11,19 @@ from pathlib import Path
 
 import apsw
 
-from mosaic_broker.host.places import bus_file, reports_file
-from mosaic_broker.storage import backup, database, migrations, pending, search
+from mosaic_broker.host.places import bus_file, private_folder, reports_file
+from mosaic_broker.storage import database, migrations, pending, search
 from mosaic_broker.storage.derived import Derived
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.lock import sole_owner
 from mosaic_broker.storage.reports import ReportStore
+from mosaic_schema.errors import DiskFull, InvalidParameter, Refusal, StoreRefused
 
 #: The key in `meta` for the runtime root in use. It is "." when that is the data root, which
 #: keeps a backup valid wherever it is restored.
 RUNTIME_ROOT = "runtime_root"
 _REPORTS_FORMAT = "reports_format"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ def open_stores(
             stack.enter_context(sole_owner(path.parent))
 
         def back_up(name: str) -> None:
-            backup.before_upgrade(bus, reports, data_root / "backups" / name)
+            back_up_before_upgrade(bus, reports, data_root / "backups" / name)
 
         ledger = stack.enter_context(closing(Ledger.open(bus, vfs=vfs, before_upgrade=back_up)))
         root = "." if runtime_root == data_root else str(runtime_root)
@@ -85,3 +91,78 @@ def open_stores(
         for db in (ledger.db, store.db):
             with suppress(apsw.Error):  # Then the log stays, and the next start reads it.
                 database.copy_log_in(db)
+
+
+# Copies both stores while the daemon serves. The copy is laid out as a data root is.
+
+
+def backup_files(bus: Path, reports: Path, directory: Path) -> dict[Path, Path]:
+    files = {bus: bus_file(directory), reports: reports_file(directory)}
+    return {source: target for source, target in files.items() if source.exists()}
+
+
+def back_up(files: dict[Path, Path], directory: Path) -> None:
+    """Copies each file to its place in `directory`. Blocks, so it is for a thread.
+
+    Leaves a whole backup, or no file.
+    """
+    made = []
+    try:
+        if not directory.is_absolute() or any(private_folder(directory).iterdir()):
+            raise FileExistsError("it must be an absolute path, and new or empty")
+        for source, target in files.items():
+            target.parent.mkdir(0o700)
+            made.append(target.parent)
+            with closing(database.connect(source, writable=False)) as db:
+                db.execute("PRAGMA synchronous = FULL; VACUUM INTO ?", (str(target),))
+        for folder in (*made, directory, directory.parent):
+            descriptor = os.open(folder, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+    except (OSError, ValueError, apsw.Error) as error:
+        for folder in made:
+            shutil.rmtree(folder, ignore_errors=True)
+        if isinstance(error, apsw.FullError):
+            raise DiskFull(f"{directory} has no room for a backup. Choose another disk.") from None
+        message = f"No backup was made in {directory}: {error}. Name another folder."
+        raise InvalidParameter(message, parameter="directory") from None
+
+
+def back_up_before_upgrade(bus: Path, reports: Path, directory: Path) -> None:
+    """The folder appears only once it is whole. So one that is there is an earlier attempt's."""
+    if directory.exists():
+        return
+    log.info("upgrading the store; its backup goes to %s", directory)
+    shutil.rmtree(draft := directory.with_name(".unfinished"), ignore_errors=True)
+    try:
+        back_up(backup_files(bus, reports, draft), draft)
+    except Refusal as refusal:
+        cause = "The disk is full." if isinstance(refusal, DiskFull) else refusal.message
+        raise StoreRefused(
+            f"{bus} needs an upgrade, and was left as it is, because no backup could be made "
+            f"first. {cause} Make room in {directory.parent}, then start again."
+        ) from None
+    draft.rename(directory)
+
+
+# One daemon for each folder that it owns.
+
+
+@contextmanager
+def sole_owner(folder: Path) -> Iterator[None]:
+    """Holds the folder's lock. The kernel frees it when this process dies, however it does."""
+    path = private_folder(folder) / "daemon.lock"
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(descriptor, 20).decode(errors="replace").strip()
+            raise StoreRefused(
+                f"Another mosaic-busd (pid {holder}) already owns {folder}. "
+                "Use that one, or stop it first."
+            ) from None
+        os.pwrite(descriptor, b"%-10d\n" % os.getpid(), 0)
+        yield
+    finally:
+        os.close(descriptor)

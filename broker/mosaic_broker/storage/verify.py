@@ -11,17 +11,8 @@ import apsw
 from msgspec import Struct, field
 
 from mosaic_broker.host.places import bus_file, reports_file
-from mosaic_broker.storage import (
-    database,
-    derived,
-    guards,
-    ledger,
-    migrations,
-    pending,
-    reports,
-    search,
-)
-from mosaic_broker.storage.chain import Checkpoint, Head, link
+from mosaic_broker.storage import database, derived, ledger, migrations, pending, reports, search
+from mosaic_broker.storage.store import Checkpoint, Head, link
 from mosaic_broker.storage.stores import RUNTIME_ROOT
 from mosaic_schema.errors import StoreRefused
 
@@ -115,12 +106,12 @@ def _examine(
             try:
                 kind.check_schema(db)
             except StoreRefused as refusal:  # Go on: the chain may say what was done meanwhile.
-                finding.problems.append(refusal.message.removesuffix(guards.RESTORE).strip())
+                finding.problems.append(refusal.message.removesuffix(database.RESTORE).strip())
             _walk(finding, *kind.rows(db), anchors, advance)
             if (damage := db.execute("PRAGMA integrity_check(1)").get) != "ok":
                 finding.problems.append(f"SQLite finds the file damaged: {damage}.")
     except StoreRefused as refusal:
-        finding.problems.append(refusal.message.removesuffix(guards.RESTORE).strip())
+        finding.problems.append(refusal.message.removesuffix(database.RESTORE).strip())
     return finding
 
 
@@ -153,11 +144,11 @@ def _walk(
 def _bus_rows(db: apsw.Connection) -> tuple[int, Iterator[Row]]:
     latest = migrations.BUS.number_of(db)
     formats = {str(n): migrations.BUS.hashed_columns(n) for n in range(1, latest + 1)}
-    tables = [table for table in guards.tables(db) if table in formats[str(latest)]]
+    tables = [table for table in database.tables(db) if table in formats[str(latest)]]
 
     def of(table: str) -> Iterator[Row]:
         for *values, hash in _readable(
-            db, table, [*guards.hashed_columns(db, table), "hash"], "seq"
+            db, table, [*database.hashed_columns(db, table), "hash"], "seq"
         ):
             yield values[0], table, values, hash
 

@@ -75,6 +75,11 @@ class Writer(Generic[S]):
         self._idle = trio.lowlevel.ParkingLot()
         self._broken = False
 
+    def read(self) -> S:
+        """The store as last committed, for a short read."""
+        self.store.begin_turn()
+        return self.store
+
     async def submit(self, work: Callable[[S], T]) -> T:
         """Runs `work` in the next transaction. A refusal undoes its writes and nobody else's.
 

@@ -8,10 +8,11 @@ import atheris
 
 from tests.faults.fuzz.engine import fuzz
 
-with atheris.instrument_imports(include=["mosaic_broker.gating"]):
-    import mosaic_broker.gating.shell  # noqa: F401  The classifier would load it uninstrumented.
-    from mosaic_broker.gating import Surroundings, classify
-    from mosaic_broker.gating.syntax import Unreadable
+with atheris.instrument_imports(include=["mosaic_broker.commands"]):
+    import mosaic_broker.commands.shell  # noqa: F401  The classifier would load it uninstrumented.
+    from mosaic_broker.commands import classify
+    from mosaic_broker.commands.programs import Surroundings
+    from mosaic_broker.commands.shell import Unreadable
     from mosaic_schema.actions import ACTIONS
 
 WHERE = Surroundings(
@@ -21,7 +22,7 @@ WHERE = Surroundings(
     {"remote.origin.url": ["mosaic::origin"], "remote.fork.url": ["https://other.invalid/b.git"]},
     "feature",
 )
-CORPUS = Path(__file__).parents[2] / "broker/gating_corpus.jsonl"
+CORPUS = Path(__file__).parents[2] / "commands/corpus.jsonl"
 SYNTAX = (
     "$( ) ${ } $' $(( )) <<E <<< <( && || | ; ` \\ \\x00 \\ud800 ~ .. -- = : + * @ [ ] {a,b} \n"
 )

@@ -10,7 +10,7 @@ from tests.faults.fuzz.engine import fuzz, json_mutator, labelled
 
 with atheris.instrument_imports(include=["mosaic_broker.config", "mosaic_schema.mistakes"]):
     from mosaic_broker.config import businesses, layers, loading, variables
-    from mosaic_broker.config.scaffold import scaffold
+    from mosaic_broker.config.editing import scaffold
     from mosaic_broker.host.places import Places
     from mosaic_broker.storage.store import timestamp
     from mosaic_schema import wire

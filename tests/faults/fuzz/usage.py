@@ -5,11 +5,10 @@ import msgspec
 
 from mosaic_schema.egress import Use
 from tests.faults.fuzz.engine import fuzz
+from tests.launcher.proxy.test_usage import REPLIES
 
-with atheris.instrument_imports(include=["mosaic_broker.proxy.usage"]):
-    from mosaic_broker.proxy.usage import Reader
-
-from tests.proxy.test_usage import REPLIES
+with atheris.instrument_imports(include=["mosaic_broker.launcher.proxy.usage"]):
+    from mosaic_broker.launcher.proxy.usage import Reader
 
 LIMIT = 1000
 

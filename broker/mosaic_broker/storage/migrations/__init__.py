@@ -7,7 +7,7 @@ from pathlib import Path
 
 import apsw
 
-from mosaic_broker.storage import guards
+from mosaic_broker.storage import database
 from mosaic_schema.errors import StoreRefused
 
 
@@ -30,13 +30,13 @@ class Format:
             raise StoreRefused(f"{db.filename} is some other database. Move it away.")
         return found
 
-    def schema(self, number: int) -> guards.Schema:
-        return guards.schema(self._model(number))
+    def schema(self, number: int) -> database.Schema:
+        return database.schema(self._model(number))
 
     def hashed_columns(self, number: int) -> dict[str, list[str]]:
         """For each table, what the hash of a row covers that was written in this format."""
         model = self._model(number)
-        return {table: guards.hashed_columns(model, table) for table in guards.tables(model)}
+        return {table: database.hashed_columns(model, table) for table in database.tables(model)}
 
     @cached_property
     def views(self) -> dict[str, str]:
@@ -65,9 +65,9 @@ class Format:
             db.execute(step).fetchall()
         # An adopted store may have tables of its author's, which are not ours to guard.
         declared = re.findall(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)", "".join(self.steps[:end]))
-        for table in guards.tables(db):
+        for table in database.tables(db):
             if table in declared:
-                guards.make_append_only(db, table)
+                database.make_append_only(db, table)
         db.pragma("user_version", end)
 
 

@@ -1,1 +1,0 @@
-"""The verbs of `busctl`, grouped by what they are for."""

@@ -1,0 +1,112 @@
+"""The verb that opens the live view."""
+
+import sys
+import time
+from functools import partial
+
+import click
+
+from mosaic_broker.cli.declaring import (
+    as_json,
+    connection,
+    only_business_option,
+    only_project_option,
+    tell,
+    verb,
+)
+from mosaic_broker.host.places import Places
+from mosaic_broker.passkeys.signatures import Trust
+from mosaic_broker.storage.store import timestamp
+from mosaic_broker.views import phrases
+from mosaic_broker.web import invitations
+from mosaic_broker.web.site import Site
+from mosaic_schema.errors import NotFound, Usage
+from mosaic_schema.inert import short
+from mosaic_schema.passkeys import Passkeys
+
+
+@verb("watch", "watch --business acme --project shop", name="watch")
+@click.option("--unconfined", is_flag=True, help="Launch without a sandbox, as advisory runs.")
+@only_business_option
+@only_project_option
+def watch(unconfined: bool, business: str | None, project: str | None) -> int:
+    """See the team live, answer decisions and steer roles.
+
+    The last line shows the keys, and `?` explains them.
+    """
+    if as_json() or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise Usage(
+            "`busctl watch` needs a terminal, and has no JSON form. "
+            "For a script, use `busctl log --follow --json`."
+        )
+    from mosaic_broker.tui.app import Watch
+    from mosaic_broker.tui.feed import Scope
+
+    places = Places.from_environment()
+    places.check_runtime()
+    app = Watch(Scope(places, business, project, unconfined))
+    app.run()
+    return app.return_code or 0
+
+
+# The verbs for the web desk and its passkeys.
+
+
+@verb("web", "web --port 9000")
+@click.option("--port", type=click.IntRange(1, 65535), help="On loopback.  [default: 8470]")
+@click.option("--quiet", is_flag=True, help="Print no enrolment link, as where output is logged.")
+def web(port: int | None, quiet: bool) -> None:
+    """Serve the web desk, in the foreground.
+
+    While no passkey is enrolled, it prints a link that enrols one.
+    """
+    if as_json():
+        raise Usage("`busctl web` serves until it is stopped, and has no JSON form.")
+    from mosaic_broker.web.serving import serve
+
+    serve(Site.of(Places.from_environment(), port), invite=not quiet)
+
+
+@click.group(epilog="\b\nExamples:\n  busctl passkeys add\n  busctl passkeys export > keys.txt")
+def passkeys() -> None:
+    """Enrol, list and remove the passkeys that sign your answers."""
+
+
+@verb("passkeys add", group=passkeys)
+def add() -> None:
+    """Print a link, and its QR code, that enrols one passkey."""
+    bus = connection()
+    link = invitations.invite(bus, Site.running(bus.places).origin)
+    tell({"link": link}, partial(invitations.show, link))
+
+
+@verb("passkeys list", name="list", group=passkeys)
+def list_enrolled() -> None:
+    """List them."""
+    found = connection().list_passkeys()
+    tell(found, partial(_draw, found))
+
+
+@verb("passkeys remove 3f2a", group=passkeys)
+@click.argument("fingerprint")
+def remove(fingerprint: str) -> None:
+    """Remove one. Its logins end, and its past signatures still hold."""
+    tell(connection().remove_passkey(fingerprint), "Removed.")
+
+
+@verb("passkeys export > keys.txt", group=passkeys)
+def export() -> None:
+    """Print what `busctl verify --keys` needs, to keep somewhere else."""
+    if not (found := connection().list_passkeys()).passkeys:
+        raise NotFound("No passkey is enrolled. `busctl passkeys add` enrols one.")
+    tell({"text": (text := Trust.text_of(found, timestamp(time.time())))}, text)
+
+
+def _draw(found: Passkeys) -> None:
+    rows = [
+        (short(key.fingerprint), key.name, key.origin, phrases.clock(key.at))
+        for key in found.passkeys
+    ]
+    phrases.table(("Passkey", "Name", "For", "Since"), rows) if rows else print("None is enrolled.")
+    for business, actions in found.required.items():
+        print(f"In {business}, approving {', '.join(actions)} needs one.")

@@ -1,0 +1,119 @@
+"""The verbs that check the record, and keep it safe."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from mosaic_broker.cli.declaring import connection, tell, verb
+from mosaic_broker.config import loading
+from mosaic_broker.host.places import Places, bus_file
+from mosaic_broker.passkeys import queries as passkey_queries
+from mosaic_broker.passkeys.signatures import Audit, Trust
+from mosaic_broker.storage import database
+from mosaic_broker.storage import verify as storage_verify
+from mosaic_broker.storage.store import Checkpoint, Store
+from mosaic_broker.views.blocks import progress
+from mosaic_schema.errors import OutcomeUnknown, Usage
+from mosaic_schema.evidence import Backup
+from mosaic_schema.operator import Operator
+
+
+def checkpoints(given: str) -> list[Checkpoint]:
+    """An option's type: a checkpoint, or a file that holds any number of them."""
+    inline = given.strip().lower().startswith("mosaic1:")
+    return Checkpoint.all_in(given if inline else Path(given).read_text("utf-8-sig"))
+
+
+@verb("verify", "verify --against checkpoints.txt", "verify /mnt/backups/monday")
+@click.argument("backup", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--against", type=checkpoints, metavar="CHECKPOINT|FILE", help="Also shows truncation."
+)
+@click.option(
+    "--keys",
+    is_flag=False,
+    flag_value="",
+    metavar="[FILE]",
+    help="Trust only the passkeys in FILE. Without one, list those that the record trusts.",
+)
+def verify(backup: Path | None, against: list[Checkpoint] | None, keys: str | None) -> int:
+    """Check both stores and their signatures, or a backup, and name the first bad row.
+
+    It needs no daemon, and exits 1 unless both are intact.
+    """
+    root = backup.resolve() if backup else loading.data_root(Places.from_environment())
+    return _examine(root, against or (), backup=bool(backup), keys=keys)
+
+
+def _examine(
+    root: Path, against: Sequence[Checkpoint], *, backup: bool, keys: str | None = None
+) -> int:
+    with progress("Verifying") as advance:
+        found = storage_verify.verify(root, against, advance, backup=backup)
+    signed = [] if found["bus"].problems else _signatures(root, found["bus"], keys)
+    lines = [
+        f"{each.path}: {' '.join(each.problems) or f'intact, {each.rows:,} rows'}"
+        for each in found.values()
+    ]
+    lines += signed + [
+        f"The index {name} is damaged. Nothing is lost: restart the daemon, which rebuilds it."
+        for name in found["bus"].damaged_indexes
+    ]
+    if not any(each.problems for each in found.values()):
+        tell({"intact": True, **found}, "\n".join(lines))
+        return 0
+    words = "\n".join([*lines, "Keep the files as evidence, and restore a backup that verifies."])
+    tell({"error": "NotIntact", "message": words, "intact": False, **found}, words)
+    return 1
+
+
+def _signatures(root: Path, bus: storage_verify.Finding, keys: str | None) -> list[str]:
+    """Adds what is wrong to `bus`, and returns words for the rest."""
+    try:
+        trust = Trust.parse(Path(keys).read_text("utf-8-sig")) if keys else None
+    except (OSError, ValueError) as error:
+        raise Usage(f"--keys {keys} cannot be used: {error}.") from None
+    with closing(database.connect(bus_file(root), writable=False)) as db, db:
+        if not db.table_exists(None, "signatures"):
+            bus.problems += ["It has no passkeys, unlike your file."] * bool(trust)
+            return []
+        audit, enrolled = Audit(tx := Store(db), trust), passkey_queries.enrolled(tx)
+    bus.problems += audit.problems[:20]
+    bus.signatures = audit.count
+    lines = [f"Signatures that hold: {audit.count:,}."] * bool(audit.count or keys is not None)
+    return lines + [f"passkey {key.fingerprint} {key.origin}" for key in enrolled if keys == ""]
+
+
+@verb("adopt-reports", name="adopt-reports")
+def adopt_reports() -> None:
+    """Vouch for reports that another program has appended.
+
+    Until then `verify` calls them inserted. The adoption is recorded.
+    """
+    adopted = connection().adopt_reports()
+    tell(adopted, f"Adopted the reports {', '.join(map(str, adopted.sequences)) or '(none)'}.")
+
+
+@verb("checkpoint", "checkpoint | ssh vault 'cat >> checkpoints.txt'")
+def checkpoint() -> None:
+    """Print the record's present end, to keep somewhere else."""
+    taken = connection().checkpoint()
+    tell(taken, taken.checkpoint)
+
+
+@verb("backup /mnt/backups/monday")
+@click.argument("directory", type=click.Path(path_type=Path))
+def backup(directory: Path) -> int:
+    """Copy both stores while serving, and verify the copy."""
+    bus, directory = connection(), directory.resolve()
+    before = Checkpoint.all_in(bus.checkpoint().checkpoint)
+    with progress("Copying") as advance:
+        for step in bus.stream(Operator.backup, Backup(str(directory))):
+            advance(step.copied, step.total)
+            if step.finished:
+                break
+        else:
+            raise OutcomeUnknown(f"The daemon stopped mid-copy. Remove {directory}, and retry.")
+    return _examine(directory, before, backup=True)

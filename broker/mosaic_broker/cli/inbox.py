@@ -1,0 +1,133 @@
+"""The verbs with which the human answers and instructs."""
+
+from functools import partial
+from typing import get_args
+
+import click
+
+from mosaic_broker.cli import declaring
+from mosaic_broker.cli.declaring import (
+    business_option,
+    connection,
+    decision_argument,
+    only_business_option,
+    role_argument,
+    tell,
+    verb,
+)
+from mosaic_broker.cli.tasks import page
+from mosaic_broker.views import phrases
+from mosaic_client import rendering
+from mosaic_client.console import text_or_stdin
+from mosaic_client.paging import all_decisions
+from mosaic_schema.decisions import Decision
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.mail import Message
+from mosaic_schema.mail_classes import MailClass
+
+
+@verb("inbox", "inbox coder")
+@click.argument("role", required=False)
+@click.option("--role", "named", hidden=True)
+@only_business_option
+def inbox(role: str | None, named: str | None, business: str | None) -> None:
+    """Show open decisions and your mail, or look at a role's.
+
+    Looking marks nothing as delivered or read.
+    """
+    bus, role = connection(), role or named
+    decisions = [
+        decision
+        for decision in all_decisions(bus.open_decisions)
+        if role in (None, decision.route_to) and business in (None, decision.business)
+    ]
+    messages = bus.waiting_mail(role, business)
+    several = len(bus.status().projects) > 1
+    tell(
+        {"decisions": decisions, "messages": messages}, partial(_draw, decisions, messages, several)
+    )
+
+
+def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> None:
+    from mosaic_broker.views import blocks
+
+    if decisions:
+        rows = []
+        for decision in decisions:
+            matter = rendering.matter(decision)
+            rows.append(
+                (
+                    short(decision.id),
+                    phrases.age(decision.at),
+                    f"{decision.business}/" * several + decision.raised_by_role,
+                    decision.route_to,
+                    " ".join(option.key for option in decision.options),
+                    matter if decision.action else one_line(matter, 200),
+                )
+            )
+            rows.append(("", "", "", "", "", rendering.consequence(decision)))
+        phrases.table(("Id", "Age", "From", "For", "Options", "Decision"), rows)
+        print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
+    blocks.mail(messages, with_business=several)
+    if not decisions and not messages:
+        print("Nothing is waiting.")
+
+
+@verb("open 9c41", "open 9c41 --diff", name="open")
+@decision_argument
+@click.option("--diff", is_flag=True, help="Page through the change of a push or a landing.")
+def open_decision(id: str, diff: bool) -> None:
+    """Show a decision with its related mail, and mark it seen."""
+    opened = connection().open(id)
+    if diff:
+        found = connection().diff(decision=id)
+        tell(found, partial(page, found))
+        return
+
+    def draw() -> None:
+        from mosaic_broker.views import blocks
+
+        print(rendering.decision(opened.decision), end="\n\n")
+        blocks.mail(opened.related)
+
+    tell(opened, draw)
+
+
+@verb("resolve 9c41 approve", "resolve 9c41 deny --note 'Not before Monday.'")
+@decision_argument
+@click.argument("choice", shell_complete=declaring.complete_choices)
+@click.option("--note", metavar="TEXT", help="Goes to the role that asked.")
+def resolve(id: str, choice: str, note: str | None) -> None:
+    """Answer a decision with one of its options."""
+    decision = connection().resolve(id, choice, note)
+    tell(decision, f"{decision.choice}: {one_line(rendering.matter(decision), 200)}")
+
+
+@verb("answer 9c41 'Neither. Keep it in the session.'")
+@decision_argument
+@click.argument("text")
+def answer(id: str, text: str) -> None:
+    """Answer an agent's question in your own words. TEXT `-` reads stdin."""
+    decision = connection().answer(id, text_or_stdin(text))
+    tell(decision, f"Answered {decision.raised_by_role}.")
+
+
+@verb("send pm 'Build REQ-7 next.'", "send all - < notice.txt", "send coder Yes --reply-to 3f2a")
+@role_argument
+@click.argument("text")
+@click.option("--class", "class_", type=click.Choice(get_args(MailClass), case_sensitive=False))
+@click.option("--reply-to", "in_reply_to", metavar="ID", help="Also acknowledges that message.")
+@click.option("--corrects", metavar="ID", help="A message of yours that was wrong.")
+@click.option("--key", help="Sending again with the same key stores nothing new.")
+@business_option
+def send(role: str, text: str, class_: MailClass | None, **fields: str | None) -> None:
+    """Mail a role, or `all`. TEXT `-` reads stdin."""
+    sent = connection().send(role, text_or_stdin(text), class_=class_, **fields)
+    tell(sent, f"Sent {', '.join(map(short, sent.ids))}.")
+
+
+@verb("ack 3f2a 77b0")
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+def ack(ids: tuple[str, ...]) -> None:
+    """Acknowledge your mail, which takes it out of your inbox."""
+    tell(connection().ack(list(ids)), f"Acknowledged {len(ids)}.")

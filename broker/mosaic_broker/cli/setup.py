@@ -1,0 +1,333 @@
+"""The verbs that set a team up, and add to it."""
+
+import copy
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mosaic_broker.cli.declaring import business_option, connection, project_option, tell, verb
+from mosaic_broker.config import businesses, credentials, editing, loading, schemas
+from mosaic_broker.config.editing import Draft
+from mosaic_broker.config.files import check_name, files_in
+from mosaic_broker.doctor import machine
+from mosaic_broker.doctor.examination import examine
+from mosaic_broker.doctor.findings import Finding, of_rehearsal
+from mosaic_broker.host import service as host_service
+from mosaic_broker.host.places import Places
+from mosaic_broker.host.processes import user_name
+from mosaic_broker.landing import rehearsals
+from mosaic_broker.launcher.harnesses import HARNESSES
+from mosaic_broker.repositories.checkouts import Checkout
+from mosaic_broker.setup import drafting, starting, survey
+from mosaic_broker.setup.rehearsal import Rehearser, last_lines
+from mosaic_broker.setup.starting import install_service
+from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, Usage
+from mosaic_schema.inert import inert
+from mosaic_schema.runs import Reference
+
+_NEXT = """
+Next:
+  busctl up
+  busctl send pm 'REQ-1: what you want built.'
+  busctl standing landings --uses 10 --for 10h
+  busctl brief"""
+
+_suite_option = click.option(
+    "--suite", "suites", multiple=True, metavar="COMMAND", help="Tests the project. Repeatable."
+)
+_prepare_option = click.option(
+    "--prepare", "setup", multiple=True, metavar="COMMAND", help="For `workspace.setup`."
+)
+
+_SYSTEMCTL = "systemctl --user"
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+@verb("setup", "setup --yes --harness codex --key-file ~/keys/openai --suite 'make check'")
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing.")
+@click.option("--business", metavar="ID", help="The team's name.  [default: the project's]")
+@click.option("--project", "root", default=".", type=_path, metavar="PATH", help="Its folder.")
+@click.option("--harness", type=click.Choice(list(HARNESSES)))
+@click.option("--model", metavar="NAME")
+@click.option("--base-url", metavar="URL", help="The model's API.")
+@click.option("--key-file", type=_path, metavar="PATH", help="Holds its key, with mode 0600.")
+@click.option("--tokens-per-day", type=click.IntRange(0), metavar="N", help="For each role.")
+@_suite_option
+@_prepare_option
+@click.option("--allow", multiple=True, metavar="HOST", help="For `network.allow`. Repeatable.")
+@click.option("--notify-file", type=_path, metavar="PATH", help="Holds an Apprise URL.")
+@click.option("--brief-at", metavar="TIME", help="When to send the daily brief, as 07:00.")
+def setup(business: str | None, root: Path, **given: Any) -> None:
+    """Set up a team that can be left alone, start the bus, and rehearse.
+
+    It asks only for what it cannot find. For a business that exists, it keeps what you have
+    edited, shows what it would change, and asks. The exit status is 1 if the rehearsal fails. The
+    files are then written all the same, and the bus runs.
+    """
+    places, wishes, root = Places.from_environment(), drafting.Choices(**given), root.resolve()
+    for file in filter(None, (wishes.key_file, wishes.notify_file)):
+        credentials.check(Reference(str(file)), "that you named", [root, places.data])
+    if (here := businesses.place_of(places, root)) and business in (None, here.business.id):
+        business, root = here.business.id, here.root
+    else:
+        survey.default_branch(root)  # It refuses a folder that cannot be a project.
+        business, here = business or editing.name_for(root), None
+    path = places.config / "businesses" / f"{business}.json"
+    if path.exists() and not here:
+        loading.load(places)
+        raise InvalidConfiguration(
+            f"The business {business} has no project in {root}. Add it with `busctl project add "
+            f"{root} --business {business}`, or name a new business with --business."
+        )
+    if not here:
+        editing.scaffold(places, business, editing.name_for(root), root, user_name())
+    try:
+        config = loading.load(places)
+        if not here:
+            rehearsals.forget(config.data_root, business)
+        proposal = drafting.for_business(places, business, root, wishes)
+        if here and proposal.draft.changed:
+            print(inert(proposal.draft.diff()), file=sys.stderr)
+            if not wishes.yes and not click.confirm("Make these changes?", err=True):
+                raise InvalidConfiguration("Nothing was changed. Run it again when you want to.")
+        proposal.draft.apply(places)
+    except BaseException as error:
+        if not here:
+            path.unlink()
+        if isinstance(error, click.Abort) and not sys.stdin.isatty():
+            raise Usage("There is nobody to ask. Give --yes, and flags for the answers.") from None
+        raise
+    for file, secret in proposal.secrets.items():
+        editing.replace(file, f"{secret}\n".encode())
+    for kind in schemas.KINDS:
+        text = editing.as_text(schemas.schema_of(kind))
+        editing.replace(places.config / "schemas" / f"{kind}.json", text.encode())
+    facts = {"Business": f"{business}, in {path}"} | proposal.facts
+    facts["Daemon"] = starting.start(places)
+    project = here.project if here else editing.name_for(root)
+    rehearser = Rehearser(places, business, project, wishes.yes, asks=True)
+    facts |= run(rehearser)[0]
+    findings = examine(places)
+    conclude(
+        {"business": business, "facts": facts, "output": rehearser.output},
+        findings,
+        [*last_lines(rehearser.output), *fact_lines(facts)],
+        _what_next(findings, proposal),
+    )
+
+
+def _what_next(findings: list[Finding], proposal: drafting.Proposal) -> str:
+    lacks = []
+    if any((each.check, each.level) == ("harness", "warn") for each in findings):
+        lacks.append("a harness on PATH")
+    if proposal.needs_login:
+        lacks.append("a key or a login")
+    if lacks:
+        return (
+            f"The rehearsal passed, but no agent can work without {' and '.join(lacks)}.\n{_NEXT}"
+        )
+    return f"Nothing failed.\n{_NEXT}"
+
+
+@click.group(epilog="\b\nExamples:\n  busctl role add coder2 --definition coder")
+def role() -> None:
+    """Add a role to a business."""
+
+
+@verb("role add coder2 --definition coder", name="add", group=role)
+@click.argument("name")
+@click.option("--definition", metavar="NAME", help="A file in roles/.  [default: from NAME]")
+@business_option
+def add_role(name: str, definition: str | None, business: str | None) -> None:
+    """Add a role. It gets the settings and the model key of one with the same definition."""
+    places, draft = Places.from_environment(), Draft()
+    roles = draft.open(path := loading.load(places).business(business).path)["roles"]
+    if name in roles:
+        raise InvalidConfiguration(f"{path} has a role {name} already. Choose another name.")
+    known = [file.stem for file in files_in(places.config / "roles", ".json")]
+    definition = definition or (name if name in known else name.rstrip("0123456789-_"))
+    like: dict[str, Any] = next(
+        (each for each in roles.values() if each["definition"] == definition), {}
+    )
+    keys = (each.get("credentials", {}).get("model") for each in (like, *roles.values()))
+    roles[name] = {
+        "definition": definition,
+        "vars": {
+            key: value
+            for key, value in copy.deepcopy(like.get("vars", {})).items()
+            if key != "tracker.user"
+        },
+        "reporting": like.get("reporting", editing.GRANTS.get(definition, {})),
+        "credentials": {"model": key} if (key := next(filter(None, keys), None)) else {},
+    }
+    changed = _apply(places, draft)
+    facts = {"Added": f"{name}, as a {definition}. `busctl up {name}` starts it"}
+    lines = fact_lines(facts | {"Wrote": ", ".join(changed)})
+    tell({"changed": changed, "facts": facts}, "\n".join(lines))
+
+
+@click.group(epilog="\b\nExamples:\n  busctl project add ~/src/till")
+def project() -> None:
+    """Add a project to a business."""
+
+
+@verb("project add ~/src/till", name="add", group=project)
+@click.argument("root", type=_path, metavar="PATH")
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing, as without a terminal.")
+@click.option("--id", metavar="NAME", help="By default, the folder's name.")
+@_suite_option
+@_prepare_option
+@business_option
+def add_project(root: Path, yes: bool, id: str | None, business: str | None, **given: Any) -> None:
+    """Add a project, and rehearse it.
+
+    Its branch and its tests go into its own .mosaic/project.json. The exit status is 1 if the
+    rehearsal fails. The project is then added all the same.
+    """
+    places, proposal, root = Places.from_environment(), drafting.Proposal(), root.resolve()
+    owner, id = loading.load(places).business(business), id or editing.name_for(root)
+    check_name(id, owner.path, "--id")
+    if id in owner.projects or root in (each.root for each in owner.projects.values()):
+        raise InvalidConfiguration(f"{owner.id} has that name or folder already. Give another.")
+    content = proposal.draft.open(owner.path)
+    content["projects"][id] = {"root": str(root)}
+    wishes = drafting.Choices(yes=yes or not sys.stdin.isatty(), **given)
+    lands = Checkout.of(root) is not None or any(given.values())
+    if lands:
+        drafting.for_project(places, proposal, content, root, wishes, first=True)
+    changed, findings = _apply(places, proposal.draft), list[Finding]()
+    facts = {"Added": f"{id}, in {root}"} | proposal.facts
+    rehearser = Rehearser(places, owner.id, id, wishes.yes, asks=True)
+    if lands:
+        outcome, findings = run(rehearser)
+        facts |= outcome
+    lines = [*last_lines(rehearser.output), *fact_lines(facts | {"Wrote": ", ".join(changed)})]
+    conclude({"changed": changed, "facts": facts, "output": rehearser.output}, findings, lines)
+
+
+def _apply(places: Places, draft: Draft) -> list[str]:
+    """Returns the files that it has changed."""
+    changed = list(map(str, draft.changed))
+    draft.apply(places)
+    with suppress(DaemonUnreachable):
+        connection().reload()
+    return changed
+
+
+# The verb that tries a landing's commands before the night.
+
+
+@verb("rehearse", "rehearse --yes --fresh")
+@click.option("-y", "--yes", is_flag=True, help="Allow the public hosts that it needs, unasked.")
+@click.option("--fresh", is_flag=True, help="Empty the project's cache first.")
+@click.option("--role", "author", metavar="ROLE", help="In its sandbox.  [default: the coder's]")
+@business_option
+@project_option
+def rehearse(
+    yes: bool, fresh: bool, author: str | None, business: str | None, project: str | None
+) -> None:
+    """Run the set-up and the suites on the default branch, as a landing would.
+
+    It names the cause of a failure and its fix, and offers to allow a host or to show a path. It
+    needs no daemon, and Ctrl-C ends it. The exit status is 1 if no change could land.
+    """
+    places = Places.from_environment()
+    owner = loading.load(places).business(business)
+    rehearser = Rehearser(
+        places, owner.id, owner.project(project).id, yes, sys.stdin.isatty(), author, fresh
+    )
+    facts, findings = run(rehearser)
+    findings += (each for each in machine.daemon(places) if each.fix == machine.RELOAD)
+    report = {"facts": facts, "output": rehearser.output}
+    conclude(report, findings, [*last_lines(rehearser.output), *fact_lines(facts)])
+
+
+def run(rehearser: Rehearser) -> tuple[dict[str, str], list[Finding]]:
+    result = rehearser.run()
+    return rehearser.facts(result), list(of_rehearsal(rehearser.project_id, result))
+
+
+# The verb that examines the machine and the installation.
+
+
+@verb("doctor", "doctor --json")
+def doctor() -> None:
+    """Examine this machine and installation, and name each fix.
+
+    It changes no file and needs no daemon. The exit status is 1 only if a finding is `fail`.
+    """
+
+    conclude({}, examine(Places.from_environment()))
+
+
+def conclude(
+    facts: Mapping[str, object],
+    findings: list[Finding],
+    before: Sequence[str] = (),
+    success: str = "Nothing failed.",
+) -> None:
+    """Reports and exits. After words of its own, a verb shows only the troubles."""
+    lines = [*before, ""] if before else []
+    for finding in findings:
+        if not before or finding.level in ("warn", "fail"):
+            lines.append(f"{finding.level:<6}{finding.check:<15}{finding.message}")
+            if finding.fix:
+                lines.append(f"{'':<21}Fix: {finding.fix}")
+    if lines[-1]:
+        lines.append("")
+    failed = list(dict.fromkeys(finding.check for finding in findings if finding.level == "fail"))
+    verdict = f"Failed: {', '.join(failed)}." if failed else success
+    error = {"error": "Unhealthy", "message": verdict} if failed else {}
+    tell({**error, **facts, "ok": not failed, "findings": findings}, "\n".join([*lines, verdict]))
+    click.get_current_context().exit(1 if failed else 0)
+
+
+def fact_lines(facts: dict[str, str]) -> list[str]:
+    return [f"{label:<10}{words}" for label, words in facts.items()]
+
+
+# The verbs that hand the daemon to systemd, and take it back.
+
+
+@click.group(epilog="\b\nExamples:\n  busctl service install\n  busctl service uninstall")
+def service() -> None:
+    """Install or remove the systemd user service."""
+
+
+@verb("service install", "service install --web", group=service)
+@click.option("--web", is_flag=True, help="Also a unit for `busctl web`.")
+def install(web: bool) -> None:
+    """Write the units, and print the commands that start them.
+
+    The daemon gets this shell's PATH, XDG_CONFIG_HOME and XDG_DATA_HOME. Install again when one
+    of them changes.
+    """
+    written, steps = install_service(Places.from_environment(), web=web)
+    commands = list(map(shlex.join, steps))
+    _report("written", written, "Stop any mosaic-busd that you started by hand, then", commands)
+
+
+@verb("service uninstall", group=service)
+def uninstall() -> None:
+    """Remove the units. Configuration and data stay."""
+    folder = host_service.unit_folder(Places.from_environment())
+    if removed := host_service.uninstall(folder):
+        names = dict.fromkeys(path.name for path in removed)
+        commands = [f"{_SYSTEMCTL} stop {' '.join(names)}", f"{_SYSTEMCTL} daemon-reload"]
+        _report("removed", removed, "To stop the daemon,", commands)
+    else:
+        tell({"removed": [], "commands": []}, f"There is no unit of Mosaic Bus in {folder}.")
+
+
+def _report(done: str, paths: list[Path], lead: str, commands: list[str]) -> None:
+    lines = [f"{done} {path}" for path in paths]
+    lines += [f"\n{lead} run:", *(f"  {command}" for command in commands)]
+    tell({done: list(map(str, paths)), "commands": commands}, "\n".join(lines))

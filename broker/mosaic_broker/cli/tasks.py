@@ -1,0 +1,190 @@
+"""The verbs with which a person sees and steers tasks."""
+
+from datetime import datetime
+from functools import partial
+from typing import Any, get_args
+
+import click
+from msgspec.structs import replace
+
+from mosaic_broker.cli.declaring import (
+    business_option,
+    connection,
+    only_business_option,
+    only_project_option,
+    project_option,
+    tell,
+    verb,
+)
+from mosaic_broker.views import phrases
+from mosaic_client import rendering
+from mosaic_client.console import text_or_stdin
+from mosaic_schema.git import Diff
+from mosaic_schema.inert import inert
+from mosaic_schema.tasks import State, Task, Verdict
+
+
+def local_time(text: str) -> str:
+    """An option's type: an ISO date or time, which without an offset is the operator's own."""
+    return text and datetime.fromisoformat(text.strip()).astimezone().isoformat()
+
+
+_after_option = click.option(
+    "--after",
+    multiple=True,
+    metavar="REF",
+    callback=lambda _, __, refs: list(refs) or None,
+    help="A task that must be done first. Repeat it for more, or give '' for none.",
+)
+
+
+def _told(task: Task) -> None:
+    tell(task, rendering.task_line(task))
+
+
+@verb("tasks", "tasks --state blocked", "tasks --assignee coder")
+@click.option("--state", type=click.Choice(get_args(State)))
+@click.option("--assignee", metavar="ROLE")
+@only_business_option
+@only_project_option
+def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
+    """Show the board, and the files that are reserved."""
+    bus = connection()
+    found = bus.boards(assignee=assignee, state=state, **where)
+    reserved = bus.list_reservations(business=where["business"]).reservations
+
+    def draw() -> None:
+
+        headings = ("Task", "State", "Assignee", "Progress", "Requirement", "Title")
+        names = phrases.task_names(found)
+        rows = [
+            (
+                names[task.business, task.ref],
+                *phrases.task_cells(task),
+                task.requirement_ref,
+                task.title,
+            )
+            for task in phrases.in_board_order(found)
+        ]
+        phrases.table(headings, rows) if rows else print("There is no task.")
+        if reserved:
+            print()
+            held = ((r.role, "shared" if r.shared else "exclusive", r.glob) for r in reserved)
+            phrases.table(("Reserved by", "As", "Files"), held)
+
+    tell({"tasks": found, "reservations": reserved}, draw)
+
+
+@click.group(epilog="\b\nExamples:\n  busctl task show 7\n  busctl task close 7")
+def task() -> None:
+    """Create, change, review or close one task."""
+
+
+@verb("task show 7", group=task)
+@click.argument("ref")
+@business_option
+@project_option
+def show(ref: str, **where: str | None) -> None:
+    """Show a task with its reviews and latest comments."""
+    found = connection().get_task(ref, **where)
+    tell(found, rendering.task(replace(found, due=phrases.due(found))))
+
+
+@verb("task diff 7", group=task)
+@click.argument("ref")
+@business_option
+@project_option
+def diff(ref: str, **where: Any) -> None:
+    """Page through the change of a task's latest candidate."""
+    found = connection().diff(ref, **where)
+    tell(found, partial(page, found))
+
+
+def page(found: Diff) -> None:
+    lines = [*rendering.change(found.change), "", *inert(found.text).split("\n")]
+    click.echo_via_pager(
+        "\n".join(click.style(line, fg=phrases.diff_colour(line)) for line in lines)
+    )
+
+
+@verb("task create 'Build the cart' --requirement REQ-7 --assignee coder", group=task)
+@click.argument("title")
+@click.option("--requirement", "requirement_ref", required=True, metavar="REF")
+@click.option("--assignee", metavar="ROLE")
+@click.option("--description", metavar="TEXT")
+@click.option("--priority", type=click.IntRange(0, 5))
+@click.option("--due", type=local_time, metavar="DATE")
+@_after_option
+@business_option
+@project_option
+def create(**fields: Any) -> None:
+    """Create a task. Its assignee gets it as mail."""
+    _told(connection().create_task(**fields))
+
+
+@verb("task edit 7 --assignee cto --priority 4", group=task)
+@click.argument("ref")
+@click.option("--title")
+@click.option("--description", metavar="TEXT")
+@click.option("--requirement", "requirement_ref", metavar="REF")
+@click.option("--assignee", metavar="ROLE", help="Frees the work lock.")
+@click.option("--priority", type=click.IntRange(0, 5))
+@click.option("--due", type=local_time, metavar="DATE", help="An empty one clears it.")
+@_after_option
+@business_option
+@project_option
+def edit(**fields: Any) -> None:
+    """Change a task's fields, or reassign it."""
+    _told(connection().update_task(**fields))
+
+
+@verb("task comment 7 'See the invoice format.'", group=task)
+@click.argument("ref")
+@click.argument("text")
+@business_option
+@project_option
+def comment(ref: str, text: str, **where: str | None) -> None:
+    """Comment on a task. TEXT `-` reads stdin."""
+    _told(connection().comment_on_task(ref, text_or_stdin(text), **where))
+
+
+@verb("task verdict 7 approve --candidate 4f1c2d9", group=task)
+@click.argument("ref")
+@click.argument("verdict", type=click.Choice(get_args(Verdict)))
+@click.option("--candidate", required=True, metavar="DIGEST")
+@click.option("--note", metavar="TEXT")
+@business_option
+@project_option
+def verdict(**fields: Any) -> None:
+    """Review a candidate yourself."""
+    _told(connection().give_verdict(**fields))
+
+
+@verb("task close 7", "task close 7 --reason 'No longer needed.'", group=task)
+@click.argument("ref")
+@click.option("--reason", metavar="TEXT", help="Needed if it is unreviewed, or has not landed.")
+@business_option
+@project_option
+def close(ref: str, reason: str | None, **where: Any) -> None:
+    """Close a task."""
+    _told(connection().move_task(ref, "done", reason, **where))
+
+
+@verb("task cancel 7 --reason 'REQ-7 is dropped.'", group=task)
+@click.argument("ref")
+@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@business_option
+@project_option
+def cancel(ref: str, reason: str | None, **where: Any) -> None:
+    """Give a task up, and call off its landing."""
+    _told(connection().move_task(ref, "cancelled", reason, **where))
+
+
+@verb("task reopen 7 --reason 'The total is still wrong.'", group=task)
+@click.argument("ref")
+@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@business_option
+@project_option
+def reopen(ref: str, reason: str | None, **where: Any) -> None:
+    """Take up a closed or cancelled task again."""
+    _told(connection().move_task(ref, "todo", reason, **where))

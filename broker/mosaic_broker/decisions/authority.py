@@ -1,0 +1,205 @@
+"""Whether a role may perform an action now, and the approval that it spends if it needs one."""
+
+from typing import NamedTuple, get_args
+
+from mosaic_broker.decisions import queries, routing, standing
+from mosaic_broker.mail import delivery
+from mosaic_broker.mail import queries as mail_queries
+from mosaic_broker.server import events
+from mosaic_broker.server.callers import Actor, Holder
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema import errors
+from mosaic_schema.actions import ActionClass, domain_of
+from mosaic_schema.decisions import Allowed, Decision, DecisionKind
+from mosaic_schema.git import Changeset
+from mosaic_schema.mail import Send
+from mosaic_schema.wire import HUMAN
+
+#: For this long, asking again gives the denial and does not disturb whoever denied it.
+DENIAL_SECONDS = 3600
+
+#: What it means to rely on a decision in each state.
+_REFUSALS: dict[str, tuple[type[errors.DecisionRefusal], str]] = {
+    "open": (
+        errors.DecisionRequired,
+        "is waiting for {route_to}. The outcome comes by mail. Once it is approved, {retry}.",
+    ),
+    "approved": (errors.DecisionRequired, "is approved. To use it, {retry}."),
+    "denied": (errors.DecisionDenied, "was denied by {closed_by}. Do not go ahead."),
+    "spent": (errors.ApprovalSpent, "was already used. To do it again, ask without the id."),
+    "lapsed": (errors.ApprovalLapsed, "lapsed unused at {lapses_at}. Ask again, without the id."),
+    "expired": (errors.DecisionExpired, "expired unanswered. Ask again, without the id."),
+    "withdrawn": (errors.DecisionWithdrawn, "was withdrawn. Ask again, without the id."),
+}
+
+
+class ActionRequest(NamedTuple):
+    """An action on a target, and what a decision about it should say."""
+
+    action: str
+    target: str
+    reason: str | None = None
+    task_ref: str | None = None
+    expires_in: float | None = None
+    #: A hook and the push gate have no id to cite, so they spend whichever approval matches.
+    layer: str = "verb"
+    change: Changeset | None = None
+    kind: DecisionKind = "approval"
+
+
+def authorise(tx: Ledger, caller: Holder, wish: ActionRequest, cited: str | None) -> Allowed:
+    return use(tx, caller, clear(tx, caller, wish, cited), wish.layer)
+
+
+def authorise_message(tx: Ledger, caller: Holder, message: Send) -> Allowed:
+    return authorise(tx, caller, ActionRequest("message.send", message.to), message.decision)
+
+
+def clear(tx: Ledger, caller: Holder, wish: ActionRequest, cited: str | None) -> Allowed:
+    """Finds the right to act, and spends nothing. Where there is none, raises the decision."""
+    class_ = caller.seat.class_of(wish.action)
+    try:
+        approval = None if class_ == "within-role" else _approval(tx, caller, wish, class_, cited)
+    except errors.Refusal as refusal:
+        about = {"action": wish.action, "class": class_, "target": wish.target}
+        refusal.about = about | {"layer": wish.layer}
+        raise
+    return Allowed(wish.action, wish.target, class_, approval)
+
+
+def clear_all(
+    tx: Ledger, caller: Holder, wishes: list[ActionRequest], cited: str | None
+) -> list[Allowed]:
+    """For several actions on one target. A standing approval covers only its own action.
+
+    The others share one decision, the strictest one's, whose question names them all.
+    """
+    order = get_args(ActionClass)
+    left = sorted(wishes, key=lambda wish: -order.index(caller.seat.class_of(wish.action)))
+    cited_for = queries.find(tx, caller, cited).action if cited and len(left) > 1 else None
+    found: list[Allowed] = []
+    while left:
+        wish = left.pop(0)
+        others = [w.action for w in left if caller.seat.class_of(w.action) != "within-role"]
+        also = f"It also takes {' and '.join(others)}." if others else None
+        wish = wish._replace(reason="\n\n".join(filter(None, [also, wish.reason])))
+        is_anothers = cited_for != wish.action and cited_for in [w.action for w in wishes]
+        found.append(allowed := clear(tx, caller, wish, None if is_anothers else cited))
+        if allowed.decision and not queries.standing(tx, allowed.decision):
+            break
+    return found + [Allowed(w.action, w.target, caller.seat.class_of(w.action), None) for w in left]
+
+
+def use(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> Allowed:
+    if allowed.decision:
+        spend(tx, allowed.decision, caller.role, caller.run_id, allowed.target)
+        for seq, reader in mail_queries.notices_of(tx, allowed.decision, caller.role):
+            if reader == caller.role:  # It has acted on the news of its approval.
+                delivery.mark_read(tx, caller.run_id, seq, "acted on")
+    body = {"action": allowed.action, "class": allowed.class_, "target": allowed.target}
+    events.record(tx, caller, "action.allowed", allowed.decision, **body, layer=layer)
+    return allowed
+
+
+def use_held(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> None:
+    """For a right that was good when its effect was stored. It may have run out since."""
+    if allowed.decision and queries.get(tx, allowed.decision).state in ("spent", "withdrawn"):
+        allowed = Allowed(allowed.action, allowed.target, allowed.class_, None)
+    use(tx, caller, allowed, layer)
+
+
+def spend(tx: Ledger, decision: str, role: str, run: str | None, target: str) -> None:
+    tx.append("approval_uses", decision=decision, role=role, run=run, target=target)
+
+
+def _approval(
+    tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass, cited: str | None
+) -> str:
+    if cited:
+        decision = queries.find(tx, caller, cited)
+        _check_binding(tx, caller, wish, class_, decision)
+    if not cited or decision.state in ("open", "withdrawn"):
+        if granted := standing.covering(tx, caller, wish.action, wish.target):
+            return granted
+    if not cited:
+        decision = _current(tx, caller, wish, class_) or _raise(tx, caller, wish, class_)
+    if decision.state == "approved" and (cited or wish.layer != "verb"):
+        return decision.id
+    kind, text = _REFUSALS[decision.state]
+    retry = "run the same command again" if wish.layer != "verb" else "repeat the call with its id"
+    state = text.format(
+        route_to=decision.route_to,
+        closed_by=decision.closed_by,
+        lapses_at=decision.lapses_at,
+        retry=retry,
+    )
+    raise kind(
+        f"{wish.action} on {wish.target!r} is {class_} for {caller.role}. "
+        f"Decision {decision.id} {state}",
+        decision=decision.id,
+    )
+
+
+def _check_binding(
+    tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass, decision: Decision
+) -> None:
+    asked = (decision.raised_by_role, decision.action, decision.target)
+    if asked != (caller.role, wish.action, wish.target):
+        if standing.applies(tx, decision, caller.role, wish.action, wish.target):
+            return
+        what = f"{decision.action} on {decision.target!r}" if decision.action else "a question"
+        problem = f"is {decision.raised_by_role}'s, and concerns {what}"
+    elif decision.kind != wish.kind:
+        problem = f"is of the kind {decision.kind}, and gives no right to this call"
+    elif not _same_project(decision, caller):
+        problem = f"is for the project {decision.project}"
+    elif not _weighty_enough(decision, class_):
+        problem = "was for an arbiter, and the action has since become the human's to approve"
+    else:
+        return
+    raise errors.ApprovalMismatch(
+        f"Decision {decision.id} {problem}. It is unchanged. For {wish.action} on "
+        f"{wish.target!r}, ask without an id.",
+        decision=decision.id,
+    )
+
+
+def _same_project(decision: Decision, caller: Holder) -> bool:
+    """A target such as `staging` means something else in each."""
+    return decision.project in (None, caller.project.id)
+
+
+def _weighty_enough(decision: Decision, class_: ActionClass) -> bool:
+    return class_ != "gated" or HUMAN in (decision.route_to, decision.closed_by)
+
+
+def _current(
+    tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass
+) -> Decision | None:
+    """The decision that already answers this request, or is about to."""
+    project = caller.project.id
+    if decision := queries.latest_request(tx, caller, wish.kind, project, wish.action, wish.target):
+        if decision.state == "denied" and (decision.closed_at or "") > tx.later(-DENIAL_SECONDS):
+            return decision
+        if decision.state in ("open", "approved") and _weighty_enough(decision, class_):
+            return decision
+    return None
+
+
+def _raise(tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass) -> Decision:
+    route = HUMAN if class_ == "gated" else routing.arbiter_for(caller, domain_of(wish.action))
+    question = f"May {caller.role} do {wish.action} on {wish.target}?"
+    return routing.enter(
+        tx,
+        caller,
+        wish.kind,
+        class_,
+        route,
+        f"{question}\n\n{wish.reason}" if wish.reason else question,
+        routing.APPROVE_OR_DENY,
+        wish.change,
+        action=wish.action,
+        target=wish.target,
+        task_ref=wish.task_ref,
+        expires_at=tx.later(wish.expires_in) if wish.expires_in else None,
+    )

@@ -1,0 +1,76 @@
+"""Puts a change into words and numbers that a person can judge."""
+
+import shlex
+
+from mosaic_broker.repositories.git import Git
+from mosaic_schema import limits
+from mosaic_schema.errors import NotFound
+from mosaic_schema.git import ChangedFile, Changeset, Commit, Diff
+from mosaic_schema.inert import inert, one_line
+
+_COMMITS, _FILES, _WIDTH = 30, 60, 200
+_PAGE_BYTES = 64 * 1024
+_PLAIN = ("-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+
+
+async def summarise(git: Git, base: str | None, commit: str) -> Changeset | None:
+    """None if either is no commit. With no `base`, everything in `commit` is new."""
+    span = f"{base}...{commit}" if base else commit
+    counts = await git.ask("rev-list", "--left-right", "--count", span)
+    log = await git.ask("rev-list", "--right-only", f"-{_COMMITS}", "--format=%an%x00%s", span)
+    stat = await git.ask(
+        "diff-tree", *_PLAIN, "--no-renames", "--numstat", "-z", await _before(git, base), commit
+    )
+    if counts is None or log is None or stat is None:
+        return None
+    lines = log.split("\n")
+    commits = [
+        Commit(
+            head.split()[1].lstrip(">"),
+            *(one_line(part, _WIDTH) for part in text.partition("\0")[::2]),
+        )
+        for head, text in zip(lines[::2], lines[1::2], strict=False)
+    ]
+    files = [
+        ChangedFile(path, *(int(count) if count.isdigit() else None for count in (added, removed)))
+        for added, removed, path in (entry.split("\t", 2) for entry in stat.split("\0") if entry)
+    ]
+    shown = sorted(files, key=lambda file: not _is_policy(file))[:_FILES]
+    dropped, count = map(int, counts.split())
+    return Changeset(
+        base,
+        commit,
+        commits,
+        count,
+        [ChangedFile(one_line(file.path, _WIDTH), file.added, file.removed) for file in shown],
+        len(files),
+        sum(file.added or 0 for file in files),
+        sum(file.removed or 0 for file in files),
+        dropped,
+        any(map(_is_policy, files)),
+    )
+
+
+async def diff(git: Git, change: Changeset, offset: int | None) -> Diff:
+    """With an `offset`, one page."""
+    ends = await _before(git, change.base), change.commit
+    size = limits.DIFF_BYTES if offset is None else _PAGE_BYTES
+    asked = ("-c", "core.quotePath=false", "diff-tree", *_PLAIN, "-p", "-M", *ends)
+    ran = await git.attempt(*asked, limit=size, skip=offset or 0)
+    if ran.status:
+        raise NotFound("The bus has no copy of this commit. Look at it in the role's workspace.")
+    if ran.status == 0:
+        return Diff(change, inert(ran.out.decode(errors="replace")))
+    end = ran.out.rfind(b"\n", 0, size) + 1 or size
+    shown = inert(ran.out[:end].decode(errors="replace"))
+    if offset is None:
+        shown += f"\n(Cut short. For all of it, run: {shlex.join(git.command('diff', *ends))})\n"
+    return Diff(change, shown, (offset or 0) + end)
+
+
+async def _before(git: Git, base: str | None) -> str:
+    return base or await git.ask("hash-object", "-t", "tree", "/dev/null") or ""
+
+
+def _is_policy(file: ChangedFile) -> bool:
+    return ".mosaic" in file.path.lower().split("/")

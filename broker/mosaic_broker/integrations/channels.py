@@ -1,0 +1,171 @@
+"""The ways out. Each makes one attempt at one message, and returns what went wrong, if anything."""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from mosaic_broker.config import credentials
+from mosaic_broker.config.model import Config
+from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.host import processes
+from mosaic_broker.host.processes import run_mark
+from mosaic_broker.integrations import notifier
+from mosaic_broker.passkeys import queries as passkey_queries
+from mosaic_broker.server.callers import Human, Run
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_client import rendering
+from mosaic_schema.decisions import Decision, Resolve
+from mosaic_schema.errors import InvalidConfiguration
+from mosaic_schema.inert import inert, short
+from mosaic_schema.mail import Message
+from mosaic_schema.runs import Reference
+from mosaic_schema.wire import BUS, HUMAN
+
+_SECONDS = 30
+_NOTIFIER_SAYS = {
+    notifier.REFUSED: "the service refused it, or did not answer",
+    notifier.BAD_URL: "Apprise cannot use the URL in this credential; `busctl check` says why",
+}
+
+# Each service has its own markup and its own escapes, but none gives these look-alikes a meaning.
+_FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "@<>[]*_~`|#&\\{}"}
+_COLON = re.compile(r":(?=\S)")  # As in a link, or an emoji's code.
+_CHARACTERS, _LINES = 900, 15
+
+#: Gives an answer of the human's, with all that follows from it.
+Resolver = Callable[[Ledger, Human, Resolve], object]
+
+
+class Arrived(NamedTuple):
+    """For a route that has more to record than that the message went."""
+
+    detail: str | None
+    settle: Callable[[Ledger], object]
+
+
+@dataclass(frozen=True)
+class Channel:
+    transport: str
+    address: str | None
+    holder_run: str | None
+    business: str
+    role: str
+    config: Config
+
+    @property
+    def way(self) -> dict[str, str | int | None]:
+        """What goes into each delivery's row."""
+        return {"transport": self.transport, "address": self.address, "holder_run": self.holder_run}
+
+    async def attempt(self, tx: Ledger, message: Message) -> str | Arrived | None:
+        raise NotImplementedError
+
+    def desk(self, tx: Ledger) -> str | None:
+        """The address of the web desk, if one is in use."""
+        named = self.config.business(self.business).settings.web_origin
+        desks = [*(key.origin for key in passkey_queries.enrolled(tx)), *filter(None, [named])]
+        return desks[-1].rstrip("/") if desks else None
+
+    async def run(self, command: list[str], given: object) -> int | str:
+        """Its exit status, or why there is none.
+
+        It handles agents' text, so it carries a run's mark and cannot act as the human.
+        """
+        secrets = {reference.env for reference in self.config.references()}
+        env = {name: value for name, value in os.environ.items() if name not in secrets}
+        with trio.move_on_after(_SECONDS):
+            try:
+                done = await trio.run_process(
+                    ["prlimit", f"--locks={run_mark()}", "--", *command],
+                    stdin=msgspec.json.encode(given),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env=env | {"MOSAIC_ADDRESS": self.address or ""},
+                    check=False,
+                    start_new_session=True,
+                    deliver_cancel=_kill_group,
+                )
+            except OSError as error:
+                return f"it could not start: {error.strerror}"
+            return done.returncode
+        return f"it took over {_SECONDS} seconds"
+
+
+@dataclass(frozen=True)
+class Notification(Channel):
+    url: Reference
+
+    @classmethod
+    def named(cls, config: Config, business: str, name: str, url: Reference) -> "Notification":
+        return cls("notification", name, None, business, HUMAN, config, url)
+
+    async def attempt(self, tx: Ledger, message: Message) -> str | None:
+        decision = decision_queries.get(tx, message.decision) if message.decision else None
+        title, body = notification(message, decision, self.desk(tx))
+        try:
+            url = credentials.read(self.url, str(self.address), self.config.worked_in())
+        except InvalidConfiguration:  # Its words hold a path, which the record must not.
+            return "its credential cannot be used; `busctl check` says why"
+        command = [*processes.module_command(notifier.__name__)]
+        outcome = await self.run(command, {"url": url, "title": title, "body": body})
+        return (
+            _NOTIFIER_SAYS.get(outcome, _failure(outcome)) if isinstance(outcome, int) else outcome
+        )
+
+
+@dataclass(frozen=True)
+class Command(Channel):
+    argv: list[str]
+
+    @classmethod
+    def to(cls, config: Config, run: Run, argv: list[str]) -> "Command":
+        return cls("command", run.address, run.id, run.business, run.role, config, argv)
+
+    async def attempt(self, tx: Ledger, message: Message) -> str | None:
+        outcome = await self.run(
+            self.argv, msgspec.to_builtins(message) | {"address": self.address}
+        )
+        return _failure(outcome) if isinstance(outcome, int) else outcome
+
+
+def _failure(status: int) -> str | None:
+    return f"it exited with status {status}" if status else None
+
+
+async def _kill_group(process: trio.Process) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+# A message as a notification, in which nothing can ping anyone, link anywhere or be markup.
+
+
+def notification(message: Message, decision: Decision | None, desk: str | None) -> tuple[str, str]:
+    """The title and the body. `decision` is the one that the message is about.
+
+    `desk` is the address of the web desk. The link to it is the bus's own, and the only one.
+    """
+    what = "Decision" if message.class_ == "DECISION" and message.decision else "Mail"
+    title = f"{what} from {message.from_role} in {message.business}"
+    text = inert("\n".join(filter(None, [message.body, decision.question if decision else None])))
+    room = 2 if message.from_role == BUS and message.class_ == "INFO" else 1  # The brief.
+    shown = "\n".join(text[: _CHARACTERS * room].split("\n")[: _LINES * room])
+    lines = [f"│ {line}" for line in (shown + "…" * (shown != text)).split("\n")]
+    if decision and decision.state == "open":
+        lines.append(rendering.consequence(decision))
+    way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"
+    page = f"decisions/{message.decision}" if message.decision else f"mail/{message.id}"
+    link = f"\n{desk}/{page}" if desk else ""
+    return plain(title), plain("\n".join([*lines, f"busctl {way}"])) + link
+
+
+def plain(text: str) -> str:
+    return _COLON.sub("\uff1a", text.translate(_FULL_WIDTH))

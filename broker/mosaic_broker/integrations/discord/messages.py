@@ -1,0 +1,141 @@
+"""Takes the human's mail to Discord."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from mosaic_broker.config.model import Business, Config
+from mosaic_broker.config.variables import QUESTION
+from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.decisions import routing
+from mosaic_broker.integrations.channels import Arrived, Channel, plain
+from mosaic_broker.integrations.discord.api import Failed, Rest
+from mosaic_broker.passkeys import queries as passkey_queries
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_client import rendering
+from mosaic_schema.decisions import Decision
+from mosaic_schema.inert import inert, one_line, short
+from mosaic_schema.mail import Message
+from mosaic_schema.wire import HUMAN
+
+Body = dict[str, Any]
+
+#: Of Discord's 2,000, the rest is for the bus's own words.
+_ROOM, _LONGEST_TARGET = 1400, 700
+_NO_PREVIEWS, _ROW, _BUTTON = 4, 1, 2
+_BLUE, _GREY, _GREEN = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class DirectMessage(Channel):
+    @classmethod
+    def to(cls, config: Config, business: Business) -> "DirectMessage":
+        user = str(business.settings.discord_user_id)
+        return cls("discord", user, None, business.id, HUMAN, config)
+
+    async def attempt(self, tx: Ledger, message: Message) -> str | Arrived:
+        business, id = self.config.business(self.business), message.decision
+        if id:
+            found = decision_queries.get(tx, id)
+            body = decision(found, why_not_here(tx, business, found), self.desk(tx))
+        else:
+            body = letter(message, self.desk(tx))
+        # With this, a second try after a lost answer or a crash makes no second message.
+        body |= {"nonce": message.id.replace("-", "")[:25], "enforce_nonce": True}
+        try:
+            rest = Rest.of(self.config, business)
+            channel = (
+                await rest.call("POST", "/users/@me/channels", {"recipient_id": self.address})
+            )["id"]
+            posted = (await rest.call("POST", f"/channels/{channel}/messages", body))["id"]
+        except Failed as failure:
+            return failure.words
+        except KeyError:
+            return "Discord's answer cannot be read"
+
+        def settle(tx: Ledger) -> None:
+            if (
+                id and (now := decision_queries.get(tx, id)).state != "open"
+            ):  # It has closed meanwhile.
+                routing._update_posts(tx, now)
+
+        return Arrived(f"{channel}/{posted}", settle)
+
+
+# Mail and decisions as Discord's messages. What an agent wrote stands in a block of code.
+
+
+def letter(message: Message, desk: str | None) -> Body:
+    way = f"<{desk}/mail/{message.id}>" if desk else f"`busctl show {short(message.id)}`"
+    heading = f"**Mail** from `{message.from_role}` in `{message.business}`"
+    return _body([heading, _block(message.body, _ROOM), way], [])
+
+
+def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
+    """`why_not` says why it cannot be answered here."""
+    lines = [f"**Decision {short(found.id)}** from `{found.raised_by_role}` in `{found.business}`"]
+    target = _target(found)[:_LONGEST_TARGET] if found.action else ""
+    if found.action:
+        lines.append(f"`{found.action}` on\n```\n{target}\n```")
+    said = [found.question[:600] + "…" * bool(found.question[600:])]
+    options = [
+        f"{each.key}: {one_line(each.text, 70)}" for each in found.options if not found.action
+    ]
+    said += rendering.change(found.change) if found.change else []
+    listed = _block("\n".join(options), _ROOM // 2 + 300) if options else ""
+    consequence = plain(rendering.consequence(found))
+    lines += [_block("\n".join(said), _ROOM - _size(target + listed + consequence)), listed]
+    way = f"<{desk}/decisions/{found.id}>" if desk else f"`busctl open {short(found.id)}`"
+    if found.state != "open":
+        how = f"`{found.choice}`, by `{found.closed_by}`" if found.choice else found.state
+        return _body([*lines, f"**Closed:** {how}"], [])
+    cut = None if fits(found) else "The target is too long to show, so approve it elsewhere."
+    buttons = [
+        {
+            "type": _BUTTON,
+            "style": _GREEN
+            if option.approves
+            else _BLUE
+            if option.key == found.recommendation
+            else _GREY,
+            "label": option.key,
+            "custom_id": f"{found.id}/{number}",
+        }
+        for number, option in enumerate(found.options)
+        if not why_not and not (cut and option.approves)
+    ]
+    return _body([*lines, consequence, why_not or cut or "", way], buttons)
+
+
+def fits(found: Decision) -> bool:
+    return len(_target(found)) <= _LONGEST_TARGET
+
+
+def _target(found: Decision) -> str:
+    """In ASCII and in quotes, so that nothing in it is invisible, looks like another or ends it."""
+    return json.dumps(found.target).replace("`", "\\u0060")
+
+
+def _block(text: str, room: int) -> str:
+    whole = plain(inert(text[: 2 * room]))
+    shown = whole.encode("utf-16-le")[: 2 * room].decode("utf-16-le", "ignore")
+    return f"```\n{shown}{'…' * (shown != whole)}\n```"
+
+
+def _size(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _body(lines: list[str], buttons: list[Body]) -> Body:
+    rows = [{"type": _ROW, "components": buttons[at : at + 5]} for at in range(0, len(buttons), 5)]
+    quiet = {"allowed_mentions": {"parse": []}, "flags": _NO_PREVIEWS}
+    return {"content": "\n".join(filter(None, lines)), "components": rows, **quiet}
+
+
+def why_not_here(tx: Ledger, business: Business, decision: Decision) -> str | None:
+    """None if it can be answered in Discord."""
+    if decision.action in passkey_queries.required(tx).get(business.id, ()):
+        return "This needs your passkey."
+    if (decision.action or QUESTION) not in business.settings.discord_answerable:
+        return "This is not in `discord.answerable`."
+    return None

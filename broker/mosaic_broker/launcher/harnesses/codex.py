@@ -1,0 +1,349 @@
+"""Codex. Headless, it speaks the JSON-RPC of its app-server."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mosaic_broker.config.variables import Settings
+from mosaic_broker.launcher.harness_start.codex import options
+from mosaic_broker.launcher.harnesses import hooks, interface
+from mosaic_broker.launcher.harnesses.interface import Event, Harness, Message, Protocol, flag
+from mosaic_broker.launcher.harnesses.subscriptions import OPENAI_API, CodexSubscription
+from mosaic_client import hook
+from mosaic_schema import __version__
+from mosaic_schema.errors import LaunchRefused
+from mosaic_schema.runs import Reference
+
+_APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
+_OPENINGS = ("thread/start", "thread/resume", "thread/fork")
+_PRODUCING = (
+    "item/agentMessage/delta",
+    "item/plan/delta",
+    "item/reasoning/summaryTextDelta",
+    "item/reasoning/textDelta",
+)
+_NO_GATE = "It does not list the hook that gates its commands."
+_LOOK_SECONDS = 0.2
+
+
+class AppServer(Protocol):
+    """Each request's id is its method, since only one of a kind is ever open."""
+
+    _thread: str | None = None
+    #: A host's request for a thread, and the model that the thread then has.
+    _held: Message | None = None
+    _model: str | None = None
+    _resets_at: float | None = None
+
+    def __init__(self, harness: Harness, send: Callable[[Message], None]) -> None:
+        super().__init__(harness, send)
+        #: By thread: its latest turn, and its tokens so far. A sub-agent has a thread of its own.
+        self._turns: dict[str | None, str] = {}
+        self._totals: dict[str | None, object] = {}
+
+    def start(self, conversation: str | None) -> None:
+        self._thread = conversation
+        self._request("initialize", clientInfo={"name": "mosaic-bus", "version": __version__})
+
+    def turn(self, text: str) -> None:
+        self._request("turn/start", threadId=self._thread, input=[{"type": "text", "text": text}])
+
+    def interrupt(self) -> None:
+        self._request("turn/interrupt", threadId=self._thread, turnId=self._turns.get(self._thread))
+
+    def receive(self, message: Message) -> Iterator[Event]:
+        match message:
+            case {"id": id, "method": str(method)}:
+                self._answer(id, method)
+            case {"id": "initialize", "result": _}:
+                self.send({"method": "initialized"})
+                self._request("hooks/list", cwds=[str(self.harness.cwd)])
+            case {"id": "hooks/list", "result": {"data": list(listed)}}:
+                yield from self._open([each for found in listed for each in found["hooks"]])
+            case {"id": "thread/start" | "thread/resume", "result": {"thread": {"id": str(id)}}}:
+                self._thread = id
+                yield from (interface.Named(id), interface.Ready())
+            case {"id": "turn/start", "error": error}:
+                yield interface.Ended(json.dumps(error))
+            case {"id": "initialize" | "hooks/list" | "thread/start" | "thread/resume"}:
+                yield interface.Refused(json.dumps(message.get("error", message)))
+            case {"method": str(method), "params": dict(facts)}:
+                thread = facts.get("threadId") or self._thread
+                events = self._notice(thread, method, facts)
+                yield from events if thread == self._thread else map(interface.Delegated, events)
+
+    def from_host(self, message: Message) -> list[Message]:
+        """The thread is to be in the run's workspace, with the bus's hooks and in its sandbox."""
+        method, facts = message.get("method"), message.get("params")
+        if not isinstance(facts, dict) or method not in (*_OPENINGS, "turn/start"):
+            return [message]
+        facts.pop("cwd", None)  # It is the process's. Naming it would make Codex trust it.
+        for part in (facts, (facts.get("collaborationMode") or {}).get("settings") or {}):
+            if part.get("model") == interface.ANY_MODEL:
+                part["model"] = self._model
+        if method == "turn/start":
+            facts["sandboxPolicy"] = {"type": "dangerFullAccess"}
+            return [message]
+        facts["sandbox"], self._held = "danger-full-access", message
+        asked = {"cwds": [str(self.harness.cwd)]}
+        return [{"id": "hooks", "method": "hooks/list", "params": asked}]
+
+    def overhear(self, message: Message) -> list[Message] | None:
+        match message:
+            case {"id": "hooks", "result": {"data": list(listed)}} if self._held:
+                facts = self._held["params"]
+                if trust := _trust([each for found in listed for each in found["hooks"]]):
+                    facts["config"] = (facts.get("config") or {}) | {"hooks.state": trust}
+                    return [self._held]
+                raise ValueError(_NO_GATE)
+            case {"id": "hooks"}:
+                raise ValueError(_NO_GATE)
+            case {"result": {"thread": {"id": str(id)}, "model": str(model)}}:
+                self._thread, self._model = id, model
+        return None
+
+    def _open(self, listed: list[Message]) -> Iterator[Event]:
+        if not (trust := _trust(listed)):
+            yield interface.Refused(_NO_GATE)
+            return
+        wanted: Message = {"config": {"hooks.state": trust}}
+        wanted |= {"model": self.harness.model} if self.harness.model else {}
+        if self._thread:
+            wanted |= {"threadId": self._thread, "cwd": str(self.harness.cwd)}
+            self._request("thread/resume", excludeTurns=True, **wanted)
+        else:  # With a `cwd`, Codex would trust that folder, and all of the repository's settings.
+            self._request("thread/start", **wanted)
+
+    def _notice(self, thread: str | None, method: str, facts: Message) -> Iterator[Event]:
+        match method, facts:
+            case "turn/started", {"turn": {"id": str(id)}}:
+                self._turns[thread] = id
+                yield interface.Began()
+            case "item/started" | "item/completed", {"item": {"type": "reasoning"}}:
+                yield interface.Thinking()
+            case _ if method in _PRODUCING:
+                yield interface.Thinking()
+            case "item/completed", {"item": {"type": "webSearch"} as item}:
+                yield interface.Called("web_search", item.get("query"))
+            case "item/started", {"item": {"type": "commandExecution", "command": command}}:
+                yield interface.Called("shell", command)
+            case "item/started", {"item": {"type": "mcpToolCall", "tool": str(tool)} as item}:
+                yield interface.Called(tool, item.get("arguments"))
+            case "item/started", {"item": {"type": "fileChange", "changes": list(changes)}}:
+                yield interface.Called("apply_patch", [change["path"] for change in changes])
+            case "item/completed", {"item": {"type": "agentMessage", "text": str(text)}}:
+                yield interface.Said(text)
+            case "item/completed", {"item": {"type": "commandExecution" | "mcpToolCall"} as item}:
+                yield interface.Returned(item.get("aggregatedOutput") or item.get("result"))
+            case "hook/completed", {"run": {"status": "blocked", "entries": entries}}:
+                yield interface.Returned(entries)
+            case "thread/tokenUsage/updated", {"tokenUsage": {"total": total, "last": last}}:
+                is_new = total != self._totals.get(thread)  # It repeats them.
+                if is_new and facts.get("turnId") == self._turns.get(thread):
+                    cached = last["cachedInputTokens"]
+                    yield interface.Used(last["inputTokens"] - cached, cached, last["outputTokens"])
+                self._totals[thread] = total
+            case "account/rateLimits/updated", {"rateLimits": limits}:
+                self._resets_at = _reset(limits, "usedPercent", "resetsAt")
+            case "error", {"willRetry": True, "error": error}:
+                yield interface.Retrying(
+                    str(error.get("additionalDetails") or error.get("message"))
+                )
+            case "turn/completed", {"turn": {"error": dict(error)}}:
+                detail = f"{error.get('message')} ({error.get('codexErrorInfo')})"
+                limited = error.get("codexErrorInfo") == "usageLimitExceeded"
+                yield interface.Ended(detail, None, self._resets_at if limited else None)
+            case "turn/completed", _:
+                yield interface.Ended()
+
+    def _request(self, method: str, **parameters: object) -> None:
+        self.send({"id": method, "method": method, "params": parameters})
+
+    def _answer(self, id: object, method: str) -> None:
+        if method in _APPROVALS:
+            decision = "accept" if self.harness.confined else "decline"
+            self.send({"id": id, "result": {"decision": decision}})
+        else:
+            reason = "Nobody is here to answer. Use the tool ask_question."
+            self.send({"id": id, "error": {"code": -32601, "message": reason}})
+
+
+def _trust(listed: list[Message]) -> Message | None:
+    """Codex skips a hook without a word unless it is trusted. Only ours become so."""
+    ours = [each for each in listed if each["source"] == "sessionFlags"]
+    gated = any(each["eventName"] == "preToolUse" for each in ours)
+    return {each["key"]: {"trusted_hash": each["currentHash"]} for each in ours} if gated else None
+
+
+class Codex(Harness):
+    name = "codex"
+    tested_version = "0.177.3"
+    protocol = AppServer
+    subscription = CodexSubscription()
+    has_tool_switches = False
+    login_hosts = ("chatgpt.com", "auth.openai.com", "api.openai.com")
+    chatter = ("chatgpt.com", "*.chatgpt.com", "*.oaistatic.com")
+    terminal_chatter = ("raw.githubusercontent.com",)
+
+    @classmethod
+    def usual_url(cls, settings: Settings, key: Reference) -> str | None:
+        return OPENAI_API
+
+    def command(self) -> list[str]:
+        server = {
+            "enabled": True,
+            "required": True,
+            "default_tools_approval_mode": "approve",
+            "startup_timeout_sec": 30,
+            "omit_tools_from": ["deferred"],  # Or the model has to search for them.
+        }
+        settings: dict[str, Any] = {
+            "developer_instructions": self.plan.prompt,
+            "mcp_servers.mosaic": self.mcp_server | server,
+            "web_search": "live" if "web" in self.settings.tools else "disabled",
+            "features.hooks": True,
+            "allow_login_shell": False,  # /etc/profile would take `mosaic` off the PATH.
+            "features.shell_snapshot": False,  # It would write each credential to the disk.
+            **self._provider(),
+            **{f"hooks.{event}": entries for event, entries in self._hooks().items()},
+        }
+        settings["features.plugins"] = False  # It would fetch their catalogue from GitHub.
+        if self.confined:  # Its own sandbox cuts its shell off from the socket and the remote.
+            # Where it may never ask, it refuses `rm -rf`. So it asks, and the answer is yes.
+            settings |= {"sandbox_mode": "danger-full-access", "approval_policy": "on-request"}
+            settings["check_for_update_on_startup"] = False
+        if self.headless:
+            return self.started(
+                [self.name, "app-server", *options(settings), *self.settings.harness_args]
+            )
+        command = [
+            self.name,
+            "--no-daemon",  # A shared daemon would be no part of the run.
+            "--dangerously-bypass-hook-trust",  # Or it skips the hooks without a word.
+            *options(settings),
+            *flag("--model", self.model),
+            *self.settings.harness_args,
+            interface.FIRST_PROMPT,
+        ]
+        return self.started(command)
+
+    def adjust(self, env: dict[str, str]) -> None:
+        if self.headless:
+            env["NO_COLOR"] = "1"  # Its warnings go into the transcript.
+
+    def login(self) -> list[str]:
+        return [self.name, "login"]
+
+    @classmethod
+    def has_other_provider(cls, home: Path) -> bool:
+        own = _own_settings(home)
+        if (chosen := own.get("model_provider", "openai")) == "openai":
+            return False
+        with suppress(LookupError, TypeError):
+            return not own["model_providers"][chosen]["requires_openai_auth"]
+        return True
+
+    def _provider(self) -> dict[str, Any]:
+        """A provider with `env_key` needs no sign-in, and keeps the key off the disk."""
+        own = _own_settings(self.home)
+        chosen = own.get("model_provider", "openai") != "openai" or "openai_base_url" in own
+        if chosen and self.route and not self.settings.model_base_url:
+            raise LaunchRefused(
+                f"The config.toml of {self.plan.role} chooses a provider, whose key must not go "
+                "to OpenAI. Set `model.baseUrl` to that provider's address."
+            )
+        if not self.base_url and (chosen or not self.key):
+            return {}
+        provider: dict[str, Any] = {"name": "Mosaic Bus", "base_url": self.base_url or OPENAI_API}
+        if "web" in self.settings.tools:  # Its newer models have no other way to search.
+            provider["supports_standalone_web_search"] = True
+        retries = dict.fromkeys(
+            ("request_max_retries", "stream_max_retries"), interface.OWN_RETRIES
+        )
+        has_placeholder = self.key or self.borrows_login
+        key = (
+            {"env_key": interface.KEY_VARIABLE}
+            if has_placeholder
+            else {"requires_openai_auth": True}
+        )
+        return {"model_provider": "mosaic", "model_providers.mosaic": provider | retries | key}
+
+    def _hooks(self) -> hooks.Hooks:
+        found = hooks.common(self)
+        if not self.headless:
+            found["UserPromptSubmit"][0]["hooks"].append(hooks.watcher(self) | {"async": True})
+        return found
+
+
+def _own_settings(home: Path) -> dict[str, Any]:
+    with suppress(ValueError):  # Codex itself says what is wrong with the file.
+        return tomllib.loads(interface.read_in_home(home, ".codex/config.toml") or "")
+    return {}
+
+
+def watch() -> int:
+    """No hook can wake Codex, and none runs after an error. So this follows each turn to its end
+    in the rollout file, waits for mail, and queues it.
+    """
+    event = json.load(sys.stdin)
+    if "agent_id" in event:
+        return hook.PASS
+    end, resets_at = _end_of_turn(event)
+    if end.get("type") == "turn_aborted":  # It then holds its queue back.
+        hook.say_waiting("Esc stopped it, and mail waits until a person gives it a prompt")
+    elif end and (text := hook.wait(_failure(end.get("error"), resets_at))):
+        # This Codex too would fetch the catalogue of plugins, and so ask the human for a host.
+        codex = [Codex.name, "-c", "features.plugins=false"]
+        queue = [*codex, "queue", "--thread", event["session_id"], f"--message={text}"]
+        return subprocess.run(queue, stdout=subprocess.DEVNULL).returncode
+    return hook.PASS
+
+
+def _end_of_turn(event: Message) -> tuple[Message, float | None]:
+    """The entry that ends the event's turn, and the reset of a limit that is used up."""
+    resets_at = None
+    for entry in _rollout(event["transcript_path"]):
+        match entry.get("payload", {}):
+            case {"type": "token_count", "rate_limits": dict(limits)}:
+                resets_at = _reset(limits, "used_percent", "resets_at")
+            case {"type": "task_complete" | "turn_aborted", "turn_id": turn} as end:
+                if turn == event["turn_id"]:
+                    return end, resets_at
+    return {}, None
+
+
+def _failure(error: Message | None, resets_at: float | None) -> Message | None:
+    if not error:
+        return None
+    limited = error.get("codex_error_info") == "usage_limit_exceeded"
+    detail = f"{error.get('message')} ({error.get('codex_error_info')})"
+    return hook.failure(detail, resets_at if limited else None)
+
+
+def _rollout(path: str) -> Iterator[Message]:
+    """The file's events from about a megabyte before its end, until Codex exits."""
+    codex, line = os.getppid(), b""
+    while not os.path.exists(path) and os.getppid() == codex:
+        time.sleep(_LOOK_SECONDS)
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - 2**20, 0))
+        while os.getppid() == codex:
+            if not (line := line + file.readline()).endswith(b"\n"):
+                time.sleep(_LOOK_SECONDS)
+                continue
+            with suppress(ValueError):
+                yield json.loads(line)
+            line = b""
+
+
+def _reset(limits: Message, used: str, resets_at: str) -> float | None:
+    """When the last of the windows that are used up opens again."""
+    windows = (limits.get(name) or {} for name in ("primary", "secondary"))
+    return max((w.get(resets_at) or 0 for w in windows if w.get(used, 0) >= 100), default=None)

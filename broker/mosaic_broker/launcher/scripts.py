@@ -1,0 +1,211 @@
+"""Runs a project's own shell commands, its set-up and its suites, with no secret and no bus.
+
+That takes a process of its own, which is given a `Job` on stdin. It has the environment of the
+operator's shell, builds the sandbox from that, and carries the proxy, so that the daemon never
+carries such traffic. It passes the commands' output on to stderr. On stdout it writes a line of
+JSON as each command begins, and one as it ends. The first that fails is the last.
+"""
+
+import json
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mosaic_broker.host import processes
+from mosaic_broker.launcher import confinement, environment
+from mosaic_broker.launcher.commands import Command, guarded
+from mosaic_broker.launcher.proxy.policies import Policy, Traffic
+from mosaic_broker.launcher.sandbox import Sandbox
+from mosaic_schema.errors import LaunchRefused, Refusal
+from mosaic_schema.runs import LaunchPlan
+
+if TYPE_CHECKING:
+    from mosaic_broker.launcher.proxy.server import Proxy
+
+RUNNER = processes.module_command("mosaic_broker.launcher.scripts")
+
+_OUTPUT_BYTES = 16 * 1024
+_MISSING = re.compile(r"(?i)no such|not found|not exist|can(not|'t)|could not|denied|ENOENT|unable")
+_WORD = re.compile(r"[^\s'\"`\u2018\u2019:;,()<>\[\]\0]+")
+
+
+class Job(Struct, kw_only=True):
+    plan: LaunchPlan
+    scripts: list[str]
+    #: For all of them together.
+    seconds: float
+    #: The hosts that they may reach.
+    allowed: list[str]
+    #: The top of the working tree, the folder in it where they start, and the operator's own top.
+    tree: str
+    cwd: str
+    checkout: str
+    #: None runs them unconfined, as the operator has asked a whole launch to be.
+    home: str | None
+    writable: list[str]
+    read_only: list[str] = []
+    #: The folder of the sockets, and a local remote. Both stay out of reach.
+    runtime: str
+    remote: str | None
+
+    def encoded(self) -> bytes:
+        return json.dumps(msgspec.to_builtins(self)).encode()
+
+
+class Began(Struct, tag=True):
+    script: str
+
+
+class Ended(Struct, tag=True):
+    script: str
+    #: None if it was stopped at the deadline.
+    status: int | None
+    seconds: float
+    #: The end of it.
+    output: str
+    traffic: Traffic
+    #: Paths that its output says are missing, and which the operator has and the sandbox lacks.
+    hidden: list[str]
+
+
+class NotStarted(Struct, tag=True):
+    reason: str
+
+
+def reports(out: bytes) -> list[Began | Ended | NotStarted]:
+    """From as much as the runner has written so far."""
+    lines = out.split(b"\n")[:-1]
+    return [msgspec.convert(json.loads(line), Began | Ended | NotStarted) for line in lines]
+
+
+def endings(out: bytes, status: int | None, errors: str = "") -> list[Ended]:
+    """From a runner that has exited. Raises LaunchRefused if it could not do its job."""
+    found = reports(out)
+    if found and isinstance(found[-1], NotStarted):
+        raise LaunchRefused(found[-1].reason)
+    if status != 0:
+        said = errors.strip().rpartition("\n")[2]
+        raise LaunchRefused(f"The process that runs the project's commands died. {said} Try again.")
+    return [each for each in found if isinstance(each, Ended)]
+
+
+def _run(job: Job) -> None:
+    ends = time.monotonic() + job.seconds
+    shell, sandbox = _shell(job)
+    with ExitStack() as stack:
+        proxy = None
+        if shell.guards.sealed:
+            from mosaic_broker.launcher.proxy.server import Proxy  # Slow to load.
+
+            proxy = stack.enter_context(Proxy(Policy(sealed=True, allowed=job.allowed)))
+        for script in job.scripts:
+            _report(Began(script))
+            began = time.monotonic()
+            status, output = _execute(shell._replace(argv=[*shell.argv, script]), proxy, ends)
+            traffic = proxy.take_traffic() if proxy else Traffic()
+            hidden = _hidden_in(output, sandbox, job) if sandbox and status != 0 else []
+            took = time.monotonic() - began
+            _report(Ended(script, status, took, output, traffic, hidden))
+            if status != 0:
+                return
+
+
+def _shell(job: Job) -> tuple[Command, Sandbox | None]:
+    """The command to which a script is added."""
+    plan, checkout = job.plan, Path(job.checkout)
+    if not job.home:
+        env = environment.inherited(plan, confined=False)
+        return Command(["sh", "-c"], env, job.cwd, False), None
+    remote = Path(job.remote) if job.remote else None
+    sandbox = confinement.sandbox_for(Path(job.runtime), plan, [checkout], remote)
+    for path in job.writable:
+        sandbox.mount(Path(path), writable=True)
+    for path in job.read_only:
+        sandbox.mount(Path(path), writable=False)
+    secrets = [*plan.withheld, *plan.credentials.values()]
+    env = environment.inherited(replace(plan, withheld=secrets), confined=True)
+    env["PATH"] = environment.search_path(checkout, Path(job.tree))
+    home = Path(job.home)
+    shell = confinement.confine(
+        sandbox, plan, Command(["sh", "-c"], env, job.cwd, True), home, home
+    )
+    confinement.prepare_homes(home, home, sealed=shell.guards.sealed)
+    return shell, sandbox
+
+
+def _execute(command: Command, proxy: "Proxy | None", ends: float) -> tuple[int | None, str]:
+    with guarded(command, proxy) as (argv, descriptors):
+        child = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=command.env,
+            cwd="/" if command.confined else command.cwd,
+            pass_fds=descriptors,
+        )
+    assert child.stdout
+    pipe, output = child.stdout.fileno(), b""
+    # Its exit ends it, and not the end of its output, which a server that it started may hold.
+    with child, open(processes.pidfd_open(child.pid), "rb", 0) as exited:
+        watched = [pipe, exited.fileno()]
+        while (left := ends - time.monotonic()) > 0:
+            if pipe not in select.select(watched, [], [], left)[0]:
+                break
+            if not (data := os.read(pipe, 1 << 16)):
+                watched.remove(pipe)
+            output = (output + data)[-_OUTPUT_BYTES:]
+            with suppress(OSError):
+                sys.stderr.buffer.write(data)
+                sys.stderr.buffer.flush()
+        status = child.poll()
+        if status is None:
+            processes.signal_all(processes.descendants(os.getpid()), signal.SIGKILL)
+    if status is not None and status < 0:
+        status = 128 - status
+    return status, output.decode(errors="replace")
+
+
+def _hidden_in(output: str, sandbox: Sandbox, job: Job) -> list[str]:
+    """A path in the sandbox's home or in its tree stands for the operator's of that name."""
+    twins = {job.home or "": Path.home(), job.tree: Path(job.checkout)}
+    found = []
+    complaints = " ".join(filter(_MISSING.search, output.splitlines()))
+    for word in dict.fromkeys(_WORD.findall(complaints)):
+        path = Path(os.path.normpath(os.path.join(job.cwd, word.rstrip("."))))
+        for ours, theirs in twins.items():
+            if path.is_relative_to(ours) and not os.path.lexists(path):
+                path = theirs / path.relative_to(ours)
+        if os.path.exists(path) and sandbox.lacks(path):
+            found.append(str(path))
+    return list(dict.fromkeys(found))
+
+
+def _report(report: Began | Ended | NotStarted) -> None:
+    print(json.dumps(msgspec.to_builtins(report)), flush=True)
+
+
+def _main() -> None:
+    processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGKILL)
+    job = msgspec.convert(json.load(sys.stdin), Job)
+    try:
+        _run(job)
+    except Refusal as refusal:
+        _report(NotStarted(refusal.message))
+    except OSError as error:
+        _report(NotStarted(f"The project's commands could not start: {error}. Put that right."))
+
+
+if __name__ == "__main__":
+    _main()

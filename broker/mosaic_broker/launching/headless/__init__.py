@@ -1,1 +1,0 @@
-"""Drives a harness that has no terminal, from the run's supervisor."""

@@ -1,0 +1,100 @@
+"""Stores messages and their deliveries, for senders whose right to do so is already settled."""
+
+import json
+
+from msgspec import Struct
+
+from mosaic_broker.config.model import Business
+from mosaic_broker.mail import queries
+from mosaic_broker.server.callers import Actor
+from mosaic_broker.server.queries import holder_of
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import new_id
+from mosaic_schema.inert import one_line
+from mosaic_schema.mail import Message
+from mosaic_schema.mail_classes import MailClass
+from mosaic_schema.wire import BUS, HUMAN
+
+
+class Links(Struct, frozen=True):
+    """What a message belongs to, and the key that makes it safe to send again."""
+
+    key: str | None = None
+    in_reply_to: str | None = None
+    corrects: str | None = None
+    thread: str | None = None
+    decision: str | None = None
+    task_ref: str | None = None
+
+
+def mailbox(business: str, role: str) -> tuple[str, str, str]:
+    """The topic on which a role's reader waits."""
+    return "mail", business, role
+
+
+def post(
+    tx: Ledger,
+    sender: Actor,
+    to: str,
+    class_: MailClass,
+    body: str,
+    links: Links,
+    broadcast: bool = False,
+) -> str:
+    """Stores and routes one message, and returns its id."""
+    id, business = new_id(), sender.business.id
+    seq = tx.append_row(
+        "messages",
+        id,
+        business,
+        sender.role,
+        sender.run_id,
+        to,
+        1 if broadcast else None,
+        class_,
+        links.in_reply_to,
+        links.corrects,
+        links.thread,
+        links.decision,
+        links.task_ref,
+        links.key,
+        body,
+    )
+    tx.append_row("deliveries", seq, "routed", holder_of(tx, business, to), "socket", None, None)
+    tx.topics.add(mailbox(business, to))
+    return id
+
+
+def notify(
+    tx: Ledger, about: Actor, to: str, class_: MailClass, body: str, **links: str | None
+) -> str:
+    """A message from the bus itself, within the business of `about`."""
+    return post(tx, Actor(about.business, BUS), to, class_, body, Links(**links))
+
+
+def alert(tx: Ledger, business: Business, key: str, body: str, **links: str) -> None:
+    """Tells the human unasked, and only once for each `key`."""
+    if not queries.was_notified(tx, key):
+        notify(tx, Actor(business, BUS), HUMAN, "BLOCKED", body, key=key, **links)
+
+
+def cited(text: str, width: int = 2000) -> str:
+    """Somebody's words within a notice: on one line, and unable to end their quotes."""
+    return json.dumps(one_line(text, width), ensure_ascii=False)
+
+
+def mark_fetched(tx: Ledger, run: str, messages: list[Message]) -> None:
+    had = queries.delivered_up_to(tx, run)
+    for message in messages:
+        if message.seq > had:
+            mark_delivered(tx, run, message.seq)
+
+
+def mark_delivered(tx: Ledger, run: str, message: int) -> None:
+    tx.append("deliveries", message=message, op="delivered", holder_run=run, transport="socket")
+
+
+def mark_read(tx: Ledger, run: str | None, message: int, detail: str | None = None) -> None:
+    if not queries.is_read(tx, message):
+        fields = {"holder_run": run, "transport": "socket", "detail": detail}
+        tx.append("deliveries", message=message, op="read", **fields)

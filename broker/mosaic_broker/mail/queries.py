@@ -1,0 +1,207 @@
+"""The SQL of messages and their deliveries."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from mosaic_broker.server.callers import Actor
+from mosaic_broker.server.queries import starting_with
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.pending import INDEXED
+from mosaic_broker.storage.store import timestamp
+from mosaic_schema.decisions import Decision
+from mosaic_schema.mail import Message
+from mosaic_schema.wire import HUMAN
+
+_MESSAGE = (
+    "SELECT seq, id, at, business, from_role, from_run, to_role, class, in_reply_to, corrects, "
+    "decision, task_ref, body FROM messages"
+)
+# `op != 'routed'` is what lets SQLite use the partial index.
+_READ = "EXISTS (SELECT 1 FROM deliveries WHERE message = {} AND op != 'routed' AND op = 'read')"
+_UNREAD = f"""
+    {_MESSAGE} WHERE seq IN (
+        SELECT * FROM (
+            SELECT seq FROM pending.unread u
+            WHERE business = :business AND role = :role AND seq > :after
+                AND NOT {_READ.format("u.seq")} ORDER BY seq LIMIT :limit)
+        UNION ALL SELECT * FROM (
+            SELECT seq FROM messages m
+            WHERE seq > max(:after, {INDEXED}) AND business = :business AND to_role = :role
+                AND NOT {_READ.format("m.seq")} ORDER BY seq LIMIT :limit)
+    ) ORDER BY seq LIMIT :limit
+"""
+_COUNTS = f"""
+    SELECT business, role, sum(count) FROM (
+        SELECT business, role, count FROM pending.unread_counts
+        UNION ALL SELECT business, to_role, 1 FROM messages WHERE seq > {INDEXED}
+        UNION ALL SELECT m.business, m.to_role, -1
+            FROM deliveries d CROSS JOIN messages m ON m.seq = d.message
+            WHERE d.seq > {INDEXED} AND d.op = 'read'
+    ) GROUP BY 1, 2
+"""
+_RELATED = 5
+
+
+def unread(tx: Ledger, business: str, role: str, after: int, limit: int) -> Iterator[Message]:
+    bindings = {"business": business, "role": role, "after": after, "limit": limit}
+    return (Message(*row) for row in tx.scan(_UNREAD, bindings))
+
+
+def unread_counts(tx: Ledger) -> dict[tuple[str, str], int]:
+    return {(business, role): count for business, role, count in tx.rows(_COUNTS)}
+
+
+def delivered_up_to(tx: Ledger, run: str, before: float | None = None) -> int:
+    """Mail is delivered oldest first, so one number tells what a run has had.
+
+    A wait that lost its reply counts only what was delivered `before` it began.
+    """
+    seq = tx.value(
+        "SELECT message FROM deliveries WHERE holder_run = ? AND op = 'delivered' "
+        "AND transport = 'socket' AND ifnull(at < ?, 1) ORDER BY message DESC LIMIT 1",
+        (run, before and timestamp(before)),
+    )
+    return int(seq or 0)
+
+
+def is_read(tx: Ledger, message: int) -> bool:
+    return bool(tx.value(f"SELECT {_READ.format('?')}", (message,)))
+
+
+def was_delivered(tx: Ledger, message: int) -> bool:
+    query = "SELECT 1 FROM deliveries WHERE message = ? AND op != 'routed' AND op = 'delivered'"
+    return bool(tx.value(f"{query} AND transport != 't3'", (message,)))  # T3 gets only a nudge.
+
+
+def count_failures(tx: Ledger, message: int) -> int:
+    query = "SELECT count(*) FROM deliveries WHERE message = ? AND op != 'routed' AND op = 'failed'"
+    return int(tx.value(query, (message,)))
+
+
+def posts_about(tx: Ledger, decision: str) -> list[str]:
+    """Where the decision stands in Discord, each as `channel/message`."""
+    rows = tx.rows(
+        "SELECT detail FROM messages m CROSS JOIN deliveries d ON d.message = m.seq "
+        "WHERE decision = ? AND op != 'routed' AND op = 'delivered' AND transport = 'discord'",
+        (decision,),
+    )
+    return [where for (where,) in rows]
+
+
+def at(tx: Ledger, seq: int) -> Message:
+    return Message(*tx.row(f"{_MESSAGE} WHERE seq = ?", (seq,)))
+
+
+def named(tx: Ledger, reader: Actor | None, prefix: str) -> list[Message]:
+    """A few of the messages that the reader may see and whose ids start like this."""
+    where, scope = _scope(reader)
+    return [
+        Message(*row) for row in starting_with(tx, f"{_MESSAGE} WHERE {where}", prefix, **scope)
+    ]
+
+
+def addressed(tx: Ledger, reader: Actor, prefix: str) -> list[tuple[str, int, str]]:
+    """Like `named`, but only each one's id, `seq` and recipient: a body may be long."""
+    where, scope = _scope(reader)
+    return starting_with(
+        tx, f"SELECT id, seq, to_role FROM messages WHERE {where}", prefix, **scope
+    )
+
+
+def thread_of(tx: Ledger, message: Message) -> str:
+    return str(tx.value("SELECT ifnull(thread, id) FROM messages WHERE seq = ?", (message.seq,)))
+
+
+def in_thread(tx: Ledger, reader: Actor | None, thread: str, after: int) -> Iterator[Message]:
+    where, scope = _scope(reader)
+    rows = tx.scan(
+        f"{_MESSAGE} WHERE (id = :root OR thread = :root) AND seq > :after AND {where} "
+        "ORDER BY seq",
+        scope | {"root": thread, "after": after},
+    )
+    return (Message(*row) for row in rows)
+
+
+def about(tx: Ledger, link: Literal["decision", "task_ref"], id: str) -> Iterator[Message]:
+    rows = tx.scan(f"{_MESSAGE} WHERE {link} = ? ORDER BY seq", (id,))
+    return (Message(*row) for row in rows)
+
+
+def related_to(tx: Ledger, decision: Decision) -> list[Message]:
+    """The mail about its task, and what its raiser sent or got just before raising it."""
+    rows = tx.rows(
+        f"{_MESSAGE} WHERE business = :business AND from_role != 'bus' AND (task_ref = :task "
+        "OR seq BETWEEN :seq - 2000 AND :seq AND :role IN (from_role, to_role)) "
+        f"ORDER BY seq DESC LIMIT {_RELATED}",
+        {
+            "business": decision.business,
+            "task": decision.task_ref,
+            "seq": decision.seq,
+            "role": decision.raised_by_role,
+        },
+    )
+    return [Message(*row) for row in reversed(rows)]
+
+
+def notices_of(tx: Ledger, decision: str, role: str) -> list[tuple[int, str]]:
+    """The `seq` and recipient of what the role and the human were sent about the decision."""
+    query = "SELECT seq, to_role FROM messages WHERE decision = ? AND to_role IN (?, 'human')"
+    return tx.rows(query, (decision, role))
+
+
+def notices_about(tx: Ledger, business: str, ref: str) -> list[tuple[int, str, str]]:
+    """The `seq`, recipient and class of the task's notices. A reply to one is no notice."""
+    query = "SELECT seq, to_role, class FROM messages WHERE task_ref = ? AND business = ?"
+    return tx.rows(f"{query} AND thread IS NULL", (ref, business))
+
+
+def keyed(tx: Ledger, prefix: str) -> list[int]:
+    """The bus's own notices whose key starts so."""
+    query = "SELECT seq FROM messages WHERE key >= ? AND key < ? AND from_role = 'bus'"
+    return [seq for (seq,) in tx.rows(query, (prefix, prefix + "\U0010ffff"))]
+
+
+def sent_with_key(tx: Ledger, sender: Actor, key: str) -> list[Any]:
+    """Each copy's id, and then its payload."""
+    return tx.rows(
+        "SELECT id, iif(broadcast, 'all', to_role), class, body, in_reply_to, corrects "
+        "FROM messages WHERE key = ? AND business = ? AND from_role = ? ORDER BY seq",
+        (key, sender.business.id, sender.role),
+    )
+
+
+def was_notified(tx: Ledger, key: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM messages WHERE key = ? AND from_role = 'bus'", (key,)))
+
+
+def any_from_human(tx: Ledger, reader: Actor, after: int) -> bool:
+    """Whether the human has written to the role since then, or answered a decision of its."""
+    return bool(
+        tx.value(
+            """SELECT 1 FROM messages m WHERE seq > ? AND business = ? AND to_role = ?
+                AND (from_role = 'human' OR EXISTS (
+                    SELECT 1 FROM decision_events
+                    WHERE decision = m.decision AND op = 'resolved' AND "by" = 'human')) LIMIT 1""",
+            (after, reader.business.id, reader.role),
+        )
+    )
+
+
+def needs_no_delivery(tx: Ledger, message: int, way: Mapping[str, object]) -> bool:
+    """Whether it was read, or has arrived by this transport, address and holder_run."""
+    return bool(
+        tx.value(
+            """SELECT 1 FROM deliveries WHERE message = :message AND op != 'routed' AND (op = 'read'
+                OR op = 'delivered'
+                    AND (transport, address, holder_run) IS (:transport, :address, :holder_run))""",
+            {**way, "message": message},
+        )
+    )
+
+
+def _scope(reader: Actor | None) -> tuple[str, dict[str, str | int]]:
+    """A role sees only what it sent or received. The human, or None, sees anything."""
+    if reader is None:
+        return "1", {}
+    own = "" if reader.role == HUMAN else " AND :role IN (from_role, to_role)"
+    return f"business = :business{own}", {"business": reader.business.id, "role": reader.role}

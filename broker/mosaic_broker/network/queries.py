@@ -1,0 +1,20 @@
+"""The SQL of approved hosts, of usage and of caps."""
+
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.egress import ApprovedHost
+
+
+def approved_hosts(tx: Ledger, business: str, role: str | None = None) -> list[ApprovedHost]:
+    rows = tx.rows(
+        """SELECT kind, business, body ->> 'role' AS role, subject, at, body ->> 'decision',
+            max(seq)
+        FROM events WHERE kind IN ('host.approved', 'host.withdrawn') AND business = ?
+            AND ifnull(body ->> 'role' = ?, 1) GROUP BY role, subject""",
+        (business, role),
+    )
+    return [ApprovedHost(*row[1:6]) for row in rows if row[0] == "host.approved"]
+
+
+def refused_since(tx: Ledger, business: str, role: str, since: str) -> list[str]:
+    query = "SELECT subject FROM events WHERE kind = 'host.refused' AND at > ? AND business = ?"
+    return [host for (host,) in tx.rows(f"{query} AND actor_role = ?", (since, business, role))]

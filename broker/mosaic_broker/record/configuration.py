@@ -1,0 +1,108 @@
+"""Records each configuration that comes into force, and says what it has left behind."""
+
+import msgspec
+from msgspec import structs
+
+from mosaic_broker.config import plans
+from mosaic_broker.config.model import Business, Config, Seat
+from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.passkeys import keys
+from mosaic_broker.record import queries
+from mosaic_broker.runs import queries as run_queries
+from mosaic_broker.server import events
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.inert import short
+from mosaic_schema.wire import BUS, HUMAN
+
+#: For each seat, as `business/project/role`, what it may do.
+Rights = dict[str, list[str]]
+
+
+def take_in(tx: Ledger, config: Config, cause: str) -> None:
+    """`cause` is `start` or `reload`. The rights themselves are stored only when they change."""
+    keys.take_in(tx, config)
+    before, rights = queries.last_rights(tx), _rights(config)
+    changes = [
+        {"seat": seat, "gained": sorted(new - old), "lost": sorted(old - new)}
+        for seat in sorted(before.keys() | rights.keys())
+        if before and (old := set(before.get(seat, ()))) != (new := set(rights.get(seat, ())))
+    ]
+    body = {
+        "cause": cause,
+        "digest": _digest(config),
+        "digests": _digests(config),
+        "changes": changes,
+        "leftBehind": left_behind(tx, config),
+    }
+    snapshot = {"rights": rights} if rights != before else {}
+    events.write(tx, "config.loaded", None, None, None, None, body | snapshot)
+
+
+def is_recorded(tx: Ledger, config: Config) -> bool:
+    """Whether `take_in` would record nothing but that the same was loaded once more."""
+    return queries.last_digest(tx) == _digest(config) and not keys.not_yet_in_force(tx, config)
+
+
+def record_late_start(tx: Ledger, config: Config) -> None:
+    """For a start on a full disk, unless a reload has brought another configuration since."""
+    if is_recorded(tx, config):
+        take_in(tx, config, "start")
+
+
+def with_removed(tx: Ledger, config: Config) -> Config:
+    named = {run.business for run in run_queries.live_runs(tx)}
+    named |= {decision.business for decision in decision_queries.outlines(tx)}
+    return structs.replace(config, removed=tuple(sorted(named - config.businesses.keys())))
+
+
+def left_behind(tx: Ledger, config: Config) -> list[str]:
+    """A warning for each live run and open decision whose role, project or business is gone."""
+
+    def gone(business: str, project: str | None, *roles: str) -> str | None:
+        if not (found := config.businesses.get(business)):
+            return f"The business {business}"
+        if project and project not in found.projects:
+            return f"The project {project}"
+        return next((f"The role {r}" for r in roles if r not in (*found.roles, HUMAN, BUS)), None)
+
+    return [
+        f"{what} is no longer configured, and has the live run {short(run.id)}. "
+        f"End it with `busctl stop {run.role} --business {run.business}`."
+        for run in run_queries.live_runs(tx)
+        if (what := gone(run.business, run.project, run.role))
+    ] + [
+        f"{what} is no longer configured, and has the open decision {short(d.id)}. "
+        f"Answer it with `busctl open {short(d.id)}`."
+        for d in decision_queries.outlines(tx)
+        if (what := gone(d.business, d.project, d.raised_by_role, d.route_to))
+    ]
+
+
+def _digest(config: Config) -> str:
+    return plans.digest([config.contracts, _digests(config)])
+
+
+def _digests(config: Config) -> dict[str, str]:
+    return {name: plans.digest_of(business) for name, business in config.businesses.items()}
+
+
+def _rights(config: Config) -> Rights:
+    return {
+        f"{business.id}/{project.id}/{role}": _rights_of(business, seat)
+        for business in config.businesses.values()
+        for project in business.projects.values()
+        for role, seat in project.seats.items()
+    }
+
+
+def _rights_of(business: Business, seat: Seat) -> list[str]:
+    settings = seat.settings
+    return [
+        *(f"{action} {class_}" for action, class_ in seat.classes.items()),
+        *(f"arbiter {domain}" for domain, role in business.arbiters.items() if role == seat.role),
+        *(f"report {name} {value}" for name, value in msgspec.to_builtins(seat.grant).items()),
+        *(f"tool {tool}" for tool in settings.tools),
+        *(f"credential {service}" for service in seat.credentials),
+        *(f"asks before changing {branch}" for branch in settings.protected_branches),
+        f"network {settings.network}",
+    ]

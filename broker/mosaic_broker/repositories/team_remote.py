@@ -1,0 +1,103 @@
+"""The bare repository that stands in for the remote of a project that has none."""
+
+import fcntl
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mosaic_broker.host.places import private_folder
+from mosaic_broker.repositories.checkouts import Checkout
+from mosaic_broker.repositories.git import Git
+from mosaic_broker.repositories.remotes import HEADS, Listing
+
+_OPERATORS = "refs/mosaic/operator"
+
+
+def team_remote_path(data_root: Path, business: str, project: str) -> Path:
+    return data_root / "remotes" / business / f"{project}.git"
+
+
+@dataclass(frozen=True)
+class TeamRemote:
+    path: Path
+    checkout: Checkout
+
+    def create(self) -> bool:
+        """From the checkout, whole or not at all. False if it was there."""
+        if self.path.exists():
+            return False
+        scratch = Path(tempfile.mkdtemp(prefix=".cloning-", dir=private_folder(self.path.parent)))
+        try:
+            # --no-local copies objects. Through a hard link, a run could change the operator's.
+            Git.at().run_blocking("clone", "--no-local", "--bare", "--", self.checkout.top, scratch)
+            git = Git.bare(scratch)
+            git.run_blocking("config", "--remove-section", "remote.origin")
+            git.run_blocking("config", "receive.autogc", "false")
+            (scratch / "hooks").mkdir(exist_ok=True)
+            # The operator may be on any branch just now.
+            listing = Listing.parse(Git.at().run_blocking("ls-remote", scratch))
+            if listing.refs:
+                git.run_blocking("symbolic-ref", "HEAD", HEADS + listing.default_branch)
+            with suppress(OSError):  # Another launch may have made it meanwhile.
+                scratch.rename(self.path)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return True
+
+    @property
+    def branch(self) -> str:
+        return Git.bare(self.path).run_blocking("symbolic-ref", "HEAD")
+
+    def take_in(self, *, vouched: bool = False) -> bool:
+        """Moves the default branch up to the operator's. False if commits of theirs stay out.
+
+        They stay out if the two have diverged. They also do if a run has shared the checkout, and
+        so may be their real author, until the operator has `vouched` for them.
+        """
+        branch, doubted = self.branch, self._is_doubted()
+        if self._ask("fetch", "--no-tags", self.checkout.top, f"+{branch}:{_OPERATORS}") is None:
+            return True  # The checkout has no such branch.
+        ours, theirs = (self._ask("rev-parse", "--verify", ref) for ref in (branch, _OPERATORS))
+        if not self._contains(branch, theirs):
+            if (doubted or self._is_doubted()) and not vouched:
+                return False
+            if ours and not self._contains(_OPERATORS, ours):
+                return False
+            if self._ask("update-ref", branch, theirs, ours or "") is None:
+                return False
+        for mark in self._marks.glob("*") if vouched else ():
+            with suppress(OSError), mark.open() as file:  # A live run holds its mark's lock.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                mark.unlink()
+        return True
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        """While a run works in the checkout. The mark stays if the branch there has new commits."""
+        before = self._tip()
+        with tempfile.NamedTemporaryFile(dir=private_folder(self._marks), delete=False) as mark:
+            fcntl.flock(mark, fcntl.LOCK_EX)
+            yield
+            if (now := self._tip()) == before or self._contains(self.branch, now):
+                Path(mark.name).unlink()
+
+    @property
+    def _marks(self) -> Path:
+        return self.path.with_suffix(".shared")
+
+    def _is_doubted(self) -> bool:
+        return any(self._marks.glob("*"))
+
+    def _tip(self) -> str | None:
+        """As a fetch from the checkout would find it."""
+        listed = Git.at().ask_blocking("ls-remote", self.checkout.top) or ""
+        return Listing.parse(listed).refs.get(self.branch)
+
+    def _contains(self, ref: str, commit: str | None) -> bool:
+        return self._ask("merge-base", "--is-ancestor", commit, ref) is not None
+
+    def _ask(self, *arguments: object) -> str | None:
+        return Git.bare(self.path).ask_blocking(*arguments)

@@ -1,1 +1,0 @@
-"""What the bus does: plain functions of a transaction, a stamped caller and a payload."""

@@ -1,0 +1,156 @@
+"""What follows the end of a run that the human did not stop: a restart, or a notice."""
+
+import signal
+from typing import NamedTuple
+
+from mosaic_broker.config.model import Business, Config
+from mosaic_broker.host.processes import boot_id
+from mosaic_broker.mail import delivery
+from mosaic_broker.runs import orders, queries
+from mosaic_broker.server import effects, events
+from mosaic_broker.server.callers import Actor, Run
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import epoch
+from mosaic_schema.inert import one_line, quoted, short
+from mosaic_schema.wire import BUS
+
+_FATAL = {128 + n for n in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)}
+_CTRL_C = 128 + signal.SIGINT
+_FIRST_SECONDS, _LONGEST_SECONDS = 1, 600
+_CRASHES, _WINDOW_SECONDS = 5, 15 * 60
+#: After a run that has lasted this long, the back-off starts again.
+_STABLE_SECONDS = 30 * 60
+#: A run's last lines are cut short, so only this much of a problem is looked for in them.
+_OPENING = 60
+
+
+class Ending(NamedTuple):
+    exit_code: int | None
+    reason: str
+    problem: str | None
+    lines: str
+
+
+def settle(
+    tx: Ledger, config: Config, run: Run, end: Ending, *, holding: bool
+) -> dict[str, object]:
+    """Returns what the record of the end is to say of a return."""
+    if not (business := config.businesses.get(run.business)):
+        return {}
+    unattended = run.detached or run.harness != "command"  # A command shows its own failure.
+    failed = end.exit_code is None or end.exit_code in _FATAL or (end.exit_code and unattended)
+    crashed = end.reason not in ("stopped", "revoked") and bool(failed or end.problem)
+    if not (holding and _is_kept_up(tx, business, run)) or end.exit_code == _CTRL_C:
+        if crashed:
+            _alert(tx, config, run, end, "Its mail waits for the next holder.")
+        return {}
+    if run.boot_id != boot_id() or queries.latest_event(tx, run, "restart.requested")[0]:
+        return {"restartAt": tx.now}
+    if not crashed:  # A shutdown stops it just as a person's `kill` does.
+        return {"afterReboot": True} if end.reason == "stopped" else {}
+    streak = [*_streak(tx, run), tx.time]
+    if sum(at > tx.time - _WINDOW_SECONDS for at in streak) >= _CRASHES:
+        words = f"That is {_CRASHES} crashes in 15 minutes, so the bus no longer restarts it."
+        _alert(tx, config, run, end, words)
+        return {"gaveUp": True}
+    pause = min(_FIRST_SECONDS * 2 ** min(len(streak) - 1, 16), _LONGEST_SECONDS)
+    return {"restartAt": tx.later(pause), "streak": streak[-16:]}
+
+
+def restart_due(tx: Ledger, config: Config) -> float | None:
+    """Orders each restart whose time has come. Returns the seconds until the next one's has."""
+    waits = []
+    for business in config.businesses.values():
+        for role, seat in business.seats.items():
+            run = queries.latest_run(tx, business.id, role) if seat.settings.restart else None
+            if not run or (due := due_at(tx, run)) is None:
+                continue
+            if due > tx.time:
+                waits.append(due - tx.time)
+                continue
+            wish = queries.latest_event(tx, run, "restart.requested")[1]
+            project = wish.get("project") or run.project
+            events.record(tx, Actor(business, BUS), "restart.ordered", run.id, role=role)
+            launch = orders.Launch(business.id, project, role, BUS, True, wish.get("fresh", False))
+            effects.add(tx, business.id, launch)
+    return min(waits, default=None)
+
+
+def due_at(tx: Ledger, run: Run) -> float | None:
+    """When the role of a run that has ended is to be launched again, if it is."""
+    end = queries.latest_event(tx, run, "session.ended")[1]
+    if any(queries.latest_event(tx, run, f"restart.{op}")[0] for op in ("ordered", "cancelled")):
+        return None
+    if end.get("afterReboot") and run.boot_id != boot_id():
+        return 0
+    return epoch(end["restartAt"]) if "restartAt" in end else None
+
+
+def request_restart(
+    tx: Ledger, by: Actor, run: Run, *, project: str | None = None, fresh: bool = False
+) -> None:
+    events.record(tx, by, "restart.requested", run.id, role=run.role, project=project, fresh=fresh)
+    orders.stop(tx, run)
+
+
+def call_off(tx: Ledger, by: Actor, run: Run) -> None:
+    """What the human stops stays stopped, whatever the settings say later."""
+    if would_return(tx, run) or _is_kept_up(tx, by.business, run):
+        events.record(tx, by, "restart.cancelled", run.id, role=run.role)
+
+
+def would_return(tx: Ledger, run: Run) -> bool:
+    """For a run that has ended."""
+    end = queries.latest_event(tx, run, "session.ended")[1]
+    cancelled = queries.latest_event(tx, run, "restart.cancelled")[0]
+    return bool(end.keys() & {"restartAt", "afterReboot"}) and not cancelled
+
+
+def was_called_off(tx: Ledger, business: str, role: str) -> bool:
+    run = queries.latest_run(tx, business, role)
+    return bool(run and queries.latest_event(tx, run, "restart.cancelled")[0])
+
+
+def way_back(config: Config, run: Run) -> str:
+    """The command that launches the role as it was."""
+    words = ["busctl launch", run.role, "--detach"]
+    if run.detached:
+        words.append("--again")
+    else:
+        words += ["--unconfined"] * (run.confinement != "confined")
+        words += ["--project", run.project] * (
+            len(config.even_if_removed(run.business).projects) > 1
+        )
+    return " ".join(words + ["--business", run.business] * (len(config.businesses) > 1))
+
+
+def _is_kept_up(tx: Ledger, business: Business, run: Run) -> bool:
+    seat = business.seats.get(run.role)
+    wanted = (
+        not queries.is_paused(tx, run) and not queries.latest_event(tx, run, "restart.cancelled")[0]
+    )
+    return bool(seat and seat.settings.restart and run.detached and wanted)
+
+
+def _streak(tx: Ledger, run: Run) -> list[float]:
+    """When each crash was that has led, by restarts alone, to this run."""
+    restarted = queries.latest_event(tx, run, "session.launched")[1].get("requestedBy") == BUS
+    before = queries.latest_run(tx, run.business, run.role, before=run)
+    if not (restarted and before) or tx.time - epoch(run.at) > _STABLE_SECONDS:
+        return []
+    return list(queries.latest_event(tx, before, "session.ended")[1].get("streak", ()))
+
+
+def _alert(tx: Ledger, config: Config, run: Run, end: Ending, outlook: str) -> None:
+    how = "vanished" if end.exit_code is None else f"exited with status {end.exit_code}"
+    problem, lines = one_line(end.problem or "", 2000), end.lines.splitlines()
+    if problem and lines and problem[:_OPENING] in lines[-1]:  # A transcript ends with it too.
+        lines.pop()
+    parts = (
+        f"The run {short(run.id)} of {run.role} {how}. {outlook}",
+        problem,
+        f"To start it again: `{way_back(config, run)}`",
+        "Its last lines:\n" + quoted("\n".join(lines)) if lines else "",
+    )
+    body = "\n".join(filter(None, parts))
+    delivery.alert(tx, config.businesses[run.business], f"crash/{run.id}", body)

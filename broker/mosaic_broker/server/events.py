@@ -1,0 +1,57 @@
+"""Writes the events that have no table of their own."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from mosaic_broker.server import queries
+from mosaic_broker.server.callers import Actor, Human
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import new_id
+from mosaic_schema.errors import SignatureRefused
+from mosaic_schema.wire import HUMAN
+
+Input = Literal["answer", "instruction", "admin"]
+
+
+def record(tx: Ledger, actor: Actor, kind: str, subject: str | None, /, **body: Any) -> None:
+    write(tx, kind, actor.business.id, actor.role, actor.run_id, subject, body)
+
+
+def human_input(
+    tx: Ledger, human: Human, kind: Input, verb: str, business: str | None, subject: str | None
+) -> None:
+    """A signature is stored here, so that it shares a transaction with what it has signed."""
+    if signed := human.signature:
+        if queries.is_spent(tx, signed.nonce):
+            raise SignatureRefused("That signature has been used already. Sign again.")
+        texts = {
+            "statement": signed.statement,
+            "assertion": msgspec.json.encode(signed.assertion).decode(),
+        }
+        tx.append(
+            "signatures", nonce=signed.nonce, passkey=signed.passkey, subject=subject, **texts
+        )
+    body = {"kind": kind, "verb": verb, **human.origin}
+    write(tx, "human.input", business, HUMAN, None, subject, body)
+
+
+def write(
+    tx: Ledger,
+    kind: str,
+    business: str | None,
+    role: str | None,
+    run: str | None,
+    subject: str | None,
+    body: dict[str, Any],
+) -> None:
+    tx.append(
+        "events",
+        id=new_id(),
+        business=business,
+        kind=kind,
+        actor_role=role,
+        actor_run=run,
+        subject=subject,
+        body=msgspec.json.encode(body).decode(),
+    )

@@ -1,0 +1,203 @@
+"""Works out the changes to the files, and asks for what it cannot find."""
+
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mosaic_broker.config import loading
+from mosaic_broker.config.businesses import project_file
+from mosaic_broker.config.editing import Draft
+from mosaic_broker.config.files import read_json
+from mosaic_broker.config.variables import REGISTRY
+from mosaic_broker.host.places import Places
+from mosaic_broker.landing import rehearsals
+from mosaic_broker.launcher.harnesses import HARNESSES, cloud_providers
+from mosaic_broker.setup import builds, survey
+
+NO_SUITE = "With no suite nothing tests a change, and a review alone lets it land."
+_USUAL_CAP = REGISTRY["limits.tokensPerDay"].default
+#: What each definition gains, so that it can do by itself what its contract asks of it.
+_WIDER = {"cto": ["git.push.working"], "pm": ["task.reassign", "task.scope.change"]}
+
+
+@dataclass
+class Choices:
+    """From the flags. With `yes`, nothing is asked."""
+
+    yes: bool
+    harness: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    key_file: Path | None = None
+    notify_file: Path | None = None
+    tokens_per_day: int | None = None
+    brief_at: str | None = None
+    suites: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+
+    def ask(self, question: str, default: Any, **options: Any) -> Any:
+        return default if self.yes else click.prompt(question, default, err=True, **options)
+
+
+@dataclass
+class Proposal:
+    draft: Draft = field(default_factory=Draft)
+    #: What was found or chosen, for the operator to read.
+    facts: dict[str, str] = field(default_factory=dict)
+    #: Those that were typed in, by the file that is to hold each.
+    secrets: dict[Path, str] = field(default_factory=dict, repr=False)
+    #: Whether some role has no key.
+    needs_login: bool = False
+
+
+def for_business(places: Places, id: str, root: Path, wishes: Choices) -> Proposal:
+    """What the files say is kept, unless a flag says otherwise.
+
+    So is what a person has taken out of them: the first set-up of a business adds things that a
+    later one does not put back.
+    """
+    proposal = Proposal()
+    business = proposal.draft.open(places.config / "businesses" / f"{id}.json")
+    values, facts = business.setdefault("vars", {}), proposal.facts
+    first = "$schema" not in business or "harness" not in values
+    business.setdefault("$schema", "../schemas/business.json")
+
+    found = wishes.harness or values.get("harness") or survey.harness()
+    choices = click.Choice(list(HARNESSES))
+    values["harness"] = facts["Harness"] = found or wishes.ask(
+        "Which harness?", "claude", type=choices
+    )
+    given = {"model": wishes.model, "model.baseUrl": wishes.base_url, "brief.at": wishes.brief_at}
+    values |= {key: value for key, value in given.items() if value}
+    _add_key(places, proposal, business, wishes)
+
+    if wishes.tokens_per_day is not None:
+        values["limits.tokensPerDay"] = wishes.tokens_per_day
+    elif first and "limits.tokensPerDay" not in values:
+        question = "How many tokens may each role use in a day, cached ones included?"
+        usual, count = _USUAL_CAP, click.IntRange(0)
+        values["limits.tokensPerDay"] = wishes.ask(question, usual, type=count)
+    cap = values.get("limits.tokensPerDay", _USUAL_CAP)
+    facts["Cap"] = f"{cap:,} tokens a day for each role" if cap else "none"
+
+    for_project(places, proposal, business, root, wishes, first=first)
+    if wishes.notify_file:
+        business.setdefault("notifications", {})["setup"] = {"file": str(wishes.notify_file)}
+    notified = business.get("notifications") or "discord.userId" in values
+    if notified and (first or wishes.notify_file):
+        values.setdefault("brief.at", "07:00")
+    if "brief.at" in values:
+        facts["Brief"] = f"daily at {values['brief.at']}"
+    if advice := cloud_providers.advice(business, os.environ):
+        facts["Cloud"] = advice
+        if proposal.needs_login:
+            facts["Key"] = "none"
+    if first:
+        _widen(places, proposal, business)
+    return proposal
+
+
+def for_project(
+    places: Places,
+    proposal: Proposal,
+    business: dict[str, Any],
+    root: Path,
+    wishes: Choices,
+    *,
+    first: bool,
+) -> None:
+    """Where a business has several projects, each keeps its own settings in its project file."""
+    shared = values = business.setdefault("vars", {})
+    file, alone = project_file(root), len(business["projects"]) == 1
+    own = read_json(file).get("vars", {}) if file.exists() else {}
+    came_first = "suites" in shared and not first
+    if own.keys() & {"suites", "workspace.setup"} or not (alone or came_first):
+        values = proposal.draft.open(file, {"projectVersion": 1}).setdefault("vars", {})
+    if first and "landing.branch" not in values:
+        values["landing.branch"] = survey.default_branch(root)
+    if wishes.suites:
+        values["suites"] = list(wishes.suites)
+    if wishes.setup:
+        values["workspace.setup"] = list(wishes.setup)
+    if first or "suites" not in values:
+        _find_commands(values, root, wishes, inherits=values is not shared)
+
+    hosts = [*shared.get("network.allow", ()), *wishes.allow]
+    if first:  # A tool asks no proxy for these, so a rehearsal could not see it try.
+        removed = rehearsals.once_allowed(loading.data_root(places), business["id"])
+        local = (to for to in survey.registries(root) if to.address and to.address.is_loopback)
+        hosts += (host for host in map(str, local) if host not in removed)
+    if first or hosts:
+        shared["network.allow"] = list(dict.fromkeys(hosts))
+    commands = [*values.get("workspace.setup", ()), *values.get("suites", ())]
+    proposal.facts |= {
+        "Branch": values.get("landing.branch", "the remote's default"),
+        "Tests": "; ".join(commands),
+        "Hosts": ", ".join(shared.get("network.allow", ())) or "none",
+    }
+
+
+def _find_commands(values: dict[str, Any], root: Path, wishes: Choices, *, inherits: bool) -> None:
+    """Where nothing is found and nobody is asked, `suites` stays unset, for a later set-up."""
+    found = builds.find(root)
+    if "suites" not in values and found.suites:
+        values["suites"] = found.suites
+    elif "suites" not in values and not wishes.yes:
+        print(f"This project fits no build system that the bus knows. {NO_SUITE}", file=sys.stderr)
+        question = "Which command tests the project? (Enter for none)"
+        typed = wishes.ask(question, "", show_default=False).strip()
+        values["suites"] = [typed] if typed else []
+        if typed and not found.setup and "workspace.setup" not in values:
+            question = "Which command installs what that needs? (Enter for none)"
+            typed = wishes.ask(question, "", show_default=False).strip()
+            values["workspace.setup"] = [typed] if typed else []
+    elif inherits:  # Or it would get the commands of the business's first project.
+        values.setdefault("suites", [])
+    if "suites" in values:
+        values.setdefault("workspace.setup", found.setup)
+
+
+def _add_key(places: Places, proposal: Proposal, business: dict[str, Any], wishes: Choices) -> None:
+    roles, file = business["roles"].values(), wishes.key_file
+    lacking = [role for role in roles if file or "model" not in role.get("credentials", {})]
+    if not file and len(lacking) == len(roles):
+        question = "The model's API key (Enter to use a subscription)"
+        if key := wishes.ask(
+            question, "", hide_input=sys.stdin.isatty(), show_default=False
+        ).strip():
+            proposal.secrets[file := places.config / "keys" / f"{business['id']}.model"] = key
+    for role in lacking if file else ():
+        role.setdefault("credentials", {})["model"] = {"file": str(file)}
+    kind, login = HARNESSES.get(business["vars"]["harness"]), None
+    if kind:
+        login = kind.login_of(loading.data_root(places), business["id"], "", None)
+    if file or not lacking:
+        proposal.facts["Key"] = f"in {file}" if file else "as it was"
+    elif login and login.team_file.exists():
+        proposal.facts["Key"] = "none. The team's login serves"
+    else:
+        proposal.needs_login = True
+        inside = kind and not kind.subscription
+        how = "`busctl login ROLE --inside` for each role" if inside else "`busctl login`"
+        proposal.facts["Key"] = f"none. Run {how}"
+
+
+def _widen(places: Places, proposal: Proposal, business: dict[str, Any]) -> None:
+    gains = []
+    for name, actions in _WIDER.items():
+        if any(role["definition"] == name for role in business["roles"].values()):
+            authority = proposal.draft.open(places.config / "roles" / f"{name}.json").get(
+                "authority", {}
+            )
+            own = authority.setdefault("withinRole", []) if authority else actions
+            if new := [action for action in actions if action not in own]:
+                own += new
+                authority["crossRole"] = [a for a in authority.get("crossRole", ()) if a not in new]
+                gains.append(f"{name} may now do {' and '.join(new)} by itself")
+    if gains:
+        proposal.facts["Widened"] = f"{', and '.join(gains)}, in every business"

@@ -1,0 +1,117 @@
+"""Looks for stalls, and mails the daily brief."""
+
+import time
+from functools import partial
+
+import trio
+
+from mosaic_broker.config.model import Business
+from mosaic_broker.config.variables import seconds
+from mosaic_broker.host import processes
+from mosaic_broker.host.waiting import first_of
+from mosaic_broker.runs import queries as run_queries
+from mosaic_broker.runs.supervisors import last_lines
+from mosaic_broker.server.broker import CONFIGURATION, Broker
+from mosaic_broker.server.features import (
+    Feature,
+)
+from mosaic_broker.server.lookup import moment
+from mosaic_broker.server.sessions import Session
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.supervision import briefs, escalation, stalls
+from mosaic_schema.briefs import AskBrief, Brief
+from mosaic_schema.operator import Operator
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30.0
+#: The share of a processor that counts as work, where it is unknown which processes are a tool's.
+_BUSY = 0.03
+
+
+async def supervise(broker: Broker) -> None:
+    samples: dict[str, tuple[float, float]] = {}
+    while True:
+        reloaded, businesses = broker.bus.next_commit(CONFIGURATION), broker.config.businesses
+        seats = (s for each in businesses.values() for s in each.seats.values())
+        pause = min(seconds(seat.settings.stall_after) for seat in seats) / 5
+        pause = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        await _see_work(broker, samples, pause)
+        for business in businesses.values():
+            await _look(broker, business)
+            if briefs.is_due(tx := broker.read(), business):
+                make = partial(
+                    briefs.make,
+                    businesses=[business],
+                    activities=broker.activities,
+                    since=tx.later(-86400),
+                )
+                brief = await broker.read_long(lambda tx, _: make(tx))  # noqa: B023
+                await broker.note(partial(briefs.mail, business=business, brief=brief))
+        await first_of(reloaded, seconds=pause)
+
+
+async def _see_work(broker: Broker, samples: dict[str, tuple[float, float]], pause: float) -> None:
+    """A silent run whose tool call uses the processor is at work. `samples` are from last time."""
+    before = dict(samples)
+    samples.clear()
+    for live in list(broker.runs.values()):
+        seen, run = live.activity, live.record
+        silent = seen.state in ("starting", "working") and time.time() > seen.at + pause
+        # Outside a tool call, a harness that hangs still draws its spinner.
+        if (
+            silent
+            and not seen.waits
+            and (
+                seen.tool_since is not None or run.harness == "command" or seen.state == "starting"
+            )
+        ):
+            since = seen.tool_since or 0
+            used = await trio.to_thread.run_sync(processes.processor_seconds, run.pid, since)
+            now, (earlier, at) = time.time(), before.get(run.id, (used, 0))
+            samples[run.id] = used, now
+            if at and abs(used - earlier) > (0 if since else _BUSY * (now - at)):
+                seen.saw(seen.state)
+                seen.worked_at = now
+
+
+async def _look(broker: Broker, business: Business) -> None:
+    activities = broker.activities
+
+    def survey(tx: Ledger, _: object) -> tuple[list[stalls.Stall], list[str]]:
+        found = stalls.survey(tx, business, activities)
+        return found, escalation.outdated(tx, business, found)
+
+    found, outdated = await broker.read_long(survey)
+    for id in outdated:
+        await broker.note(partial(escalation.withdraw, business=business, id=id))
+    due = {
+        each.run.id: each for each in found if each.run and time.time() > each.since + each.timeout
+    }
+    for live in broker.runs.values():
+        if live.record.business == business.id:
+            stall = due.get(live.record.id)
+            live.activity.stall = (
+                f"it is to {stall.moves[0].matter}" if stall and stall.moves else None
+            )
+    for stall in found:
+        if step := escalation.next_step(broker.read(), business, stall):
+            lines = ""
+            if stall.run and step in ("escalated", "reported"):
+                headless = run_queries.is_headless(broker.read(), stall.run)
+                lines = await trio.to_thread.run_sync(
+                    partial(last_lines, broker, stall.run, headless=headless)
+                )
+            await broker.note(
+                partial(escalation.take, config=broker.config, stall=stall, lines=lines)
+            )
+
+
+# The handler for the brief.
+
+
+async def brief(session: Session, request: AskBrief) -> Brief:
+    broker, businesses = session.broker, session.human().config.scope(request.business)
+    since, seen = moment(request.since, "since") or broker.read().later(-86400), broker.activities
+    return await broker.read_long(lambda tx, _: briefs.make(tx, businesses, seen, since))
+
+
+FEATURE = Feature({Operator.brief: brief}, [supervise])

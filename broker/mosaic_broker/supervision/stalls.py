@@ -1,0 +1,167 @@
+"""Whose move it is, for each open task, review and decision."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from mosaic_broker.config.model import Business
+from mosaic_broker.config.variables import seconds
+from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.mail import delivery
+from mosaic_broker.mail import queries as mail_queries
+from mosaic_broker.runs import queries as run_queries
+from mosaic_broker.runs import restarts, turns
+from mosaic_broker.runs.status import state_of
+from mosaic_broker.server.activity import Activity
+from mosaic_broker.server.callers import Actor, Run
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.store import epoch
+from mosaic_broker.supervision import queries
+from mosaic_broker.tasks import conflicts, dependencies, queue
+from mosaic_broker.tasks import queries as task_queries
+from mosaic_broker.tasks.cards import Card
+from mosaic_schema.inert import short
+from mosaic_schema.wire import HUMAN
+
+_LOOKED_AT = 100
+
+
+class Move(NamedTuple):
+    #: Any one of them will do.
+    roles: list[str]
+    kind: str
+    id: str
+    #: It completes "The role is to".
+    matter: str
+    at: float
+    #: Another whenever the thing has moved on.
+    key: str
+    project: str | None = None
+
+
+def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
+    """What the bus itself is doing, such as a landing, is nobody's move."""
+    for project in business.projects.values():
+        for card in task_queries.board(tx, business.id, project.task_prefix):
+            if card.state != "done" and (found := _of_task(tx, business, card)):
+                (roles, kind, verb), moved = found, _moved(tx, business, card)
+                matter = f"{verb} task {card.ref} {delivery.cited(card.title, 80)}"
+                key = f"{card.ref}@{moved[0]}"
+                yield Move(
+                    roles, kind, card.ref, matter, epoch(moved[1] or tx.now), key, project.id
+                )
+    for id, at, name, _, arbiter, *_ in decision_queries.outlines(tx):
+        if name == business.id and arbiter != HUMAN:
+            yield Move([arbiter], "decision", id, f"answer decision {short(id)}", epoch(at), id)
+    for role in business.roles:
+        for message in list(mail_queries.unread(tx, business.id, role, 0, _LOOKED_AT)):
+            if message.from_role == HUMAN and not mail_queries.was_delivered(tx, message.seq):
+                matter = f"read the human's mail {short(message.id)}"
+                yield Move([role], "mail", message.id, matter, epoch(message.at), message.id)
+                break
+
+
+def _of_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str, str] | None:
+    lead, queued = [business.lead], queue.entry(tx, business.id, card.ref)
+    if conflicts.open_conflict(tx, business.id, card.ref):
+        return None
+    if queued.approved:
+        step = queue.landing_of(tx, business.id, card, queued)
+        return (
+            None if step else ([queued.rounds[-1].requested_by], "task", "request a new review of")
+        )
+    if queued.in_review:
+        asked = (Actor(business, role) for role in (*business.roles, HUMAN))
+        reviewers = [by.role for by in asked if task_queries.was_asked_to_review(tx, by, card.ref)]
+        return reviewers or [HUMAN], "review", "review"
+    if card.state == "blocked":
+        unread = list(mail_queries.unread(tx, business.id, HUMAN, 0, _LOOKED_AT))
+        passed_on = any(message.from_role in (business.lead, card.assignee) for message in unread)
+        return None if passed_on else (lead, "task", "unblock")
+    if not queued.lock and (waiting := dependencies.waiting_for(tx, business.id, card.ref)):
+        others = (task_queries.latest(tx, business.id, ref) for ref in waiting)
+        given_up = any(not other or other.state == "done" for other in others)
+        return (lead, "task", "free or cancel") if given_up else None
+    if card.assignee in business.roles:
+        return [card.assignee], "task", "work on"
+    return None if card.assignee else (lead, "task", "assign")  # A person has it.
+
+
+def _moved(tx: Ledger, business: Business, card: Card) -> tuple[int, str]:
+    awaited = task_queries.comes_after(tx, business.id, card.ref)
+    return max(queries.last_change(tx, business.id, ref) for ref in (card.ref, *awaited))
+
+
+# Finds the roles that have something to do and are not doing it.
+
+
+class Stall(NamedTuple):
+    business: str
+    role: str
+    #: Oldest first. A run that hangs is stalled even with none.
+    moves: list[Move]
+    #: Since when nothing has moved, and how long that may last.
+    since: float
+    timeout: float
+    why: str
+    run: Run | None = None
+    hangs: bool = False
+
+    @property
+    def episode(self) -> str:
+        """It stays the same until the work moves on, also across a restart."""
+        return self.moves[0].key if self.moves else "silence"
+
+    @property
+    def words(self) -> str:
+        rest = f", and {len(self.moves) - 3} more" * (len(self.moves) > 3)
+        owed = f" It is to {'; '.join(move.matter for move in self.moves[:3])}{rest}."
+        return f"{self.role} {self.why}.{owed * bool(self.moves)}"
+
+
+def survey(tx: Ledger, business: Business, activities: Mapping[str, Activity]) -> list[Stall]:
+    """Each role that is still now, however briefly. `activities` are by run."""
+    still = {role: _stillness(tx, business, role, activities) for role in business.roles}
+    owed = defaultdict[str, list[Move]](list)
+    for move in sorted(moves_of(tx, business), key=lambda move: move.at):
+        if HUMAN not in move.roles and all(still.get(role, True) for role in move.roles):
+            held = (role for role in move.roles if (found := still.get(role)) and found.run)
+            owed[next(held, move.roles[0])].append(move)
+    return [
+        found._replace(
+            moves=owed[role],
+            since=found.since if found.hangs else max(found.since, owed[role][0].at),
+        )
+        for role, found in still.items()
+        if found and (owed[role] or found.hangs)
+    ]
+
+
+def _stillness(
+    tx: Ledger, business: Business, role: str, activities: Mapping[str, Activity]
+) -> Stall | None:
+    """None if the role is at work, has a wake-up due, or waits for the human."""
+    seat = business.seat(role)
+    timeout = seconds(seat.settings.stall_after)
+    if not (run := run_queries.holding_run(tx, business.id, role)):
+        last = run_queries.latest_run(tx, business.id, role)
+        if last and seat.settings.restart and restarts.due_at(tx, last) is not None:
+            return None
+        since = epoch(run_queries.last_change_of_hands(tx, business.id, role)) if last else 0
+        return Stall(business.id, role, [], since, timeout, "has no run")
+    seen = activities.get(run.id) or Activity()
+    if run_queries.is_paused(tx, run) or turns.pending(tx, run):  # The human knows of both.
+        return None
+    state, note = state_of(
+        tx, run, seat, replace(seen, stall=None), headless=run_queries.is_headless(tx, run)
+    )
+    if state == "stalled":
+        # A plain command need never call the bus, so its silence alone says nothing.
+        hangs = run.harness != "command"
+        return Stall(business.id, role, [], seen.at, timeout, "gives no sign of life", run, hangs)
+    asked = state == "waiting" and decision_queries.count_open(tx, business.id, role)
+    if not seen.note and (state == "limited" or asked):
+        return None
+    why = f"is {state}, {note}" if note else "is idle"
+    return Stall(business.id, role, [], seen.worked_at, timeout, why, run)

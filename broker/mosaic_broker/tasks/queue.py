@@ -1,0 +1,112 @@
+"""The queue's side of a task: who has its work lock, and how its reviews stand."""
+
+from dataclasses import dataclass, field
+
+from mosaic_broker.config.model import Business
+from mosaic_broker.landing import lifecycle as landing_lifecycle
+from mosaic_broker.landing.lifecycle import Step
+from mosaic_broker.reservations import reserving
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.tasks import dependencies, queries
+from mosaic_broker.tasks.cards import Card
+from mosaic_schema.inert import one_line
+from mosaic_schema.tasks import Round, Task
+
+
+@dataclass
+class Entry:
+    lock: str | None = None
+    #: Every role that has worked on it or asked for its review.
+    authors: set[str] = field(default_factory=set)
+    rounds: list[Round] = field(default_factory=list)
+    #: Awaiting a verdict, or approved and awaiting its close.
+    in_review: bool = False
+
+    @property
+    def approved(self) -> bool:
+        return self.in_review and self.rounds[-1].verdict == "approve"
+
+
+def entry(tx: Ledger, business: str, ref: str) -> Entry:
+    found = Entry()
+    for op, role, number, candidate, verdict, note, *more in queries.queue_rows(tx, business, ref):
+        found.in_review = op == "request" or verdict == "approve"
+        if op == "verdict":
+            last = found.rounds[-1]
+            last.verdict, last.reviewer, last.note = verdict, role, note
+        elif op == "unlock":
+            found.lock = None
+        elif op != "return":
+            found.authors.add(role)
+            found.lock = role
+        if op == "request":
+            branch, nothing = more
+            found.rounds.append(
+                Round(
+                    number, candidate, role, branch=branch, nothing_to_merge=bool(nothing) or None
+                )
+            )
+    return found
+
+
+def append(
+    tx: Ledger, business: str, ref: str, op: str, role: str, **more: str | int | None
+) -> None:
+    tx.append("task_queue", business=business, ref=ref, op=op, role=role, **more)
+
+
+def unlock(tx: Ledger, business: Business, ref: str, why: str) -> None:
+    landing_lifecycle.call_off(tx, business, ref, f"the task was {why}")
+    if holder := entry(tx, business.id, ref).lock:
+        append(tx, business.id, ref, "unlock", holder, note=why)
+
+
+def free_reservations(tx: Ledger, business: Business, ref: str) -> None:
+    """Those of its lock's holder. Each belongs to the task that they last started before it."""
+    if role := entry(tx, business.id, ref).lock:
+        locks = queries.locked_by(tx, business.id, role)
+
+        def is_this_tasks(reserved_at: str) -> bool:
+            earlier = [task for at, task in locks if at <= reserved_at]
+            return (earlier[-1] if earlier else locks[0][1]) == ref
+
+        reserving.release_for(tx, business.id, role, is_this_tasks)
+
+
+def verdict_on(tx: Ledger, business: str, commit: str) -> str | None:
+    """In words, if the commit has been a candidate."""
+    if not (found := queries.reviewed_as(tx, business, commit)):
+        return None
+    ref, number = found
+    return verdict_in(ref, entry(tx, business, ref).rounds[number - 1])
+
+
+def verdict_in(ref: str, review: Round) -> str:
+    verdict = f"{review.verdict}, from {review.reviewer}" if review.verdict else "none yet"
+    note = f": {one_line(review.note, 300)}" if review.note else ""
+    return f"{verdict}, in round {review.round} of task {ref}{note}"
+
+
+def landing_of(tx: Ledger, business: str, card: Card, queued: Entry) -> Step | None:
+    """That of the latest candidate. A task that was reopened has none yet."""
+    step = landing_lifecycle.latest_step(tx, business, card.ref) if queued.rounds else None
+    if not step or step.round != len(queued.rounds):
+        return None
+    return step if step.stage != "landed" or queued.in_review or card.state == "done" else None
+
+
+def view(tx: Ledger, business: str, card: Card) -> Task:
+    queued = entry(tx, business, card.ref)
+    fields = {name: getattr(card, name) for name in (*Card.__struct_fields__, "updated")}
+    fields["state"] = queries.state_of(tx, business, card)
+    step = landing_of(tx, business, card, queued)
+    after = queries.comes_after(tx, business, card.ref)
+    return Task(
+        **fields,
+        business=business,
+        lock=queued.lock,
+        rounds=queued.rounds,
+        landing=step.view if step else None,
+        after=after or None,
+        waiting_for=dependencies.unfinished(tx, business, after) or None,
+    )

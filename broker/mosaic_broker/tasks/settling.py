@@ -1,0 +1,223 @@
+"""What follows from a change to a task, once the tracker has made it or refused it."""
+
+from mosaic_broker.decisions import authority
+from mosaic_broker.landing import lifecycle as landing_lifecycle
+from mosaic_broker.landing.lifecycle import Step
+from mosaic_broker.mail import delivery
+from mosaic_broker.mail import queries as mail_queries
+from mosaic_broker.server import events
+from mosaic_broker.server.callers import Actor
+from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.tasks import dependencies, intents, queries, queue, reviews
+from mosaic_broker.tasks.cards import Card, Change, Intent
+from mosaic_schema.errors import Refusal
+from mosaic_schema.mail_classes import MailClass
+from mosaic_schema.wire import BUS, HUMAN
+
+
+def abandon(tx: Ledger, by: Actor, intent: Intent, refusal: Refusal, *, awaited: bool) -> None:
+    """The tracker refused. No approval was spent."""
+    _finish(tx, by, intent, intent.change.card.ref or None, refusal.name)
+    # The human hears of each effect that is abandoned.
+    if not awaited and by.role not in (HUMAN, BUS):
+        task = intents.name_of(intent.change.card)
+        body = f"A change of yours to {task} was not made. {refusal.message}"
+        delivery.notify(tx, by, by.role, "BLOCKED", body)
+
+
+def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
+    """Records all that follows from the change, now that the tracker shows `card`."""
+    change = intent.change
+    previous = queries.state_of(tx, by.business.id, change.card)
+    _finish(tx, by, intent, card.ref, None)
+    queries.store(tx, by.business.id, intent.project, card)
+    for allowed in change.allowed:
+        authority.use_held(tx, by, allowed)
+    acknowledge(tx, by, change)
+    if change.state == "done" or change.verdict == "approve" or change.assignee:
+        reviews.end_rounds(tx, by, card.ref)
+
+    def record(kind: str, **body: object) -> None:
+        events.record(tx, by, kind, card.ref, requirementRef=card.requirement_ref, **body)
+
+    if not change.card.ref:
+        record("task.created", title=card.title)
+    if change.patch:
+        record("task.updated", fields=sorted(change.patch.given()))
+    if change.after is not None:
+        record("task.updated", fields=["after"], after=change.after)
+        dependencies.store(tx, by, card, change.after)
+    if change.comment:
+        record("task.commented", excerpt=change.comment[:200])
+    if assignee := change.assignee or (None if change.card.ref else card.assignee):
+        record(
+            "task.assigned", assignee=assignee, previous=change.assignee and change.card.assignee
+        )
+        if not change.restores:
+            _hand_over(tx, by, change, card, assignee)
+    if change.state and change.state != change.card.state:
+        record(
+            "task.state", state="cancelled" if change.cancels else change.state, previous=previous
+        )
+    if change.candidate:
+        _review(tx, by, change, card, intent.project)
+    elif change.state == "done":
+        kind = "task.cancelled" if change.cancels else "task.closed"
+        record(kind, overridden=change.overridden, reason=change.note)
+        _close(tx, by, change, card)
+    elif change.state and change.card.state == "done" and not change.restores:
+        record("task.reopened", reason=change.note)
+        to = [card.assignee or by.business.lead]
+        notify(tx, by, to, "ASSIGNMENT", card, f"{intents.name_of(card)} is reopened.", change.note)
+    elif change.state and not change.restores:
+        _work(tx, by, change, card)
+
+
+def _finish(tx: Ledger, by: Actor, intent: Intent, ref: str | None, error: str | None) -> None:
+    where = {"business": by.business.id, "project": intent.project}
+    tx.append("task_outcomes", intent=intent.seq, ref=ref, error=error, **where)
+
+
+def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str) -> None:
+    so_far = work_so_far(tx, by.business.id, card)
+    queue.free_reservations(tx, by.business, card.ref)
+    queue.unlock(tx, by.business, card.ref, "reassigned")
+    task = f"{intents.name_of(card)}, for the requirement {card.requirement_ref}"
+    if waiting := dependencies.waiting_for(tx, by.business.id, card.ref):
+        task += f". It waits for {', '.join(waiting)}, and you hear when it is free"
+    notify(
+        tx,
+        by,
+        [assignee],
+        "ASSIGNMENT",
+        card,
+        f"You are assigned {task}.",
+        so_far,
+        card.description,
+    )
+    if change.assignee and change.card.assignee:
+        notify(
+            tx,
+            by,
+            [change.card.assignee],
+            "INFO",
+            card,
+            f"{intents.name_of(card)} is now {assignee}'s.",
+        )
+
+
+def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
+    queue.free_reservations(tx, by.business, card.ref)
+    queue.unlock(tx, by.business, card.ref, "cancelled" if change.cancels else "closed")
+    if change.cancels:
+        tx.append("task_marks", business=by.business.id, ref=card.ref, op="cancelled")
+        told = [card.assignee] if card.assignee else []
+        notify(
+            tx,
+            by,
+            told,
+            "INFO",
+            card,
+            f"{intents.name_of(card)} is cancelled. Stop work on it.",
+            change.note,
+        )
+    elif by.role == BUS:
+        told = [card.assignee or by.business.lead, by.business.lead]
+        notify(tx, by, told, "INFO", card, f"{intents.name_of(card)} is closed. {change.note}")
+    dependencies.tell_followers(tx, by, card.ref)
+
+
+def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
+    queued = queue.entry(tx, by.business.id, card.ref)
+    if change.state == "todo":
+        return
+    if queued.in_review:  # Going back to work withdraws the candidate.
+        queue.unlock(tx, by.business, card.ref, "taken out of review")
+    if queued.in_review or (change.state == "in-progress" and not queued.lock):
+        queue.append(tx, by.business.id, card.ref, "lock", by.role)
+    if change.state == "blocked":
+        notify(
+            tx,
+            by,
+            [by.business.lead],
+            "BLOCKED",
+            card,
+            f"{intents.name_of(card)} is blocked.",
+            change.note,
+        )
+
+
+def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> None:
+    business, before = by.business, queue.entry(tx, by.business.id, card.ref).rounds
+    number = len(before) + (not change.verdict)
+    facts = {"round": number, "candidate": change.candidate, "verdict": change.verdict}
+    facts |= {"branch": change.branch} if change.branch else {}
+    op = "verdict" if change.verdict else "request"
+    more = {"note": change.note, "nothing_to_merge": 1 if change.nothing_to_merge else None}
+    landing_lifecycle.call_off(tx, business, card.ref, "there is a new candidate")
+    queue.append(tx, business.id, card.ref, op, by.role, **more, **facts)
+    events.record(
+        tx, by, "review.verdict" if change.verdict else "review.requested", card.ref, **facts
+    )
+    about = f"{intents.name_of(card)}, round {number}, candidate {change.candidate}"
+    if not change.verdict:
+        about += f", on the branch {delivery.cited(change.branch)}" if change.branch else ""
+        about += ". Its author says that there is nothing to merge" * change.nothing_to_merge
+        notify(tx, by, change.reviewers, "REVIEW-REQUEST", card, f"Review {about}.", change.note)
+        reviews.ask_if_many_rounds(tx, by, project, card, number)
+        return
+    told = [before[-1].requested_by]
+    if change.lands:
+        landing_lifecycle.begin(
+            tx, Step(business.id, project, card.ref, number, before[-1].candidate)
+        )
+        about += ". The bus takes it from here"
+    elif change.verdict == "approve":
+        told.append(business.lead)
+    notify(tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note)
+
+
+# The mail that a change to a task sends, and the earlier mail that it settles.
+
+
+def notify(
+    tx: Ledger, by: Actor, roles: list[str], class_: MailClass, card: Card, *parts: str | None
+) -> None:
+    body = "\n\n".join(filter(None, parts))
+    for role in dict.fromkeys(roles):
+        if role != by.role:
+            delivery.post(tx, by, role, class_, body, delivery.Links(task_ref=card.ref))
+
+
+def acknowledge(tx: Ledger, by: Actor, change: Change) -> None:
+    """To act on a notice is to acknowledge it. One that the change outdates needs no reader."""
+    own, anyones = set[str](), set[str]()
+    if change.state == "done":
+        own, anyones = {"REVIEW-RESULT", "BLOCKED"}, {"ASSIGNMENT", "REVIEW-REQUEST"}
+    elif change.verdict:
+        anyones = {"REVIEW-REQUEST"}
+    elif change.assignee:
+        own, anyones = {"BLOCKED"}, {"ASSIGNMENT", "REVIEW-REQUEST"}
+    elif change.state:
+        own, anyones = {"ASSIGNMENT", "REVIEW-RESULT"}, {"REVIEW-REQUEST"}
+    if anyones and not change.restores:
+        for seq, reader, class_ in mail_queries.notices_about(tx, by.business.id, change.card.ref):
+            if class_ in anyones or (reader == by.role and class_ in own):
+                delivery.mark_read(tx, by.run_id if reader == by.role else None, seq, "acted on")
+
+
+def work_so_far(tx: Ledger, business: str, card: Card) -> str | None:
+    """For a task's new owner."""
+    queued, facts = queue.entry(tx, business, card.ref), []
+    if queued.lock:
+        facts.append(f"{queued.lock} had started it.")
+        if pushed := queries.last_push(tx, business, queued.lock, card.ref):
+            facts.append(f"Their last push was {pushed[1]}, to {delivery.cited(pushed[0])}.")
+    for last in queued.rounds[-1:]:
+        branch = f" on the branch {delivery.cited(last.branch)}" if last.branch else ""
+        facts.append(f"Review round {last.round} was of {delivery.cited(last.candidate)}{branch}.")
+        note = f": {delivery.cited(last.note, 500)}" if last.note else "."
+        facts += [f"Its verdict was {last.verdict}{note}"] * bool(last.verdict)
+    return (
+        " ".join(["The work so far:", *facts, "Read the task for its comments."]) if facts else None
+    )

@@ -1,1 +1,0 @@
-"""Where tasks live: one interface, with a local and a Vikunja implementation."""

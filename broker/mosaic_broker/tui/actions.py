@@ -1,0 +1,309 @@
+"""The screens on which the human reads a change, and gives a verdict on it."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.widget import Widget
+from textual.widgets import Input
+
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.places import Places
+from mosaic_broker.launcher.detaching import detach
+from mosaic_broker.launcher.preparation import Options
+from mosaic_broker.launcher.screens import Screen, shown_by
+from mosaic_broker.tui import pages
+from mosaic_broker.tui.dialogs import Confirming, Dialog, Layout, Writing
+from mosaic_broker.tui.feed import Scope
+from mosaic_client import rendering
+from mosaic_client.paging import all_messages
+from mosaic_schema.decisions import Decision, Option
+from mosaic_schema.errors import RoleNotHeld
+from mosaic_schema.git import Diff
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.mail import Message
+from mosaic_schema.runs import RoleStatus
+from mosaic_schema.tasks import Task, Verdict
+from mosaic_schema.wire import BUS
+
+
+class Diffing(Dialog):
+    def __init__(self, places: Places, read: Callable[[LocalBus], Diff]) -> None:
+        super().__init__(places, "The change", partial(pages.sentence, "Reading…"))
+        self._read = read
+
+    def on_mount(self) -> None:
+        self.fill(lambda bus: partial(pages.diff, self._read(bus)))
+
+
+class Reviewing(Dialog):
+    """A task. Its verdict is for the candidate that was under review when it was opened."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("d", "diff", "", priority=True),
+        Binding("a", "approve", "", priority=True),
+        Binding("c", "ask_for_changes", "", priority=True),
+    ]
+
+    def __init__(self, scope: Scope, task: Task) -> None:
+        super().__init__(scope.places, f"Task {task.ref}", partial(pages.task, task))
+        self._shown, self._project = task, scope.project
+        awaited = task.state == "in-review" and task.rounds and not task.rounds[-1].verdict
+        self._candidate = task.rounds[-1].candidate if awaited else None
+
+    def hints(self) -> dict[str, str]:
+        hints = {"d": "change"} if self._shown.rounds else {}
+        return (
+            hints
+            | ({"a": "approve", "c": "ask for changes"} if self._candidate else {})
+            | {"Esc": "close"}
+        )
+
+    def on_mount(self) -> None:
+        task, project = self._shown, self._project
+        self.fill(
+            lambda bus: partial(
+                pages.task, bus.get_task(task.ref, business=task.business, project=project)
+            )
+        )
+
+    async def action_diff(self) -> None:
+        if self._shown.rounds:
+            await self.app.push_screen(Diffing(self.places, self._diff))
+
+    async def action_approve(self) -> None:
+        if self._candidate:
+            words = f"Your verdict is for the candidate {one_line(self._candidate)}."
+            asking = Confirming(
+                self.places, "Approve it?", words, partial(self._give, "approve", None)
+            )
+            await self.app.push_screen(asking, self.finish)
+
+    async def action_ask_for_changes(self) -> None:
+        if self._candidate:
+            layout = partial(pages.task, self._shown)
+            asking = Writing(
+                self.places, "What must change?", layout, partial(self._give, "changes")
+            )
+            await self.app.push_screen(asking, self.finish)
+
+    def _diff(self, bus: LocalBus) -> Diff:
+        return bus.diff(self._shown.ref, business=self._shown.business, project=self._project)
+
+    def _give(self, verdict: Verdict, note: str | None, bus: LocalBus) -> str:
+        task, project = self._shown, self._project
+        candidate = self._candidate or ""
+        bus.give_verdict(
+            task.ref, verdict, candidate, note, business=task.business, project=project
+        )
+        return f"Verdict {verdict}: {one_line(task.title, 100)}"
+
+
+# The screens on which the human answers a decision, or a message.
+
+
+class Deciding(Dialog):
+    """Bound to one decision for life: a digit answers the one shown, whatever the list does."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(str(digit), f"answer({digit})", "", priority=True) for digit in range(1, 10)),
+        Binding("n", "note", "", priority=True),
+        Binding("w", "write", "", priority=True),
+        Binding("d", "diff", "", priority=True),
+    ]
+
+    def __init__(self, places: Places, decision: Decision) -> None:
+        layout = partial(pages.decision, decision, ())
+        super().__init__(places, f"Decision {short(decision.id)}", layout)
+        self.decision, self._seen = decision, False
+        self._note = Input(placeholder="A note for whoever asked", select_on_focus=False)
+        self._note.display = False
+
+    def hints(self) -> dict[str, str]:
+        advised = {self.decision.recommendation: " (recommended)"}
+        answers = {
+            str(digit): option.key + advised.get(option.key, "")
+            for digit, option in enumerate(self.decision.options, 1)
+        }
+        answers |= {"d": "change"} if self.decision.change else {}
+        answers |= {"w": "own words"} if self._takes_words else {}
+        return answers | {"n": "note", "Esc": "close"}
+
+    def controls(self) -> Iterable[Widget]:
+        return [self._note]
+
+    def on_mount(self) -> None:
+        self.fill(self._open)
+
+    def _open(self, bus: LocalBus) -> Layout:
+        opened = bus.open(self.decision.id)
+        self._seen = True
+        # The daemon's notice of this very decision would only repeat the page.
+        related = [
+            message
+            for message in opened.related
+            if (message.class_, message.decision) != ("DECISION", self.decision.id)
+        ]
+        return partial(pages.decision, self.decision, related)
+
+    def outdate(self) -> None:
+        if not self.busy and not self.notice.display:
+            self.notice.refuse("This decision is no longer open.")
+
+    async def action_diff(self) -> None:
+        if self.decision.change and not self.busy:
+            id = self.decision.id
+            await self.app.push_screen(Diffing(self.places, lambda bus: bus.diff(decision=id)))
+
+    @property
+    def _takes_words(self) -> bool:
+        return self.decision.kind == "question"
+
+    async def action_write(self) -> None:
+        def send(text: str, bus: LocalBus) -> str:
+            bus.answer(self.decision.id, text)
+            return f"Answered {self.decision.raised_by_role} in your own words."
+
+        if self._takes_words and not self.busy:
+            layout = partial(pages.decision, self.decision, ())
+            await self.app.push_screen(
+                Writing(self.places, "Your answer", layout, send), self.finish
+            )
+
+    def action_note(self) -> None:
+        self._note.display = True
+        self._note.border_title = "Enter keeps the note"
+        self.set_focus(self._note)
+
+    def on_input_submitted(self) -> None:
+        self.set_focus(None)
+        self._note.border_title = "Now a digit answers with this note"
+
+    def action_close(self) -> None:
+        if self.focused is self._note:
+            self.on_input_submitted()
+        else:
+            super().action_close()
+
+    def action_answer(self, digit: int) -> None:
+        if digit <= len(self.decision.options):
+            option = self.decision.options[digit - 1]
+            self.carry_out(partial(self._resolve, option, self._note.value.strip() or None))
+
+    def _resolve(self, option: Option, note: str | None, bus: LocalBus) -> str:
+        if not self._seen:  # A quick second key must not overtake the record of the first.
+            bus.open(self.decision.id)
+        bus.resolve(self.decision.id, option.key, note)
+        return f"Answered {option.key}: {one_line(rendering.matter(self.decision), 100)}"
+
+
+class Reading(Dialog):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("r", "reply", "", priority=True),
+        Binding("a", "acknowledge", "", priority=True),
+    ]
+
+    def __init__(self, places: Places, message: Message) -> None:
+        layout = partial(pages.letter, message, ())
+        super().__init__(places, f"Mail from {message.from_role}", layout)
+        self._message = message
+
+    def hints(self) -> dict[str, str]:
+        return mail_hints(self._message) | {"Esc": "close"}
+
+    def on_mount(self) -> None:
+        self.fill(self._thread)
+
+    def _thread(self, bus: LocalBus) -> Layout:
+        thread = all_messages(partial(bus.thread, self._message.id))
+        return partial(pages.letter, self._message, thread)
+
+    async def action_reply(self) -> None:
+        if not self.busy and self._message.from_role != BUS:
+            await self.app.push_screen(replying(self.places, self._message), self.finish)
+
+    def action_acknowledge(self) -> None:
+        self.carry_out(partial(acknowledge, self._message))
+
+
+def mail_hints(message: Message) -> dict[str, str]:
+    """Nobody would read a reply to the daemon's own notice."""
+    return ({} if message.from_role == BUS else {"r": "reply"}) | {"a": "acknowledge"}
+
+
+def acknowledge(message: Message, bus: LocalBus) -> str:
+    bus.ack([message.id])
+    return f"Acknowledged the mail from {message.from_role}."
+
+
+def replying(places: Places, message: Message) -> Writing:
+    def send(text: str, bus: LocalBus) -> str:
+        to, business = message.from_role, message.business
+        bus.send(to, text, class_="REPLY", in_reply_to=message.id, business=business)
+        return f"Replied to {to}."
+
+    return Writing(places, f"Reply to {message.from_role}", partial(pages.mail, [message]), send)
+
+
+# What the operator can do to a role. Each call returns the words for what it did.
+
+
+def launch(scope: Scope, role: RoleStatus, bus: LocalBus) -> str:
+    options = Options(
+        role=role.role, business=role.business, project=scope.project, unconfined=scope.unconfined
+    )
+    detach(bus, options)
+    return f"Launched {role.role}."
+
+
+def pause_or_resume(role: RoleStatus, bus: LocalBus) -> str:
+    bus.pause(role.role, not role.paused, business=role.business)
+    return f"{'Resumed' if role.paused else 'Paused'} {role.role}."
+
+
+def attach(app: App[None], places: Places, role: RoleStatus) -> str:
+    """Gives the terminal to the run, and returns when the operator leaves it."""
+    if not role.detached:
+        raise RoleNotHeld(f"No detached run holds {role.role}, so there is no terminal to show.")
+    command = Screen(places, role.business, role.role).attach_command()
+    env = {name: value for name, value in os.environ.items() if name != "TMUX"}
+    failure: OSError | None = None
+    with app.suspend():
+        try:
+            ended = subprocess.run(command, env=env, stderr=subprocess.PIPE)
+        except OSError as error:  # Textual would not take the terminal back if this escaped.
+            failure = error
+    if failure:
+        raise failure
+    if complaint := ended.stderr.decode(errors="replace").strip():
+        raise OSError(f"tmux could not attach: {complaint}")
+    return f"Back from {role.role}."
+
+
+def describe(role: RoleStatus, bus: LocalBus) -> Layout:
+    unread = bus.waiting_mail(role.role, role.business)
+    return partial(pages.role, role, unread, shown_by(bus.places, role))
+
+
+def writing(places: Places, business: str, to: str) -> Writing:
+    def send(text: str, bus: LocalBus) -> str:
+        bus.send(to, text, business=business)
+        return f"Sent to {to}."
+
+    about = f"From you to {to} of {business}. It waits until it is acknowledged."
+    return Writing(places, f"Write to {to}", partial(pages.sentence, about), send)
+
+
+def stopping(places: Places, role: RoleStatus) -> Confirming:
+    def stop(bus: LocalBus) -> str:
+        if bus.role_status(role.role, role.business).run != role.run:
+            raise RoleNotHeld(f"That run of {role.role} has ended already.")
+        bus.stop(role.role, business=role.business)
+        return f"Told {role.role} to stop."
+
+    consequence = "Its run ends, and its unread mail waits for the next holder."
+    return Confirming(places, f"Stop {role.role}?", consequence, stop)

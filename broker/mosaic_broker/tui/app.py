@@ -1,0 +1,250 @@
+"""The main screen: four panels, and the keys that act on what is selected."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Static
+
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.tui import actions, pages, rows
+from mosaic_broker.tui.actions import Deciding, Reviewing
+from mosaic_broker.tui.dialogs import Dialog, Layout
+from mosaic_broker.tui.feed import Feed, Scope, Snapshot, explain, in_background
+from mosaic_broker.tui.widgets import Hints, Notice, Panel
+from mosaic_schema import mail
+from mosaic_schema.decisions import Decision
+from mosaic_schema.errors import Refusal
+from mosaic_schema.inert import one_line
+from mosaic_schema.runs import RoleStatus
+from mosaic_schema.tasks import Task
+from mosaic_schema.timeline import Event
+from mosaic_schema.wire import BUS, HUMAN
+
+_FAR = 1_000_000
+_MOST_ROLES = 4
+_KEYS = {
+    "tab": "app.focus_next",
+    "shift+tab": "app.focus_previous",
+    "down,j": "move(1)",
+    "up,k": "move(-1)",
+    "pagedown": "move(10)",
+    "pageup": "move(-10)",
+    "home": f"move(-{_FAR})",
+    "end": f"move({_FAR})",
+    "enter": "open",
+    "W": "write_to_all",
+    "question_mark": "explain_keys",
+    "q": "app.quit",
+    **{letter: f"act('{letter}')" for letter in "ralpsw"},
+}
+
+_AGE_SECONDS = 5
+
+
+class Overview(Screen[None]):
+    # With priority, a key has had its effect before the next one is routed, however fast it comes.
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(keys, action, "", priority=True) for keys, action in _KEYS.items()
+    ]
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__()
+        self._scope, self._now = scope, Snapshot()
+        self._banner, self._notice, self._hints = Static(id="banner"), Notice(), Hints()
+        self._waiting = Panel("Waiting", id="waiting")
+        self._roles = Panel("Roles", id="roles")
+        self._board = Panel("Tasks", id="board")
+        self._timeline = Panel("Timeline", id="timeline", follows_top=True)
+
+    def compose(self) -> ComposeResult:
+        yield self._banner
+        yield self._waiting
+        yield Container(self._roles, self._board, id="team")
+        yield self._timeline
+        yield self._notice
+        yield self._hints
+
+    def show(self, now: Snapshot) -> None:
+        def empty(words: str) -> str:
+            return words if now.known else "Not known yet."
+
+        self._banner.update(_banner(now))
+        self._waiting.show(rows.waiting(now), empty("Nothing is waiting for you."))
+        self._roles.show(rows.roles(now), empty("There is no role."))
+        self._roles.styles.min_height = min(len(now.roles), _MOST_ROLES) + 1
+        self._board.show(rows.board(now), now.board_refusal or empty("There is no task."))
+        if now.events is not self._now.events or not now.events:
+            self._timeline.show(rows.timeline(now), empty("Nothing has happened."))
+        self._now = now
+        self.on_panel_moved()
+
+    @property
+    def _selected(self) -> rows.Thing | None:
+        return self.focused.selected if isinstance(self.focused, Panel) else None
+
+    def on_panel_moved(self) -> None:
+        match self._selected:
+            case Decision():
+                hints = {"Enter": "open, then a digit answers"}
+            case mail.Message() as message:
+                hints = {"Enter": "read"} | actions.mail_hints(message)
+            case RoleStatus(run=None):
+                hints = {"Enter": "look", "w": "write", "l": "launch"}
+            case RoleStatus(paused=paused):
+                hints = {"Enter": "look", "w": "write", "a": "attach"}
+                hints |= {"p": "resume" if paused else "pause", "s": "stop"}
+            case None:
+                hints = {}
+            case _:
+                hints = {"Enter": "open"}
+        self._hints.offer(hints | {"Tab": "panel", "?": "keys", "q": "quit"})
+
+    def action_move(self, step: int) -> None:
+        self._notice.say("")
+        if isinstance(self.focused, Panel):
+            self.focused.move(step)
+
+    async def action_open(self) -> None:
+        places = self._scope.places
+        match thing := self._selected:
+            case Decision():
+                await self._ask(actions.Deciding(places, thing), settles=thing.id)
+            case mail.Message():
+                await self._ask(actions.Reading(places, thing), settles=thing.id)
+            case RoleStatus():
+                brief = partial(pages.role, thing, (), None)
+                await self._read(thing.role, brief, partial(actions.describe, thing))
+            case Task():
+                await self._ask(Reviewing(self._scope, thing))
+            case Event():
+                await self._read("Event", partial(pages.event, thing))
+
+    async def action_act(self, letter: str) -> None:
+        places = self._scope.places
+        match self._selected, letter:
+            case mail.Message() as message, "r" if message.from_role != BUS:
+                await self._ask(actions.replying(places, message), settles=message.id)
+            case mail.Message() as message, "a":
+                self._do(partial(actions.acknowledge, message), settles=message.id)
+            case RoleStatus() as role, "w":
+                await self._ask(actions.writing(places, role.business, role.role))
+            case RoleStatus() as role, "l":
+                self._notice.say(f"Launching {role.role}…", "")
+                self._do(partial(actions.launch, self._scope, role))
+            case RoleStatus(run=None) as role, "a" | "p" | "s":
+                self._notice.refuse(f"No run holds {role.role}. The key l launches one.")
+            case RoleStatus() as role, "p":
+                self._do(partial(actions.pause_or_resume, role))
+            case RoleStatus() as role, "s":
+                await self._ask(actions.stopping(places, role))
+            case RoleStatus() as role, "a":
+                try:
+                    self._notice.say(actions.attach(self.app, places, role))
+                except (Refusal, OSError) as error:
+                    self._notice.refuse(explain(error))
+            case _, "w" | "l" | "p" | "s":
+                self._notice.say("That key acts on a role. Tab goes to Roles.", "")
+
+    async def action_write_to_all(self) -> None:
+        if isinstance(role := self._roles.selected, RoleStatus):
+            await self._ask(actions.writing(self._scope.places, role.business, "all"))
+
+    async def action_explain_keys(self) -> None:
+        await self._read("Keys", pages.keys)
+
+    async def _read(
+        self, heading: str, layout: Layout, fuller: Callable[[LocalBus], Layout] | None = None
+    ) -> None:
+        dialog = Dialog(self._scope.places, heading, layout)
+        await self._ask(dialog)
+        if fuller:
+            dialog.fill(fuller)
+
+    async def _ask(self, dialog: Dialog, settles: str | None = None) -> None:
+        def closed(words: str | None) -> None:
+            self._hints.visible = True
+            self._done(settles, words)
+
+        self._notice.say("")
+        self._hints.visible = False  # The dialog has other keys.
+        await self.app.push_screen(dialog, closed)
+
+    def _do(self, call: Callable[[LocalBus], str], settles: str | None = None) -> None:
+        in_background(
+            self, self._scope.places, call, partial(self._done, settles), self._notice.refuse
+        )
+
+    def _done(self, settles: str | None, words: str | None) -> None:
+        if words:
+            self._notice.say(words)
+            if settles:
+                self._waiting.settle(settles)
+
+
+def _banner(now: Snapshot) -> Text:
+    if trouble := now.stream_trouble or now.state_trouble:
+        return Text(f" ! {one_line(trouble)} ", "bold reverse red")
+    line = Text(" Mosaic Bus", "bold")
+    if not now.known:
+        return line
+    mine = sum(decision.route_to == HUMAN for decision in now.decisions)
+    businesses = ", ".join(dict.fromkeys(role.business for role in now.roles))
+    return Text.assemble(
+        line,
+        f"  {one_line(businesses)}  ",
+        (f"{mine} to decide", "bold yellow" if mine else "dim"),
+        (f"  {len(now.mail)} to read", "bold blue" if now.mail else "dim"),
+        ("  Files changed: `busctl reload`" if now.reload_needed else "", "magenta"),
+    )
+
+
+# Joins the feed to the screens.
+
+
+class Watch(App[None]):
+    TITLE = "busctl watch"
+    CSS_PATH = "watch.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", "", priority=True)]
+
+    class Changed(Message):
+        """The feed has a newer snapshot."""
+
+    def __init__(self, scope: Scope) -> None:
+        # The terminal's own palette suits light and dark alike, and NO_COLOR then leaves none.
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"
+        self._scope = scope
+        self._feed = Feed(scope, lambda: self.post_message(self.Changed()))
+        self._shown: Snapshot | None = None
+
+    def get_default_screen(self) -> Overview:
+        self._overview = Overview(self._scope)
+        return self._overview
+
+    def on_ready(self) -> None:
+        self._feed.start()
+        self._show()
+        self.set_interval(_AGE_SECONDS, self._show)
+
+    def on_unmount(self) -> None:
+        self._feed.close()
+
+    def on_watch_changed(self) -> None:
+        if self._feed.snapshot is not self._shown:
+            self._show()
+
+    def _show(self) -> None:
+        self._shown = now = self._feed.snapshot
+        self._overview.show(now)
+        top = self.screen
+        if isinstance(top, Deciding) and top.decision.id not in {d.id for d in now.decisions}:
+            top.outdate()

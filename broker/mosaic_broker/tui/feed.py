@@ -1,0 +1,183 @@
+"""What the operator asked to watch."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from textual.events import Callback
+from textual.message_pump import MessagePump
+
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.places import Places
+from mosaic_broker.views import phrases
+from mosaic_client.paging import all_decisions
+from mosaic_schema.decisions import Decision
+from mosaic_schema.errors import DaemonUnreachable, Refusal, UnknownName
+from mosaic_schema.mail import Message
+from mosaic_schema.operator import Operator
+from mosaic_schema.runs import RoleStatus
+from mosaic_schema.tasks import Task
+from mosaic_schema.timeline import Event, ReadLog
+
+T = TypeVar("T")
+
+_FIRST_EVENTS, _KEPT_EVENTS = 300, 600
+_RETRY_SECONDS = 0.5
+#: However busy the team is, the daemon is asked for its state no more often than this.
+_REFRESH_SECONDS = 0.2
+_STATE_SECONDS = 1.0
+
+AWAY = "The daemon is away. Waiting for it; `busctl doctor` says why."
+
+
+@dataclass(frozen=True)
+class Scope:
+    places: Places
+    business: str | None = None
+    project: str | None = None
+    #: Whether runs launched from the view go without a sandbox.
+    unconfined: bool = False
+
+
+# Runs a blocking call on the daemon without holding up the view.
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return f"{error.name}: {error.message}"
+    return str(error) if isinstance(error, OSError) else f"A defect, please report it: {error!r}"
+
+
+def in_background(
+    owner: MessagePump,
+    places: Places,
+    call: Callable[[LocalBus], T],
+    done: Callable[[T], None],
+    refused: Callable[[str], None],
+) -> None:
+    """Either `done` or `refused` then runs in the view's thread, unless `owner` has closed."""
+
+    def run() -> None:
+        try:
+            with LocalBus(places) as bus:
+                outcome = partial(done, call(bus))
+        except Exception as error:
+            outcome = partial(refused, explain(error))
+        owner.post_message(Callback(outcome))
+
+    # Not one of Textual's workers, which the app waits for as it quits.
+    threading.Thread(target=run, daemon=True).start()
+
+
+# Keeps a snapshot of the bus current, from the daemon's stream of events.
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    roles: Sequence[RoleStatus] = ()
+    decisions: Sequence[Decision] = ()
+    mail: Sequence[Message] = ()
+    tasks: Sequence[Task] = ()
+    events: Sequence[Event] = ()
+    reload_needed: bool = False
+    #: False until the daemon has answered once: an empty list then says nothing.
+    known: bool = False
+    board_refusal: str | None = None
+    stream_trouble: str | None = None
+    state_trouble: str | None = None
+
+
+class Feed:
+    """One thread follows the stream, and another reads the state whenever it has moved.
+
+    `changed` is called from either. They are daemon threads, so that quitting never waits for a
+    socket; each owns its `LocalBus`.
+    """
+
+    def __init__(self, scope: Scope, changed: Callable[[], object]) -> None:
+        self.snapshot = Snapshot()
+        self._scope, self._changed = scope, changed
+        self._lock = threading.Lock()
+        self._stale, self._closed = threading.Event(), threading.Event()
+
+    def start(self) -> None:
+        for job in (self._follow, self._refresh):
+            threading.Thread(target=job, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._stale.set()
+
+    def _publish(self, **fields: Any) -> None:
+        with self._lock:
+            self.snapshot = replace(self.snapshot, **fields)
+        if not self._closed.is_set():
+            self._changed()
+
+    def _follow(self) -> None:
+        business = self._scope.business
+        request = ReadLog(last=_FIRST_EVENTS, business=business)
+        while not self._closed.is_set():
+            trouble, first = AWAY, True
+            try:
+                for page in LocalBus(self._scope.places).stream(Operator.follow, request):
+                    request = ReadLog(page.after, page.after_report, business=business)
+                    events = [*self.snapshot.events, *page.events][-_KEPT_EVENTS:]
+                    self._publish(events=events, stream_trouble=None)
+                    self._heed(page.events, first=first)
+                    first = False
+            except Exception as error:  # A dead thread would leave a view that only looks live.
+                trouble = _trouble(error)
+            if trouble != self.snapshot.stream_trouble:
+                self._publish(stream_trouble=trouble)
+            self._closed.wait(_RETRY_SECONDS)
+
+    def _heed(self, events: Sequence[Event], *, first: bool) -> None:
+        # A refusal changes nothing, and one of our own would otherwise set off the next.
+        if first or any(event.kind != "action.refused" for event in events):
+            self._stale.set()
+
+    def _refresh(self) -> None:
+        with LocalBus(self._scope.places) as bus:
+            while not self._closed.is_set():
+                # A run's state changes without an event, so it is asked for while any run lives.
+                live = any(role.run for role in self.snapshot.roles)
+                moved = self._stale.wait(_STATE_SECONDS if live else None)
+                if self._closed.is_set():
+                    return
+                try:
+                    if moved:
+                        self._stale.clear()
+                        self._read(bus)
+                    else:
+                        self._publish(roles=bus.status(business=self._scope.business).roles)
+                except Exception as error:
+                    self._publish(state_trouble=_trouble(error))
+                    if isinstance(error, DaemonUnreachable):
+                        self._stale.set()
+                self._closed.wait(_REFRESH_SECONDS)
+
+    def _read(self, bus: LocalBus) -> None:
+        business, project = self._scope.business, self._scope.project
+        team = bus.status(business=business)
+        decisions = all_decisions(bus.open_decisions)
+        try:
+            tasks, board_refusal = bus.boards(business, project), None
+        except UnknownName as refusal:  # The other panels still serve.
+            tasks, board_refusal = [], refusal.message
+        self._publish(
+            roles=team.roles,
+            decisions=[each for each in decisions if business in (None, each.business)],
+            mail=bus.waiting_mail(business=business) if team.roles else [],
+            tasks=phrases.in_board_order(tasks),
+            reload_needed=team.reload_needed,
+            known=True,
+            board_refusal=board_refusal,
+            state_trouble=None,
+        )
+
+
+def _trouble(error: Exception) -> str:
+    return AWAY if isinstance(error, DaemonUnreachable) else explain(error)

@@ -1,0 +1,165 @@
+"""Words each thing on the bus as one row of a panel. A row is inert text, never markup."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from mosaic_broker.tui.feed import Snapshot
+from mosaic_broker.views import phrases, sentences
+from mosaic_client import rendering
+from mosaic_schema.decisions import Decision
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.mail import Message
+from mosaic_schema.runs import RoleStatus
+from mosaic_schema.tasks import Task
+from mosaic_schema.timeline import Event
+from mosaic_schema.wire import HUMAN
+
+Thing = Decision | Message | RoleStatus | Task | Event
+_Cell = tuple[str | None, str]
+
+GATED, ADVISORY = "bold red", "bold reverse yellow"
+_LONGEST_CELL = 300
+_RUN_STATES = {
+    "working": "green",
+    "waiting": "yellow",
+    "limited": "bold yellow",
+    "stalled": "bold red",
+    "paused": "bold magenta",
+}
+_STATES = {
+    "blocked": "bold red",
+    "in-review": "magenta",
+    "in-progress": "cyan",
+    "done": "dim",
+    "cancelled": "dim",
+}
+_FAMILIES = {"decision": "yellow", "message": "blue", "task": "cyan", "session": "green"}
+
+
+@dataclass(frozen=True)
+class Row:
+    key: str
+    thing: Thing | None
+    text: Text
+
+
+def key(thing: Thing) -> str:
+    """What stays the same about a thing from one snapshot to the next."""
+    match thing:
+        case RoleStatus():
+            return f"{thing.business}/{thing.role}"
+        case Task():
+            return f"{thing.business}/{thing.ref}"
+        case Event():
+            return f"{thing.store}/{thing.seq}"
+    return thing.id
+
+
+def gated(decision: Decision) -> bool:
+    """A free question for the human has that class too, but its answer authorises nothing."""
+    return decision.class_ == "gated" and decision.action is not None
+
+
+def waiting(now: Snapshot) -> list[Row]:
+    """Gated decisions, the human's other ones, mail, and last what an arbiter will settle."""
+    mine = [each for each in now.decisions if each.route_to == HUMAN]
+    mine.sort(key=lambda each: not gated(each))
+    theirs = [each for each in now.decisions if each.route_to != HUMAN]
+    things: list[Decision | Message] = [*mine, *now.mail, *theirs]
+    several = _several(now)
+    return _aligned(things, [_waiting(thing, several) for thing in things])
+
+
+def roles(now: Snapshot) -> list[Row]:
+    several = _several(now)
+    return _aligned(now.roles, [_role(role, several) for role in now.roles])
+
+
+def board(now: Snapshot) -> list[Row]:
+    names = phrases.task_names(now.tasks)
+    return _aligned(now.tasks, [_task(task, names[task.business, task.ref]) for task in now.tasks])
+
+
+def timeline(now: Snapshot) -> list[Row]:
+    lines, several = list(sentences.folded(now.events))[::-1], _several(now)
+    return _aligned([line.event for line in lines], [_event(line, several) for line in lines])
+
+
+def _waiting(thing: Decision | Message, several: bool) -> list[_Cell]:
+    if isinstance(thing, Message):
+        kind = (thing.class_.lower(), "bold") if thing.class_ == "BLOCKED" else ("mail", "blue")
+        sender, matter = thing.from_role, (" ".join(thing.body[:_LONGEST_CELL].split()), "")
+    else:
+        mine = thing.route_to == HUMAN
+        kind = ("decide", "yellow") if mine else (f"for {thing.route_to}", "dim")
+        kind = ("! GATED", GATED) if gated(thing) else kind
+        sender = thing.raised_by_role
+        matter = (rendering.matter(thing), ("" if thing.seen else "bold") if mine else "dim")
+    sender = f"{thing.business}/{sender}" if several else sender
+    return [kind, (f"{phrases.age(thing.at):>3}", "dim"), (sender, "cyan"), matter]
+
+
+def _role(role: RoleStatus, several: bool) -> list[_Cell]:
+    mode: _Cell = (
+        ("ADVISORY", ADVISORY) if role.confinement == "advisory" else (role.confinement, "green")
+    )
+    return [
+        (key(role) if several else role.role, "bold" if role.run else ""),
+        (short(role.run), "") if role.run else ("not held", "dim"),
+        mode,
+        _state(role.state),
+        (f"{role.unread} unread" if role.unread else None, "blue"),
+        (role.since and phrases.age(role.since), "dim"),
+    ]
+
+
+def _state(state: str | None) -> _Cell:
+    """In capitals where the run does not go on by itself."""
+    style = _RUN_STATES.get(state or "", "dim")
+    return state.upper() if state and "bold" in style else state, style
+
+
+def _task(task: Task, name: str) -> list[_Cell]:
+    state, assignee, review = phrases.task_cells(task)
+    return [
+        (name, "dim"),
+        (state, _STATES.get(state, "")),
+        (assignee or "-", ""),
+        (review, "magenta"),
+        (task.title, "dim" if state in ("done", "cancelled") else ""),
+    ]
+
+
+def _event(line: sentences.Line, several: bool) -> list[_Cell]:
+    kind = line.event.kind
+    troubled = kind.endswith(("refused", "failed", "returned")) or kind.startswith("stall.")
+    return [
+        (phrases.clock(line.event.at, "%H:%M:%S"), "dim"),
+        (line.event.business if several else None, "dim"),
+        (line.text, "red" if troubled else _FAMILIES.get(kind.partition(".")[0], "")),
+    ]
+
+
+def _several(now: Snapshot) -> bool:
+    return len({role.business for role in now.roles}) > 1
+
+
+def _aligned(things: Sequence[Thing], table: list[list[_Cell]]) -> list[Row]:
+    """Every cell becomes inert here. A column that is empty throughout takes no room."""
+    words = [
+        [one_line((text or "")[: _LONGEST_CELL + 1], _LONGEST_CELL) for text, _ in cells]
+        for cells in table
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*words, strict=True)]
+    rows = []
+    for thing, cells, texts in zip(things, table, words, strict=True):
+        line = Text()
+        for (_, style), text, width in zip(cells, texts, widths, strict=True):
+            if width:
+                line.append(text, style).append(" " * (width - cell_len(text) + 2))
+        line.rstrip()
+        rows.append(Row(key(thing), thing, line))
+    return rows

@@ -1,0 +1,171 @@
+"""Short wordings that the command line and the live view share."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+
+from mosaic_client.rendering import money, standing_of, tokens
+from mosaic_schema.egress import Spent
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.runs import Guards, RoleStatus
+from mosaic_schema.tasks import Task
+from mosaic_schema.timeline import Event
+
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+
+#: For each kind of event, or else each family, the fields of its body that say most.
+_SUMMARIES = {
+    "message.sent": ("toRole", "class", "excerpt"),
+    "message": ("toRole", "transport", "address", "detail"),
+    "decision.raised": ("routeTo", "action", "target", "excerpt"),
+    "decision": ("choice", "action", "target", "note"),
+    "session.launched": ("harness", "confinement", "model"),
+    "session.conversation": ("id", "resumed"),
+    "turn.ended": ("number", "inputTokens", "cachedTokens", "outputTokens", "costUsd"),
+    "turn.failed": ("kind", "attempt", "retryAt", "detail"),
+    "config.loaded": ("cause", "changes", "leftBehind"),
+    "landing": ("branch", "commit", "excerpt"),
+    "git": ("ref", "new", "reason"),
+    "role": ("role", "reason"),
+    "human": ("kind", "verb"),
+    "action.refused": ("error", "method", "action", "target", "layer", "count"),
+    "report": ("source", "severity", "impact", "excerpt"),
+}
+
+_GAP = "  "
+
+
+def span(seconds: float) -> str:
+    for unit, size in _UNITS:
+        if seconds >= size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.0f}s" if seconds >= 1 or seconds == 0 else f"{seconds * 1000:.0f}ms"
+
+
+def age(at: str) -> str:
+    return span(max(int(time.time() - datetime.fromisoformat(at).timestamp()), 0))
+
+
+def clock(at: str, form: str = "%m-%d %H:%M:%S") -> str:
+    """In the operator's time zone."""
+    try:
+        return datetime.fromisoformat(at).astimezone().strftime(form)
+    except (ValueError, OverflowError):  # An adopted report may have any text here.
+        return one_line(at)
+
+
+def due(task: Task) -> str | None:
+    return task.due and clock(task.due, "%Y-%m-%d %H:%M")
+
+
+def exact(target: str) -> str:
+    """Spelled out where the eye would miss something: an invisible character, an outer space."""
+    spelled = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in target)
+    return one_line(spelled if spelled == spelled.strip() else f'"{spelled}"')
+
+
+def mode(role: RoleStatus) -> str | None:
+    return role.confinement and role.confinement + (", paused" if role.paused else "")
+
+
+def network(role: RoleStatus) -> str | None:
+    enforced = role.network == "open" or (role.network, role.confinement) == ("none", "confined")
+    enforced |= bool(role.guards and role.guards.sealed)
+    return role.network and role.network + ("" if enforced else " (not enforced)")
+
+
+def guards(role: RoleStatus) -> str | None:
+    """Those that are really in force."""
+    found = role.guards or Guards()
+    words = (
+        found.metered and "metered by the route",
+        found.seccomp and "seccomp",
+        found.memory_megabytes and f"{found.memory_megabytes} MB of memory",
+        found.processes and f"{found.processes} processes",
+        found.tmp_megabytes and f"{found.tmp_megabytes} MB in /tmp",
+    )
+    return ", ".join(each for each in words if isinstance(each, str)) or None
+
+
+def spent(found: Spent) -> str:
+    priced = f", and {money(found.cost_usd)} where a price is known" * (found.cost_usd is not None)
+    return f"{tokens(found.tokens)} tokens{priced}"
+
+
+def in_board_order(tasks: list[Task]) -> list[Task]:
+    """What needs attention comes first, and the most urgent first within that."""
+    states = ("blocked", "in-review", "in-progress", "todo", "done", "cancelled")
+    return sorted(tasks, key=lambda task: (states.index(task.state), -task.priority))
+
+
+def task_names(tasks: Sequence[Task]) -> dict[tuple[str, str], str]:
+    """By business and reference, each task's number, with as much more as tells it apart."""
+    businesses = len({task.business for task in tasks}) > 1
+    projects = len({task.ref.rpartition("/")[0] for task in tasks}) > 1
+    return {
+        (task.business, task.ref): f"{task.business} " * businesses
+        + (task.ref.partition(":")[2] if projects else task.ref.rpartition("/")[2])
+        for task in tasks
+    }
+
+
+def task_cells(task: Task) -> tuple[str, str | None, str | None]:
+    """Its state, assignee, and its landing or else its latest review."""
+    last = task.rounds[-1] if task.rounds else None
+    review = f"{last.round}: {last.verdict or 'asked'}" if last else None
+    return task.state, task.assignee, standing_of(task) or review
+
+
+def diff_colour(line: str) -> str | None:
+    return {"+": "green", "-": "red", "@": "cyan"}.get(line[:1])
+
+
+def summary(event: Event) -> str:
+    family = event.kind.partition(".")[0]
+    fields = _SUMMARIES.get(event.kind) or _SUMMARIES.get(family) or tuple(event.body)
+    if event.body.get("action"):
+        fields = tuple(field for field in fields if field != "excerpt")
+    shown = {
+        field: event.body[field] for field in fields if event.body.get(field) not in (None, [])
+    }
+    if shown.get("count") == 1:
+        del shown["count"]
+    return one_line(" ".join(f"{key}={_word(value)}" for key, value in shown.items()))
+
+
+def subject(event: Event) -> str:
+    text = event.subject or "-"
+    return one_line(short(text) if len(text) == 36 else text)
+
+
+def _word(value: object) -> str:
+    plain = isinstance(value, str) and value.isprintable() and not set(value) & set(' "=')
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)
+
+
+# Tables for a terminal. Every cell is text: none is read as markup.
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """A cell is one line of inert text, and wraps within its own column."""
+    grid = [headings, *([one_line("-" if c is None else str(c)) for c in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    lines = [_GAP.join(map(str.ljust, row, widths)).rstrip() for row in grid]
+    if all(map(str.isascii, lines)) and _fits(max(map(len, lines))):
+        lines[0] = click.style(lines[0], bold=True)
+    else:
+        from mosaic_broker.views import blocks  # Rich takes as long to load as all the rest.
+
+        lines = blocks.folded(grid)
+    if title:
+        click.secho(title, bold=True)
+    click.echo("\n".join(lines))
+
+
+def _fits(width: int) -> bool:
+    return not sys.stdout.isatty() or width <= os.get_terminal_size().columns

@@ -1,0 +1,167 @@
+"""The timeline for people: each event as a sentence, with the routine ones folded away."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from mosaic_broker.views import phrases
+from mosaic_client import rendering
+from mosaic_schema.inert import one_line, short
+from mosaic_schema.timeline import Event
+from mosaic_schema.wire import BUS, HUMAN
+
+#: Each says nothing, or nothing that the event beside it does not.
+_ROUTINE = {
+    *("message.routed", "message.delivered", "message.read", "role.claimed", "role.released"),
+    *("human.input", "decision.seen", "approval.used", "files.reserved", "files.released"),
+    *("wake.sent", "turn.ended", "turn.retried", "model.used", "session.conversation"),
+    *("landing.queued", "landing.asked", "landing.approved", "landing.pushing"),
+    *("restart.requested", "restart.cancelled"),
+}
+#: A name in braces is a field of the body, or one that `_words` adds. A part in brackets is left
+#: out if its field is empty.
+_SENTENCES = {
+    "message.sent": "{who} wrote to {toRole}: {excerpt!q}",
+    "message.failed": "A {transport} for {toRole} failed: {detail}",
+    "decision.raised": "{who} asked {routeTo}: {matter}",
+    "decision.resolved": "{who} answered[ {choice}][ to {matter}][: {note!q}]",
+    "decision.withdrawn": "{who} withdrew decision {id}[: {note!q}]",
+    "decision.expired": "Decision {id} expired unanswered",
+    "standing.granted": "You let {role} do {action} on {target}, {uses} times",
+    "standing.withdrawn": "You withdrew the standing approval of {action} for {role}",
+    "action.allowed": "{who} went ahead: {matter}",
+    "action.refused": "{who} was refused, with {error}[: {matter}][, in {method}]",
+    "session.launched": "{who} started, as {harness}, {confinement}",
+    "session.ended": "The run of {role} ended: {reason}[, with status {exitCode}]",
+    "session.paused": "{who} paused {role}",
+    "session.resumed": "{who} resumed {role}",
+    "role.revoked": "{who} took the role {role} from its run[: {reason!q}]",
+    "restart.ordered": "The bus is restarting {role}",
+    "stall.reminded": "The bus sent a reminder: {excerpt}",
+    "stall.restarted": "The bus stopped a stalled run: {excerpt}",
+    "stall.escalated": "The bus asked you about a stall: {excerpt}",
+    "stall.reported": "The bus told you of a stall: {excerpt}",
+    "loop.seen": "{role} made the same call {times} times",
+    "turn.failed": "A turn of {role} failed ({kind}): {detail!q}",
+    "wake.held": "{who} was woken too often, so its mail waits",
+    "task.created": "{who} created task {task} {title!q}[, for {requirementRef}]",
+    "task.assigned": "{who} gave task {task} to {assignee}",
+    "task.updated": "{who} changed task {task}: {fields}",
+    "task.commented": "{who} commented on task {task}: {excerpt!q}",
+    "task.state": "{who} moved task {task} to {state}",
+    "task.closed": "{who} closed task {task}[: {reason}]",
+    "task.cancelled": "{who} cancelled task {task}[: {reason!q}]",
+    "task.reopened": "{who} reopened task {task}[: {reason!q}]",
+    "task.changed.external": "A person changed task {task} in the tracker: {fields}",
+    "task.conflict": "The tracker and the bus disagree about task {task}",
+    "review.requested": "{who} asked for review {round} of task {task}[, on {branch}]",
+    "review.verdict": "{who} reviewed task {task}: {verdict}",
+    "landing.checking": "The bus is testing task {task} on {branch}",
+    "landing.held": "The landing of task {task} waits for a host that its suites need",
+    "landing.refused": "The remote refused to take task {task} on {branch}",
+    "landing.landed": "Task {task} landed[ on {branch}][, as {commit!h}]",
+    "landing.returned": "Task {task} went back to its author[: {excerpt}]",
+    "git.pushed": "{who} pushed {pushed}[, at {new!h}]",
+    "git.refused": "The remote refused a push of {role} to {pushed}: {reason}",
+    "files.blocked": "{who} was kept out of {glob!q}, which {holder} has reserved",
+    "host.refused": "The proxy kept {role} from {subject}",
+    "host.approved": "{who} let {role} reach {subject}",
+    "host.withdrawn": "{who} took {subject} from {role}",
+    "cap.reached": "{who} reached a cap of {limit} tokens",
+    "cap.raised": "{who} allowed {more} more tokens today",
+    "passkey.invited": "You made a link to enrol a passkey",
+    "passkey.enrolled": "You enrolled the passkey {name!q}",
+    "passkey.removed": "You removed the passkey {id}",
+    "passkey.reset": "Every passkey was reset",
+    "signature.required": "Approving {subject} now needs a passkey",
+    "signature.relaxed": "Approving {subject} no longer needs a passkey",
+    "config.loaded": "The configuration was read, at a {cause}",
+    "effect.abandoned": "The bus gave up {matter}",
+    "report": "{who} filed a report ({kind})[, {severity}][, {impact} impact]: {excerpt!q}",
+}
+_PART = re.compile(r"\[([^]]*)]|([^[]+)")
+_FIELD = re.compile(r"\{(\w+)(?:!(\w))?}")
+_FORMS: dict[str | None, Callable[[str], str]] = {None: str, "h": short, "q": '"{}"'.format}
+
+
+@dataclass
+class Line:
+    event: Event
+    sentence: str
+    times: int = 1
+    #: The routine events that followed it.
+    folded: int = 0
+
+    @property
+    def text(self) -> str:
+        more = [f"{self.times} times"] * (self.times > 1) + [f"+{self.folded}"] * bool(self.folded)
+        return self.sentence + f"  ({', '.join(more)})" * bool(more)
+
+
+def folded(events: Iterable[Event]) -> Iterator[Line]:
+    """`events` are oldest first."""
+    line = None
+    for event in events:
+        if is_routine(event):
+            if line:
+                line.folded += 1
+        elif line and (line.sentence, line.event.business) == (sentence(event), event.business):
+            line.times += 1
+        else:
+            yield from [line] if line else ()
+            line = Line(event, sentence(event))
+    yield from [line] if line else ()
+
+
+def is_routine(event: Event) -> bool:
+    body = event.body
+    if event.kind == "message.sent":  # Unless it is a notice of the change that comes with it.
+        return bool(body.get("decision") or body.get("taskRef")) and not body.get("inReplyTo")
+    repeats = {
+        "action.allowed": body.get("class") == "within-role" or event.actor_role == BUS,
+        "action.refused": body.get("error") == "DecisionRequired",
+        "task.state": body.get("state") in ("done", "cancelled", "in-review"),
+    }
+    return event.kind in _ROUTINE or repeats.get(event.kind, False)
+
+
+def sentence(event: Event) -> str:
+    words = _words(event)
+    pattern = _SENTENCES.get("report" if event.store == "reports" else event.kind)
+    if not pattern:
+        return one_line(f"{words['who']}: {event.kind} {phrases.summary(event)}")
+    parts = (
+        _FIELD.sub(lambda field: _FORMS[field[2]](words.get(field[1], "?")), optional or fixed)
+        for optional, fixed in _PART.findall(pattern)
+        if fixed or all(words.get(name) for name, _ in _FIELD.findall(optional))
+    )
+    return one_line("".join(parts))
+
+
+def _words(event: Event) -> dict[str, str]:
+    body, subject, actor = event.body, event.subject or "", event.actor_role or "A caller"
+    words = {
+        "role": actor,
+        "subject": subject,
+        "id": short(subject),
+        "kind": event.kind.partition(".")[2],
+    }
+    words |= {
+        "who": {HUMAN: "You", BUS: "The bus"}.get(actor, actor),
+        "task": subject.rpartition("/")[2],
+    }
+    for name, value in body.items():
+        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        words[name] = (
+            "you" if name in ("toRole", "routeTo") and text == HUMAN else " ".join(text.split())
+        )
+    words["pushed"] = words.get("ref", "").removeprefix("refs/heads/")
+    if body.get("action"):
+        # The only action that the bus takes in its own name is a landing.
+        kind = body.get("kind", "landing" if actor == BUS else None)
+        words["matter"] = rendering.action(words["action"], words.get("target", ""), kind)
+    elif event.kind.startswith("decision."):
+        words["matter"] = (
+            f'"{words["excerpt"]}"' if "excerpt" in words else f"decision {short(subject)}"
+        )
+    return words

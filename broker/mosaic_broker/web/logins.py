@@ -1,0 +1,178 @@
+"""Who may read. A login lives in memory, so a restart of the desk ends it."""
+
+import hashlib
+import hmac
+import os
+import ssl
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+import httpx
+import jwt
+from starlette.exceptions import HTTPException
+
+from mosaic_broker.passkeys import ceremonies
+from mosaic_broker.passkeys.ceremonies import decoded, encoded
+from mosaic_broker.web.site import Site
+from mosaic_schema.errors import InvalidConfiguration, SignatureRefused
+from mosaic_schema.inert import one_line
+from mosaic_schema.passkeys import Credential, Passkey
+
+SESSION_SECONDS = 7 * 24 * 3600
+_CHALLENGE_SECONDS = 300
+_ATTEMPTS_A_MINUTE, _SESSIONS = 20, 100
+
+_ALGORITHMS = ["RS256", "PS256", "ES256", "EdDSA"]
+_SECONDS = 10
+
+
+class Login(NamedTuple):
+    ends: float
+    #: The fingerprint of the passkey that opened it. None after OIDC.
+    passkey: str | None
+
+
+class Logins:
+    """A challenge is not stored until it is answered, so no flood can push the human's out."""
+
+    def __init__(self) -> None:
+        self._secret, self._lock = os.urandom(32), threading.Lock()
+        self._sessions: dict[bytes, Login] = {}
+        self._answered: dict[bytes, float] = {}
+        self._attempts: deque[float] = deque(maxlen=_ATTEMPTS_A_MINUTE)
+
+    def sealed(self, text: bytes) -> bytes:
+        return hmac.digest(self._secret, text, "sha256")
+
+    def challenge(self) -> bytes:
+        """It is longer than a statement's digest, so a login can never pass for a write."""
+        body = int(time.time() + _CHALLENGE_SECONDS).to_bytes(8) + os.urandom(16)
+        return body + self.sealed(body)
+
+    def spend(self, challenge: bytes) -> None:
+        body, now = challenge[:24], time.time()
+        ends = int.from_bytes(body[:8])
+        with self._lock:
+            self._answered = {old: until for old, until in self._answered.items() if until > now}
+            is_ours = hmac.compare_digest(challenge[24:], self.sealed(body))
+            if not is_ours or ends <= now or body in self._answered:
+                raise SignatureRefused("That login is used or has expired. Try again.")
+            self._answered[body] = ends
+
+    def by_passkey(self, keys: list[Passkey], challenge: bytes, assertion: Credential) -> str:
+        # Only the holder of a passkey knows its id, so a flood cannot lock the human out.
+        if all(key.credential_id != assertion.get("id") for key in keys):
+            self.count_attempt()
+        key = ceremonies.signer(keys, challenge, assertion)
+        self.spend(challenge)
+        return self.open(key.fingerprint)
+
+    def count_attempt(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if len(self._attempts) == _ATTEMPTS_A_MINUTE and self._attempts[0] > now - 60:
+                raise HTTPException(429, "There have been too many attempts. Wait a minute.")
+            self._attempts.append(now)
+
+    def open(self, passkey: str | None) -> str:
+        """Returns the cookie's value."""
+        with self._lock:
+            token = ceremonies.new_token()
+            self._sessions[ceremonies.digest(token)] = Login(time.time() + SESSION_SECONDS, passkey)
+            self._sessions = dict(list(self._sessions.items())[-_SESSIONS:])
+        return token
+
+    def find(self, token: str) -> Login | None:
+        found = self._sessions.get(ceremonies.digest(token))
+        return found if found and found.ends > time.time() else None
+
+    def close(self, token: str) -> None:
+        self._sessions.pop(ceremonies.digest(token), None)
+
+
+# Login through an OpenID provider, as a public client with PKCE.
+
+
+class Provider:
+    """The verifier and the nonce derive from the state, so nothing is stored meanwhile."""
+
+    def __init__(self, site: Site, logins: Logins) -> None:
+        settings, self._logins = site.settings, logins
+        self._issuer, self._client = settings.oidc_issuer or "", settings.oidc_client_id or ""
+        self._subjects, self._callback = (
+            settings.oidc_subjects or [],
+            f"{site.origin}/login/oidc/back",
+        )
+        local = urlsplit(self._issuer).hostname in ("localhost", "127.0.0.1")
+        if not (self._client and self._subjects and (local or self._issuer.startswith("https"))):
+            raise InvalidConfiguration(
+                "`web.oidc.issuer` must be an HTTPS address, and needs `web.oidc.clientId` and "
+                "`web.oidc.subjects`. Set all three in config.json."
+            )
+
+    def begin(self) -> tuple[str, str]:
+        """The state, which the browser is to keep, and the address to send it to."""
+        state = encoded(self._logins.challenge())
+        query = {"response_type": "code", "scope": "openid", "client_id": self._client}
+        query |= {
+            "redirect_uri": self._callback,
+            "state": state,
+            "nonce": self._derived("nonce", state),
+        }
+        proof = hashlib.sha256(self._derived("verifier", state).encode()).digest()
+        query |= {"code_challenge": encoded(proof), "code_challenge_method": "S256"}
+        endpoint = self._discovered("authorization_endpoint")
+        return state, f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
+
+    def finish(self, kept: str, answer: dict[str, str]) -> None:
+        """Raises unless one of the configured subjects has just logged in, in this browser."""
+        if not kept or answer.get("state") != kept or "code" not in answer:
+            raise HTTPException(403, "That login did not begin here, or was declined. Try again.")
+        self._logins.spend(decoded(kept))
+        form = {
+            "grant_type": "authorization_code",
+            "code": answer["code"],
+            "client_id": self._client,
+        }
+        form |= {"redirect_uri": self._callback, "code_verifier": self._derived("verifier", kept)}
+        issuer = self._discovered("issuer")
+        if answer.get("iss", issuer) != issuer:
+            raise HTTPException(403, "Another provider has answered. Try again.")
+        token = _fetch(self._discovered("token_endpoint"), form).get("id_token", "")
+        try:
+            keys = jwt.PyJWKSet.from_dict(_fetch(self._discovered("jwks_uri")))
+            name = jwt.get_unverified_header(token).get("kid")
+            key = keys[name] if name else keys.keys[0]
+            needed: Any = {"require": ["exp", "sub", "nonce"]}
+            claims = jwt.decode(
+                token, key.key, _ALGORITHMS, needed, audience=self._client, issuer=issuer, leeway=60
+            )
+        except (jwt.PyJWTError, LookupError, TypeError) as error:
+            raise HTTPException(403, f"The provider's token is refused: {error}") from None
+        if claims["nonce"] != self._derived("nonce", kept):
+            raise HTTPException(403, "The provider's token is for another login. Try again.")
+        if claims["sub"] not in self._subjects:
+            who = one_line(str(claims["sub"]), 100)
+            raise HTTPException(403, f"The subject {who} is not in `web.oidc.subjects`.")
+
+    def _derived(self, purpose: str, state: str) -> str:
+        return encoded(self._logins.sealed(f"{purpose} {state}".encode()))
+
+    def _discovered(self, name: str) -> str:
+        found = _fetch(f"{self._issuer.rstrip('/')}/.well-known/openid-configuration")
+        if str(found.get("issuer")).rstrip("/") != self._issuer.rstrip("/") or name not in found:
+            raise HTTPException(502, "The provider is not the one that `web.oidc.issuer` names.")
+        return str(found[name])
+
+
+def _fetch(url: str, form: dict[str, str] | None = None) -> dict[str, Any]:
+    try:
+        options: dict[str, Any] = {"timeout": _SECONDS, "verify": ssl.create_default_context()}
+        reply = httpx.request("POST" if form else "GET", url, data=form, **options)
+        return dict(reply.raise_for_status().json())
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, TypeError) as error:
+        words = f"The login provider failed ({type(error).__name__}). Try again, or use a passkey."
+        raise HTTPException(502, words) from None

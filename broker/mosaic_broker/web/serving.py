@@ -1,0 +1,134 @@
+"""Joins the views into an application, and serves it on loopback."""
+
+import errno
+import itertools
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import trio
+from hypercorn import Config
+from hypercorn.trio import serve as hypercorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.places import private_folder
+from mosaic_broker.web import invitations, pages, signing
+from mosaic_broker.web.logins import Logins, Provider
+from mosaic_broker.web.site import Guard, Site
+from mosaic_broker.web.visits import Desk, View, Visit, endpoint, failure
+from mosaic_schema.errors import InvalidConfiguration, Refusal
+
+_LOOK_SECONDS, _QUIET_LOOKS = 0.5, 30
+_PUBLIC: dict[str, View] = {
+    "GET /enrol": signing.enrol_page,
+    "POST /enrol": signing.enrol,
+    "GET /login": signing.login_page,
+    "POST /login": signing.login,
+    "POST /logout": signing.logout,
+    "GET /login/oidc": signing.oidc_begin,
+    "GET /login/oidc/back": signing.oidc_finish,
+}
+_PRIVATE: dict[str, View] = {
+    "GET /": pages.brief,
+    "GET /waiting": pages.waiting,
+    "GET /decisions/{id}": pages.decision,
+    "GET /mail": pages.mail,
+    "GET /mail/all": pages.all_mail,
+    "GET /mail/{id}": pages.thread,
+    "GET /team": pages.team,
+    "GET /team/{business}/{role}": pages.role,
+    "GET /board": pages.board,
+    "GET /tasks": pages.task,
+    "GET /spending": pages.spending,
+    "GET /timeline": pages.timeline,
+    "GET /show": pages.story,
+    "GET /passkeys": pages.passkeys,
+    "GET /more": pages.more,
+    "POST /draft": signing.draft,
+    "POST /signed": signing.submit,
+}
+
+
+def serve(site: Site, *, invite: bool) -> None:
+    """Until SIGTERM or SIGINT."""
+    logins = Logins()
+    desk = Desk(site, logins, Provider(site, logins) if site.settings.oidc_issuer else None)
+    config = Config()
+    config.bind = [f"fd://{listener.detach()}" for listener in _listeners(site.port)]
+    config.errorlog, config.graceful_timeout = logging.getLogger(__name__), 0.2
+    config.include_server_header = False
+    private_folder((file := Site.port_file(site.places)).parent)
+    file.write_text(str(site.port))
+    with suppress(Refusal), LocalBus(site.places) as bus:  # The pages say if the daemon is away.
+        if invite and all(key.origin != site.origin for key in bus.list_passkeys().passkeys):
+            invitations.show(invitations.invite(bus, site.origin))
+    print(f"The desk is at {site.origin}", flush=True)
+
+    async def run() -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            app: Any = Guard(_application(desk), site)
+            await hypercorn(app, config, shutdown_trigger=lambda: _first(signals))
+
+    trio.run(run)
+
+
+async def _first(signals: AsyncIterator[int]) -> None:
+    await anext(signals)
+
+
+def _listeners(port: int) -> list[socket.socket]:
+    """Also for IPv6, or another program could answer to `localhost` there."""
+    found = []
+    for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:
+            found.append(socket.create_server((host, port), family=family))
+        except OSError as error:
+            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:
+                raise InvalidConfiguration(
+                    f"The port {port} cannot be served ({error.strerror}). Give another --port."
+                ) from None
+    return found
+
+
+def _application(desk: Desk) -> Starlette:
+    routes: list[BaseRoute] = [
+        Route(key.split()[1], endpoint(desk, view, public=key in _PUBLIC), methods=key.split()[:1])
+        for key, view in (_PUBLIC | _PRIVATE).items()
+    ]
+    routes.append(Route("/events", endpoint(desk, _changes, public=True)))
+    routes.append(Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")))
+    return Starlette(routes=routes, exception_handlers={HTTPException: failure, 500: failure})
+
+
+def _changes(visit: Visit) -> Response:
+    """Says only that something has changed, or that the daemon is away."""
+    desk, token = visit.desk, visit.token
+    if not desk.logins.find(token):
+        raise HTTPException(401, "You are logged out. Reload the page, and log in.")
+
+    def edition() -> object:
+        with suppress(Refusal), LocalBus(desk.site.places) as bus:
+            return bus.checkpoint(), [(role.state, role.active_at) for role in bus.status().roles]
+        return None
+
+    async def events() -> AsyncIterator[str]:
+        last: object = "none yet"
+        for looks in itertools.count():
+            if not desk.logins.find(token):
+                return
+            if last != (last := await trio.to_thread.run_sync(edition)):
+                yield f"retry: 1000\ndata: {'changed' if last else 'away'}\n\n"
+            elif not looks % _QUIET_LOOKS:
+                yield ":\n\n"  # Or a proxy would close the stream.
+            await trio.sleep(_LOOK_SECONDS)
+
+    return StreamingResponse(events(), media_type="text/event-stream")
