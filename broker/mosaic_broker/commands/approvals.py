@@ -20,21 +20,21 @@ def pass_command(tx: Ledger, caller: Holder, findings: list[Finding]) -> None:
     for finding in findings:
         if finding.alone and caller.seat.class_of(finding.action) != "within-role":
             raise _run_alone(caller, finding, "what it would do is not fixed yet")
-    wishes = [
+    requests = [
         authority.ActionRequest(found.action, found.target, layer="hook") for found in findings
     ]
     pending = []
-    for wish in wishes:
+    for request in requests:
         try:
-            authority.clear(tx, caller, wish, None)
+            authority.clear(tx, caller, request, None)
         except DecisionRequired as required:  # Go on, so that they are all raised at once.
             pending.append(required)
     if pending:
         pending[0].message = " ".join(dict.fromkeys(each.message for each in pending))
         raise pending[0]
-    for wish, finding in zip(wishes, findings, strict=True):
+    for request, finding in zip(requests, findings, strict=True):
         try:
-            authority.authorise(tx, caller, wish, None)
+            authority.authorise(tx, caller, request, None)
         except DecisionRequired:
             raise _run_alone(caller, finding, "the call would use one approval twice") from None
 

@@ -1,4 +1,9 @@
-"""The handlers that a harness's hooks call."""
+"""The calls that a harness's hooks make, by which the bus follows an agent's turn.
+
+Before a tool runs, `check_tool` lets it pass or stops it. At other moments, such as after a tool or
+at the end of a turn, `nudge` hands over new mail. An idle agent's hook waits in that call until
+there is some. Each call also tells the daemon what the run is doing.
+"""
 
 import time
 from functools import partial
@@ -13,11 +18,12 @@ from mosaic_broker.mail import delivery
 from mosaic_broker.reservations import handlers as reservation_handlers
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs import turns, wakes
-from mosaic_broker.server.broker import LONGEST_SLEEP
+from mosaic_broker.server.broker import LONGEST_SLEEP, LiveRun
 from mosaic_broker.server.features import (
     Feature,
 )
 from mosaic_broker.server.sessions import Session
+from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.supervision import loops
 from mosaic_broker.tasks import handlers as task_handlers
 from mosaic_schema.activity import Failure, Signal
@@ -36,7 +42,7 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
     if call.subagent:  # One may work on while its agent waits for mail.
         activity.in_background = True
     else:
-        _back_at_work(session)
+        _back_at_work(session.broker.read(), session.live_run())
         activity.progressed = True
     try:
         name = caller.seat.settings.agent if caller.run.harness == T3 else caller.run.harness
@@ -68,9 +74,9 @@ async def nudge(session: Session, request: Nudge) -> Nudged:
     elif moment != "after-tool":
         activity.calls.clear()
     if moment == "after-tool":
-        _back_at_work(session)
+        _back_at_work(session.broker.read(), session.live_run())
     elif moment in ("turn-start", "idle"):  # At the others, a waiter is being armed.
-        _replace_waiter(session, None)
+        _replace_waiter(session.live_run(), None)
     activity.progressed |= moment in ("after-tool", "turn-end")
     found = await session.write(partial(wakes.nudge, request=request))
     if held:
@@ -113,10 +119,11 @@ async def _await_wake(session: Session, request: Nudge, seconds: float) -> Nudge
     live.activity.saw("idle")
     live.activity.in_background = False
     with trio.move_on_after(seconds) as waiter:
-        _replace_waiter(session, waiter)
+        _replace_waiter(live, waiter)
         # In slices, because time alone can bring a retry, or the role back within its budget.
         while not session.hung_up:
-            retry = turns.pending(tx := session.broker.read(), live.record)
+            tx = session.broker.read()
+            retry = turns.pending(tx, live.record)
             left = turns.seconds_left(tx, retry) if retry else 0
             timeout = min(left + _RETRY_MARGIN, LONGEST_SLEEP) if left > 0 else LONGEST_SLEEP
             if found := await session.wait(mailbox, timeout, rule):
@@ -138,16 +145,14 @@ async def fail_turn(session: Session, failure: Failure) -> Done:
     return Done()
 
 
-def _back_at_work(session: Session) -> None:
+def _back_at_work(tx: Ledger, live: LiveRun) -> None:
     """A supervisor's waiter stays: it would only come back at once, and call the run idle."""
-    live = session.live_run()
-    if live.dismiss_waiter and not run_queries.is_headless(session.broker.read(), live.record):
-        _replace_waiter(session, None)
+    if live.dismiss_waiter and not run_queries.is_headless(tx, live.record):
+        _replace_waiter(live, None)
 
 
-def _replace_waiter(session: Session, waiter: trio.CancelScope | None) -> None:
+def _replace_waiter(run: LiveRun, waiter: trio.CancelScope | None) -> None:
     """A run has one waiter at most, and none while its agent is at work."""
-    run = session.live_run()
     if run.dismiss_waiter:
         run.dismiss_waiter()
     run.dismiss_waiter = waiter.cancel if waiter else None

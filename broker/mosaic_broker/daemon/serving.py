@@ -1,4 +1,4 @@
-"""Starts the daemon's parts in order, and stops them in the reverse."""
+"""Starts the daemon's parts in order, stops them in the reverse, and keeps systemd informed."""
 
 import itertools
 import logging
@@ -43,11 +43,11 @@ _SOCKET_CHECK_SECONDS = 2
 _LOOK_SECONDS = 1
 
 
-# Tells systemd, or whoever set NOTIFY_SOCKET, how the daemon is doing.
-
-
 class Notifier:
-    """Takes its variables out of the environment, so that no child can speak for the daemon."""
+    """Tells systemd, or whoever set NOTIFY_SOCKET, how the daemon is doing.
+
+    It takes its variables out of the environment, so that no child can speak for the daemon.
+    """
 
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -67,9 +67,6 @@ class Notifier:
         while self._watchdog_seconds:
             self.say("WATCHDOG=1")
             await trio.sleep(self._watchdog_seconds / 2)
-
-
-# Starts the daemon's parts in order, and stops them in the reverse.
 
 
 def serve(
@@ -168,16 +165,17 @@ async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier)
         notifier.say("READY=1")
 
 
-# Under systemd, waits out an invalid file. Failing would use up both units' starts for good.
-
-
 def _wait_for_valid_files(
     places: Places, passed: dict[str, socket.socket], notifier: Notifier
 ) -> None:
-    """Meanwhile the operator is told what is wrong. To a run, the daemon is just away."""
+    """Under systemd, failing would use up both units' starts for good.
+
+    Meanwhile the operator is told what is wrong. To a run, the daemon is just away.
+    """
     told, waiting = None, list[socket.socket]()
     while refusal := _problem(places):
-        if told != (told := one_line(refusal.message)):
+        if told != one_line(refusal.message):
+            told = one_line(refusal.message)
             log.error("%s The daemon starts as soon as that is mended.", told)
             signal.signal(signal.SIGHUP, lambda *_: None)
         notifier.say(f"READY=1\nWATCHDOG=1\nSTATUS={told}")

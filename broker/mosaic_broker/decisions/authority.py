@@ -47,47 +47,56 @@ class ActionRequest(NamedTuple):
     kind: DecisionKind = "approval"
 
 
-def authorise(tx: Ledger, caller: Holder, wish: ActionRequest, cited: str | None) -> Allowed:
-    return use(tx, caller, clear(tx, caller, wish, cited), wish.layer)
+def authorise(tx: Ledger, caller: Holder, request: ActionRequest, cited: str | None) -> Allowed:
+    return use(tx, caller, clear(tx, caller, request, cited), request.layer)
 
 
 def authorise_message(tx: Ledger, caller: Holder, message: Send) -> Allowed:
     return authorise(tx, caller, ActionRequest("message.send", message.to), message.decision)
 
 
-def clear(tx: Ledger, caller: Holder, wish: ActionRequest, cited: str | None) -> Allowed:
+def clear(tx: Ledger, caller: Holder, request: ActionRequest, cited: str | None) -> Allowed:
     """Finds the right to act, and spends nothing. Where there is none, raises the decision."""
-    class_ = caller.seat.class_of(wish.action)
+    class_ = caller.seat.class_of(request.action)
     try:
-        approval = None if class_ == "within-role" else _approval(tx, caller, wish, class_, cited)
+        approval = (
+            None if class_ == "within-role" else _approval(tx, caller, request, class_, cited)
+        )
     except errors.Refusal as refusal:
-        about = {"action": wish.action, "class": class_, "target": wish.target}
-        refusal.about = about | {"layer": wish.layer}
+        about = {"action": request.action, "class": class_, "target": request.target}
+        refusal.about = about | {"layer": request.layer}
         raise
-    return Allowed(wish.action, wish.target, class_, approval)
+    return Allowed(request.action, request.target, class_, approval)
 
 
 def clear_all(
-    tx: Ledger, caller: Holder, wishes: list[ActionRequest], cited: str | None
+    tx: Ledger, caller: Holder, requests: list[ActionRequest], cited: str | None
 ) -> list[Allowed]:
     """For several actions on one target. A standing approval covers only its own action.
 
     The others share one decision, the strictest one's, whose question names them all.
     """
     order = get_args(ActionClass)
-    left = sorted(wishes, key=lambda wish: -order.index(caller.seat.class_of(wish.action)))
+    left = sorted(requests, key=lambda request: -order.index(caller.seat.class_of(request.action)))
     cited_for = queries.find(tx, caller, cited).action if cited and len(left) > 1 else None
     found: list[Allowed] = []
     while left:
-        wish = left.pop(0)
-        others = [w.action for w in left if caller.seat.class_of(w.action) != "within-role"]
+        request = left.pop(0)
+        others = [
+            each.action for each in left if caller.seat.class_of(each.action) != "within-role"
+        ]
         also = f"It also takes {' and '.join(others)}." if others else None
-        wish = wish._replace(reason="\n\n".join(filter(None, [also, wish.reason])))
-        is_anothers = cited_for != wish.action and cited_for in [w.action for w in wishes]
-        found.append(allowed := clear(tx, caller, wish, None if is_anothers else cited))
+        request = request._replace(reason="\n\n".join(filter(None, [also, request.reason])))
+        is_anothers = cited_for != request.action and cited_for in [
+            each.action for each in requests
+        ]
+        allowed = clear(tx, caller, request, None if is_anothers else cited)
+        found.append(allowed)
         if allowed.decision and not queries.standing(tx, allowed.decision):
             break
-    return found + [Allowed(w.action, w.target, caller.seat.class_of(w.action), None) for w in left]
+    return found + [
+        Allowed(each.action, each.target, caller.seat.class_of(each.action), None) for each in left
+    ]
 
 
 def use(tx: Ledger, caller: Actor, allowed: Allowed, layer: str = "verb") -> Allowed:
@@ -113,20 +122,22 @@ def spend(tx: Ledger, decision: str, role: str, run: str | None, target: str) ->
 
 
 def _approval(
-    tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass, cited: str | None
+    tx: Ledger, caller: Holder, request: ActionRequest, class_: ActionClass, cited: str | None
 ) -> str:
     if cited:
         decision = queries.find(tx, caller, cited)
-        _check_binding(tx, caller, wish, class_, decision)
+        _check_binding(tx, caller, request, class_, decision)
     if not cited or decision.state in ("open", "withdrawn"):
-        if granted := standing.covering(tx, caller, wish.action, wish.target):
+        if granted := standing.covering(tx, caller, request.action, request.target):
             return granted
     if not cited:
-        decision = _current(tx, caller, wish, class_) or _raise(tx, caller, wish, class_)
-    if decision.state == "approved" and (cited or wish.layer != "verb"):
+        decision = _current(tx, caller, request, class_) or _raise(tx, caller, request, class_)
+    if decision.state == "approved" and (cited or request.layer != "verb"):
         return decision.id
     kind, text = _REFUSALS[decision.state]
-    retry = "run the same command again" if wish.layer != "verb" else "repeat the call with its id"
+    retry = (
+        "run the same command again" if request.layer != "verb" else "repeat the call with its id"
+    )
     state = text.format(
         route_to=decision.route_to,
         closed_by=decision.closed_by,
@@ -134,22 +145,22 @@ def _approval(
         retry=retry,
     )
     raise kind(
-        f"{wish.action} on {wish.target!r} is {class_} for {caller.role}. "
+        f"{request.action} on {request.target!r} is {class_} for {caller.role}. "
         f"Decision {decision.id} {state}",
         decision=decision.id,
     )
 
 
 def _check_binding(
-    tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass, decision: Decision
+    tx: Ledger, caller: Holder, request: ActionRequest, class_: ActionClass, decision: Decision
 ) -> None:
     asked = (decision.raised_by_role, decision.action, decision.target)
-    if asked != (caller.role, wish.action, wish.target):
-        if standing.applies(tx, decision, caller.role, wish.action, wish.target):
+    if asked != (caller.role, request.action, request.target):
+        if standing.applies(tx, decision, caller.role, request.action, request.target):
             return
         what = f"{decision.action} on {decision.target!r}" if decision.action else "a question"
         problem = f"is {decision.raised_by_role}'s, and concerns {what}"
-    elif decision.kind != wish.kind:
+    elif decision.kind != request.kind:
         problem = f"is of the kind {decision.kind}, and gives no right to this call"
     elif not _same_project(decision, caller):
         problem = f"is for the project {decision.project}"
@@ -158,8 +169,8 @@ def _check_binding(
     else:
         return
     raise errors.ApprovalMismatch(
-        f"Decision {decision.id} {problem}. It is unchanged. For {wish.action} on "
-        f"{wish.target!r}, ask without an id.",
+        f"Decision {decision.id} {problem}. It is unchanged. For {request.action} on "
+        f"{request.target!r}, ask without an id.",
         decision=decision.id,
     )
 
@@ -174,11 +185,13 @@ def _weighty_enough(decision: Decision, class_: ActionClass) -> bool:
 
 
 def _current(
-    tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass
+    tx: Ledger, caller: Holder, request: ActionRequest, class_: ActionClass
 ) -> Decision | None:
     """The decision that already answers this request, or is about to."""
     project = caller.project.id
-    if decision := queries.latest_request(tx, caller, wish.kind, project, wish.action, wish.target):
+    if decision := queries.latest_request(
+        tx, caller, request.kind, project, request.action, request.target
+    ):
         if decision.state == "denied" and (decision.closed_at or "") > tx.later(-DENIAL_SECONDS):
             return decision
         if decision.state in ("open", "approved") and _weighty_enough(decision, class_):
@@ -186,20 +199,20 @@ def _current(
     return None
 
 
-def _raise(tx: Ledger, caller: Holder, wish: ActionRequest, class_: ActionClass) -> Decision:
-    route = HUMAN if class_ == "gated" else routing.arbiter_for(caller, domain_of(wish.action))
-    question = f"May {caller.role} do {wish.action} on {wish.target}?"
+def _raise(tx: Ledger, caller: Holder, request: ActionRequest, class_: ActionClass) -> Decision:
+    route = HUMAN if class_ == "gated" else routing.arbiter_for(caller, domain_of(request.action))
+    question = f"May {caller.role} do {request.action} on {request.target}?"
     return routing.enter(
         tx,
         caller,
-        wish.kind,
+        request.kind,
         class_,
         route,
-        f"{question}\n\n{wish.reason}" if wish.reason else question,
+        f"{question}\n\n{request.reason}" if request.reason else question,
         routing.APPROVE_OR_DENY,
-        wish.change,
-        action=wish.action,
-        target=wish.target,
-        task_ref=wish.task_ref,
-        expires_at=tx.later(wish.expires_in) if wish.expires_in else None,
+        request.change,
+        action=request.action,
+        target=request.target,
+        task_ref=request.task_ref,
+        expires_at=tx.later(request.expires_in) if request.expires_in else None,
     )

@@ -22,7 +22,8 @@ async def outcome(session: Session, request: AwaitOutcome) -> Decision:
         return questions.show(tx, caller, request)
 
     def closed(tx: Ledger, caller: Holder) -> Decision | None:
-        return found if (found := show(tx, caller)).state != "open" else None
+        found = show(tx, caller)
+        return None if found.state == "open" else found
 
     decision = await session.write(show)
     if decision.state == "open" and request.wait_seconds:

@@ -102,8 +102,8 @@ def latest_request(
         f"AND target = :target AND project = :project AND {_KIND} = :kind "
         "ORDER BY d.seq DESC LIMIT 1"
     )
-    wish = {"business": asker.business.id, "role": asker.role, "action": action, "target": target}
-    return next(iter(list(select(tx, where, kind=kind, project=project, **wish))), None)
+    wanted = {"business": asker.business.id, "role": asker.role, "action": action, "target": target}
+    return next(iter(list(select(tx, where, kind=kind, project=project, **wanted))), None)
 
 
 # Unclosed decisions have no closing row. That includes any that have just expired.

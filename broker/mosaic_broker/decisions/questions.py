@@ -1,4 +1,4 @@
-"""What a role does with decisions of its own: asks, records a choice, withdraws."""
+"""What callers do with decisions: ask, decide, withdraw, look and answer, and what time does."""
 
 from mosaic_broker.config.files import repeated
 from mosaic_broker.config.model import Config
@@ -105,9 +105,6 @@ def option_called(options: list[Option], key: str, parameter: str) -> Option:
     raise InvalidParameter(f"{key!r} is not an option. Use one of {keys}.", parameter=parameter)
 
 
-# Showing decisions, answering them, and what happens when nobody does.
-
-
 def require_arbiter(caller: Holder, decision: Decision) -> None:
     if problem := _disqualification(caller, decision):
         refusal = NotPermitted(f"{problem} Leave decision {decision.id} open.")
@@ -182,7 +179,8 @@ def alert_if_stuck(tx: Ledger, config: Config) -> float | None:
     """Tells of each that has waited too long for its arbiter. Returns when the next will have."""
     waits = []
     for id, at, name, _, arbiter, *_ in queries.outlines(tx):
-        if not (business := config.businesses.get(name)) or arbiter == HUMAN:
+        business = config.businesses.get(name)
+        if not business or arbiter == HUMAN:
             continue
         held = holder_of(tx, name, arbiter)
         timeout = seconds(business.seats.get(arbiter, business).settings.stall_after)

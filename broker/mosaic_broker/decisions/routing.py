@@ -149,10 +149,9 @@ def _matter(decision: Decision) -> str:
     return delivery.cited(decision.question)
 
 
-# A decision as a message in Discord: what can be answered there, and its update on closing.
-
-
 class UpdatePost(Effect, frozen=True):
+    """Shows in Discord that a decision has closed."""
+
     business: str
     decision: str
 

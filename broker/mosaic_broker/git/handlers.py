@@ -1,4 +1,7 @@
-"""The handler that carries a run's git, with the gate that judges each push."""
+"""Connects a run's git to the mirror, takes each push through the gate, and sends it onward.
+
+In a project that has no remote, it also hands the operator's new commits to the team.
+"""
 
 import shutil
 import socket
@@ -105,15 +108,16 @@ class _Gate:
 
     async def _carry(self, updates: list[Update], atomic: bool) -> dict[str, str]:
         broker, id = self._session.broker, new_id()
-        wishes, held, refused = {}, dict[str, errors.Refusal](), dict[str, str]()
+        requests, held, refused = {}, dict[str, errors.Refusal](), dict[str, str]()
         for update in updates:
             try:
-                wishes[update] = await self._wish(update)
+                requests[update] = await self._request_for(update)
             except errors.Refusal as error:
                 held[update.ref] = error
         if not (atomic and held):
-            async with broker.effects.lock(lane := pushes.lane_of(id)):
-                admit = partial(pushes.admit, id=id, wishes=wishes, atomic=atomic)
+            lane = pushes.lane_of(id)
+            async with broker.effects.lock(lane):
+                admit = partial(pushes.admit, id=id, requests=requests, atomic=atomic)
                 effect, more = await self._session.write(admit)
                 held |= more
                 if effect:
@@ -124,16 +128,16 @@ class _Gate:
             await self._record(refusal)
         return refused | {ref: refusal.message for ref, refusal in held.items()}
 
-    async def _wish(self, update: Update) -> authority.ActionRequest:
+    async def _request_for(self, update: Update) -> authority.ActionRequest:
         caller, mirror, remote = self._session.stamp(), self._origin.mirror, self._remote
         pushes.check(update, remote)
         await self._take_large_files(update)
         forced = bool(
             update.old and update.new and not await mirror.contains(update.new, update.old)
         )
-        wish = pushes.request_for(caller, self._origin.url, remote, update, forced=forced)
-        if caller.seat.class_of(wish.action) == "within-role":
-            return wish
+        request = pushes.request_for(caller, self._origin.url, remote, update, forced=forced)
+        if caller.seat.class_of(request.action) == "within-role":
+            return request
         # A new ref adds what the default branch lacks, and a deletion drops that.
         tip, default = (
             update.new or update.old or "",
@@ -144,7 +148,7 @@ class _Gate:
         change = await changesets.summarise(
             mirror.git, update.old or fork, update.new or fork or tip
         )
-        return wish._replace(change=change)
+        return request._replace(change=change)
 
     async def _take_large_files(self, update: Update) -> None:
         """Into the bus's own store. They go on to the remote only with a push that is admitted."""
@@ -171,10 +175,9 @@ class _Gate:
         await self._session.record_refusal(refusal, Agent.connect_git)
 
 
-# Pushes a run's refs onward. After a crash, it finds out which of them arrived.
-
-
 class Pushes:
+    """Sends admitted refs on to the remote. After a crash, finds out which of them arrived."""
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
 
@@ -204,9 +207,6 @@ class Pushes:
         """Its approvals are free again, and nothing else follows."""
 
 
-# Hands the operator's new commits to the team, in each project that has no remote.
-
-
 async def follow_checkouts(broker: Broker) -> None:
     tops: dict[Path, Path] = {}
     seen: dict[Path, list[int]] = {}
@@ -216,7 +216,8 @@ async def follow_checkouts(broker: Broker) -> None:
         for name, id in {(run.record.business, run.record.project) for run in broker.runs.values()}:
             with suppress(Refusal):
                 business = config.business(name)
-                root = (project := business.project(id)).root
+                project = business.project(id)
+                root = project.root
                 edition = _edition(tops.get(root, root))
                 if (
                     team_remote_path(config.data_root, name, id).exists()

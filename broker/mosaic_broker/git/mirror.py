@@ -70,7 +70,7 @@ class Mirror:
         """
         arguments = [
             *("push", "--porcelain", "--progress", "--no-verify", "--no-follow-tags"),
-            *("--recurse-submodules=no", *["--atomic"] * atomic),
+            *("--recurse-submodules=no", "--atomic" if atomic else "--no-atomic"),
             *(f"--force-with-lease={each.ref}:{each.old or ''}" for each in updates),
             *("--", access.url, *(f"{each.new or ''}:{each.ref}" for each in updates)),
         ]

@@ -111,9 +111,6 @@ def _mirror_path(config: Config, business: Business, project: Project) -> Path:
     return config.data_root / "mirrors" / business.id / f"{project.id}.git"
 
 
-# Chooses whose access the bus uses for a remote.
-
-
 def access_to(
     config: Config,
     business: Business,

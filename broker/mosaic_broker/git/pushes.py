@@ -102,23 +102,25 @@ def admit(
     tx: Ledger,
     caller: Holder,
     id: str,
-    wishes: dict[Update, authority.ActionRequest],
+    requests: dict[Update, authority.ActionRequest],
     *,
     atomic: bool,
 ) -> tuple[int | None, dict[str, Refusal]]:
     """Stores the push of the refs that may go. Returns its effect, and why each other is held."""
     allowed, held = dict[str, Allowed](), dict[str, Refusal]()
-    for update, wish in wishes.items():
+    for update, request in requests.items():
         try:
-            wish = wish._replace(change=wish.change and with_verdict(tx, caller, wish.change))
-            allowed[update.ref] = right = authority.clear(tx, caller, wish, None)
+            request = request._replace(
+                change=request.change and with_verdict(tx, caller, request.change)
+            )
+            allowed[update.ref] = right = authority.clear(tx, caller, request, None)
         except Refusal as refusal:
             held[update.ref] = refusal
         else:
             if right.decision and decision_queries.standing(tx, right.decision):
                 # Spent at once, so that the next ref finds the uses that are really left.
                 authority.use(tx, caller, allowed.pop(update.ref), "gate")
-    updates = [update for update in wishes if update.ref not in held]
+    updates = [update for update in requests if update.ref not in held]
     if not updates or (held and atomic):
         return None, held
     approvals = [right.decision for right in allowed.values() if right.decision]

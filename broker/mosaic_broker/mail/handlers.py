@@ -35,7 +35,8 @@ _SEND = Agent.send
 
 async def send(authorise: Authorise, session: Session, request: Send) -> Sent:
     if request.to == EVERYONE:
-        sender = session.stamp(run := session.live_run())
+        run = session.live_run()
+        sender = session.stamp(run)
         more = messages.size_of_copies(sender, request) - len(request.body.encode())
         run.allowance.charge_bytes(sender.seat.settings, more)
         run.allowance.charge_time(0, more)  # The copies are synced too, and no frame shows them.
@@ -50,10 +51,8 @@ def _send(authorise: Authorise, tx: Ledger, caller: Holder, request: Send) -> Se
 
 
 async def inbox(session: Session, request: Fetch) -> Messages:
-    run, fetch = (
-        session.live_run().record,
-        partial(messages.fetch, request=request, marked=_AT_A_TIME),
-    )
+    run = session.live_run().record
+    fetch = partial(messages.fetch, request=request, marked=_AT_A_TIME)
     try:
         if request.wait_seconds:
             found = await session.wait(
@@ -88,11 +87,6 @@ def _batches(items: list[T]) -> list[list[T]]:
     return [items[at : at + _AT_A_TIME] for at in range(0, len(items), _AT_A_TIME)]
 
 
-# The short way for the commonest call: one small, valid send to one recipient.
-#
-# Its caller is admitted as in `dispatch`, and whatever it does not recognise is left to that.
-
-
 class _Call(Request):
     method: str
     parameters: Send
@@ -105,7 +99,11 @@ _decode = msgspec.json.Decoder(_Call).decode
 def fast_send(
     authorise: Authorise, session: Session, data: bytes
 ) -> Callable[[Ledger], Sent] | None:
-    """The caller is stamped now, so the work must run before any other task does."""
+    """The short way for the commonest call: one small, valid send to one recipient.
+
+    Whatever it does not recognise is left to `dispatch`. The caller is stamped now, so the work
+    must run before any other task does.
+    """
     if len(data) > LIGHT_BYTES or data[-1:] != b"\0":
         return None
     try:

@@ -1,1 +1,5 @@
-"""What a run may reach through its proxy, and what it may spend there."""
+"""The hosts that a sealed run may reach.
+
+The proxy in a run's supervisor (`launcher.proxy`) asks the daemon for the list, and reports each
+host that it refuses. That raises a decision, and an approval lasts until the human withdraws it.
+"""

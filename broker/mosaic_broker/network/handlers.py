@@ -1,4 +1,4 @@
-"""The handlers for a run's proxy, and for the operator's view of it."""
+"""The handlers for a run's proxy, and for the operator's list of hosts."""
 
 from mosaic_broker.network import hosts
 from mosaic_broker.server.features import (

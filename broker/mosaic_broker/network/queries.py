@@ -1,4 +1,4 @@
-"""The SQL of approved hosts, of usage and of caps."""
+"""The SQL of approved and refused hosts."""
 
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.egress import ApprovedHost

@@ -1,4 +1,8 @@
-"""Turns a call into a statement for a passkey to sign, and checks the result."""
+"""Statements for a passkey to sign, and the check of each signature.
+
+The daemon checks one when it arrives. `Audit` checks them all again from the file alone, for
+`busctl verify`, and also that none is missing.
+"""
 
 import re
 from collections.abc import Iterator
@@ -74,9 +78,6 @@ def _decision_hash(tx: Store, call: Draft) -> str | None:
     if found := queries.decision_hash(tx, call.parameters.get("id")):
         return found
     raise NotFound("There is no such decision. A signed answer needs its whole id.")
-
-
-# Checks each signature again from the file alone, and that none is missing.
 
 
 @dataclass

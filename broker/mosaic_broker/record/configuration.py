@@ -22,11 +22,11 @@ def take_in(tx: Ledger, config: Config, cause: str) -> None:
     """`cause` is `start` or `reload`. The rights themselves are stored only when they change."""
     keys.take_in(tx, config)
     before, rights = queries.last_rights(tx), _rights(config)
-    changes = [
-        {"seat": seat, "gained": sorted(new - old), "lost": sorted(old - new)}
-        for seat in sorted(before.keys() | rights.keys())
-        if before and (old := set(before.get(seat, ()))) != (new := set(rights.get(seat, ())))
-    ]
+    changes = []
+    for seat in sorted(before.keys() | rights.keys()):
+        old, new = set(before.get(seat, ())), set(rights.get(seat, ()))
+        if before and old != new:
+            changes.append({"seat": seat, "gained": sorted(new - old), "lost": sorted(old - new)})
     body = {
         "cause": cause,
         "digest": _digest(config),

@@ -1,4 +1,4 @@
-"""The handlers that file reports and read the record."""
+"""The handlers that file reports, read the record, and keep it safe."""
 
 import os
 from collections.abc import AsyncGenerator, Iterable
@@ -86,9 +86,6 @@ async def follow(session: Session, request: ReadLog) -> AsyncGenerator[Reply, No
             await trio.sleep(_STREAM_SECONDS)
 
 
-# Tells the human of each grave audit finding.
-
-
 async def watch_findings(broker: Broker) -> None:
     store = broker.stores.reports
     after = max(store.head.seq - _REPORTS_RECHECKED, 0)
@@ -101,9 +98,6 @@ async def watch_findings(broker: Broker) -> None:
                 partial(reports.alert_of_finding, config=broker.config, filed=finding)
             )
         await filed.wait()
-
-
-# The handlers for checkpoints, backups and adopted reports.
 
 
 async def checkpoint(session: Session, _: Nothing) -> Checkpointed:

@@ -1,4 +1,4 @@
-"""Keeps the derived indexes up with the log."""
+"""Keeps the derived indexes up with the log, and runs searches once they are."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -13,6 +13,7 @@ from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage import derived
 from mosaic_broker.storage.derived import is_damaged
 from mosaic_broker.storage.store import Head
+from mosaic_broker.storage.stores import Stores
 from mosaic_schema.errors import DiskFull, StoreRefused
 from mosaic_schema.finding import Hits, Search
 
@@ -32,20 +33,22 @@ async def fill_search_index(broker: Broker) -> None:
         busy = broker.bus.next_commit()
         await trio.sleep(_QUIET_SECONDS)
         try:
-            while not busy.is_set() and await step(broker, broker.stores.ledger.head.seq):
+            while not busy.is_set() and await _fill_some(
+                broker.stores, broker.stores.ledger.head.seq
+            ):
                 pass
         except apsw.Error as error:
             log.error("cannot fill the search index: %s", error)
         await busy.wait()
 
 
-async def step(broker: Broker, goal: int) -> bool:
+async def _fill_some(stores: Stores, goal: int) -> bool:
     """Takes in some more rows. False once the index has reached `goal`."""
-    index = broker.stores.search
+    index = stores.search
     if index.seq >= goal:
         return False
     seq = min(index.seq + _STEP, goal)
-    await trio.to_thread.run_sync(index.advance, Head(seq, broker.read().hash_at(seq) or b""))
+    await trio.to_thread.run_sync(index.advance, Head(seq, stores.ledger.hash_at(seq) or b""))
     return True
 
 
@@ -62,29 +65,26 @@ async def advance_pending_index(broker: Broker) -> None:
         await trio.sleep(_INDEX_SECONDS)
 
 
-# The handlers that search the record.
-
-
 async def search_mail(session: Session, request: Search) -> Hits:
     broker = session.broker
     caller = session.holder(broker.read())
     scope = broker.stores.bus_path, caller.business.id, caller.role
     return await _search(
-        broker, partial(session.compute, searching.in_own_mail, *scope, request, gives=Hits)
+        broker.stores, partial(session.compute, searching.in_own_mail, *scope, request, gives=Hits)
     )
 
 
 async def search_all(session: Session, request: Search) -> Hits:
     find = partial(searching.anywhere, session.broker.stores.search, request=request)
-    return await _search(session.broker, partial(session.broker.read_long, find))
+    return await _search(session.broker.stores, partial(session.broker.read_long, find))
 
 
-async def _search(broker: Broker, find: Callable[[], Awaitable[Hits]]) -> Hits:
-    index, goal, mended = broker.stores.search, broker.stores.ledger.head.seq, False
+async def _search(stores: Stores, find: Callable[[], Awaitable[Hits]]) -> Hits:
+    index, goal, mended = stores.search, stores.ledger.head.seq, False
     while True:
         rebuilds = index.rebuilds
         try:
-            while await step(broker, goal):
+            while await _fill_some(stores, goal):
                 pass
             found = await find()
             if index.rebuilds == rebuilds:

@@ -51,11 +51,11 @@ KINDS: dict[type[Report], ReportKind] = {
 
 def source_for(grant: Grant, report: Report) -> str:
     """Whom the grant lets this report come from."""
-    route = KINDS[type(report)]
-    if granted := msgspec.to_builtins(grant).get(route.capability):
-        return route.source or str(granted)
+    shape = KINDS[type(report)]
+    if granted := msgspec.to_builtins(grant).get(shape.capability):
+        return shape.source or str(granted)
     raise ReportingDenied(
-        f"Your role has no {route.capability} grant, so it cannot file this {route.kind}. "
+        f"Your role has no {shape.capability} grant, so it cannot file this {shape.kind}. "
         "Mail what you found to the human, who also gives out grants."
     )
 
@@ -68,7 +68,7 @@ def file(
     call_id: str | None,
     revision: str | None,
 ) -> Receipt:
-    route = KINDS[type(report)]
+    shape = KINDS[type(report)]
     content: dict[str, Any] = msgspec.to_builtins(report)
     if "reportedSeverity" in content:
         content["severity"] = content.pop("reportedSeverity")
@@ -78,10 +78,10 @@ def file(
     stamp = {
         "id": new_id(),
         "timestamp": tx.now,
-        "kind": route.kind,
+        "kind": shape.kind,
         "source": source_for(caller.seat.grant, report),
-        "channel": route.channel,
-        "destination": route.destination,
+        "channel": shape.channel,
+        "destination": shape.destination,
     }
     event = {
         "schemaVersion": 1,
@@ -124,7 +124,7 @@ class _Envelope(Request):
 def _validate(event: object, kind: type[Report]) -> None:
     """Reads the built event back as its report, and holds that to the grant in the event."""
     built = msgspec.convert(event, _Envelope)
-    fields, route = built.message, KINDS[kind]
+    fields, shape = built.message, KINDS[kind]
     stamp = [fields.pop(name) for name in ("kind", "channel", "destination", "source")]
     payload = {
         key: value for key, value in fields.items() if key not in ("id", "timestamp", "unit")
@@ -134,7 +134,7 @@ def _validate(event: object, kind: type[Report]) -> None:
     for item in payload["evidence"]:
         item.pop("sourceRevision", None)
     source = source_for(built.authority.capabilities, msgspec.convert(payload, kind))
-    if stamp != [route.kind, route.channel, route.destination, source]:
+    if stamp != [shape.kind, shape.channel, shape.destination, source]:
         raise ValueError(f"The event's stamp {stamp} is not the one that its grant gives")
 
 

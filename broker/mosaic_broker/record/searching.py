@@ -44,4 +44,5 @@ def _hits(rows: Iterable[Any], request: Search) -> Hits:
 def _excerpt(text: str, words: str) -> str:
     found = re.search("|".join(map(re.escape, re.findall(r"\w+", words))), text, re.IGNORECASE)
     start = max(found.start() - _EXCERPT // 4, 0) if found else 0
-    return "…" * bool(start) + text[start : start + _EXCERPT] + "…" * (len(text) > start + _EXCERPT)
+    end = start + _EXCERPT
+    return ("…" if start else "") + text[start:end] + ("…" if len(text) > end else "")

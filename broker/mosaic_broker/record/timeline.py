@@ -1,4 +1,4 @@
-"""Reads both stores as one timeline, ordered by time. Neither store learns of the other."""
+"""Reads the record: both stores as one timeline, the story of one thing, and measures of it all."""
 
 import heapq
 from collections import defaultdict
@@ -82,9 +82,6 @@ def _whole(ledger: Ledger, reports: ReportStore, event: Event) -> Event:
     return event
 
 
-# The whole story of one message, decision, run, task or report.
-
-
 def story_of(tx: Ledger, reports: ReportStore, request: Show) -> Story:
     if tasks := _tasks_called(tx, request):
         lookup.only([f"{ref} of {business}" for business, ref in tasks], request.id, "task", "")
@@ -131,9 +128,6 @@ def _task(tx: Ledger, business: str, ref: str) -> Story:
 
 def _mail(tx: Ledger, link: Literal["decision", "task_ref"], id: str) -> list[Message]:
     return lookup.page(mail_queries.about(tx, link, id))[0]
-
-
-# Counts what the team asked of the human, and how quickly things moved.
 
 
 def measure(tx: Ledger, _: Human, request: Measure) -> Measures:

@@ -85,7 +85,10 @@ def _meet(a: Sequence[str], b: Sequence[str], star: str, meet: Callable[[str, st
     pattern, fixed = (a, b) if star in a else (b, a)
     pieces: list[list[str]] = [[]]
     for item in pattern:
-        pieces.append([]) if item == star else pieces[-1].append(item)
+        if item == star:
+            pieces.append([])
+        else:
+            pieces[-1].append(item)
 
     def fits(piece: list[str], at: int) -> bool:
         return all(map(meet, piece, fixed[at : at + len(piece)]))
@@ -96,9 +99,8 @@ def _meet(a: Sequence[str], b: Sequence[str], star: str, meet: Callable[[str, st
     if at > end or not (fits(pieces[0], 0) and fits(pieces[-1], end)):
         return False
     for piece in pieces[1:-1]:  # The first place where it fits leaves the most room for the rest.
-        if (
-            found := next((n for n in range(at, end - len(piece) + 1) if fits(piece, n)), None)
-        ) is None:
+        found = next((n for n in range(at, end - len(piece) + 1) if fits(piece, n)), None)
+        if found is None:
             return False
         at = found + len(piece)
     return True

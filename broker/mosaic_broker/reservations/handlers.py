@@ -29,9 +29,8 @@ async def reserve(session: Session, request: Reserve) -> Reservations:
     workspace = Path(session.live_run().record.workspace)
     wanted = (globs.normal(_as_folder(glob, workspace)) for glob in request.globs)
     request.globs, cleared = list(dict.fromkeys(wanted)), set[str]()
-    while not (
-        done := await session.write(partial(reserving.reserve, request=request, cleared=cleared))
-    ):
+    attempt = partial(reserving.reserve, request=request, cleared=cleared)
+    while not (done := await session.write(attempt)):
         tx = session.broker.read()
         rivals = [
             r for r in reserving.rivals(tx, session.holder(tx), request) if r.glob not in cleared

@@ -1,4 +1,4 @@
-"""The operator's hand on a live run: stop, pause and resume."""
+"""Starting, stopping and pausing runs: by the operator, or by a role's approved action."""
 
 from mosaic_broker.decisions import authority
 from mosaic_broker.decisions import queries as decision_queries
@@ -26,14 +26,11 @@ def stop(tx: Ledger, human: Human, request: Halt) -> Halted:
     latest = (queries.latest_run(tx, id, role) for id in scope for role in scope[id].roles)
     resting = [run for run in latest if run and run not in runs and restarts.would_return(tx, run)]
     if request.role:
-        runs, resting = (
-            [run for run in each if run.role == request.role] for each in (runs, resting)
-        )
+        runs = [run for run in runs if run.role == request.role]
+        resting = [run for run in resting if run.role == request.role]
         if len({run.business for run in runs + resting}) != 1:
-            runs, resting = (
-                [lifecycle.require_held(tx, human.within(request.business), request.role)],
-                [],
-            )
+            runs = [lifecycle.require_held(tx, human.within(request.business), request.role)]
+            resting = []
     for run in runs + resting:
         restarts.call_off(tx, Actor(human.config.even_if_removed(run.business), HUMAN), run)
     for run in runs:
@@ -78,9 +75,6 @@ def check_in(tx: Ledger, run: Run, mark: int) -> CheckedIn:
     return CheckedIn(run.id, mark, conversation, queries.is_paused(tx, run), stopping)
 
 
-# Actions as a run takes them: `Act`, sending mail, and the two that the daemon carries out.
-
-
 def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:
     action, target = request.action, request.target
     require_action(action)
@@ -89,10 +83,10 @@ def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:
             return done
         target = _role_target(tx, caller, action, target)
     kind = _CARRIED_OUT.get(action, "approval")
-    wish = authority.ActionRequest(
+    wanted = authority.ActionRequest(
         action, target, request.reason, expires_in=request.expires_in_seconds, kind=kind
     )
-    allowed = authority.authorise(tx, caller, wish, request.decision)
+    allowed = authority.authorise(tx, caller, wanted, request.decision)
     if action in _CARRIED_OUT:
         _perform(tx, caller, caller.project.id, allowed)
     return allowed

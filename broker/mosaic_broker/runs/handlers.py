@@ -84,7 +84,13 @@ async def finish(session: Session, request: runs.Finish) -> Done:
     )
     lines = ""
     if request.exit_code and not request.stopped:
-        read = partial(last_lines, broker, run, headless=queries.is_headless(broker.read(), run))
+        read = partial(
+            last_lines,
+            broker.config,
+            broker.places,
+            run,
+            headless=queries.is_headless(broker.read(), run),
+        )
         lines = await trio.to_thread.run_sync(read)
     await broker.bus.submit(
         lambda tx: lifecycle.end(

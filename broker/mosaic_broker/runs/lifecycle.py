@@ -1,4 +1,4 @@
-"""A run's life, from its launch, which claims the role, to its end."""
+"""A run's life: the launch that claims its role, giving the role up or losing it, and the end."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -32,9 +32,6 @@ RUN = Lifecycle[Stage, Event](
 def stage_of(tx: Ledger, run: Run) -> Stage:
     ended: list[Event] = ["end"] if queries.has_ended(tx, run) else []
     return RUN.replay(queries.claim_changes(tx, run) + ended)
-
-
-# Launches a run, lets it give up its role or lose it, and records its end.
 
 
 class Supervisor(NamedTuple):

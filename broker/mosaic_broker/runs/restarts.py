@@ -4,6 +4,7 @@ import signal
 from typing import NamedTuple
 
 from mosaic_broker.config.model import Business, Config
+from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.host.processes import boot_id
 from mosaic_broker.mail import delivery
 from mosaic_broker.runs import orders, queries
@@ -16,7 +17,7 @@ from mosaic_schema.wire import BUS
 
 _FATAL = {128 + n for n in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)}
 _CTRL_C = 128 + signal.SIGINT
-_FIRST_SECONDS, _LONGEST_SECONDS = 1, 600
+_BACKOFF = Backoff(1, 600)
 _CRASHES, _WINDOW_SECONDS = 5, 15 * 60
 #: After a run that has lasted this long, the back-off starts again.
 _STABLE_SECONDS = 30 * 60
@@ -53,7 +54,7 @@ def settle(
         words = f"That is {_CRASHES} crashes in 15 minutes, so the bus no longer restarts it."
         _alert(tx, config, run, end, words)
         return {"gaveUp": True}
-    pause = min(_FIRST_SECONDS * 2 ** min(len(streak) - 1, 16), _LONGEST_SECONDS)
+    pause = _BACKOFF.after(len(streak))
     return {"restartAt": tx.later(pause), "streak": streak[-16:]}
 
 
@@ -63,15 +64,16 @@ def restart_due(tx: Ledger, config: Config) -> float | None:
     for business in config.businesses.values():
         for role, seat in business.seats.items():
             run = queries.latest_run(tx, business.id, role) if seat.settings.restart else None
-            if not run or (due := due_at(tx, run)) is None:
+            due = due_at(tx, run) if run else None
+            if not run or due is None:
                 continue
             if due > tx.time:
                 waits.append(due - tx.time)
                 continue
-            wish = queries.latest_event(tx, run, "restart.requested")[1]
-            project = wish.get("project") or run.project
+            asked = queries.latest_event(tx, run, "restart.requested")[1]
+            project = asked.get("project") or run.project
             events.record(tx, Actor(business, BUS), "restart.ordered", run.id, role=role)
-            launch = orders.Launch(business.id, project, role, BUS, True, wish.get("fresh", False))
+            launch = orders.Launch(business.id, project, role, BUS, True, asked.get("fresh", False))
             effects.add(tx, business.id, launch)
     return min(waits, default=None)
 
@@ -113,15 +115,15 @@ def was_called_off(tx: Ledger, business: str, role: str) -> bool:
 
 def way_back(config: Config, run: Run) -> str:
     """The command that launches the role as it was."""
-    words = ["busctl launch", run.role, "--detach"]
+    command = f"busctl launch {run.role} --detach"
     if run.detached:
-        words.append("--again")
+        command += " --again"
     else:
-        words += ["--unconfined"] * (run.confinement != "confined")
-        words += ["--project", run.project] * (
-            len(config.even_if_removed(run.business).projects) > 1
-        )
-    return " ".join(words + ["--business", run.business] * (len(config.businesses) > 1))
+        if run.confinement != "confined":
+            command += " --unconfined"
+        if len(config.even_if_removed(run.business).projects) > 1:
+            command += f" --project {run.project}"
+    return f"{command} --business {run.business}" if len(config.businesses) > 1 else command
 
 
 def _is_kept_up(tx: Ledger, business: Business, run: Run) -> bool:

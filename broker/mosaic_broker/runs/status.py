@@ -1,4 +1,4 @@
-"""Who the caller is, and who holds each role."""
+"""Who the caller is, who holds each role, and the state that each run is in."""
 
 from collections.abc import Mapping
 
@@ -69,9 +69,6 @@ def _add_state(
     else:
         stop = f"`busctl stop {run.role} --business {business.id}`"
         status.state, status.state_note = "stalled", f"it is no longer configured; {stop} ends it"
-
-
-# A live run's state. Its signs of life stay in memory, and what lasts comes from the record.
 
 
 def state_of(

@@ -1,4 +1,9 @@
-"""Follows each run's supervisor, and records the run's end however it comes."""
+"""The daemon's side of each run's supervisor, which is a process of its own.
+
+It follows the supervisor by a pidfd, and so records the run's end however that comes. It launches,
+stops and pauses runs as their stored orders say. And it collects what an ended run has left: its
+last lines, and the counts of tokens that it could not report.
+"""
 
 import logging
 import os
@@ -11,8 +16,10 @@ from functools import partial
 import trio
 
 from mosaic_broker.config import credentials
+from mosaic_broker.config.model import Config
 from mosaic_broker.config.variables import T3
 from mosaic_broker.host import processes
+from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import Process
 from mosaic_broker.host.spools import Spool, spools
 from mosaic_broker.host.waiting import first_of
@@ -63,20 +70,21 @@ def follow(broker: Broker, run: Run) -> bool:
     live = LiveRun(run, supervisor) if supervisor else None
     if live:
         broker.runs[run.pid] = live
-        _take_shell_secrets(broker, run)
+        broker.shell_secrets |= _shell_secrets(broker.config, run)
     broker.nursery.start_soon(_await_end, broker, run, live)
     return live is not None
 
 
-def _take_shell_secrets(broker: Broker, run: Run) -> None:
+def _shell_secrets(config: Config, run: Run) -> dict[str, str]:
     """From its supervisor, so that what the daemon starts has them too. It may lack a proxy."""
-    passed = broker.config.passed_variables()
+    found, passed = {}, config.passed_variables()
     for name, value in processes.environment(run.pid).items():
         if environment.is_proxy(name) and "@" in value:
             os.environ.setdefault(name, value)
-            broker.shell_secrets[name] = value
+            found[name] = value
         elif name in passed:
-            broker.shell_secrets[name] = value
+            found[name] = value
+    return found
 
 
 def supervisor_of(run: Run) -> Process | None:
@@ -95,7 +103,7 @@ async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:
         await trio.lowlevel.wait_readable(live.supervisor.descriptor)
     while not queries.has_ended(broker.read(), run):
         try:
-            await broker.bus.submit(lambda tx: _vanish(tx, broker, [run]))
+            await broker.bus.submit(lambda tx: _vanish(tx, broker.config, broker.places, [run]))
         except Refusal:  # A full disk. The role stays held until the end can be written.
             await first_of(broker.bus.next_commit(), seconds=_RETRY_SECONDS)
     log.info("run %s of %s/%s ended", short(run.id), run.business, run.role)
@@ -107,27 +115,25 @@ async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:
 
 async def _record_ends(broker: Broker, dead: list[Run]) -> None:
     if dead:
-        await broker.note(lambda tx: _vanish(tx, broker, dead))
+        await broker.note(lambda tx: _vanish(tx, broker.config, broker.places, dead))
 
 
-def _vanish(tx: Ledger, broker: Broker, dead: list[Run]) -> None:
+def _vanish(tx: Ledger, config: Config, places: Places, dead: list[Run]) -> None:
     for run in dead:
-        lines = last_lines(broker, run) if queries.is_headless(tx, run) else ""
+        lines = last_lines(config, places, run) if queries.is_headless(tx, run) else ""
         reason = "stopped" if run.harness == T3 else "vanished"  # T3 ends a session by killing it.
-        lifecycle.end(tx, broker.config, run, None, reason, lines=lines)
-
-
-# Starts, stops and pauses runs, as their stored effects say. The launcher does the work.
+        lifecycle.end(tx, config, run, None, reason, lines=lines)
 
 
 class RunOrders:
-    """The performer for the effects in `rules.runs.orders`."""
+    """Performs the effects in `orders`. The launcher does the work."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
 
     async def perform(self, pending: Pending, *, awaited: bool) -> None:
-        match effect := pending.effect:
+        effect = pending.effect
+        match effect:
             case orders.Launch():
                 await self._launch(pending.seq, effect)
             case orders.Stop() | orders.Pause():
@@ -151,10 +157,13 @@ class RunOrders:
             *(*processes.BUSCTL, "launch", launch.role),
             *("--detach", "--business", launch.business, "--effect", str(seq)),
             *("--requested-by", launch.requested_by),
-            *(("--project", launch.project) if launch.project else ()),
-            *["--again"] * launch.again,
-            *["--fresh"] * launch.fresh,
         ]
+        if launch.project:
+            command += ["--project", launch.project]
+        if launch.again:
+            command.append("--again")
+        if launch.fresh:
+            command.append("--fresh")
         shell = Shell.recall(self._broker.config.data_root)
         try:
             done = await trio.run_process(
@@ -168,9 +177,10 @@ class RunOrders:
             )
         except OSError as error:
             raise TryAgain(LaunchRefused(f"The launcher could not start: {error}")) from None
-        if launch.requested_by == BUS and _is_moot(self._broker.read(), launch):
+        tx = self._broker.read()
+        if launch.requested_by == BUS and _is_moot(tx, launch):
             return
-        run = queries.started_by(tx := self._broker.read(), seq)
+        run = queries.started_by(tx, seq)
         # The launcher that an earlier daemon started may have come first.
         if done.returncode and not (run and not queries.has_ended(tx, run)):
             refusal = LaunchRefused(done.stderr.decode(errors="replace").strip())
@@ -197,12 +207,11 @@ async def _signal(supervisor: Process, effect: orders.Stop | orders.Pause) -> No
         supervisor.signal(signal.SIGKILL)
 
 
-# The end of what a run has shown, fit to be stored in a notice.
+def last_lines(config: Config, places: Places, run: Run, *, headless: bool = True) -> str:
+    """The end of what a run has shown, for a notice. Empty if a secret could be left in it.
 
-
-def last_lines(broker: Broker, run: Run, *, headless: bool = True) -> str:
-    """A terminal is read by asking tmux, which blocks. Empty if a secret could be left in it."""
-    config = broker.config
+    A terminal is read by asking tmux, which blocks.
+    """
     transcript = Transcript(config.data_root, run.business, run.role)
     try:
         if headless:
@@ -210,21 +219,20 @@ def last_lines(broker: Broker, run: Run, *, headless: bool = True) -> str:
         else:
             held = Holder.of(run, config).seat.credentials.items()
             transcript.keep_out([credentials.read(secret, name, []) for name, secret in held])
-            text = Screen(broker.places, run.business, run.role).text() if run.detached else None
+            text = Screen(places, run.business, run.role).text() if run.detached else None
     except (Refusal, OSError):
         return ""
     lines = [line for line in transcript.censored(text or "").splitlines() if line.strip()]
     return "\n".join(one_line(line, _WIDTH) for line in lines[-_LINES:])
 
 
-# Records the counts that a run left behind, because it ended while the daemon was away.
-
-
 async def collect_counts(broker: Broker) -> None:
+    """Records the counts that a run left behind, because it ended while the daemon was away."""
     while True:
         ended = broker.bus.next_commit(CLAIMS)
         for folder in spools(broker.config.data_root).glob("*"):
-            run = queries.find_run(tx := broker.read(), folder.name)
+            tx = broker.read()
+            run = queries.find_run(tx, folder.name)
             if run and queries.has_ended(tx, run):
                 with suppress(Refusal):  # A full disk. The files stay for the next time.
                     if uses := Spool(folder).read():

@@ -1,4 +1,4 @@
-"""A turn that the model's API ended: when it is given again, and when the human hears of it."""
+"""An agent's turns: what each has used, and the repeat of one that the model's API has ended."""
 
 import re
 
@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from mosaic_broker.config.model import Config
+from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.mail import delivery
 from mosaic_broker.runs import queries
 from mosaic_broker.server import events
@@ -21,7 +22,7 @@ from mosaic_schema.wire import HUMAN
 #: Touched when a turn has failed.
 FAILURES = "failed turns"
 
-_FIRST_SECONDS, _LONGEST_SECONDS = 2, 15 * 60
+_BACKOFF = Backoff(2, 15 * 60)
 _LONGEST_LIMIT_SECONDS = 8 * 24 * 3600
 #: The human is told at this many failures in a row, which take about a minute.
 _FAILURES_BEFORE_TELLING = 6
@@ -80,8 +81,7 @@ def fail(tx: Ledger, caller: Holder, failure: Failure, *, progressed: bool) -> N
         events.record(tx, caller, "turn.failed", caller.run.id, **msgspec.to_builtins(retry))
         return
     kind = failure.kind or _kind_of(failure.detail)
-    wait = _LONGEST_SECONDS if kind == "login" else _FIRST_SECONDS * 2 ** min(attempt - 1, 16)
-    wait = min(wait, _LONGEST_SECONDS)
+    wait = _BACKOFF.longest if kind == "login" else _BACKOFF.after(attempt)
     until_reset = min((failure.resets_at or 0) - tx.time, _LONGEST_LIMIT_SECONDS)
     retry_at = tx.later(until_reset + 1 if until_reset > 0 else wait)
     retry = Retry(kind, one_line(failure.detail), failed_at, attempt, retry_at, until_reset > 0)
@@ -135,19 +135,9 @@ def _notice(role: str, retry: Retry) -> str:
     )
 
 
-# What a headless run's supervisor records: its conversation, and each turn's tokens.
-
-
 def record_conversation(tx: Ledger, run: Run, conversation: Conversation) -> None:
     if queries.latest_event(tx, run, "session.conversation")[1].get("id") != conversation.id:
         _write(tx, run, "session.conversation", conversation)
-
-
-def _is_new_turn(tx: Ledger, run: Run, turn: Turn) -> bool:
-    """False if it is there already."""
-    if is_new := queries.latest_event(tx, run, "turn.ended")[1].get("number") != turn.number:
-        _write(tx, run, "turn.ended", turn)
-    return is_new
 
 
 def _write(tx: Ledger, run: Run, kind: str, body: Conversation | Turn) -> None:
@@ -156,8 +146,9 @@ def _write(tx: Ledger, run: Run, kind: str, body: Conversation | Turn) -> None:
 
 def record_turn(tx: Ledger, config: Config, run: Run, turn: Turn) -> None:
     """Where the route has counted the tokens, the harness's figures add only the money."""
-    if not _is_new_turn(tx, run, turn):
-        return
+    if queries.latest_event(tx, run, "turn.ended")[1].get("number") == turn.number:
+        return  # The reply was lost.
+    _write(tx, run, "turn.ended", turn)
     by, seat = usage.seat_of(config, run)
     use, cost = Use(f"{run.id}/{turn.number}/{tx.head.seq}", tx.time, "reported"), turn.cost_usd
     if queries.guards_of(tx, run).metered:

@@ -1,4 +1,8 @@
-"""Brings new mail to an agent's attention, within its role's budget of wake-ups."""
+"""Brings new mail to an agent's attention, within its role's budget of wake-ups.
+
+Mostly a hook asks, with `nudge`. The functions from `is_covered` on are for a role whose turns
+another program starts, as T3 Code does.
+"""
 
 from mosaic_broker.config.model import Config, Seat
 from mosaic_broker.config.variables import T3
@@ -97,9 +101,6 @@ def _in_last_hour(tx: Ledger, caller: Actor, kind: str) -> int:
     return queries.count_since(tx, caller, kind, tx.later(-_HOUR))
 
 
-# Wake-ups for a role whose turns another program starts, as T3 Code does.
-
-
 def is_covered(tx: Ledger, role: Actor, message: Message) -> bool:
     """Whether the run has had the message, or a turn was started since it came."""
     run = queries.holding_run(tx, role.business.id, role.role)
@@ -108,13 +109,12 @@ def is_covered(tx: Ledger, role: Actor, message: Message) -> bool:
 
 
 def why_held(tx: Ledger, role: Actor, message: Message) -> str | None:
-    seat, run = (
-        role.business.default_project.seat(role.role),
-        queries.holding_run(tx, role.business.id, role.role),
-    )
+    seat = role.business.default_project.seat(role.role)
+    run = queries.holding_run(tx, role.business.id, role.role)
     if run and queries.is_paused(tx, run):
         return "the role is paused"
-    if run and (retry := turns.pending(tx, run)) and retry.at_reset:
+    retry = turns.pending(tx, run) if run else None
+    if retry and retry.at_reset:
         return retry.note
     if is_over_budget(tx, role, seat) and not mail_queries.any_from_human(
         tx, role, message.seq - 1
@@ -131,14 +131,12 @@ def give_again(tx: Ledger, config: Config) -> float | None:
     """Only mail can start such a turn. Returns the seconds until the next is due."""
     waits = []
     for run in queries.live_runs(tx):
-        if (
-            run.harness == T3
-            and run.business in config.businesses
-            and (retry := turns.pending(tx, run))
-        ):
+        is_seated = run.harness == T3 and run.business in config.businesses
+        if retry := turns.pending(tx, run) if is_seated else None:
             if (left := turns.seconds_left(tx, retry)) > 0:
                 waits.append(left)
             else:
-                turns.mark_given(tx, caller := Holder.of(run, config), retry)
+                caller = Holder.of(run, config)
+                turns.mark_given(tx, caller, retry)
                 delivery.notify(tx, caller, run.role, "INFO", AGAIN)
     return min(waits, default=None)

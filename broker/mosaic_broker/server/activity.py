@@ -1,4 +1,4 @@
-"""A live run's state. Its signs of life stay in memory, and what lasts comes from the record."""
+"""What a live run was last seen doing. It is kept in memory only, and `runs.status` words it."""
 
 import time
 from collections import deque

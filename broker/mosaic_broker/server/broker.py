@@ -1,4 +1,7 @@
-"""The state of a running daemon, which every handler shares."""
+"""The state of a running daemon, which the handlers and the background tasks share.
+
+It has the configuration in force, the writer of each store, and what is known of each live run.
+"""
 
 import logging
 import time
@@ -44,11 +47,10 @@ _LATELY_SECONDS = 1
 LONGEST_SLEEP = 60.0
 
 
-# What the daemon keeps in memory about a run.
-
-
 @dataclass(eq=False)
 class LiveRun:
+    """What the daemon keeps in memory about a run."""
+
     record: Run
     supervisor: Process
     connections: int = 0
@@ -65,9 +67,6 @@ class LiveRun:
     @property
     def start_time(self) -> int:
         return self.record.start_time
-
-
-# The state of a running daemon, which every handler shares.
 
 
 class Broker:

@@ -1,4 +1,9 @@
-"""Accepts connections, and counts them. One connection's failure ends that one alone."""
+"""The listening sockets, and the bytes of each connection to them.
+
+A `Listener` accepts connections and starts a task for each, whose failure ends that one alone. The
+task sleeps in `Conversation.run` while the `Poller` watches its socket. A small send is committed
+and answered by the poller itself, and the task is woken only for a call that has to wait.
+"""
 
 import errno
 import logging
@@ -96,9 +101,6 @@ def _too_many() -> TooManyConnections:
     return TooManyConnections(
         f"A run may have {limits.CONNECTIONS_PER_RUN} connections. Close some."
     )
-
-
-# One connection's bytes. Its task rests until a call needs one, and a plain send needs none.
 
 
 class Conversation:
@@ -220,9 +222,6 @@ class Conversation:
                 await trio.lowlevel.wait_writable(self._connection)
             if timeout.cancelled_caught:
                 raise ConnectionAbortedError("the client does not read")
-
-
-# The two listening sockets: inherited from systemd, or bound here.
 
 
 def inherited_sockets() -> dict[str, socket.socket]:

@@ -1,8 +1,15 @@
-"""Carries out stored effects: in order, again after a setback, and until each has an outcome."""
+"""Carries out stored effects, until each has an outcome.
+
+Each effect belongs to a lane, such as one run or one project's landings, and a lane's effects are
+done one at a time, in order. The feature that stored an effect supplies its `Performer`. One that
+fails is tried again a few times and then abandoned, and the human is told. In an outage it waits
+instead. After a crash an effect with no outcome is performed again, so each must be safe to repeat.
+"""
 
 import logging
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -21,8 +28,8 @@ from mosaic_schema.inert import one_line
 
 log = logging.getLogger(__name__)
 
-#: The pauses before an effect that fails by itself is tried again. After the last it is abandoned.
-_PAUSES = (1, 2, 4)
+#: An effect that fails by itself is tried again this often, and then abandoned.
+_RETRIES, _BACKOFF = 3, Backoff(1, 60)
 #: While nothing at all can be done, an effect waits. The human is told, and at last it is given up.
 _TELL_SECONDS, _GIVE_UP_SECONDS = 15 * 60, 24 * 3600
 _OF_THE_STORE = (errors.DiskFull, errors.StoreRefused, errors.OutcomeUnknown)
@@ -42,7 +49,7 @@ class TryAgain(Exception):
 
 class Performer(Protocol):
     async def perform(self, pending: Pending, *, awaited: bool) -> Settle | None:
-        """It may have been begun before. Raises a `Setback`, or a `Refusal` to abandon it."""
+        """It may have been begun before. Raises a `TryAgain`, or a `Refusal` to abandon it."""
 
     def abandon(self, tx: Ledger, pending: Pending, refusal: Refusal, *, awaited: bool) -> None:
         """Writes what follows from giving it up."""
@@ -52,7 +59,7 @@ class EffectRunner:
     def __init__(self, bus: Writer[Ledger], config: Callable[[], Config], alert: Alert) -> None:
         self._bus, self._config, self._alert = bus, config, alert
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
-        self._setbacks: Counter[int] = Counter()
+        self._failures: Counter[int] = Counter()
         self._outage_began: dict[int, float] = {}
 
     async def run(self, performer_for: Callable[[Effect], Performer]) -> None:
@@ -60,7 +67,7 @@ class EffectRunner:
         busy: set[str] = set()
 
         async def work(lane: str) -> None:
-            backoff = Backoff(1, 60)
+            backoff = replace(_BACKOFF)
             while waiting := effects.pending(self._bus.read(), lane):
                 try:
                     async with self.lock(lane):
@@ -86,7 +93,7 @@ class EffectRunner:
     async def drain(self, lane: str, performer: Performer, awaited: int | None = None) -> Any:
         """Does the lane's effects, or those up to the `awaited` one, and returns what that gave.
 
-        Raises a `Setback` if the awaited one meets one, or in an outage. Raises the `Refusal` for
+        Raises a `TryAgain` if the awaited one meets one, or in an outage. Raises the `Refusal` for
         which the awaited one was abandoned, or for which an outcome could not be stored.
         """
         while waiting := effects.pending(self._bus.store, lane):
@@ -111,14 +118,14 @@ class EffectRunner:
         while True:
             try:
                 return await performer.perform(pending, awaited=ours)
-            except TryAgain as setback:
-                if ours or setback.outage:
-                    await self._sit_out(pending, setback.refusal)
+            except TryAgain as failure:
+                if ours or failure.outage:
+                    await self._sit_out(pending, failure.refusal)
                     raise
-                if (failures := self._setbacks[pending.seq]) == len(_PAUSES):
-                    raise setback.refusal from None
-                self._setbacks[pending.seq] += 1
-                await trio.sleep(_PAUSES[failures])
+                if self._failures[pending.seq] == _RETRIES:
+                    raise failure.refusal from None
+                self._failures[pending.seq] += 1
+                await trio.sleep(_BACKOFF.after(self._failures[pending.seq]))
             except Exception as error:
                 raise as_refusal(error) from None
 
@@ -132,7 +139,7 @@ class EffectRunner:
 
     async def _finish(self, pending: Pending, outcome: Settle) -> Any:
         result = await self._bus.submit(outcome)
-        del self._setbacks[pending.seq]
+        del self._failures[pending.seq]
         self._outage_began.pop(pending.seq, None)
         return result
 

@@ -1,4 +1,4 @@
-"""What one run may take of the daemon: writes, bytes and time."""
+"""What one run may take of the daemon: writes, bytes and time. Each is a leaky bucket."""
 
 import time
 

@@ -1,6 +1,8 @@
-"""The one loop that listens to every connection, so that sends which arrive together share a sync.
+"""The one loop that watches every connection, so that sends which arrive together share a sync.
 
-It reads all that are ready, commits their sends, and replies. No task wakes for a send.
+Waking a task would cost more than a send does. So this loop reads all the connections that are
+ready, commits their sends in one transaction, and replies. Any other call is left to its
+connection's own task.
 """
 
 import os
@@ -43,7 +45,8 @@ class Poller:
 
     @contextmanager
     def listening(self, connection: socket.socket, caller: Caller) -> Iterator[None]:
-        self._epoll.register(descriptor := connection.fileno(), select.EPOLLIN)
+        descriptor = connection.fileno()
+        self._epoll.register(descriptor, select.EPOLLIN)
         self._callers[descriptor] = caller
         try:
             yield
@@ -59,7 +62,8 @@ class Poller:
         in_burst = False
         while True:
             soon = time.monotonic() + BURST_SECONDS
-            if not (in_burst and (ready := await self._watch(soon))):
+            ready = await self._watch(soon) if in_burst else []
+            if not ready:
                 await trio.lowlevel.wait_readable(self._epoll.fileno())
                 ready = self._epoll.poll(0)
             was_soon = time.monotonic() < soon

@@ -111,7 +111,7 @@ class Session:
         run = self.live_run()
         if method.effect != "read":
             run.allowance.charge_write(self.stamp(run).seat.settings, size)
-        if method is not _NUDGE:  # Its moment says what the run is doing.
+        if method is not _NUDGE:  # That call itself says whether the run is idle.
             run.activity.saw("working", polling=method in _POLLS)
         return run
 
@@ -130,20 +130,17 @@ class Session:
 
     async def take_turn(self, *, light: bool) -> None:
         """Lets others go first: a run that is over its share, or that has many calls at once."""
-        if self.is_over_its_share() and (run := self.run):
+        run = self.run
+        if self.is_over_its_share() and run:
             async with run.turn:
                 await trio.sleep(self._delay(run))
-        elif (
-            (run := self.run)
-            and not light
-            and run.connections > _FEW_CONNECTIONS
-            and not self.is_supervisor
-        ):
+        elif run and not light and run.connections > _FEW_CONNECTIONS and not self.is_supervisor:
             async with run.turn:
                 await trio.lowlevel.checkpoint()
 
     def is_over_its_share(self) -> bool:
-        crowded = self.broker.has_other_callers(run := self.run)
+        run = self.run
+        crowded = self.broker.has_other_callers(run)
         return bool(crowded and run and not self.is_supervisor and self._delay(run))
 
     def _delay(self, run: LiveRun) -> float:

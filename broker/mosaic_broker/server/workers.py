@@ -1,4 +1,8 @@
-"""Processes that do a run's costly work. A crash or a slow job there costs one call."""
+"""Processes that do a run's costly work. A crash or a slow job there costs one call.
+
+This module is both ends. The daemon's `Workers` starts it as a program, sends it pickled jobs, and
+reads a frame of JSON for each.
+"""
 
 import os
 import pickle
@@ -90,9 +94,6 @@ async def _end(worker: trio.Process) -> None:
         await worker.wait()
         if worker.stdio:
             await worker.stdio.aclose()
-
-
-# A worker process: takes pickled jobs from the daemon, and answers each with a frame.
 
 
 def on_snapshot(

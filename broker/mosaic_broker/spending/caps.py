@@ -39,7 +39,8 @@ def of(tx: Ledger, business: str, seat: Seat) -> list[Cap]:
 
 def reached(tx: Ledger, business: str, seat: Seat) -> str | None:
     """Why the role may not call its model, if it may not."""
-    if (caps := of(tx, business, seat)) and caps[0].used >= caps[0].limit:
+    caps = of(tx, business, seat)
+    if caps and caps[0].used >= caps[0].limit:
         return f"today's cap of {caps[0].limit:,} tokens for {_whom(caps[0])} is reached"
     return None
 
@@ -91,7 +92,8 @@ def all_of(tx: Ledger, business: Business) -> list[Cap]:
 
 
 def _ask(tx: Ledger, by: Actor, cap: Cap, more: int) -> Decision:
-    for before in queries.cap_events(tx, "cap.reached", name := _name(tx, cap))[-1:]:
+    name = _name(tx, cap)
+    for before in queries.cap_events(tx, "cap.reached", name)[-1:]:
         earlier = decision_queries.get(tx, before["decision"])
         if before["limit"] == cap.limit and earlier.state != "withdrawn":
             return earlier

@@ -1,4 +1,4 @@
-"""The handlers for a run's proxy, and for the operator's view of it."""
+"""The handlers that count tokens, and that show the counts."""
 
 import time
 

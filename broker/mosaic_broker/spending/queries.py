@@ -1,4 +1,4 @@
-"""The SQL of approved hosts, of usage and of caps."""
+"""The SQL of usage and of caps."""
 
 from typing import Any
 

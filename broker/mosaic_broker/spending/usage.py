@@ -26,7 +26,7 @@ def account(tx: Ledger, config: Config, run: Run, request: Account) -> Budget:
 def usage(tx: Ledger, human: Human, request: ReadUsage) -> Usage:
     businesses, since = human.config.scope(request.business), moment(request.since, "since") or ""
     names = [business.id for business in businesses]
-    prefix = "business || '/' || " * (len(names) > 1)
+    prefix = "business || '/' || " if len(names) > 1 else ""
     keys = ("''", f"{prefix}role", f"{prefix}ifnull(task, 'no task')", "day")
     total, *parts = (queries.spent_by(tx, key, names, since) for key in keys)
     by_role, by_task, by_day = parts
@@ -72,7 +72,8 @@ def count(tx: Ledger, by: Actor, run: Run, use: Use, cost: float | None) -> None
 
 def cost_of(seat: Seat | None, use: Use) -> float | None:
     prices = seat.settings.model_prices.items() if seat else ()
-    if not (price := next((p for glob, p in prices if fnmatchcase(use.model or "", glob)), None)):
+    price = next((p for glob, p in prices if fnmatchcase(use.model or "", glob)), None)
+    if not price:
         return None
     cached, written = (price.input if p is None else p for p in (price.cached, price.cache_write))
     fresh = (use.input_tokens - use.written_tokens) * price.input + use.written_tokens * written

@@ -14,8 +14,7 @@ from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
 from mosaic_broker.supervision import queries
-from mosaic_broker.supervision import stalls as supervision_stalls
-from mosaic_broker.supervision.stalls import Stall
+from mosaic_broker.supervision.stalls import Stall, moves_of
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.inert import quoted
 from mosaic_schema.wire import BUS, HUMAN
@@ -31,55 +30,55 @@ _FORGOTTEN = 8
 
 
 def taken(tx: Ledger, stall: Stall) -> dict[str, float]:
-    """The steps of this episode, each with its time."""
+    """The measures of this episode, each with its time."""
     oldest = 0 if stall.moves else tx.time - _FORGOTTEN * stall.timeout
     return {
         kind.removeprefix("stall."): epoch(at)
-        for kind, at, body in queries.steps(tx, f"{stall.business}/{stall.role}")
+        for kind, at, body in queries.measures(tx, f"{stall.business}/{stall.role}")
         if body["episode"] == stall.episode and epoch(at) > oldest
     }
 
 
-def next_step(tx: Ledger, business: Business, stall: Stall) -> Measure | None:
+def next_measure(tx: Ledger, business: Business, stall: Stall) -> Measure | None:
     """The one that is due now."""
     before = taken(tx, stall)
     if tx.time < max([stall.since, *before.values()]) + stall.timeout:
         return None
-    steps: list[Measure] = ["reported"]
+    measures: list[Measure] = ["reported"]
     settings = business.default_project.seat(stall.role).settings
     if settings.restart and stall.run and stall.run.detached:
-        steps = ["reminded", "restarted", "escalated"]
+        measures = ["reminded", "restarted", "escalated"]
     elif settings.restart and (stall.run or settings.harness == T3):  # Mail wakes a thread in T3.
-        steps = ["reminded", "reported"]
+        measures = ["reminded", "reported"]
     if _is_known(tx, stall):
-        steps.pop()
-    return next((step for step in steps if step not in before), None)
+        measures.pop()
+    return next((measure for measure in measures if measure not in before), None)
 
 
 def take(tx: Ledger, config: Config, stall: Stall, lines: str) -> None:
     """The stall was found on a snapshot, so nothing is done if the role has changed hands."""
     business, run = config.business(stall.business), stall.run
-    step, bus = next_step(tx, business, stall), Actor(business, BUS)
-    if not step or run != run_queries.holding_run(tx, business.id, stall.role):
+    measure, bus = next_measure(tx, business, stall), Actor(business, BUS)
+    if not measure or run != run_queries.holding_run(tx, business.id, stall.role):
         return
     shown = f"\nIts last lines:\n{quoted(lines)}" if lines else ""
     facts = {"role": stall.role, "episode": stall.episode, "excerpt": stall.words[:300]}
-    if step == "reminded":
+    if measure == "reminded":
         owed = "".join(f"\n- {move.matter}" for move in stall.moves[:20]) or "\n- finish your turn"
         way = "If you cannot, say why: mark the task blocked, or ask."
         body = f"Nothing has moved for a while, and it is your move:{owed}\n{way}"
         delivery.notify(tx, bus, stall.role, "REQUEST", body)
-    elif step == "restarted" and run:
+    elif measure == "restarted" and run:
         projects = [move.project for move in stall.moves if move.project]
         elsewhere = projects[0] if projects and run.project not in projects else None
         restarts.request_restart(tx, bus, run, project=elsewhere)
-    elif step == "escalated":
+    elif measure == "escalated":
         question = f"{stall.words} A reminder and a restart have not helped. What now?{shown}"
         facts["decision"] = routing.enter(tx, bus, "stall", "gated", HUMAN, question, _OPTIONS).id
     else:
         body = f"Work has stalled: {stall.words}\n{_way(tx, config, stall)}{shown}"
         delivery.notify(tx, bus, HUMAN, "BLOCKED", body)
-    events.record(tx, bus, f"stall.{step}", f"{business.id}/{stall.role}", **facts)
+    events.record(tx, bus, f"stall.{measure}", f"{business.id}/{stall.role}", **facts)
 
 
 def outdated(tx: Ledger, business: Business, stalls: list[Stall]) -> list[str]:
@@ -87,10 +86,10 @@ def outdated(tx: Ledger, business: Business, stalls: list[Stall]) -> list[str]:
     asked = [
         body
         for role in business.roles
-        for kind, _, body in queries.steps(tx, f"{business.id}/{role}")
+        for kind, _, body in queries.measures(tx, f"{business.id}/{role}")
         if kind == "stall.escalated" and decision_queries.get(tx, body["decision"]).state == "open"
     ]
-    current = {move.key for move in supervision_stalls.moves_of(tx, business)} if asked else set()
+    current = {move.key for move in moves_of(tx, business)} if asked else set()
     hanging = {stall.role for stall in stalls if stall.hangs}
     return [
         body["decision"]
@@ -120,13 +119,13 @@ def _is_known(tx: Ledger, stall: Stall) -> bool:
         return True
     if not stall.run and (last := run_queries.latest_run(tx, stall.business, stall.role)):
         return bool(run_queries.latest_event(tx, last, "session.ended")[1].get("gaveUp"))
-    steps = queries.steps(tx, f"{stall.business}/{stall.role}")
-    asked = (body["decision"] for kind, _, body in steps if kind == "stall.escalated")
+    measures = queries.measures(tx, f"{stall.business}/{stall.role}")
+    asked = (body["decision"] for kind, _, body in measures if kind == "stall.escalated")
     return any(decision_queries.get(tx, id).state == "open" for id in asked)
 
 
 def _way(tx: Ledger, config: Config, stall: Stall) -> str:
-    where = f" --business {stall.business}" * (len(config.businesses) > 1)
+    where = f" --business {stall.business}" if len(config.businesses) > 1 else ""
     if config.business(stall.business).default_project.seat(stall.role).settings.harness == T3:
         return "It is seated in T3 Code, and `busctl doctor` checks that."
     if stall.run:

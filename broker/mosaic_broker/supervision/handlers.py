@@ -11,7 +11,7 @@ from mosaic_broker.host import processes
 from mosaic_broker.host.waiting import first_of
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs.supervisors import last_lines
-from mosaic_broker.server.broker import CONFIGURATION, Broker
+from mosaic_broker.server.broker import CONFIGURATION, Broker, LiveRun
 from mosaic_broker.server.features import (
     Feature,
 )
@@ -34,7 +34,7 @@ async def supervise(broker: Broker) -> None:
         seats = (s for each in businesses.values() for s in each.seats.values())
         pause = min(seconds(seat.settings.stall_after) for seat in seats) / 5
         pause = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        await _see_work(broker, samples, pause)
+        await _see_work(list(broker.runs.values()), samples, pause)
         for business in businesses.values():
             await _look(broker, business)
             if briefs.is_due(tx := broker.read(), business):
@@ -49,11 +49,13 @@ async def supervise(broker: Broker) -> None:
         await first_of(reloaded, seconds=pause)
 
 
-async def _see_work(broker: Broker, samples: dict[str, tuple[float, float]], pause: float) -> None:
+async def _see_work(
+    runs: list[LiveRun], samples: dict[str, tuple[float, float]], pause: float
+) -> None:
     """A silent run whose tool call uses the processor is at work. `samples` are from last time."""
     before = dict(samples)
     samples.clear()
-    for live in list(broker.runs.values()):
+    for live in runs:
         seen, run = live.activity, live.record
         silent = seen.state in ("starting", "working") and time.time() > seen.at + pause
         # Outside a tool call, a harness that hangs still draws its spinner.
@@ -93,19 +95,16 @@ async def _look(broker: Broker, business: Business) -> None:
                 f"it is to {stall.moves[0].matter}" if stall and stall.moves else None
             )
     for stall in found:
-        if step := escalation.next_step(broker.read(), business, stall):
+        if measure := escalation.next_measure(broker.read(), business, stall):
             lines = ""
-            if stall.run and step in ("escalated", "reported"):
+            if stall.run and measure in ("escalated", "reported"):
                 headless = run_queries.is_headless(broker.read(), stall.run)
                 lines = await trio.to_thread.run_sync(
-                    partial(last_lines, broker, stall.run, headless=headless)
+                    partial(last_lines, broker.config, broker.places, stall.run, headless=headless)
                 )
             await broker.note(
                 partial(escalation.take, config=broker.config, stall=stall, lines=lines)
             )
-
-
-# The handler for the brief.
 
 
 async def brief(session: Session, request: AskBrief) -> Brief:

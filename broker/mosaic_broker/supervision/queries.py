@@ -16,7 +16,7 @@ def last_change(tx: Ledger, business: str, ref: str) -> tuple[int, str]:
     return found or (0, "")
 
 
-def steps(tx: Ledger, seat: str) -> list[tuple[str, str, dict[str, Any]]]:
+def measures(tx: Ledger, seat: str) -> list[tuple[str, str, dict[str, Any]]]:
     """The last few that were taken about `business/role`, oldest first: kind, time and body."""
     query = "SELECT kind, at, body FROM events WHERE subject = ? AND kind GLOB 'stall.*'"
     rows = tx.rows(f"{query} ORDER BY seq DESC LIMIT 8", (seat,))

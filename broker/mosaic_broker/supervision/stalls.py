@@ -1,4 +1,4 @@
-"""Whose move it is, for each open task, review and decision."""
+"""Who is to act next on each piece of open work, and which of those roles are doing nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -44,8 +44,9 @@ def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
     """What the bus itself is doing, such as a landing, is nobody's move."""
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
-            if card.state != "done" and (found := _of_task(tx, business, card)):
-                (roles, kind, verb), moved = found, _moved(tx, business, card)
+            if found := _of_task(tx, business, card):
+                roles, kind, verb = found
+                moved = _moved(tx, business, card)
                 matter = f"{verb} task {card.ref} {delivery.cited(card.title, 80)}"
                 key = f"{card.ref}@{moved[0]}"
                 yield Move(
@@ -63,9 +64,9 @@ def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
 
 
 def _of_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str, str] | None:
-    lead, queued = [business.lead], queue.entry(tx, business.id, card.ref)
-    if conflicts.open_conflict(tx, business.id, card.ref):
+    if card.state == "done" or conflicts.open_conflict(tx, business.id, card.ref):
         return None
+    lead, queued = [business.lead], queue.entry(tx, business.id, card.ref)
     if queued.approved:
         step = queue.landing_of(tx, business.id, card, queued)
         return (
@@ -93,9 +94,6 @@ def _moved(tx: Ledger, business: Business, card: Card) -> tuple[int, str]:
     return max(queries.last_change(tx, business.id, ref) for ref in (card.ref, *awaited))
 
 
-# Finds the roles that have something to do and are not doing it.
-
-
 class Stall(NamedTuple):
     business: str
     role: str
@@ -115,18 +113,21 @@ class Stall(NamedTuple):
 
     @property
     def words(self) -> str:
-        rest = f", and {len(self.moves) - 3} more" * (len(self.moves) > 3)
-        owed = f" It is to {'; '.join(move.matter for move in self.moves[:3])}{rest}."
-        return f"{self.role} {self.why}.{owed * bool(self.moves)}"
+        if not self.moves:
+            return f"{self.role} {self.why}."
+        rest = f", and {len(self.moves) - 3} more" if len(self.moves) > 3 else ""
+        owed = "; ".join(move.matter for move in self.moves[:3])
+        return f"{self.role} {self.why}. It is to {owed}{rest}."
 
 
 def survey(tx: Ledger, business: Business, activities: Mapping[str, Activity]) -> list[Stall]:
     """Each role that is still now, however briefly. `activities` are by run."""
     still = {role: _stillness(tx, business, role, activities) for role in business.roles}
+    running = {role for role, stall in still.items() if stall and stall.run}
     owed = defaultdict[str, list[Move]](list)
     for move in sorted(moves_of(tx, business), key=lambda move: move.at):
         if HUMAN not in move.roles and all(still.get(role, True) for role in move.roles):
-            held = (role for role in move.roles if (found := still.get(role)) and found.run)
+            held = (role for role in move.roles if role in running)
             owed[next(held, move.roles[0])].append(move)
     return [
         found._replace(

@@ -1,4 +1,4 @@
-"""A project's tasks: carries changes out against its tracker, one at a time."""
+"""A project's tasks in its tracker: makes the stored changes there, and polls for a person's."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -76,8 +76,8 @@ class Board:
         try:
             performer = TaskChanges(self.broker, tracker)
             card: Card | None = await self.broker.effects.drain(self.lane, performer, awaited)
-        except TryAgain as setback:
-            raise setback.refusal from None
+        except TryAgain as failure:
+            raise failure.refusal from None
         return card
 
     async def make(self, tracker: Tracker, intent: Intent, *, awaited: bool) -> Settle:
@@ -104,13 +104,15 @@ class Board:
     def _settle(self, tx: Ledger, intent: Intent, card: Card) -> Card:
         settling.settle(tx, Actor(self.business, intent.role, intent.run), intent, card)
         before, ours = intent.change.card, intent.change.touched()
-        if before.ref and (theirs := [f for f in before.differences(card) if f not in ours]):
+        theirs = [name for name in before.differences(card) if name not in ours]
+        if before.ref and theirs:
             conflicts.report(tx, self.business, self.project.id, card.ref, card, theirs)
         return card
 
     async def _absorb(self, tracker: Tracker, intent: Intent) -> None:
         """Part of a refused change may have been made, and must not come back as a person's."""
-        if (before := intent.change.card).ref and not self.is_local:
+        before = intent.change.card
+        if before.ref and not self.is_local:
             with suppress(errors.Refusal):
                 card = await tracker.get(intent.role, before.ref)
                 if set(before.differences(card)) <= intent.change.touched():
@@ -134,7 +136,8 @@ class Board:
     def _token(self, role: str) -> str:
         role = self.watcher() if role == BUS else role
         holder = self.project.seats.get(role, self.business if role == HUMAN else None)
-        if not holder or not (reference := holder.credentials.get("vikunja")):
+        reference = holder.credentials.get("vikunja") if holder else None
+        if not reference:
             raise errors.TrackerRefused(
                 f"{role} has no `vikunja` credential. The operator runs `busctl tracker setup`."
             )
@@ -147,7 +150,7 @@ class Board:
 
 
 class TaskChanges:
-    """The performer for changes to tasks. With no `tracker` given, it opens one for each."""
+    """Performs the stored changes to tasks. With no `tracker` given, it opens one for each."""
 
     def __init__(self, broker: Broker, tracker: Tracker | None = None) -> None:
         self._broker, self._tracker = broker, tracker
@@ -196,9 +199,6 @@ async def _apply(tracker: Tracker, intent: Intent, *, first_try: bool) -> Card:
     if change.comment:
         await tracker.comment(role, card.ref, change.comment, intent.id)
     return card
-
-
-# Polls each project's outside tracker for what a person has changed there.
 
 
 async def watch_trackers(broker: Broker) -> None:

@@ -76,7 +76,8 @@ def propose(
 
 def created_before(tx: Ledger, by: Actor, card: Card, key: str | None) -> tasks.Task | None:
     """The task that an earlier call with this key made of the same draft."""
-    if not (earlier := key and queries.keyed(tx, by, key)):
+    earlier = queries.keyed(tx, by, key) if key else None
+    if not earlier:
         return None
     if earlier[0] != card:
         raise KeyReused(f"The key {key!r} made {earlier[1]}. Use a new key.")
@@ -158,14 +159,18 @@ def move(tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.Mov
         event, actions = "reopen", ["task.create"]
     elif request.state == "cancelled":
         # Or cancelling would be a way to close what may not be closed.
-        weighty = started or project.is_repository
-        event, actions = "cancel", ["task.close", *["task.scope.change"] * bool(weighty)]
+        event, actions = "cancel", ["task.close"]
+        if started or project.is_repository:
+            actions.append("task.scope.change")
         change.cancels = True
     elif request.state == "done":
         reviewed = TASK.allows(stage, "close")
-        if lack := _lack(tx, by, project, card, unreviewed=bool(started) and not reviewed):
-            if not (by.role == HUMAN and request.reason):
-                raise ReviewRequired(lack + " To override, give a reason." * (by.role == HUMAN))
+        lack = _lack(tx, by, project, card, unreviewed=bool(started) and not reviewed)
+        if lack and by.role != HUMAN:
+            raise ReviewRequired(lack)
+        if lack and not request.reason:
+            raise ReviewRequired(f"{lack} To override, give a reason.")
+        if lack:
             change.overridden = True
         event, actions, fields = "close" if reviewed else "close unreviewed", ["task.close"], {}
     else:
@@ -229,9 +234,6 @@ def _due(text: str | None) -> str | None:
     return moment.isoformat(timespec="seconds")[:19] + "Z"
 
 
-# What every change to a task must pass: its fields, its state, and the authority for it.
-
-
 def clear(
     tx: Ledger, by: Actor, actions: list[str], subject: str, fields: dict[str, Any], request: Any
 ) -> list[Allowed]:
@@ -243,8 +245,8 @@ def clear(
     long = (f"{name}: {text}" for name, text in values.items() if len(text) > _SPELLED_OUT)
     reason = "\n\n".join(filter(None, [getattr(request, "reason", None), *long]))
     task = getattr(request, "ref", None) and subject
-    wishes = [authority.ActionRequest(action, target, reason, task) for action in actions]
-    return authority.clear_all(tx, by, wishes, request.decision)
+    wanted = [authority.ActionRequest(action, target, reason, task) for action in actions]
+    return authority.clear_all(tx, by, wanted, request.decision)
 
 
 def require_unfinished(tx: Ledger, by: Actor, card: Card, expect_updated: str | None) -> None:

@@ -52,7 +52,8 @@ def tell_followers(tx: Ledger, by: Actor, ref: str) -> None:
     """The task has just been closed, cancelled or deleted."""
     business = by.business.id
     for follower in queries.followers(tx, business, ref):
-        if not (card := queries.latest(tx, business, follower)) or card.state == "done":
+        card = queries.latest(tx, business, follower)
+        if not card or card.state == "done":
             continue
         if unfinished(tx, business, [ref]):
             body = (

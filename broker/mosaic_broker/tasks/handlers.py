@@ -42,7 +42,8 @@ class Caller(NamedTuple):
 
     @classmethod
     def operator(cls, session: Session, request: Any) -> "Caller":
-        actor = (human := session.human()).within(request.business)
+        human = session.human()
+        actor = human.within(request.business)
         named = actor.business.project_of(getattr(request, "ref", None))
         board = Board(
             session.broker, actor.business, named or actor.business.project(request.project)

@@ -51,8 +51,10 @@ def of(tx: Ledger, caller: Holder, prefix: str, branch: str | None) -> Holdings:
     where = f"on the branch {delivery.cited(branch)}" if branch else "on no branch"
     lines = [f"Mosaic Bus has started a new run of {role}. Your workspace is {where}."]
     for heading, items in (moves | resting).items():
-        rest = [f"and {len(items) - _LISTED} more"] * (len(items) > _LISTED)
-        lines += [f"{heading}:", *(f"- {item}" for item in items[:_LISTED] + rest)] if items else []
+        if items:
+            lines += [f"{heading}:", *(f"- {item}" for item in items[:_LISTED])]
+        if len(items) > _LISTED:
+            lines.append(f"- and {len(items) - _LISTED} more")
     if len(lines) == 1:
         lines.append("You hold no task, review or open decision.")
     unfinished = any(moves.values()) and not caps.reached(tx, business, caller.seat)

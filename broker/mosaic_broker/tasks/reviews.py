@@ -1,4 +1,4 @@
-"""Requests for a review, and verdicts."""
+"""Requests for a review, verdicts, and the question about a review that goes round and round."""
 
 import re
 
@@ -93,9 +93,6 @@ def _same(one: str, other: str) -> bool:
     shorter, longer = sorted((one.lower(), other.lower()), key=len)
     hashes = _HASH.fullmatch(shorter) and _HASH.fullmatch(longer)
     return one == other or bool(hashes and longer.startswith(shorter))
-
-
-# A review that goes round and round is put to the delivery arbiter.
 
 
 def ask_if_many_rounds(tx: Ledger, by: Actor, project: str, card: Card, number: int) -> None:

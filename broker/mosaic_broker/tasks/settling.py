@@ -1,4 +1,7 @@
-"""What follows from a change to a task, once the tracker has made it or refused it."""
+"""What follows from a change to a task, once the tracker has made it or refused it.
+
+That is its events, its work lock, the mail that it sends, and the earlier mail that it settles.
+"""
 
 from mosaic_broker.decisions import authority
 from mosaic_broker.landing import lifecycle as landing_lifecycle
@@ -49,7 +52,8 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
         dependencies.store(tx, by, card, change.after)
     if change.comment:
         record("task.commented", excerpt=change.comment[:200])
-    if assignee := change.assignee or (None if change.card.ref else card.assignee):
+    assignee = change.assignee if change.card.ref else card.assignee
+    if assignee:
         record(
             "task.assigned", assignee=assignee, previous=change.assignee and change.card.assignee
         )
@@ -177,9 +181,6 @@ def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> 
     notify(tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note)
 
 
-# The mail that a change to a task sends, and the earlier mail that it settles.
-
-
 def notify(
     tx: Ledger, by: Actor, roles: list[str], class_: MailClass, card: Card, *parts: str | None
 ) -> None:
@@ -217,7 +218,8 @@ def work_so_far(tx: Ledger, business: str, card: Card) -> str | None:
         branch = f" on the branch {delivery.cited(last.branch)}" if last.branch else ""
         facts.append(f"Review round {last.round} was of {delivery.cited(last.candidate)}{branch}.")
         note = f": {delivery.cited(last.note, 500)}" if last.note else "."
-        facts += [f"Its verdict was {last.verdict}{note}"] * bool(last.verdict)
+        if last.verdict:
+            facts.append(f"Its verdict was {last.verdict}{note}")
     return (
         " ".join(["The work so far:", *facts, "Read the task for its comments."]) if facts else None
     )

@@ -1,4 +1,4 @@
-"""What the bus asks of a task tracker."""
+"""What the bus asks of a task tracker, and the local one, whose tasks are rows of bus.sqlite."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -64,9 +64,6 @@ def changes(cards: Sequence[Card], cursor: Mapping[str, str]) -> Changes:
     present = {card.ref for card in cards}
     changed = [card for card in cards if cursor.get(card.ref) != card.updated]
     return Changes(changed, [ref for ref in cursor if ref not in present])
-
-
-# The tracker that needs no set-up: its tasks are rows of bus.sqlite.
 
 
 class LocalTracker:
