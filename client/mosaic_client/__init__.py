@@ -3,6 +3,10 @@
     with mosaic_client.Client() as bus:
         bus.send("reviewer", "The branch is ready.")
 
+Read `exchange` first: it takes one call through its retries, and `blocking` and `awaiting` add the
+socket. The rest is what runs inside an agent's sandbox: the `mosaic` command (`entry`, `cli`), the
+harness `hook`, the `mcp_server`, and git's helpers. `rendering` words replies for all of them.
+
 Names load on first use, so that the hook starts without msgspec and `Client` without trio.
 """
 

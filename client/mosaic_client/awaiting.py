@@ -7,9 +7,9 @@ from typing import Self
 
 import trio
 
-from mosaic_client.address import agent_socket
 from mosaic_client.blocking import hung_up
-from mosaic_client.exchange import PATIENCE, Exchange
+from mosaic_client.exchange import RECONNECT_SECONDS, Exchange
+from mosaic_client.relay import agent_socket
 from mosaic_schema import limits
 from mosaic_schema.agent import Agent
 from mosaic_schema.framing import Frames
@@ -24,7 +24,7 @@ class AsyncLink(Awaiting):
     the daemon. The owner closes the link, or uses it in an `async with` block.
     """
 
-    def __init__(self, path: str | None = None, *, patience: float = PATIENCE) -> None:
+    def __init__(self, path: str | None = None, *, patience: float = RECONNECT_SECONDS) -> None:
         self.path = path or agent_socket()
         self.patience = patience
         self._idle: list[socket.socket] = []

@@ -1,18 +1,21 @@
-"""The blocking client."""
+"""The blocking client, and the functions that follow its paged listings to their end."""
 
 import select
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Self
 
-from mosaic_client.address import agent_socket
-from mosaic_client.exchange import PATIENCE, Exchange
+from mosaic_client.exchange import RECONNECT_SECONDS, Exchange
+from mosaic_client.relay import agent_socket
 from mosaic_schema import limits
 from mosaic_schema.agent import Agent
+from mosaic_schema.decisions import Decision, Decisions
 from mosaic_schema.framing import Frames
+from mosaic_schema.mail import Message, Messages
 from mosaic_schema.methods import Blocking, Method, R
+from mosaic_schema.tasks import Task, Tasks
 from mosaic_schema.wire import Request
 
 
@@ -22,7 +25,7 @@ class Link(Blocking):
     Every failure is a `Refusal`. The owner closes the link, or uses it in a `with` block.
     """
 
-    def __init__(self, path: str | None = None, *, patience: float = PATIENCE) -> None:
+    def __init__(self, path: str | None = None, *, patience: float = RECONNECT_SECONDS) -> None:
         self.path = path or agent_socket()
         self.patience = patience
         self._socket: socket.socket | None = None
@@ -37,7 +40,8 @@ class Link(Blocking):
     def close(self) -> None:
         if self._socket is not None:
             self._socket.close()
-        self._socket, self._frames = None, Frames(limits.REPLY_BYTES)
+        self._socket = None
+        self._frames = Frames(limits.REPLY_BYTES)
 
     def call(self, method: Method[..., R], request: Request) -> R:
         return self._complete(Exchange(method, request, self.path, self.patience))
@@ -112,3 +116,31 @@ def hung_up(connection: socket.socket, seconds: float = 0) -> bool:
 
 class Client(Agent, Link):
     """The agent interface as plain calls: `Client().send("pm", "Done.")`."""
+
+
+def all_messages(page_after: Callable[[int | None], Messages]) -> list[Message]:
+    page = page_after(None)
+    found = page.messages
+    while page.more:
+        page = page_after(found[-1].seq)
+        found += page.messages
+    return found
+
+
+def all_decisions(page_after: Callable[[int | None], Decisions]) -> list[Decision]:
+    """Gated ones first, then oldest first."""
+    page = page_after(None)
+    found = page.decisions
+    while page.more:
+        page = page_after(found[-1].seq)
+        found += page.decisions
+    return sorted(found, key=lambda decision: (decision.class_ != "gated", decision.seq))
+
+
+def all_tasks(page_from: Callable[[int | None], Tasks]) -> list[Task]:
+    page = page_from(None)
+    found = page.tasks
+    while page.next:
+        page = page_from(page.next)
+        found += page.tasks
+    return found

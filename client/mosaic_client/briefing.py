@@ -23,7 +23,7 @@ def lines(brief: Brief, width: int) -> list[str]:
     found = [f"Since {datetime.fromisoformat(brief.since).astimezone():%a %d %b %H:%M}"]
     for heading, items in parts.items():
         if items or items is not brief.claims:
-            more = f", of which {len(items) - each} are not shown" * (len(items) > each)
+            more = f", of which {len(items) - each} are not shown" if len(items) > each else ""
             found.append(f"{heading}: {len(items) or 'nothing'}{more}")
             found += (f"  {_name(item, several)}{item.text}" for item in items[:each])
     if brief.requirements:
@@ -33,13 +33,12 @@ def lines(brief: Brief, width: int) -> list[str]:
         found.append(f"Requirements done: {whole} of {len(by_need)}. Their tasks: {tasks}")
     if brief.seen:
         found.append("The bus saw: " + ", ".join(f"{name} {n}" for name, n in brief.seen.items()))
-    cost = f", {money(brief.cost_usd)} where a price is known" * (brief.cost_usd is not None)
+    cost = "" if brief.cost_usd is None else f", {money(brief.cost_usd)} where a price is known"
     found.append(f"Cost: {tokens(brief.tokens)} tokens{cost}")
     return [one_line(line, width - 1) for line in found]
 
 
 def _name(item: Item, several: bool) -> str:
-    name = {"task": item.id.rpartition("/")[2], "review": "", "role": ""}.get(
-        item.kind, short(item.id)
-    )
-    return "".join(f"{word} " for word in (item.business * several, name) if word)
+    business = item.business if several else ""
+    names = {"task": item.id.rpartition("/")[2], "review": "", "role": ""}
+    return "".join(f"{word} " for word in (business, names.get(item.kind, short(item.id))) if word)

@@ -5,13 +5,10 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from itertools import takewhile
 
 from mosaic_schema.errors import MalformedCall, Refusal
 from mosaic_schema.inert import inert, inert_json
-
-
-def wants_json(arguments: list[str]) -> bool:
-    return "--json" in arguments[: arguments.index("--") if "--" in arguments else None]
 
 
 def text_or_stdin(text: str) -> str:
@@ -59,7 +56,7 @@ def guarded(program: str, arguments: list[str], command: Callable[[], int]) -> i
         refusal, name = Refusal(f"{error}. Put that right, then retry."), "SystemError"
     except Exception as error:
         refusal, name = Refusal(f"A defect, please report it: {error!r}"), "InternalError"
-    if wants_json(arguments):
+    if "--json" in takewhile(lambda word: word != "--", arguments):
         print_json({"error": name, "message": refusal.message, **refusal.details})
     else:
         print(f"{program}: {name}: {inert(refusal.message)}", file=sys.stderr)

@@ -1,18 +1,23 @@
-"""One call from request to reply, retries included, without I/O. Both clients drive it."""
+"""One call from request to reply, retries included, without I/O. Both clients drive it.
+
+A driver sends `frame()` and gives the answer to `reply`. On a socket error it asks `failed` how
+long to pause. A read is always repeated. So is a keyed write, with the same idempotency key. Any
+other write that may have reached the daemon is not, and raises `OutcomeUnknown`.
+"""
 
 import time
 from typing import Generic
 
 import msgspec
 
-from mosaic_client import failures
+from mosaic_client import relay
 from mosaic_schema import errors, limits
 from mosaic_schema.methods import Method, R
 from mosaic_schema.replies import decode_reply
 from mosaic_schema.wire import CALL_ID, Answer, Request, frame
 
 #: How long a client keeps trying to reach a daemon that is restarting.
-PATIENCE = 10.0
+RECONNECT_SECONDS = 10.0
 #: How long a daemon may take over a call that does not wait.
 REPLY_SECONDS = 120.0
 
@@ -26,11 +31,11 @@ class Exchange(Generic[R]):
         method: Method[..., R],
         request: Request,
         path: str,
-        patience: float,
+        reconnect_seconds: float,
         call_id: str | None = None,
     ) -> None:
         if method.effect == "keyed" and getattr(request, "key", "") is None:
-            request = msgspec.structs.replace(request, key=failures.fresh_key())
+            request = msgspec.structs.replace(request, key=relay.fresh_key())
         wait = getattr(request, "wait_seconds", None) or 0
         if not 0 <= wait <= limits.WAIT_SECONDS:  # No timer takes it, so it cannot be sent.
             raise errors.InvalidParameter(
@@ -40,7 +45,7 @@ class Exchange(Generic[R]):
         self._method = method
         self._request = request
         self._path = path
-        self._patience = patience
+        self._reconnect_seconds = reconnect_seconds
         self._began = time.time()
         self._wait_ends = time.monotonic() + wait
         self._gives_up: float | None = None
@@ -80,22 +85,20 @@ class Exchange(Generic[R]):
     def failed(self, error: OSError, *, sent: bool) -> float:
         """Seconds to pause before the next attempt. Raises when there must be none."""
         now = time.monotonic()
-        unknown = failures.unknown(self._method.name, getattr(self._request, "key", None))
+        unknown = relay.outcome_unknown(self._method.name, getattr(self._request, "key", None))
         if sent and self._method.effect == "write":
             raise unknown
         self._in_doubt |= sent and self._method.effect == "keyed"
         if sent and now < self._wait_ends:  # A wait outlasts a restart, however slow.
-            self._gives_up = max(now + self._patience, self._wait_ends)
+            self._gives_up = max(now + self._reconnect_seconds, self._wait_ends)
         elif self._gives_up is None:
-            self._gives_up = now + self._patience
+            self._gives_up = now + self._reconnect_seconds
         if now >= self._gives_up:
-            raise unknown if self._in_doubt else failures.unreachable(self._path, error)
+            raise unknown if self._in_doubt else relay.unreachable(self._path, error)
         if getattr(self._request, "wait_seconds", None):
             left = max(self._wait_ends - now, 0.001)
             self._request = msgspec.structs.replace(self._request, wait_seconds=left)
-            if sent and hasattr(
-                self._request, "waiting_since"
-            ):  # The lost reply may have had mail.
+            if sent and hasattr(self._request, "waiting_since"):  # A lost reply may have had mail.
                 self._request = msgspec.structs.replace(self._request, waiting_since=self._began)
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         return self._pause

@@ -66,7 +66,8 @@ def _download(oid: str, size: int) -> str:
     with Client() as bus:
         bus.read_large_file(oid, size)
         connection = bus.upgraded()
-    (folder := _store() / "tmp").mkdir(parents=True, exist_ok=True)
+    folder = _store() / "tmp"
+    folder.mkdir(parents=True, exist_ok=True)
     descriptor, path = tempfile.mkstemp(dir=folder)
     try:
         with connection, open(descriptor, "wb") as file:

@@ -46,7 +46,8 @@ def _connect(line: bytes) -> None:
             channel = socket.socket(fileno=descriptor)
             threading.Thread(target=git_lfs.offer, args=(channel,), daemon=True).start()
     os.write(1, b"\n")
-    (sender := threading.Thread(target=_send, args=(connection,), daemon=True)).start()
+    sender = threading.Thread(target=_send, args=(connection,), daemon=True)
+    sender.start()
     said = b""
     with suppress(ConnectionResetError):  # A refused pack is left unread.
         while data := connection.recv(1 << 16):

@@ -12,7 +12,6 @@ import time
 from zlib import crc32
 
 from mosaic_client import relay
-from mosaic_client.address import agent_socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -87,7 +86,9 @@ def run(arguments: list[str]) -> int:
             _nudge(name, deadline, digest(event))
         return PASS
     except OSError as error:
-        reason = f"the daemon at {agent_socket()} did not answer ({error}). Retry in a minute."
+        reason = (
+            f"the daemon at {relay.agent_socket()} did not answer ({error}). Retry in a minute."
+        )
     except BaseException as error:
         reason = _explain(error)
     print(f"Mosaic Bus {'blocked this' if gating else 'has no mail'}: {reason}", file=sys.stderr)
@@ -152,7 +153,8 @@ def failure(detail: str, resets_at: float | None = None) -> "dict[str, Any]":
 def wait(failed: "dict[str, Any] | None" = None) -> str:
     """The text that is to wake the agent. Empty if it is at work again, or gone."""
     parameters = {"moment": "idle", "waitSeconds": WAIT_SECONDS}
-    harness, began = os.getppid(), time.time()
+    harness = os.getppid()
+    began = time.time()
     while os.getppid() == harness:
         deadline = time.monotonic() + WAIT_SECONDS + 60
         try:

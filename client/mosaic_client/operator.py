@@ -6,8 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from mosaic_client import runtime
-from mosaic_client.blocking import Link
-from mosaic_client.paging import all_messages, all_tasks
+from mosaic_client.blocking import Link, all_messages, all_tasks
 from mosaic_schema.errors import UnknownName
 from mosaic_schema.mail import Message
 from mosaic_schema.operator import Operator

@@ -1,19 +1,23 @@
-"""One call to the daemon with the standard library alone, for the verbs that must start fast.
+"""Reaches the daemon with the standard library alone, for the verbs that must start fast.
 
-Importing msgspec takes longer than starting Python twice, and `socket` half as long as once.
+It finds the agent socket, makes one call, and words the failures that every client shares.
+Importing msgspec takes longer than starting Python twice, and `socket` half as long as once. The
+hook seldom needs the refusals, so they too load on first use.
 """
 
 import _socket
 import json
+import os
 import time
-
-from mosaic_client.address import agent_socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from mosaic_schema.errors import Refusal
+
 _CONNECT_SECONDS = 1
+_SOCKET, _RUNTIME = b"MOSAIC_BUS_SOCKET", b"XDG_RUNTIME_DIR"
 
 
 class NotConnected(OSError):
@@ -59,3 +63,48 @@ def _connect() -> _socket.socket:
             if time.monotonic() > gives_up:
                 raise NotConnected(*error.args) from None
             time.sleep(0.1)
+
+
+def agent_socket() -> str:
+    """The path that the launcher gave this run, else the daemon's usual one."""
+    given = {name: os.environb.get(name) for name in (_SOCKET, _RUNTIME)}
+    pid = os.getppid()
+    while pid and not any(given.values()):  # A script may have cleared its environment.
+        given, pid = _inherited(pid)
+    runtime = given.get(_RUNTIME) or b"/run/user/%d" % os.getuid()
+    return os.fsdecode(given.get(_SOCKET) or runtime + b"/mosaic-dev/agent/bus.sock")
+
+
+def _inherited(pid: int) -> tuple[dict[bytes, bytes | None], int]:
+    """The two variables as the process was started with them, and its parent."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as environ, open(f"/proc/{pid}/stat", "rb") as stat:
+            pairs = (entry.partition(b"=") for entry in environ.read().split(b"\0"))
+            parent = int(stat.read().rpartition(b")")[2].split()[1])
+    except OSError:
+        return {}, 0
+    return {name: value for name, _, value in pairs if name in (_SOCKET, _RUNTIME)}, parent
+
+
+def fresh_key() -> str:
+    """An idempotency key. Keys that rise with time land together in the daemon's index."""
+    return f"{time.time_ns():x}{os.urandom(6).hex()}"
+
+
+def outcome_unknown(method: str, key: str | None) -> "Refusal":
+    from mosaic_schema.errors import OutcomeUnknown
+
+    way = f"Repeating it with the key {key} is safe." if key else "Check before repeating it."
+    return OutcomeUnknown(
+        f"The daemon went away before it answered {method}, "
+        f"which may or may not have taken effect. {way}"
+    )
+
+
+def unreachable(path: str, error: OSError) -> "Refusal":
+    from mosaic_schema.errors import DaemonUnreachable
+
+    return DaemonUnreachable(
+        f"No daemon answers at {path} ({error.strerror or error}). "
+        "The operator starts it with `mosaic-busd` or `systemctl --user start mosaic-bus`."
+    )

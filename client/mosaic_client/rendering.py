@@ -1,4 +1,8 @@
-"""Plain text for people and models. What the daemon stamped stands apart from what was said."""
+"""Words messages, decisions and tasks as plain text, for people and for models.
+
+Text that an agent wrote is quoted behind a gutter or held to one line, so it cannot pass for the
+daemon's own words.
+"""
 
 from mosaic_schema.decisions import Decision
 from mosaic_schema.git import Changeset
@@ -51,9 +55,9 @@ def decision(found: Decision) -> str:
     ]
     if found.action:
         lines.append(f"Action: {found.action}\nTarget: {one_line(found.target or '')}")
-    lines.append(quoted(found.question))
-    lines.append(consequence(found))
-    lines += [*change(found.change), "Options:"] if found.change else []
+    lines += [quoted(found.question), consequence(found)]
+    if found.change:
+        lines += [*change(found.change), "Options:"]
     for option in found.options:
         advised = " (recommended)" if option.key == found.recommendation else ""
         lines.append(f"  {one_line(option.key)}{advised}: {one_line(option.text)}")
@@ -74,17 +78,22 @@ def change(found: Changeset) -> list[str]:
     """Each line starts with the bus's own words, or is indented."""
 
     def listed(rows: list[str], count: int) -> list[str]:
-        rest = [f"and {count - len(rows)} more"] * (count > len(rows))
-        return [f"  {one_line(row)}" for row in rows + rest]
+        if count > len(rows):
+            rows = [*rows, f"and {count - len(rows)} more"]
+        return [f"  {one_line(row)}" for row in rows]
 
     commits = [f"{short(each.hash)} {each.author}: {each.subject}" for each in found.commits]
     files = [
         f"{'binary' if each.added is None else f'+{each.added} -{each.removed}':<12}{each.path}"
         for each in found.files
     ]
+    warnings = []
+    if found.policy:
+        warnings.append("Warning: it changes .mosaic/, the team's own rules.")
+    if found.dropped:
+        warnings.append(f"Warning: it drops {found.dropped} of the ref's commits.")
     return [
-        *["Warning: it changes .mosaic/, the team's own rules."] * found.policy,
-        *[f"Warning: it drops {found.dropped} of the ref's commits."] * bool(found.dropped),
+        *warnings,
         f"Verdict: {one_line(found.verdict)}",
         f"Suites: {one_line(found.suites)}",
         f"Commits: {found.commit_count}",
@@ -95,7 +104,7 @@ def change(found: Changeset) -> list[str]:
 
 
 def standing_of(found: Task) -> str | None:
-    """What its state does not say."""
+    """What its state leaves out: the tasks that it waits for, or how its landing is going."""
     if found.waiting_for and found.state not in ("done", "cancelled"):
         return "after " + " ".join(ref.rpartition("/")[2] for ref in found.waiting_for)
     if not found.landing:
@@ -107,16 +116,20 @@ def standing_of(found: Task) -> str | None:
 
 
 def task_line(found: Task) -> str:
-    state = f"{found.state} ({one_line(more)})" if (more := standing_of(found)) else found.state
+    standing = standing_of(found)
+    state = f"{found.state} ({one_line(standing)})" if standing else found.state
     who = found.assignee or "unassigned"
     return f"Task {one_line(found.ref)}, {state}, {who}: {one_line(found.title)}"
 
 
 def candidate(found: Round) -> str:
-    where = f" on {found.branch}" if found.branch else ""
-    return one_line(
-        found.candidate + (", with nothing to merge" if found.nothing_to_merge else where)
-    )
+    if found.nothing_to_merge:
+        return one_line(f"{found.candidate}, with nothing to merge")
+    return one_line(f"{found.candidate} on {found.branch}" if found.branch else found.candidate)
+
+
+def verdict(found: Round) -> str:
+    return f"{found.verdict}, from {found.reviewer}" if found.verdict else "no verdict"
 
 
 def landing(found: Landing) -> str:
@@ -142,19 +155,21 @@ def task(found: Task) -> str:
     }
     lines = [task_line(found)]
     lines += [f"{label}: {one_line(str(value))}" for label, value in facts.items() if value]
-    lines += [quoted(found.description)] if found.description else []
+
+    def quote(text: str | None) -> None:
+        if text:
+            lines.append(quoted(text))
+
+    quote(found.description)
     for each in found.rounds:
-        outcome = f"{each.verdict}, from {each.reviewer}" if each.verdict else "no verdict"
-        lines.append(f"Round {each.round}, candidate {candidate(each)}: {outcome}")
-        lines += [quoted(each.note)] if each.note else []
+        lines.append(f"Round {each.round}, candidate {candidate(each)}: {verdict(each)}")
+        quote(each.note)
     if found.landing:
         lines.append(f"Landing: {landing(found.landing)}")
-        lines += [quoted(found.landing.note)] if found.landing.note else []
+        quote(found.landing.note)
     for remark in found.comments or ():
-        lines += [
-            f"Comment from {one_line(remark.role)}, {one_line(remark.at)}",
-            quoted(remark.text),
-        ]
+        lines.append(f"Comment from {one_line(remark.role)}, {one_line(remark.at)}")
+        lines.append(quoted(remark.text))
     return "\n".join(lines)
 
 
@@ -193,11 +208,12 @@ def matter(found: Decision) -> str:
 
 def action(name: str, target: str, kind: str | None) -> str:
     """A push or a landing names its branch before anything else. `kind` is its decision's."""
-    words = target.rsplit(" refs/", 1)
-    before, (ref, _, rest) = words[0].split(), words[-1].removeprefix("heads/").partition(" ")
-    if len(words) == 2 and name.startswith("git.push.") and rest:
+    before, has_ref, after = target.rpartition(" refs/")
+    ref, _, rest = after.removeprefix("heads/").partition(" ")
+    if has_ref and name.startswith("git.push.") and rest:
         commit, _, how = rest.partition(" ")
-        return " ".join(filter(None, ["push to", f"{ref}:", short(commit), how, "at", words[0]]))
-    if len(words) == 2 and kind == "landing" and len(before) == 2 and not rest:
-        return f"land on {ref}: task {before[0]}, {short(before[1])}"
+        return " ".join(filter(None, ["push to", f"{ref}:", short(commit), how, "at", before]))
+    if has_ref and kind == "landing" and len(before.split()) == 2 and not rest:
+        number, commit = before.split()
+        return f"land on {ref}: task {number}, {short(commit)}"
     return f"{name} on {target}"

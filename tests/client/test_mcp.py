@@ -8,7 +8,7 @@ import jsonschema
 import trio
 from mcp import Client, StdioServerParameters
 
-from mosaic_client.tools.results import RESULT_BYTES
+from mosaic_client.mcp_server import RESULT_BYTES
 
 UNCERTAINTY = {
     "subject": "Rounding",

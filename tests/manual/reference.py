@@ -3,7 +3,6 @@
 import inspect
 import json
 import re
-from importlib import import_module
 from pathlib import Path
 
 import click
@@ -15,7 +14,7 @@ from mosaic_broker.decisions.lifecycle import DECISION
 from mosaic_broker.landing.lifecycle import LANDING
 from mosaic_broker.runs.lifecycle import RUN
 from mosaic_broker.tasks.lifecycle import TASK
-from mosaic_client.cli import running, verbs
+from mosaic_client.cli.verbs import VERBS
 from mosaic_schema import errors
 from mosaic_schema.agent import Agent
 from mosaic_schema.operator import Operator
@@ -53,12 +52,9 @@ def busctl_verbs(group=busctl, path="busctl"):
 
 
 def mosaic_verbs():
-    for module in running.MODULES:
-        declared = import_module(f"mosaic_client.cli.{module}").__name__
-        for name, (action, _, arguments) in verbs.VERBS.items():
-            if action.__module__ == declared:
-                words = [names[0].upper() for names, _ in arguments if names[0][0] != "-"]
-                yield f"`{' '.join(['mosaic', name, *words])}`", action.__doc__
+    for name, verb in VERBS.items():
+        words = [names[0].upper() for names, _ in verb.arguments if names[0][0] != "-"]
+        yield f"`{' '.join(['mosaic', name, *words])}`", verb.action.__doc__
 
 
 def methods(interface):

@@ -1,50 +1,41 @@
-"""The verbs for standing approvals."""
+"""The verbs for approvals that last: standing approvals, and the hosts that roles may reach."""
 
 from functools import partial
 from typing import Any
 
 import click
 
-from mosaic_broker.cli.declaring import (
-    business_option,
-    connection,
-    duration,
-    only_business_option,
-    role_argument,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
 from mosaic_broker.views import phrases
 from mosaic_schema.actions import ACTIONS, LANDING
-from mosaic_schema.egress import ApprovedHost
 from mosaic_schema.inert import short
 from mosaic_schema.standing import Standing
 from mosaic_schema.wire import BUS
 
 _GRANT_EXAMPLE = "standing grant coder deploy --target 'staging@*' --uses 20 --for 8h"
+_HOST_EXAMPLE = "hosts withdraw coder example.org"
 _uses_option = click.option(
     "--uses", required=True, type=click.IntRange(1, 10_000), help="At most this often."
 )
 _time_option = click.option(
-    "--for", "seconds", required=True, type=duration, help="At most this long, as 8h."
+    "--for", "seconds", required=True, type=params.duration, help="At most this long, as 8h."
 )
 
-_HOST_EXAMPLE = "hosts withdraw coder example.org"
 
-
-@click.group(epilog=f"\b\nExamples:\n  busctl {_GRANT_EXAMPLE}\n  busctl standing list")
-def standing() -> None:
-    """Approve many similar actions at once."""
+standing = verb_group(
+    "standing", "Approve many similar actions at once.", _GRANT_EXAMPLE, "standing list"
+)
 
 
 @verb(_GRANT_EXAMPLE, group=standing)
-@role_argument
+@params.role
 @click.argument("action", type=click.Choice(ACTIONS), metavar="ACTION")
 @click.option("--target", required=True, metavar="GLOB", help="Must match the whole target.")
 @_uses_option
 @_time_option
 @click.option("--note", metavar="TEXT")
-@business_option
+@params.business
 def grant(**fields: Any) -> None:
     """Let a role do one action on matching targets without asking."""
     granted = connection().grant_standing(**fields)
@@ -55,7 +46,7 @@ def grant(**fields: Any) -> None:
 @_uses_option
 @_time_option
 @click.option("--note", metavar="TEXT")
-@business_option
+@params.business
 def landings(**fields: Any) -> None:
     """Let reviewed work that passes the suites land without asking.
 
@@ -66,13 +57,11 @@ def landings(**fields: Any) -> None:
 
 
 @verb("standing list", name="list", group=standing)
-@only_business_option
+@params.only_business
 def list_in_force(business: str | None) -> None:
     """List those that can still be used."""
     found = connection().list_standing(business=business)
-    tell(
-        found, partial(_draw_standing, found.approvals) if found.approvals else "None is in force."
-    )
+    tell(found, partial(_draw_standing, found.approvals))
 
 
 @verb("standing withdraw 9c41", group=standing)
@@ -84,43 +73,36 @@ def withdraw(id: str) -> None:
 
 
 def _draw_standing(approvals: list[Standing]) -> None:
-    phrases.table(
-        ("Id", "Role", "Action", "Used", "Until", "Target"),
-        (
-            (short(a.id), a.role, a.action, f"{a.used}/{a.uses}", phrases.clock(a.until), a.target)
-            for a in approvals
-        ),
-    )
+    headings = ("Id", "Role", "Action", "Used", "Until", "Target")
+    rows = [
+        (short(a.id), a.role, a.action, f"{a.used}/{a.uses}", phrases.clock(a.until), a.target)
+        for a in approvals
+    ]
+    phrases.table(headings, rows, empty="None is in force.")
 
 
-# The verbs for the hosts that were approved for roles.
-
-
-@click.group(epilog=f"\b\nExamples:\n  busctl hosts list\n  busctl {_HOST_EXAMPLE}")
-def hosts() -> None:
-    """List or withdraw the hosts that you have approved."""
+hosts = verb_group(
+    "hosts", "List or withdraw the hosts that you have approved.", "hosts list", _HOST_EXAMPLE
+)
 
 
 @verb("hosts list", name="list", group=hosts)
-@only_business_option
+@params.only_business
 def list_approved(business: str | None) -> None:
     """List them, without those that `network.allow` names."""
     found = connection().list_hosts(business=business)
-    tell(found, partial(_draw_hosts, found.hosts) if found.hosts else "You have approved no host.")
+    headings = ("Business", "Role", "Host", "Since", "Decision")
+    rows = [
+        (a.business, a.role, a.host, phrases.clock(a.at), short(a.decision)) for a in found.hosts
+    ]
+    tell(found, partial(phrases.table, headings, rows, empty="You have approved no host."))
 
 
 @verb(_HOST_EXAMPLE, name="withdraw", group=hosts)
-@role_argument
+@params.role
 @click.argument("host")
-@business_option
+@params.business
 def withdraw_host(role: str, host: str, business: str | None) -> None:
     """Refuse a role's new connections to a host again."""
     done = connection().withdraw_host(role, host, business=business)
     tell(done, f"{role} may no longer reach {host}. A connection that is open goes on.")
-
-
-def _draw_hosts(approved: list[ApprovedHost]) -> None:
-    phrases.table(
-        ("Business", "Role", "Host", "Since", "Decision"),
-        ((a.business, a.role, a.host, phrases.clock(a.at), short(a.decision)) for a in approved),
-    )

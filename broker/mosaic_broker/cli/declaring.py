@@ -1,101 +1,51 @@
-"""How a verb of `busctl` is declared, and how it speaks."""
+"""Declares the verbs of `busctl`, connects them to the daemon, and prints their results."""
 
 import os
-import time
 from collections.abc import Callable, Iterable
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
 
+from mosaic_broker.cli import params
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
-from mosaic_broker.views import phrases
-from mosaic_client import rendering
 from mosaic_client.console import print_json
-from mosaic_client.paging import all_decisions
-from mosaic_schema.errors import Refusal
-from mosaic_schema.inert import inert, one_line, short
+from mosaic_schema.inert import inert
 from mosaic_schema.wire import EVERYONE, HUMAN
 
-Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
-
 Decorator = Callable[[Callable[..., Any]], click.Command]
-_HERE = "If there are several. By default, the one that this folder is in."
-business_option = click.option("--business", metavar="ID", help=_HERE)
-project_option = click.option("--project", metavar="ID", help=_HERE)
-only_business_option = click.option("--business", metavar="ID", help="Only this one.")
-only_project_option = click.option("--project", metavar="ID", help="Only this one.")
 
-
-# Shell completion.
-
-
-def _from_daemon(ask: Callable[[LocalBus, click.Context], Iterable[tuple[str, str]]]) -> Completer:
-    def complete(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
-        try:
-            with LocalBus() as bus:
-                found = dict(ask(bus, context))
-        except Refusal:
-            return []
-        return [
-            CompletionItem(word, help=one_line(about, 60))
-            for word, about in found.items()
-            if word.startswith(typed)
-        ]
-
-    return complete
-
-
-@_from_daemon
-def complete_roles(bus: LocalBus, _: click.Context) -> Iterable[tuple[str, str]]:
-    return ((role.role, phrases.mode(role) or "unheld") for role in bus.status().roles)
-
-
-@_from_daemon
-def complete_decisions(bus: LocalBus, _: click.Context) -> Iterable[tuple[str, str]]:
-    return (
-        (short(found.id), rendering.matter(found)) for found in all_decisions(bus.open_decisions)
-    )
-
-
-@_from_daemon
-def complete_choices(bus: LocalBus, context: click.Context) -> Iterable[tuple[str, str]]:
-    found = bus.show(context.params["id"]).decision
-    return ((option.key, option.text) for option in (found.options if found else ()))
-
-
-# How a verb of `busctl` is declared, and how it speaks.
-
-
-role_argument = click.argument("role", shell_complete=complete_roles)
-decision_argument = click.argument("id", shell_complete=complete_decisions)
+_json_option = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, value: context.meta.update(json=value),
+    help="Print one JSON document.",
+)
 
 
 def verb(*examples: str, name: str | None = None, group: click.Group | None = None) -> Decorator:
     """Declares a verb that takes `--json`. The function's docstring is its help."""
 
-    def remember(context: click.Context, _: click.Parameter, value: bool) -> None:
-        context.meta["json"] = value
-
     def declare(function: Callable[..., Any]) -> click.Command:
-        epilog = "\b\nExamples:\n" + "\n".join(f"  busctl {example}" for example in examples)
-        command = click.command(name, epilog=epilog)(function)
-        if any(getattr(parameter, "help", None) == _HERE for parameter in command.params):
+        command = click.command(name, epilog=_epilog(examples))(function)
+        if any(getattr(parameter, "help", None) == params.HERE for parameter in command.params):
             command.callback = lambda **given: function(**_from_here(given))
-        about = "Print one JSON document."
-        command.params.append(
-            click.Option(
-                ["--json"], is_flag=True, expose_value=False, callback=remember, help=about
-            )
-        )
+        _json_option(command)
         if group:
             group.add_command(command)
         return command
 
     return declare
+
+
+def verb_group(name: str, about: str, *examples: str) -> click.Group:
+    return click.Group(name, help=about, epilog=_epilog(examples))
+
+
+def _epilog(examples: Iterable[str]) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  busctl {example}" for example in examples)
 
 
 def _from_here(given: dict[str, Any]) -> dict[str, Any]:
@@ -104,14 +54,11 @@ def _from_here(given: dict[str, Any]) -> dict[str, Any]:
     from mosaic_broker.config.files import files_in
 
     places = Places.from_environment()
-    if not (here := businesses.place_of(places, Path(os.path.realpath(os.curdir)))):
+    here = businesses.place_of(places, Path(os.path.realpath(os.curdir)))
+    if not here or given["business"] not in (None, here.business.id):
         return given
-    business, role = here.business, given.get("role") or HUMAN
-    if given["business"] not in (None, business.id) or role not in (
-        *business.roles,
-        HUMAN,
-        EVERYONE,
-    ):
+    business = here.business
+    if (given.get("role") or HUMAN) not in (*business.roles, HUMAN, EVERYONE):
         return given
     if len(files_in(places.config / "businesses", ".json")) > 1:
         given["business"] = business.id
@@ -137,19 +84,3 @@ def tell(value: object, words: str | Callable[[], None]) -> None:
         words()
     else:
         print(inert(words))
-
-
-def duration(text: str) -> float:
-    """An option's type: 90s, 15m, 8h or 2d, in seconds."""
-    from mosaic_broker.config import variables
-
-    return variables.seconds(text)
-
-
-def moment(text: str) -> str:
-    """An option's type: so long ago (8h), or a local date or time in ISO form."""
-    from mosaic_broker.storage.store import timestamp
-
-    if text[-1:] in "smhd":
-        return timestamp(time.time() - duration(text))
-    return timestamp(datetime.fromisoformat(text).timestamp())

@@ -1,4 +1,4 @@
-"""The verb that opens the live view."""
+"""The verbs that open the live view and the web desk, and those for the desk's passkeys."""
 
 import sys
 import time
@@ -6,20 +6,13 @@ from functools import partial
 
 import click
 
-from mosaic_broker.cli.declaring import (
-    as_json,
-    connection,
-    only_business_option,
-    only_project_option,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import as_json, connection, tell, verb, verb_group
 from mosaic_broker.host.places import Places
 from mosaic_broker.passkeys.signatures import Trust
 from mosaic_broker.storage.store import timestamp
 from mosaic_broker.views import phrases
-from mosaic_broker.web import invitations
-from mosaic_broker.web.site import Site
+from mosaic_broker.web.site import Site, show_invitation
 from mosaic_schema.errors import NotFound, Usage
 from mosaic_schema.inert import short
 from mosaic_schema.passkeys import Passkeys
@@ -27,8 +20,8 @@ from mosaic_schema.passkeys import Passkeys
 
 @verb("watch", "watch --business acme --project shop", name="watch")
 @click.option("--unconfined", is_flag=True, help="Launch without a sandbox, as advisory runs.")
-@only_business_option
-@only_project_option
+@params.only_business
+@params.only_project
 def watch(unconfined: bool, business: str | None, project: str | None) -> int:
     """See the team live, answer decisions and steer roles.
 
@@ -49,9 +42,6 @@ def watch(unconfined: bool, business: str | None, project: str | None) -> int:
     return app.return_code or 0
 
 
-# The verbs for the web desk and its passkeys.
-
-
 @verb("web", "web --port 9000")
 @click.option("--port", type=click.IntRange(1, 65535), help="On loopback.  [default: 8470]")
 @click.option("--quiet", is_flag=True, help="Print no enrolment link, as where output is logged.")
@@ -67,17 +57,20 @@ def web(port: int | None, quiet: bool) -> None:
     serve(Site.of(Places.from_environment(), port), invite=not quiet)
 
 
-@click.group(epilog="\b\nExamples:\n  busctl passkeys add\n  busctl passkeys export > keys.txt")
-def passkeys() -> None:
-    """Enrol, list and remove the passkeys that sign your answers."""
+passkeys = verb_group(
+    "passkeys",
+    "Enrol, list and remove the passkeys that sign your answers.",
+    "passkeys add",
+    "passkeys export > keys.txt",
+)
 
 
 @verb("passkeys add", group=passkeys)
 def add() -> None:
     """Print a link, and its QR code, that enrols one passkey."""
     bus = connection()
-    link = invitations.invite(bus, Site.running(bus.places).origin)
-    tell({"link": link}, partial(invitations.show, link))
+    link = Site.running(bus.places).invite(bus)
+    tell({"link": link}, partial(show_invitation, link))
 
 
 @verb("passkeys list", name="list", group=passkeys)
@@ -97,9 +90,11 @@ def remove(fingerprint: str) -> None:
 @verb("passkeys export > keys.txt", group=passkeys)
 def export() -> None:
     """Print what `busctl verify --keys` needs, to keep somewhere else."""
-    if not (found := connection().list_passkeys()).passkeys:
+    found = connection().list_passkeys()
+    if not found.passkeys:
         raise NotFound("No passkey is enrolled. `busctl passkeys add` enrols one.")
-    tell({"text": (text := Trust.text_of(found, timestamp(time.time())))}, text)
+    text = Trust.text_of(found, timestamp(time.time()))
+    tell({"text": text}, text)
 
 
 def _draw(found: Passkeys) -> None:
@@ -107,6 +102,6 @@ def _draw(found: Passkeys) -> None:
         (short(key.fingerprint), key.name, key.origin, phrases.clock(key.at))
         for key in found.passkeys
     ]
-    phrases.table(("Passkey", "Name", "For", "Since"), rows) if rows else print("None is enrolled.")
+    phrases.table(("Passkey", "Name", "For", "Since"), rows, empty="None is enrolled.")
     for business, actions in found.required.items():
         print(f"In {business}, approving {', '.join(actions)} needs one.")

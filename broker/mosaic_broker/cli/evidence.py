@@ -9,11 +9,11 @@ import click
 from mosaic_broker.cli.declaring import connection, tell, verb
 from mosaic_broker.config import loading
 from mosaic_broker.host.places import Places, bus_file
-from mosaic_broker.passkeys import queries as passkey_queries
+from mosaic_broker.passkeys.queries import enrolled
 from mosaic_broker.passkeys.signatures import Audit, Trust
 from mosaic_broker.storage import database
-from mosaic_broker.storage import verify as storage_verify
 from mosaic_broker.storage.store import Checkpoint, Store
+from mosaic_broker.storage.verify import Finding, verify
 from mosaic_broker.views.blocks import progress
 from mosaic_schema.errors import OutcomeUnknown, Usage
 from mosaic_schema.evidence import Backup
@@ -26,7 +26,7 @@ def checkpoints(given: str) -> list[Checkpoint]:
     return Checkpoint.all_in(given if inline else Path(given).read_text("utf-8-sig"))
 
 
-@verb("verify", "verify --against checkpoints.txt", "verify /mnt/backups/monday")
+@verb("verify", "verify --against checkpoints.txt", "verify /mnt/backups/monday", name="verify")
 @click.argument("backup", required=False, type=click.Path(path_type=Path))
 @click.option(
     "--against", type=checkpoints, metavar="CHECKPOINT|FILE", help="Also shows truncation."
@@ -38,7 +38,7 @@ def checkpoints(given: str) -> list[Checkpoint]:
     metavar="[FILE]",
     help="Trust only the passkeys in FILE. Without one, list those that the record trusts.",
 )
-def verify(backup: Path | None, against: list[Checkpoint] | None, keys: str | None) -> int:
+def verify_record(backup: Path | None, against: list[Checkpoint] | None, keys: str | None) -> int:
     """Check both stores and their signatures, or a backup, and name the first bad row.
 
     It needs no daemon, and exits 1 unless both are intact.
@@ -51,7 +51,7 @@ def _examine(
     root: Path, against: Sequence[Checkpoint], *, backup: bool, keys: str | None = None
 ) -> int:
     with progress("Verifying") as advance:
-        found = storage_verify.verify(root, against, advance, backup=backup)
+        found = verify(root, against, advance, backup=backup)
     signed = [] if found["bus"].problems else _signatures(root, found["bus"], keys)
     lines = [
         f"{each.path}: {' '.join(each.problems) or f'intact, {each.rows:,} rows'}"
@@ -69,7 +69,7 @@ def _examine(
     return 1
 
 
-def _signatures(root: Path, bus: storage_verify.Finding, keys: str | None) -> list[str]:
+def _signatures(root: Path, bus: Finding, keys: str | None) -> list[str]:
     """Adds what is wrong to `bus`, and returns words for the rest."""
     try:
         trust = Trust.parse(Path(keys).read_text("utf-8-sig")) if keys else None
@@ -77,13 +77,18 @@ def _signatures(root: Path, bus: storage_verify.Finding, keys: str | None) -> li
         raise Usage(f"--keys {keys} cannot be used: {error}.") from None
     with closing(database.connect(bus_file(root), writable=False)) as db, db:
         if not db.table_exists(None, "signatures"):
-            bus.problems += ["It has no passkeys, unlike your file."] * bool(trust)
+            if trust:
+                bus.problems.append("It has no passkeys, unlike your file.")
             return []
-        audit, enrolled = Audit(tx := Store(db), trust), passkey_queries.enrolled(tx)
+        store = Store(db)
+        audit = Audit(store, trust)
+        listed = enrolled(store) if keys == "" else []
     bus.problems += audit.problems[:20]
     bus.signatures = audit.count
-    lines = [f"Signatures that hold: {audit.count:,}."] * bool(audit.count or keys is not None)
-    return lines + [f"passkey {key.fingerprint} {key.origin}" for key in enrolled if keys == ""]
+    if not audit.count and keys is None:
+        return []
+    lines = (f"passkey {key.fingerprint} {key.origin}" for key in listed)
+    return [f"Signatures that hold: {audit.count:,}.", *lines]
 
 
 @verb("adopt-reports", name="adopt-reports")
@@ -107,7 +112,8 @@ def checkpoint() -> None:
 @click.argument("directory", type=click.Path(path_type=Path))
 def backup(directory: Path) -> int:
     """Copy both stores while serving, and verify the copy."""
-    bus, directory = connection(), directory.resolve()
+    bus = connection()
+    directory = directory.resolve()
     before = Checkpoint.all_in(bus.checkpoint().checkpoint)
     with progress("Copying") as advance:
         for step in bus.stream(Operator.backup, Backup(str(directory))):

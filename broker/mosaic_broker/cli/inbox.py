@@ -5,21 +5,13 @@ from typing import get_args
 
 import click
 
-from mosaic_broker.cli import declaring
-from mosaic_broker.cli.declaring import (
-    business_option,
-    connection,
-    decision_argument,
-    only_business_option,
-    role_argument,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import connection, tell, verb
 from mosaic_broker.cli.tasks import page
 from mosaic_broker.views import phrases
 from mosaic_client import rendering
+from mosaic_client.blocking import all_decisions
 from mosaic_client.console import text_or_stdin
-from mosaic_client.paging import all_decisions
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.mail import Message
@@ -29,13 +21,14 @@ from mosaic_schema.mail_classes import MailClass
 @verb("inbox", "inbox coder")
 @click.argument("role", required=False)
 @click.option("--role", "named", hidden=True)
-@only_business_option
+@params.only_business
 def inbox(role: str | None, named: str | None, business: str | None) -> None:
     """Show open decisions and your mail, or look at a role's.
 
     Looking marks nothing as delivered or read.
     """
-    bus, role = connection(), role or named
+    bus = connection()
+    role = role or named
     decisions = [
         decision
         for decision in all_decisions(bus.open_decisions)
@@ -43,9 +36,8 @@ def inbox(role: str | None, named: str | None, business: str | None) -> None:
     ]
     messages = bus.waiting_mail(role, business)
     several = len(bus.status().projects) > 1
-    tell(
-        {"decisions": decisions, "messages": messages}, partial(_draw, decisions, messages, several)
-    )
+    waiting = {"decisions": decisions, "messages": messages}
+    tell(waiting, partial(_draw, decisions, messages, several))
 
 
 def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> None:
@@ -55,16 +47,12 @@ def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> 
         rows = []
         for decision in decisions:
             matter = rendering.matter(decision)
-            rows.append(
-                (
-                    short(decision.id),
-                    phrases.age(decision.at),
-                    f"{decision.business}/" * several + decision.raised_by_role,
-                    decision.route_to,
-                    " ".join(option.key for option in decision.options),
-                    matter if decision.action else one_line(matter, 200),
-                )
-            )
+            if not decision.action:
+                matter = one_line(matter, 200)
+            sender = phrases.role_name(decision.business, decision.raised_by_role, several)
+            keys = " ".join(option.key for option in decision.options)
+            age = phrases.age(decision.at)
+            rows.append((short(decision.id), age, sender, decision.route_to, keys, matter))
             rows.append(("", "", "", "", "", rendering.consequence(decision)))
         phrases.table(("Id", "Age", "From", "For", "Options", "Decision"), rows)
         print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
@@ -74,7 +62,7 @@ def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> 
 
 
 @verb("open 9c41", "open 9c41 --diff", name="open")
-@decision_argument
+@params.decision
 @click.option("--diff", is_flag=True, help="Page through the change of a push or a landing.")
 def open_decision(id: str, diff: bool) -> None:
     """Show a decision with its related mail, and mark it seen."""
@@ -94,8 +82,8 @@ def open_decision(id: str, diff: bool) -> None:
 
 
 @verb("resolve 9c41 approve", "resolve 9c41 deny --note 'Not before Monday.'")
-@decision_argument
-@click.argument("choice", shell_complete=declaring.complete_choices)
+@params.decision
+@click.argument("choice", shell_complete=params.complete_choices)
 @click.option("--note", metavar="TEXT", help="Goes to the role that asked.")
 def resolve(id: str, choice: str, note: str | None) -> None:
     """Answer a decision with one of its options."""
@@ -104,7 +92,7 @@ def resolve(id: str, choice: str, note: str | None) -> None:
 
 
 @verb("answer 9c41 'Neither. Keep it in the session.'")
-@decision_argument
+@params.decision
 @click.argument("text")
 def answer(id: str, text: str) -> None:
     """Answer an agent's question in your own words. TEXT `-` reads stdin."""
@@ -113,13 +101,13 @@ def answer(id: str, text: str) -> None:
 
 
 @verb("send pm 'Build REQ-7 next.'", "send all - < notice.txt", "send coder Yes --reply-to 3f2a")
-@role_argument
+@params.role
 @click.argument("text")
 @click.option("--class", "class_", type=click.Choice(get_args(MailClass), case_sensitive=False))
 @click.option("--reply-to", "in_reply_to", metavar="ID", help="Also acknowledges that message.")
 @click.option("--corrects", metavar="ID", help="A message of yours that was wrong.")
 @click.option("--key", help="Sending again with the same key stores nothing new.")
-@business_option
+@params.business
 def send(role: str, text: str, class_: MailClass | None, **fields: str | None) -> None:
     """Mail a role, or `all`. TEXT `-` reads stdin."""
     sent = connection().send(role, text_or_stdin(text), class_=class_, **fields)

@@ -1,4 +1,4 @@
-"""The verbs that read the record."""
+"""The verbs that read the record: timeline, threads and reports, search, measures and export."""
 
 import json
 import math
@@ -11,22 +11,15 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from mosaic_broker.cli.declaring import (
-    as_json,
-    business_option,
-    connection,
-    moment,
-    only_business_option,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.integrations import otlp
 from mosaic_broker.views import blocks, phrases, sentences
 from mosaic_broker.views.blocks import progress
 from mosaic_client import rendering
+from mosaic_client.blocking import all_messages
 from mosaic_client.console import as_line, print_json
-from mosaic_client.paging import all_messages
 from mosaic_schema import limits
 from mosaic_schema.finding import Story
 from mosaic_schema.inert import inert_json, one_line, short
@@ -36,7 +29,6 @@ from mosaic_schema.reports import Filed
 from mosaic_schema.timeline import Event, ReadLog
 
 _RECENT = 50
-
 _DAYS, _BAR = 14, 30
 _MARKS = "█▒░"
 
@@ -46,46 +38,49 @@ _MARKS = "█▒░"
 @click.option("--role", help="Done by this role, or mailed to it.")
 @click.option("--run", metavar="ID", help="Done by this run.")
 @click.option("--subject", metavar="ID", help="About this message, decision, run or task.")
-@click.option("--since", type=moment, help="Such as 8h, or 2026-12-24T18:00.")
-@click.option("--until", type=moment)
+@click.option("--since", type=params.moment, help="Such as 8h, or 2026-12-24T18:00.")
+@click.option("--until", type=params.moment)
 @click.option("-n", "--last", type=click.IntRange(1, limits.LIST_ITEMS), help="Only the newest.")
 @click.option("--all", "everything", is_flag=True, help=f"Not just the newest {_RECENT}.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing. With --json, an event a line.")
 @click.option("--raw", is_flag=True, help="Every event, with its kind and fields.")
-@only_business_option
+@params.only_business
 def log(kinds: tuple[str, ...], everything: bool, follow: bool, raw: bool, **filters: Any) -> None:
     """Show what happened, in both stores, as one timeline.
 
     Routine events are folded into the line before them, as (+3). With --kind, none is.
     """
-    request, bus = ReadLog(kinds=list(kinds), **filters), connection()
-    whole = everything or request.since or (as_json() and not follow)
-    last = request.last = request.last or (None if whole else _RECENT)
-    if as_json() and not follow:
-        return print_json({"events": list(bus.events(request))})
-    if as_json() or raw:
-        for event in _following(bus, request) if follow else bus.events(request):
-            print_json(event) if as_json() else print(line(event), flush=follow)
-        return None
-    several = not request.business and len(bus.status().projects) > 1
-    lines: Iterable[sentences.Line]
-    if follow or kinds:
-        events = _following(bus, request) if follow else bus.events(request)
-        lines = (
-            sentences.Line(e, sentences.sentence(e))
-            for e in events
-            if kinds or not sentences.is_routine(e)
-        )
+    bus = connection()
+    request = ReadLog(kinds=list(kinds), **filters)
+    as_document = as_json() and not follow
+    if not (request.last or everything or request.since or as_document):
+        request.last = _RECENT
+    events = _following(bus, request) if follow else bus.events(request)
+    if as_document:
+        print_json({"events": list(events)})
+    elif as_json():
+        for event in events:
+            print_json(event)
+    elif raw:
+        for event in events:
+            print(_raw_line(event), flush=follow)
     else:
-        lines = sentences.folded(bus.events(replace(request, last=last and limits.LIST_ITEMS)))
-        lines = deque(lines, last) if last else lines
-    for each in lines:
-        business = f"{one_line(each.event.business or '-')}  " * several
-        print(f"{phrases.clock(each.event.at)}  {business}{each.text}", flush=follow)
-    return None
+        several = not request.business and len(bus.status().projects) > 1
+        lines: Iterable[sentences.Line]
+        if follow or kinds:
+            shown = (event for event in events if kinds or not sentences.is_routine(event))
+            lines = (sentences.Line(event, sentences.sentence(event)) for event in shown)
+        elif request.last:  # It counts lines, and a line may stand for many events.
+            recent = bus.events(replace(request, last=limits.LIST_ITEMS))
+            lines = deque(sentences.folded(recent), request.last)
+        else:
+            lines = sentences.folded(events)
+        for each in lines:
+            business = f"{one_line(each.event.business or '-')}  " if several else ""
+            print(f"{phrases.clock(each.event.at)}  {business}{each.text}", flush=follow)
 
 
-def line(event: Event) -> str:
+def _raw_line(event: Event) -> str:
     actor = one_line(event.actor_role or "-")
     return (
         f"{phrases.clock(event.at)}  {one_line(event.kind):<18} {actor:<9} "
@@ -136,12 +131,9 @@ def _report_row(filed: Filed) -> tuple[object, ...]:
     )
 
 
-# The verbs that find things.
-
-
 @verb("show 9c41", "show 7")
 @click.argument("id")
-@business_option
+@params.business
 def show(id: str, business: str | None) -> None:
     """Tell the story of a message, decision, run, task or report."""
     with progress("Reading"):
@@ -162,7 +154,7 @@ def _draw_story(story: Story) -> None:
     shown = story.mail if story.message in (None, *story.mail) else [*story.mail, story.message]
     blocks.mail([message for message in shown if message])
     for event in story.events:
-        print(line(event))
+        print(_raw_line(event))
 
 
 @verb("search rounding", "search '\"tax table\"' invoic*")
@@ -172,26 +164,17 @@ def search(words: tuple[str, ...], limit: int | None) -> None:
     """Search mail, decisions, tasks and reports, newest first."""
     with progress("Searching"):
         found = connection().search(" ".join(words), limit)
-    rows = [
-        (
-            hit.kind,
-            hit.id if hit.kind == "task" else short(hit.id),
-            phrases.clock(hit.at),
-            hit.role,
-            hit.excerpt,
-        )
-        for hit in found.hits
-    ]
+    rows = []
+    for hit in found.hits:
+        id = hit.id if hit.kind == "task" else short(hit.id)
+        rows.append((hit.kind, id, phrases.clock(hit.at), hit.role, hit.excerpt))
     headings = ("Kind", "Id", "At", "From", "Text")
-    tell(found, partial(phrases.table, headings, rows) if rows else "Nothing has those words.")
-
-
-# The verb that shows how much the team needs the human.
+    tell(found, partial(phrases.table, headings, rows, empty="Nothing has those words."))
 
 
 @verb("measures", "measures --since 7d --json")
-@click.option("--since", type=moment, help="Such as 7d, or 2026-12-01.")
-@only_business_option
+@click.option("--since", type=params.moment, help="Such as 7d, or 2026-12-01.")
+@params.only_business
 def measures(since: str | None, business: str | None) -> None:
     """Show your input by day, and how quickly things move."""
     with progress("Counting"):
@@ -204,14 +187,10 @@ def _draw_measures(found: Measures) -> None:
         day: (n.answer, n.instruction, n.admin) for day, n in sorted(found.by_day.items())[-_DAYS:]
     }
     scale = min(_BAR / max(map(sum, days.values()), default=1), 1)
-    rows: list[tuple[object, ...]] = [
-        (
-            day,
-            *counts,
-            "".join(m * math.ceil(n * scale) for m, n in zip(_MARKS, counts, strict=True)),
-        )
-        for day, counts in days.items()
-    ]
+    rows: list[tuple[object, ...]] = []
+    for day, counts in days.items():
+        bar = (mark * math.ceil(n * scale) for mark, n in zip(_MARKS, counts, strict=True))
+        rows.append((day, *counts, "".join(bar)))
     total = found.human_input
     rows.append(("All", total.answer, total.instruction, total.admin, ""))
     names = ("Answers", "Instructions", "Admin")
@@ -219,7 +198,6 @@ def _draw_measures(found: Measures) -> None:
 
     settled = found.decisions
     share = "-" if settled.share_alone is None else f"{settled.share_alone:.0%}"
-    rounds = found.review_rounds_per_task
     facts = {
         "Settled by agents alone": f"{share} ({settled.within_role} within a role, "
         f"{settled.by_arbiter} by an arbiter, {settled.by_human} by you)",
@@ -227,11 +205,15 @@ def _draw_measures(found: Measures) -> None:
         "An arbiter's": _times(found.arbiter_answer_seconds),
         "Delivery delay": _times(found.delivery_seconds),
         "Refusals": ", ".join(f"{n} by {layer}" for layer, n in found.refusals_by_layer.items()),
-        "Review rounds a task": f"median {rounds.median:g}, most {rounds.max:g}, of {rounds.count}"
-        if rounds.count
-        else "-",
+        "Review rounds a task": _rounds(found.review_rounds_per_task),
     }
     print("\n" + "\n".join(f"{label:<25}{text}" for label, text in facts.items()))
+
+
+def _rounds(spread: Spread) -> str:
+    if not spread.count:
+        return "-"
+    return f"median {spread.median:g}, most {spread.max:g}, of {spread.count}"
 
 
 def _times(spread: Spread) -> str:
@@ -239,9 +221,6 @@ def _times(spread: Spread) -> str:
         return "-"
     median, p90 = phrases.span(spread.median), phrases.span(spread.p90)
     return f"median {median}, nine in ten within {p90}, of {spread.count}"
-
-
-# The verb that hands the record to other programs.
 
 
 @verb(
@@ -252,9 +231,9 @@ def _times(spread: Spread) -> str:
 @click.option(
     "--format", "form", type=click.Choice(["jsonl", "otlp", "otlp-lines"]), default="jsonl"
 )
-@click.option("--since", type=moment, help="Such as 7d, or 2026-12-01.")
-@click.option("--until", type=moment)
-@only_business_option
+@click.option("--since", type=params.moment, help="Such as 7d, or 2026-12-01.")
+@click.option("--until", type=params.moment)
+@params.only_business
 def export(form: str, **filters: Any) -> None:
     """Print both stores as JSON Lines, or as OTLP/JSON traces.
 

@@ -1,4 +1,4 @@
-"""The verbs that start runs."""
+"""The verbs that start runs, log their harnesses in, look in on them, pause them and stop them."""
 
 import os
 import shlex
@@ -7,33 +7,25 @@ from typing import Any
 
 import click
 
-from mosaic_broker.cli import declaring
-from mosaic_broker.cli.declaring import (
-    business_option,
-    connection,
-    only_business_option,
-    project_option,
-    role_argument,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import connection, tell, verb
 from mosaic_broker.config import loading
 from mosaic_broker.config.variables import T3, settings_of
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import await_exit
-from mosaic_broker.launcher import launch as launcher_launch
 from mosaic_broker.launcher.detaching import detach
 from mosaic_broker.launcher.egress import login_of
 from mosaic_broker.launcher.environment import credential_variable
 from mosaic_broker.launcher.harness_commands import log_role_in, log_team_in
 from mosaic_broker.launcher.harnesses import HARNESSES
+from mosaic_broker.launcher.launch import launch
 from mosaic_broker.launcher.preparation import Options, work_out
 from mosaic_broker.launcher.saved_launch import as_last_time
 from mosaic_broker.launcher.screens import Screen, last_shown
 from mosaic_broker.launcher.transcript import Transcript
 from mosaic_schema.errors import LaunchRefused, NotFound, Refusal, RoleNotHeld
 from mosaic_schema.inert import short
-from mosaic_schema.runs import Halted, LaunchPlan, Prepare, RoleStatus
+from mosaic_schema.runs import Halted, LaunchPlan, Prepare
 
 unconfined_option = click.option(
     "--unconfined", is_flag=True, help="No sandbox. The run is recorded as advisory."
@@ -46,8 +38,14 @@ _FIRST_LINES = 200
 _FOLLOW_SECONDS = 0.2
 
 
-@verb("launch coder", "launch coder -- bash", "launch reviewer --detach", "launch pm --dry-run")
-@role_argument
+@verb(
+    "launch coder",
+    "launch coder -- bash",
+    "launch reviewer --detach",
+    "launch pm --dry-run",
+    name="launch",
+)
+@params.role
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 @click.option("-d", "--detach", "detached", is_flag=True, help="In the background. Needs tmux.")
 @click.option("--dry-run", is_flag=True, help="Print what would run. Needs no daemon.")
@@ -61,9 +59,8 @@ _FOLLOW_SECONDS = 0.2
 @click.option("--address", help="Where the role's delivery command is to deliver.")
 @click.option("--requested-by", hidden=True)
 @click.option("--effect", type=int, hidden=True)
-@business_option
-@project_option
-def launch(detached: bool, dry_run: bool, again: bool, **given: Any) -> int:
+@params.business_and_project
+def launch_role(detached: bool, dry_run: bool, again: bool, **given: Any) -> int:
     """Start a role's harness, or a command, as the role's holder.
 
     The harness works in the role's own clone, and a COMMAND in the project root, unless
@@ -81,7 +78,7 @@ def launch(detached: bool, dry_run: bool, again: bool, **given: Any) -> int:
         hint = f"`busctl attach {options.role}` shows it."
         tell({"run": run}, f"The run {short(run)} holds {options.role}. {hint}")
     else:
-        return launcher_launch.launch(connection(), options)
+        return launch(connection(), options)
     return 0
 
 
@@ -96,7 +93,7 @@ def _describe(options: Options, detached: bool) -> None:
     places = Places.from_environment()
     plan = _plan_from_files(places, options)
     preparation = work_out(places, plan, options, detached=detached)
-    command = preparation.command
+    command, wiring = preparation.command, preparation.wiring
     # Only what the launcher itself sets is shown. An inherited value could be a secret.
     secrets = set(map(credential_variable, plan.credentials | plan.routed))
     ours = ("MOSAIC_", "GIT_CONFIG_", "HOME", "PATH")
@@ -111,28 +108,25 @@ def _describe(options: Options, detached: bool) -> None:
         f"Sandbox:     {shlex.join(sandbox) or 'none, so the run is advisory'}",
         "Environment:",
         *(f"  {name}={value}" for name, value in env.items()),
-        *(
-            f"\n{preparation.wiring.folder / name}:\n{text}"
-            for name, text in preparation.wiring.files.items()
-        ),
+        *(f"\n{wiring.folder / name}:\n{text}" for name, text in wiring.files.items()),
     ]
     described = {"cwd": command.cwd, "command": preparation.inner, "sandbox": sandbox, "env": env}
-    tell(described | {"files": preparation.wiring.files}, "\n".join(lines))
+    tell(described | {"files": wiring.files}, "\n".join(lines))
 
 
 @verb("up", "up pm coder")
 @click.argument("roles", nargs=-1)
 @unconfined_option
 @fresh_option
-@business_option
-@project_option
+@params.business_and_project
 def up(roles: tuple[str, ...], **given: Any) -> None:
     """Launch every unheld role, or those named, detached."""
     bus = connection()
     business = given.pop("business")
     team = bus.status(business=business).roles
     held = {role.role for role in team if role.run}
-    started, problems = {}, []
+    started = {}
+    problems = []
     for role in roles or dict.fromkeys(found.role for found in team):
         try:
             settings = settings_of(bus.plan(role, given["project"], business=business).variables)
@@ -149,11 +143,10 @@ def up(roles: tuple[str, ...], **given: Any) -> None:
 
 
 @verb("login", "login coder -- --device-auth", "login coder --inside")
-@click.argument("role", required=False, shell_complete=declaring.complete_roles)
+@click.argument("role", required=False, shell_complete=params.complete_roles)
 @click.argument("more", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGUMENT...]")
 @click.option("--inside", is_flag=True, help="In ROLE's own home, where its agent can read it.")
-@business_option
-@project_option
+@params.business_and_project
 def login(role: str | None, more: tuple[str, ...], inside: bool, **given: Any) -> int:
     """Log the team in to a subscription, outside any run.
 
@@ -198,34 +191,29 @@ def _one_role_for_each_harness(
     return [roles[name] for name in sorted(roles, key=lambda name: name not in lent)]
 
 
-# The verbs that look in on a run, pause it and stop it.
-
-
 @verb("attach coder")
-@role_argument
-@business_option
+@params.role
+@params.business
 def attach(role: str, business: str | None) -> None:
     """Show a detached run's terminal, or follow a headless run's transcript.
 
     Ctrl-b d leaves a terminal, and Ctrl-C a transcript. The run goes on.
     """
-    found = connection().role_status(role, business)
+    bus = connection()
+    found = bus.role_status(role, business)
     if found.headless and found.pid:
-        _follow(_transcript(found), found.pid)
+        _follow(Transcript(loading.data_root(bus.places), found.business, found.role), found.pid)
         return
     if not found.detached:
         raise RoleNotHeld(f"No detached run holds {role}. Start one: `busctl launch {role} -d`.")
-    command = Screen(connection().places, found.business, role).attach_command()
+    command = Screen(bus.places, found.business, role).attach_command()
     os.environ.pop("TMUX", None)  # From within the operator's own tmux, too.
     os.execv(command[0], command)
 
 
-def _transcript(found: RoleStatus) -> Transcript:
-    return Transcript(loading.data_root(connection().places), found.business, found.role)
-
-
 def _follow(transcript: Transcript, supervisor: int) -> None:
-    added, over = transcript.follow(), False
+    added = transcript.follow()
+    over = False
     print(*(next(added) + next(added)).splitlines(keepends=True)[-_FIRST_LINES:], sep="", end="")
     while not over:
         sys.stdout.flush()
@@ -234,12 +222,13 @@ def _follow(transcript: Transcript, supervisor: int) -> None:
 
 
 @verb("logs coder", "logs coder -n 20")
-@role_argument
+@params.role
 @click.option("-n", "--lines", type=click.IntRange(1), help="Only the last ones.")
-@business_option
+@params.business
 def logs(role: str, lines: int | None, business: str | None) -> None:
     """Print what a role's latest detached or headless run has shown."""
-    text = last_shown(connection().places, connection().role_status(role, business).business, role)
+    bus = connection()
+    text = last_shown(bus.places, bus.role_status(role, business).business, role)
     if text is None:
         raise NotFound(
             f"{role} has had no detached run. `busctl log --role {role}` has its events."
@@ -249,15 +238,15 @@ def logs(role: str, lines: int | None, business: str | None) -> None:
 
 
 @verb("stop coder")
-@role_argument
-@business_option
+@params.role
+@params.business
 def stop(role: str, business: str | None) -> None:
     """Stop a role's run: SIGTERM, and SIGKILL after five seconds."""
     _await(connection().stop(role, business=business))
 
 
 @verb("down")
-@only_business_option
+@params.only_business
 def down(business: str | None) -> None:
     """Stop every run."""
     _await(connection().stop(business=business))
@@ -270,19 +259,17 @@ def _await(halted: Halted) -> None:
 
 
 @verb("pause coder")
-@role_argument
-@business_option
+@params.role
+@params.business
 def pause(role: str, business: str | None) -> None:
     """Freeze every process of a role's run. It keeps the role."""
-    tell(
-        connection().pause(role, True, business=business),
-        f"Paused. `busctl resume {role}` undoes it.",
-    )
+    paused = connection().pause(role, True, business=business)
+    tell(paused, f"Paused. `busctl resume {role}` undoes it.")
 
 
 @verb("resume coder")
-@role_argument
-@business_option
+@params.role
+@params.business
 def resume(role: str, business: str | None) -> None:
     """Let a paused run go on."""
     tell(connection().pause(role, False, business=business), "Resumed.")

@@ -1,4 +1,4 @@
-"""The verbs that read the configuration files. None needs a daemon."""
+"""The verbs that write, check, show and reload the configuration, and `demo` and `completion`."""
 
 import json
 import shlex
@@ -8,20 +8,15 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from mosaic_broker.cli.declaring import (
-    as_json,
-    business_option,
-    connection,
-    project_option,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.config import credentials, loading, roles, schemas
 from mosaic_broker.config.editing import name_for, scaffold
 from mosaic_broker.config.files import files_in, invalid
 from mosaic_broker.config.model import Config, Seat
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import user_name
+from mosaic_broker.views import phrases
 from mosaic_schema.errors import InvalidConfiguration, UnknownName
 
 
@@ -47,8 +42,7 @@ def check() -> None:
 
 @verb("config coder", "config coder --project shop --json", name="config")
 @click.argument("role")
-@business_option
-@project_option
+@params.business_and_project
 def show_config(role: str, business: str | None, project: str | None) -> None:
     """Show a role's variables, and the layer that set each.
 
@@ -58,12 +52,8 @@ def show_config(role: str, business: str | None, project: str | None) -> None:
     place = team.project(project)
     seat = place.seat(role)
     held = [
-        {
-            "service": service,
-            "kind": "env" if reference.env else "file",
-            "usedBy": _user_of(service),
-        }
-        for service, reference in sorted(seat.credentials.items())
+        {"service": service, "kind": "env" if ref.env else "file", "usedBy": _user_of(service)}
+        for service, ref in sorted(seat.credentials.items())
     ]
     variables = {
         key: {"value": value, "layer": seat.provenance[key]}
@@ -71,8 +61,6 @@ def show_config(role: str, business: str | None, project: str | None) -> None:
     }
 
     def draw() -> None:
-        from mosaic_broker.views import phrases
-
         rows = (
             (key, found["layer"], json.dumps(found["value"], ensure_ascii=False))
             for key, found in variables.items()
@@ -90,13 +78,13 @@ def show_config(role: str, business: str | None, project: str | None) -> None:
 @click.argument("kind", type=click.Choice(schemas.KINDS))
 def schema(kind: str) -> None:
     """Print the JSON Schema of one kind of file, for an editor."""
-    tell(found := schemas.schema_of(kind), json.dumps(found, indent=2))
+    found = schemas.schema_of(kind)
+    tell(found, json.dumps(found, indent=2))
 
 
 @verb("resolve-role coder", "resolve-role roles/researcher.json", name="resolve-role")
 @click.argument("role")
-@business_option
-@project_option
+@params.business_and_project
 def resolve_role(role: str, business: str | None, project: str | None) -> None:
     """Print a role's limits as shell assignments.
 
@@ -147,9 +135,6 @@ def _definition(path: Path) -> roles.Definition:
     if roles.is_policy(path):
         raise invalid(path, "", "this is a policy file, not a role. Name a role file.")
     return roles.load_definition(path)
-
-
-# The small verbs around an installation.
 
 
 @verb("init", "init --business acme --project ~/src/shop")

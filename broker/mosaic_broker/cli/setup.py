@@ -1,32 +1,30 @@
-"""The verbs that set a team up, and add to it."""
+"""The verbs that set a team up, add to it, rehearse it, examine it, and hand it to systemd."""
 
 import copy
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mosaic_broker.cli.declaring import business_option, connection, project_option, tell, verb
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import tell, verb, verb_group
 from mosaic_broker.config import businesses, credentials, editing, loading, schemas
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import check_name, files_in
-from mosaic_broker.doctor import machine
-from mosaic_broker.doctor.examination import examine
-from mosaic_broker.doctor.findings import Finding, of_rehearsal
-from mosaic_broker.host import service as host_service
+from mosaic_broker.doctor import Finding, machine
+from mosaic_broker.doctor.teams import of_rehearsal
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import user_name
+from mosaic_broker.host.service import uninstall, unit_folder
 from mosaic_broker.landing import rehearsals
 from mosaic_broker.launcher.harnesses import HARNESSES
 from mosaic_broker.repositories.checkouts import Checkout
 from mosaic_broker.setup import drafting, starting, survey
 from mosaic_broker.setup.rehearsal import Rehearser, last_lines
-from mosaic_broker.setup.starting import install_service
-from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, Usage
+from mosaic_schema.errors import InvalidConfiguration, Usage
 from mosaic_schema.inert import inert
 from mosaic_schema.runs import Reference
 
@@ -72,14 +70,19 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
     edited, shows what it would change, and asks. The exit status is 1 if the rehearsal fails. The
     files are then written all the same, and the bus runs.
     """
-    places, wishes, root = Places.from_environment(), drafting.Choices(**given), root.resolve()
-    for file in filter(None, (wishes.key_file, wishes.notify_file)):
+    places = Places.from_environment()
+    choices = drafting.Choices(**given)
+    root = root.resolve()
+    for file in filter(None, (choices.key_file, choices.notify_file)):
         credentials.check(Reference(str(file)), "that you named", [root, places.data])
-    if (here := businesses.place_of(places, root)) and business in (None, here.business.id):
-        business, root = here.business.id, here.root
+    here = businesses.place_of(places, root)
+    if here and business in (None, here.business.id):
+        business, project, root = here.business.id, here.project, here.root
     else:
         survey.default_branch(root)  # It refuses a folder that cannot be a project.
-        business, here = business or editing.name_for(root), None
+        here = None
+        project = editing.name_for(root)
+        business = business or project
     path = places.config / "businesses" / f"{business}.json"
     if path.exists() and not here:
         loading.load(places)
@@ -88,15 +91,15 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
             f"{root} --business {business}`, or name a new business with --business."
         )
     if not here:
-        editing.scaffold(places, business, editing.name_for(root), root, user_name())
+        editing.scaffold(places, business, project, root, user_name())
     try:
         config = loading.load(places)
         if not here:
             rehearsals.forget(config.data_root, business)
-        proposal = drafting.for_business(places, business, root, wishes)
+        proposal = drafting.for_business(places, business, root, choices)
         if here and proposal.draft.changed:
             print(inert(proposal.draft.diff()), file=sys.stderr)
-            if not wishes.yes and not click.confirm("Make these changes?", err=True):
+            if not choices.yes and not click.confirm("Make these changes?", err=True):
                 raise InvalidConfiguration("Nothing was changed. Run it again when you want to.")
         proposal.draft.apply(places)
     except BaseException as error:
@@ -112,16 +115,12 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
         editing.replace(places.config / "schemas" / f"{kind}.json", text.encode())
     facts = {"Business": f"{business}, in {path}"} | proposal.facts
     facts["Daemon"] = starting.start(places)
-    project = here.project if here else editing.name_for(root)
-    rehearser = Rehearser(places, business, project, wishes.yes, asks=True)
-    facts |= run(rehearser)[0]
-    findings = examine(places)
-    conclude(
-        {"business": business, "facts": facts, "output": rehearser.output},
-        findings,
-        [*last_lines(rehearser.output), *fact_lines(facts)],
-        _what_next(findings, proposal),
-    )
+    rehearser = Rehearser(places, business, project, choices.yes, asks=True)
+    facts |= rehearser.facts(rehearser.run())
+    findings = machine.examine(places)
+    report = {"business": business, "facts": facts, "output": rehearser.output}
+    lines = [*last_lines(rehearser.output), *fact_lines(facts)]
+    conclude(report, findings, lines, _what_next(findings, proposal))
 
 
 def _what_next(findings: list[Finding], proposal: drafting.Proposal) -> str:
@@ -131,25 +130,24 @@ def _what_next(findings: list[Finding], proposal: drafting.Proposal) -> str:
     if proposal.needs_login:
         lacks.append("a key or a login")
     if lacks:
-        return (
-            f"The rehearsal passed, but no agent can work without {' and '.join(lacks)}.\n{_NEXT}"
-        )
+        lacking = " and ".join(lacks)
+        return f"The rehearsal passed, but no agent can work without {lacking}.\n{_NEXT}"
     return f"Nothing failed.\n{_NEXT}"
 
 
-@click.group(epilog="\b\nExamples:\n  busctl role add coder2 --definition coder")
-def role() -> None:
-    """Add a role to a business."""
+role = verb_group("role", "Add a role to a business.", "role add coder2 --definition coder")
 
 
 @verb("role add coder2 --definition coder", name="add", group=role)
 @click.argument("name")
 @click.option("--definition", metavar="NAME", help="A file in roles/.  [default: from NAME]")
-@business_option
+@params.business
 def add_role(name: str, definition: str | None, business: str | None) -> None:
     """Add a role. It gets the settings and the model key of one with the same definition."""
-    places, draft = Places.from_environment(), Draft()
-    roles = draft.open(path := loading.load(places).business(business).path)["roles"]
+    places = Places.from_environment()
+    path = loading.load(places).business(business).path
+    draft = Draft()
+    roles = draft.open(path)["roles"]
     if name in roles:
         raise InvalidConfiguration(f"{path} has a role {name} already. Choose another name.")
     known = [file.stem for file in files_in(places.config / "roles", ".json")]
@@ -158,15 +156,14 @@ def add_role(name: str, definition: str | None, business: str | None) -> None:
         (each for each in roles.values() if each["definition"] == definition), {}
     )
     keys = (each.get("credentials", {}).get("model") for each in (like, *roles.values()))
+    key = next(filter(None, keys), None)
+    values = copy.deepcopy(like.get("vars", {}))
+    values.pop("tracker.user", None)
     roles[name] = {
         "definition": definition,
-        "vars": {
-            key: value
-            for key, value in copy.deepcopy(like.get("vars", {})).items()
-            if key != "tracker.user"
-        },
+        "vars": values,
         "reporting": like.get("reporting", editing.GRANTS.get(definition, {})),
-        "credentials": {"model": key} if (key := next(filter(None, keys), None)) else {},
+        "credentials": {"model": key} if key else {},
     }
     changed = _apply(places, draft)
     facts = {"Added": f"{name}, as a {definition}. `busctl up {name}` starts it"}
@@ -174,9 +171,7 @@ def add_role(name: str, definition: str | None, business: str | None) -> None:
     tell({"changed": changed, "facts": facts}, "\n".join(lines))
 
 
-@click.group(epilog="\b\nExamples:\n  busctl project add ~/src/till")
-def project() -> None:
-    """Add a project to a business."""
+project = verb_group("project", "Add a project to a business.", "project add ~/src/till")
 
 
 @verb("project add ~/src/till", name="add", group=project)
@@ -185,29 +180,33 @@ def project() -> None:
 @click.option("--id", metavar="NAME", help="By default, the folder's name.")
 @_suite_option
 @_prepare_option
-@business_option
+@params.business
 def add_project(root: Path, yes: bool, id: str | None, business: str | None, **given: Any) -> None:
     """Add a project, and rehearse it.
 
     Its branch and its tests go into its own .mosaic/project.json. The exit status is 1 if the
     rehearsal fails. The project is then added all the same.
     """
-    places, proposal, root = Places.from_environment(), drafting.Proposal(), root.resolve()
-    owner, id = loading.load(places).business(business), id or editing.name_for(root)
+    places = Places.from_environment()
+    owner = loading.load(places).business(business)
+    root = root.resolve()
+    id = id or editing.name_for(root)
     check_name(id, owner.path, "--id")
     if id in owner.projects or root in (each.root for each in owner.projects.values()):
         raise InvalidConfiguration(f"{owner.id} has that name or folder already. Give another.")
+    proposal = drafting.Proposal()
     content = proposal.draft.open(owner.path)
     content["projects"][id] = {"root": str(root)}
-    wishes = drafting.Choices(yes=yes or not sys.stdin.isatty(), **given)
+    choices = drafting.Choices(yes=yes or not sys.stdin.isatty(), **given)
     lands = Checkout.of(root) is not None or any(given.values())
     if lands:
-        drafting.for_project(places, proposal, content, root, wishes, first=True)
-    changed, findings = _apply(places, proposal.draft), list[Finding]()
+        drafting.for_project(places, proposal, content, root, choices, first=True)
+    changed = _apply(places, proposal.draft)
+    findings: list[Finding] = []
     facts = {"Added": f"{id}, in {root}"} | proposal.facts
-    rehearser = Rehearser(places, owner.id, id, wishes.yes, asks=True)
+    rehearser = Rehearser(places, owner.id, id, choices.yes, asks=True)
     if lands:
-        outcome, findings = run(rehearser)
+        outcome, findings = _rehearse(rehearser)
         facts |= outcome
     lines = [*last_lines(rehearser.output), *fact_lines(facts | {"Wrote": ", ".join(changed)})]
     conclude({"changed": changed, "facts": facts, "output": rehearser.output}, findings, lines)
@@ -217,20 +216,15 @@ def _apply(places: Places, draft: Draft) -> list[str]:
     """Returns the files that it has changed."""
     changed = list(map(str, draft.changed))
     draft.apply(places)
-    with suppress(DaemonUnreachable):
-        connection().reload()
+    starting.reload_daemon(places)
     return changed
-
-
-# The verb that tries a landing's commands before the night.
 
 
 @verb("rehearse", "rehearse --yes --fresh")
 @click.option("-y", "--yes", is_flag=True, help="Allow the public hosts that it needs, unasked.")
 @click.option("--fresh", is_flag=True, help="Empty the project's cache first.")
 @click.option("--role", "author", metavar="ROLE", help="In its sandbox.  [default: the coder's]")
-@business_option
-@project_option
+@params.business_and_project
 def rehearse(
     yes: bool, fresh: bool, author: str | None, business: str | None, project: str | None
 ) -> None:
@@ -241,21 +235,17 @@ def rehearse(
     """
     places = Places.from_environment()
     owner = loading.load(places).business(business)
-    rehearser = Rehearser(
-        places, owner.id, owner.project(project).id, yes, sys.stdin.isatty(), author, fresh
-    )
-    facts, findings = run(rehearser)
+    project = owner.project(project).id
+    rehearser = Rehearser(places, owner.id, project, yes, sys.stdin.isatty(), author, fresh)
+    facts, findings = _rehearse(rehearser)
     findings += (each for each in machine.daemon(places) if each.fix == machine.RELOAD)
     report = {"facts": facts, "output": rehearser.output}
     conclude(report, findings, [*last_lines(rehearser.output), *fact_lines(facts)])
 
 
-def run(rehearser: Rehearser) -> tuple[dict[str, str], list[Finding]]:
+def _rehearse(rehearser: Rehearser) -> tuple[dict[str, str], list[Finding]]:
     result = rehearser.run()
     return rehearser.facts(result), list(of_rehearsal(rehearser.project_id, result))
-
-
-# The verb that examines the machine and the installation.
 
 
 @verb("doctor", "doctor --json")
@@ -264,8 +254,7 @@ def doctor() -> None:
 
     It changes no file and needs no daemon. The exit status is 1 only if a finding is `fail`.
     """
-
-    conclude({}, examine(Places.from_environment()))
+    conclude({}, machine.examine(Places.from_environment()))
 
 
 def conclude(
@@ -274,7 +263,7 @@ def conclude(
     before: Sequence[str] = (),
     success: str = "Nothing failed.",
 ) -> None:
-    """Reports and exits. After words of its own, a verb shows only the troubles."""
+    """Prints the findings, and exits 1 if one fails. After `before`, only warnings and failures."""
     lines = [*before, ""] if before else []
     for finding in findings:
         if not before or finding.level in ("warn", "fail"):
@@ -294,12 +283,9 @@ def fact_lines(facts: dict[str, str]) -> list[str]:
     return [f"{label:<10}{words}" for label, words in facts.items()]
 
 
-# The verbs that hand the daemon to systemd, and take it back.
-
-
-@click.group(epilog="\b\nExamples:\n  busctl service install\n  busctl service uninstall")
-def service() -> None:
-    """Install or remove the systemd user service."""
+service = verb_group(
+    "service", "Install or remove the systemd user service.", "service install", "service uninstall"
+)
 
 
 @verb("service install", "service install --web", group=service)
@@ -310,16 +296,16 @@ def install(web: bool) -> None:
     The daemon gets this shell's PATH, XDG_CONFIG_HOME and XDG_DATA_HOME. Install again when one
     of them changes.
     """
-    written, steps = install_service(Places.from_environment(), web=web)
+    written, steps = starting.install_service(Places.from_environment(), web=web)
     commands = list(map(shlex.join, steps))
     _report("written", written, "Stop any mosaic-busd that you started by hand, then", commands)
 
 
-@verb("service uninstall", group=service)
-def uninstall() -> None:
+@verb("service uninstall", name="uninstall", group=service)
+def uninstall_service() -> None:
     """Remove the units. Configuration and data stay."""
-    folder = host_service.unit_folder(Places.from_environment())
-    if removed := host_service.uninstall(folder):
+    folder = unit_folder(Places.from_environment())
+    if removed := uninstall(folder):
         names = dict.fromkeys(path.name for path in removed)
         commands = [f"{_SYSTEMCTL} stop {' '.join(names)}", f"{_SYSTEMCTL} daemon-reload"]
         _report("removed", removed, "To stop the daemon,", commands)

@@ -1,4 +1,4 @@
-"""The verbs about who holds each role."""
+"""The verbs that sum the team up (`status`, `brief` and `usage`), and `revoke`."""
 
 import math
 import shutil
@@ -8,16 +8,8 @@ from functools import partial
 
 import click
 
-from mosaic_broker.cli.declaring import (
-    as_json,
-    business_option,
-    connection,
-    moment,
-    only_business_option,
-    role_argument,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.views import phrases
 from mosaic_client import briefing, rendering
 from mosaic_schema.egress import Spent, Usage
@@ -25,12 +17,11 @@ from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import TeamStatus
 
 _UNLIMITED = 400
-
 _ROWS, _BAR = 10, 20
 
 
 @verb("status", "status --json")
-@only_business_option
+@params.only_business
 def status(business: str | None) -> None:
     """Show who holds each role, and what waits for you."""
     team = connection().status(by_person=not as_json(), business=business)
@@ -43,7 +34,7 @@ def _draw_status(team: TeamStatus) -> None:
         ("Role", "State", "Active", "Run", "For", "Harness", "Mode", "Network", "Unread"),
         (
             (
-                f"{role.business}/{role.role}" if several else role.role,
+                phrases.role_name(role.business, role.role, several),
                 role.state,
                 role.active_at and f"{phrases.age(role.active_at)} ago",
                 role.run and short(role.run),
@@ -61,11 +52,9 @@ def _draw_status(team: TeamStatus) -> None:
         if words := phrases.guards(role):
             guarded[words].append(role.role)
     if guarded:
-        print(
-            "",
-            *(f"In force for {', '.join(who)}: {what}." for what, who in guarded.items()),
-            sep="\n",
-        )
+        print()
+    for what, who in guarded.items():
+        print(f"In force for {', '.join(who)}: {what}.")
     if notes := [f"{r.role} is {r.state}: {r.state_note}." for r in team.roles if r.state_note]:
         print("", *map(one_line, notes), sep="\n")
     if team.open_decisions or team.unread:
@@ -76,21 +65,20 @@ def _draw_status(team: TeamStatus) -> None:
 
 
 @verb("revoke coder --reason 'Stuck in a loop'")
-@role_argument
+@params.role
 @click.option("--reason", required=True, metavar="TEXT", help="Kept in the record.")
-@business_option
+@params.business
 def revoke(role: str, reason: str, business: str | None) -> None:
     """Take a role from its holder at once, and stop the run."""
     revoked = connection().revoke(role, reason, business=business)
     tell(revoked, f"Revoked {role} from the run {short(revoked.run)}.")
 
 
-# The verb that sums up a night.
-
-
 @verb("brief", "brief --since 10h")
-@click.option("--since", type=moment, help="Such as 10h, or 2026-12-24T18:00.  [default: 1d]")
-@only_business_option
+@click.option(
+    "--since", type=params.moment, help="Such as 10h, or 2026-12-24T18:00.  [default: 1d]"
+)
+@params.only_business
 def brief(since: str | None, business: str | None) -> None:
     """Show what needs you, what landed, what is stuck and what it cost."""
     found = connection().brief(since, business=business)
@@ -98,12 +86,11 @@ def brief(since: str | None, business: str | None) -> None:
     tell(found, "\n".join(briefing.lines(found, width)))
 
 
-# The verb that shows what the team's models have used.
-
-
 @verb("usage", "usage --since 30d --json")
-@click.option("--since", type=moment, default="7d", show_default=True, help="Or as 2026-12-01.")
-@only_business_option
+@click.option(
+    "--since", type=params.moment, default="7d", show_default=True, help="Or as 2026-12-01."
+)
+@params.only_business
 def usage(since: str, business: str | None) -> None:
     """Show tokens and money by role, task and day."""
     found = connection().usage(since, business=business)
@@ -122,15 +109,10 @@ def _draw_usage(found: Usage) -> None:
     _table("Day", sorted(found.by_day.items(), reverse=True))
     if found.caps:
         print()
-        rows = (
-            (
-                f"{cap.business}/{cap.role}" + (f" in {cap.project}" if cap.project else ""),
-                f"{cap.used:,}",
-                f"{cap.limit:,}",
-                f"{cap.used / cap.limit:.0%}",
-            )
-            for cap in found.caps
-        )
+        rows = []
+        for cap in found.caps:
+            name = f"{cap.business}/{cap.role}" + (f" in {cap.project}" if cap.project else "")
+            rows.append((name, f"{cap.used:,}", f"{cap.limit:,}", f"{cap.used / cap.limit:.0%}"))
         phrases.table(("Cap", "Used today", "Of", ""), rows)
         if any(cap.project for cap in found.caps):
             print("What a role has used in any project counts against its cap in each.")
@@ -140,15 +122,11 @@ def _table(heading: str, parts: list[tuple[str, Spent]]) -> None:
     if not parts:
         return
     most = max(spent.tokens for _, spent in parts) or 1
-    rows = [
-        (
-            name,
-            *map(rendering.tokens, (s.tokens, s.input_tokens, s.cached_tokens, s.output_tokens)),
-            rendering.money(s.cost_usd),
-            "█" * math.ceil(_BAR * s.tokens / most),
-        )
-        for name, s in parts[:_ROWS]
-    ]
+    rows = []
+    for name, spent in parts[:_ROWS]:
+        counts = (spent.tokens, spent.input_tokens, spent.cached_tokens, spent.output_tokens)
+        bar = "█" * math.ceil(_BAR * spent.tokens / most)
+        rows.append((name, *map(rendering.tokens, counts), rendering.money(spent.cost_usd), bar))
     print()
     phrases.table((heading, "Tokens", "In", "Cached", "Out", "Money", ""), rows)
     if parts[_ROWS:]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import trio
 
-from mosaic_broker.cli.declaring import business_option, project_option, tell, verb
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import tell, verb
 from mosaic_broker.config import loading
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.host.places import Places
@@ -21,15 +22,15 @@ from mosaic_schema.inert import one_line
 
 
 @verb("sync")
-@business_option
-@project_option
+@params.business_and_project
 def sync(business: str | None, project: str | None) -> None:
     """Bring the team's landed work into your checkout.
 
     In a project that has no remote, this also hands your own commits to the team.
     """
     config = loading.load(Places.from_environment())
-    found = (owner := config.business(business)).project(project)
+    owner = config.business(business)
+    found = owner.project(project)
     if not (checkout := Checkout.of(found.root)):
         raise GitFailed(f"{found.root} is in no git repository. Run `git init` there.")
     team = TeamRemote(team_remote_path(config.data_root, owner.id, found.id), checkout)

@@ -7,15 +7,8 @@ from typing import Any, get_args
 import click
 from msgspec.structs import replace
 
-from mosaic_broker.cli.declaring import (
-    business_option,
-    connection,
-    only_business_option,
-    only_project_option,
-    project_option,
-    tell,
-    verb,
-)
+from mosaic_broker.cli import params
+from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
 from mosaic_broker.views import phrases
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
@@ -45,8 +38,8 @@ def _told(task: Task) -> None:
 @verb("tasks", "tasks --state blocked", "tasks --assignee coder")
 @click.option("--state", type=click.Choice(get_args(State)))
 @click.option("--assignee", metavar="ROLE")
-@only_business_option
-@only_project_option
+@params.only_business
+@params.only_project
 def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
     """Show the board, and the files that are reserved."""
     bus = connection()
@@ -54,19 +47,13 @@ def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
     reserved = bus.list_reservations(business=where["business"]).reservations
 
     def draw() -> None:
-
         headings = ("Task", "State", "Assignee", "Progress", "Requirement", "Title")
         names = phrases.task_names(found)
-        rows = [
-            (
-                names[task.business, task.ref],
-                *phrases.task_cells(task),
-                task.requirement_ref,
-                task.title,
-            )
-            for task in phrases.in_board_order(found)
-        ]
-        phrases.table(headings, rows) if rows else print("There is no task.")
+        rows = []
+        for task in phrases.in_board_order(found):
+            name = names[task.business, task.ref]
+            rows.append((name, *phrases.task_cells(task), task.requirement_ref, task.title))
+        phrases.table(headings, rows, empty="There is no task.")
         if reserved:
             print()
             held = ((r.role, "shared" if r.shared else "exclusive", r.glob) for r in reserved)
@@ -75,15 +62,14 @@ def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
     tell({"tasks": found, "reservations": reserved}, draw)
 
 
-@click.group(epilog="\b\nExamples:\n  busctl task show 7\n  busctl task close 7")
-def task() -> None:
-    """Create, change, review or close one task."""
+task = verb_group(
+    "task", "Create, change, review or close one task.", "task show 7", "task close 7"
+)
 
 
 @verb("task show 7", group=task)
 @click.argument("ref")
-@business_option
-@project_option
+@params.business_and_project
 def show(ref: str, **where: str | None) -> None:
     """Show a task with its reviews and latest comments."""
     found = connection().get_task(ref, **where)
@@ -92,8 +78,7 @@ def show(ref: str, **where: str | None) -> None:
 
 @verb("task diff 7", group=task)
 @click.argument("ref")
-@business_option
-@project_option
+@params.business_and_project
 def diff(ref: str, **where: Any) -> None:
     """Page through the change of a task's latest candidate."""
     found = connection().diff(ref, **where)
@@ -102,9 +87,8 @@ def diff(ref: str, **where: Any) -> None:
 
 def page(found: Diff) -> None:
     lines = [*rendering.change(found.change), "", *inert(found.text).split("\n")]
-    click.echo_via_pager(
-        "\n".join(click.style(line, fg=phrases.diff_colour(line)) for line in lines)
-    )
+    coloured = (click.style(line, fg=phrases.diff_colour(line)) for line in lines)
+    click.echo_via_pager("\n".join(coloured))
 
 
 @verb("task create 'Build the cart' --requirement REQ-7 --assignee coder", group=task)
@@ -115,8 +99,7 @@ def page(found: Diff) -> None:
 @click.option("--priority", type=click.IntRange(0, 5))
 @click.option("--due", type=local_time, metavar="DATE")
 @_after_option
-@business_option
-@project_option
+@params.business_and_project
 def create(**fields: Any) -> None:
     """Create a task. Its assignee gets it as mail."""
     _told(connection().create_task(**fields))
@@ -131,8 +114,7 @@ def create(**fields: Any) -> None:
 @click.option("--priority", type=click.IntRange(0, 5))
 @click.option("--due", type=local_time, metavar="DATE", help="An empty one clears it.")
 @_after_option
-@business_option
-@project_option
+@params.business_and_project
 def edit(**fields: Any) -> None:
     """Change a task's fields, or reassign it."""
     _told(connection().update_task(**fields))
@@ -141,8 +123,7 @@ def edit(**fields: Any) -> None:
 @verb("task comment 7 'See the invoice format.'", group=task)
 @click.argument("ref")
 @click.argument("text")
-@business_option
-@project_option
+@params.business_and_project
 def comment(ref: str, text: str, **where: str | None) -> None:
     """Comment on a task. TEXT `-` reads stdin."""
     _told(connection().comment_on_task(ref, text_or_stdin(text), **where))
@@ -153,8 +134,7 @@ def comment(ref: str, text: str, **where: str | None) -> None:
 @click.argument("verdict", type=click.Choice(get_args(Verdict)))
 @click.option("--candidate", required=True, metavar="DIGEST")
 @click.option("--note", metavar="TEXT")
-@business_option
-@project_option
+@params.business_and_project
 def verdict(**fields: Any) -> None:
     """Review a candidate yourself."""
     _told(connection().give_verdict(**fields))
@@ -163,8 +143,7 @@ def verdict(**fields: Any) -> None:
 @verb("task close 7", "task close 7 --reason 'No longer needed.'", group=task)
 @click.argument("ref")
 @click.option("--reason", metavar="TEXT", help="Needed if it is unreviewed, or has not landed.")
-@business_option
-@project_option
+@params.business_and_project
 def close(ref: str, reason: str | None, **where: Any) -> None:
     """Close a task."""
     _told(connection().move_task(ref, "done", reason, **where))
@@ -173,8 +152,7 @@ def close(ref: str, reason: str | None, **where: Any) -> None:
 @verb("task cancel 7 --reason 'REQ-7 is dropped.'", group=task)
 @click.argument("ref")
 @click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
-@business_option
-@project_option
+@params.business_and_project
 def cancel(ref: str, reason: str | None, **where: Any) -> None:
     """Give a task up, and call off its landing."""
     _told(connection().move_task(ref, "cancelled", reason, **where))
@@ -183,8 +161,7 @@ def cancel(ref: str, reason: str | None, **where: Any) -> None:
 @verb("task reopen 7 --reason 'The total is still wrong.'", group=task)
 @click.argument("ref")
 @click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
-@business_option
-@project_option
+@params.business_and_project
 def reopen(ref: str, reason: str | None, **where: Any) -> None:
     """Take up a closed or cancelled task again."""
     _told(connection().move_task(ref, "todo", reason, **where))

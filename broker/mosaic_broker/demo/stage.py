@@ -1,4 +1,7 @@
-"""A whole installation in a temporary folder: configuration, project, and a real daemon."""
+"""A whole installation in a temporary folder, with a real daemon, and the shells that act in it.
+
+A `Player` types real commands, and stops the demo if one ends with an unexpected status.
+"""
 
 import json
 import os
@@ -19,8 +22,6 @@ from mosaic_broker.host.places import Places, private_folder
 from mosaic_broker.host.processes import BUSCTL, DAEMON, await_exit
 from mosaic_client.runtime import APPLICATION
 from mosaic_schema.errors import DaemonUnreachable, InternalError
-
-_START_SECONDS = 60
 
 Say = Callable[[str], None]
 
@@ -74,7 +75,7 @@ class Stage:
                 stdout=log,
                 stderr=log,
             )
-            await_exit(self.daemon.pid, _START_SECONDS, [ready.fileno()])
+            await_exit(self.daemon.pid, _TIMEOUT_SECONDS, [ready.fileno()])
             if not select.select([ready], [], [], 0)[0]:
                 self.stop_daemon()
                 raise DaemonUnreachable(f"The daemon did not start:\n{self.log.read_text()}")
@@ -88,17 +89,13 @@ class Stage:
         return daemon.wait()
 
 
-# The demo's players. Each types real commands, and the demo stops if one ends unexpectedly.
-
-
 class Player:
     """A shell: the operator's, or one that `busctl launch` started as a run."""
 
     def __init__(self, stage: Stage, say: Say, role: str, flags: tuple[str, ...] = ()) -> None:
         self.role, self._say = role, say
-        launcher = [] if role == "human" else [*BUSCTL, "launch", role, *flags]
         self._shell = subprocess.Popen(
-            launcher or ["sh"],
+            ["sh"] if role == "human" else [*BUSCTL, "launch", role, *flags],
             env=stage.env,
             cwd=stage.project,
             stdin=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""The story that the demo tells."""
+"""The script of `busctl demo`: mail, an approval, a task that lands, reports, and a crash."""
 
 import json
 import signal
@@ -47,7 +47,6 @@ def tell_story(say: Say) -> None:
         def enter(role: str) -> Player:
             return cast.enter_context(closing(Player(stage, say, role, flags)))
 
-        scaffold(stage.places, "acme", "shop", stage.project, "you")
         open_shop(stage, confined=not flags)
         stage.start_daemon()
         say(f"A real daemon and real agent processes, in {stage.root}, which is removed after.")
@@ -69,6 +68,7 @@ def tell_story(say: Say) -> None:
 
 def open_shop(stage: Stage, *, confined: bool, more: dict[str, object] | None = None) -> None:
     """A repository with a remote, whose team lands its work through the bus."""
+    scaffold(stage.places, "acme", "shop", stage.project, "you")
     (stage.project / "total.sh").write_text("echo $(($1 + $2))\n")
     (stage.project / "test.sh").write_text('test "$(sh total.sh 250 199)" = 449\n')
     you = environment(("user.name", "you"), ("user.email", "you@acme.invalid"))
@@ -82,9 +82,8 @@ def open_shop(stage: Stage, *, confined: bool, more: dict[str, object] | None = 
         Git.at(stage.project, you).run_blocking(*step.split())
     file = stage.places.config / "businesses" / "acme.json"
     business = json.loads(file.read_text())
-    business["vars"] = {"command": ["sh"]}
-    business["vars"]["suites"] = ["sh test.sh"] if confined else []  # They need a sandbox.
-    business["vars"] |= more or {}
+    suites = ["sh test.sh"] if confined else []  # They need a sandbox.
+    business["vars"] = {"command": ["sh"], "suites": suites, **(more or {})}
     file.write_text(json.dumps(business))
 
 
@@ -122,7 +121,8 @@ def _task(say: Say, human: Player, pm: Player, coder: Player, reviewer: Player) 
     pm.type("mosaic task close 1", expect=1)
     say("\nThe bus merges the commit, runs the suites, and asks the human once.")
     task = human.await_task(1, lambda task: task["landing"]["state"] == "waiting")
-    human.type(f"busctl open {(decision := short(task['landing']['decision']))}")
+    decision = short(task["landing"]["decision"])
+    human.type(f"busctl open {decision}")
     human.type(f"busctl resolve {decision} approve")
     human.await_task(1, lambda task: task["state"] == "done")
     human.type("busctl tasks")

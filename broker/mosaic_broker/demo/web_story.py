@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from mosaic_broker.config.editing import scaffold
 from mosaic_broker.demo.stage import Player, Stage
 from mosaic_broker.demo.story import open_shop
 from mosaic_broker.host.processes import BUSCTL
@@ -77,7 +76,6 @@ def team_at_work() -> Iterator[Stage]:
         print(f"A scripted team is at work in {stage.root}, which is removed after.", flush=True)
         model = cast.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Model))
         threading.Thread(target=model.serve_forever, daemon=True).start()
-        scaffold(stage.places, "acme", "shop", stage.project, "you")
         metered = {
             "limits.tokensPerDay": 2_000_000,
             "model.prices": {"*": {"input": 3, "cached": 0.3, "output": 15}},

@@ -1,4 +1,4 @@
-"""Checks of the kernel, the programs and the folders."""
+"""Runs every check, and has those of the kernel, programs, folders, daemon and systemd units."""
 
 import os
 import queue
@@ -9,19 +9,19 @@ import socket
 import stat
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mosaic_broker.config import loading
-from mosaic_broker.doctor.findings import Finding
+from mosaic_broker.doctor import Finding, cause_and_fix, teams
 from mosaic_broker.host import handover, scopes, service
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places, bus_file, reports_file
 from mosaic_broker.host.processes import pidfd_open, user_name
-from mosaic_broker.launcher import sandbox as launcher_sandbox
+from mosaic_broker.launcher.sandbox import require_bubblewrap
 from mosaic_broker.server.identity import SO_PEERPIDFD
 from mosaic_schema import __version__
-from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration
+from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, Refusal
 from mosaic_schema.runs import TeamStatus
 
 _NETWORK_FILE_SYSTEMS = frozenset(
@@ -33,6 +33,38 @@ LINGER = Path("/var/lib/systemd/linger")
 RELOAD = "Run `busctl reload`."
 
 _ANSWER_SECONDS = 10.0
+
+
+def examine(places: Places) -> list[Finding]:
+    """Every check runs, whatever the others found."""
+    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+        "kernel": kernel,
+        "bubblewrap": sandbox,
+        "tmux": tmux,
+        "path": first_on_path,
+        "configuration": lambda: teams.configuration(places),
+        "runtime": lambda: runtime(places),
+        "permissions": lambda: permissions(places),
+        "data root": lambda: file_system(data_root(places), _mounts()),
+        "daemon": lambda: daemon(places),
+        "service": lambda: units(places),
+        "systemd": failed_units,
+        "linger": lambda: linger(LINGER, user_name()),
+    }
+    findings: list[Finding] = []
+    for name, check in checks.items():
+        try:
+            findings.extend(check())
+        except Refusal as refusal:
+            findings.append(Finding(name, "fail", *cause_and_fix(refusal)))
+        except OSError as error:
+            fix = "Give this user access, then run `busctl doctor` again."
+            findings.append(Finding(name, "fail", f"It cannot be examined: {error}.", fix))
+    operator = (
+        "Any process of this user outside a run counts as the operator, "
+        "including an agent that was started by hand or by an editor."
+    )
+    return [*findings, Finding("operator", "info", operator, "Start agents with `busctl launch`.")]
 
 
 def kernel() -> Iterator[Finding]:
@@ -55,9 +87,7 @@ def kernel() -> Iterator[Finding]:
 
 
 def sandbox() -> Iterator[Finding]:
-    yield Finding(
-        "bubblewrap", "ok", f"{launcher_sandbox.require_bubblewrap()} can make a sandbox."
-    )
+    yield Finding("bubblewrap", "ok", f"{require_bubblewrap()} can make a sandbox.")
 
 
 def tmux() -> Iterator[Finding]:
@@ -131,7 +161,7 @@ def data_root(places: Places) -> Path:
         return places.data.resolve()
 
 
-def mount_table() -> str:
+def _mounts() -> str:
     return os.fsdecode(Path("/proc/self/mounts").read_bytes())
 
 
@@ -146,9 +176,6 @@ def _exposure(path: Path, forbidden: int, problem: str, change: str) -> Finding 
         cause = f"{path} {problem} (mode {stat.S_IMODE(found.st_mode):04o})."
         return Finding("permissions", "fail", cause, f"Run `chmod {change} {word}`.")
     return None
-
-
-# Checks of the daemon, and of the systemd units that keep it running.
 
 
 def daemon(places: Places, seconds: float = _ANSWER_SECONDS) -> Iterator[Finding]:
@@ -184,15 +211,12 @@ def units(places: Places) -> Iterator[Finding]:
 
 
 def failed_units() -> Iterator[Finding]:
-    if scopes.has_manager():
-        asking = ["systemctl", "--user", "is-failed", "--quiet", *service.UNITS]
-        if subprocess.run(asking, capture_output=True).returncode == 0:
-            problem = (
-                "systemd has given up on the service. `journalctl --user -u mosaic-bus` says why."
-            )
-            steps = ("reset-failed 'mosaic-bus.*'", f"restart {' '.join(service.UNITS)}")
-            fix = " && ".join(f"systemctl --user {step}" for step in steps)
-            yield Finding("service", "fail", problem, f"Mend that, then run `{fix}`.")
+    asking = ["systemctl", "--user", "is-failed", "--quiet", *service.UNITS]
+    if scopes.has_manager() and subprocess.run(asking, capture_output=True).returncode == 0:
+        problem = "systemd has given up on the service. `journalctl --user -u mosaic-bus` says why."
+        steps = ("reset-failed 'mosaic-bus.*'", f"restart {' '.join(service.UNITS)}")
+        fix = " && ".join(f"systemctl --user {step}" for step in steps)
+        yield Finding("service", "fail", problem, f"Mend that, then run `{fix}`.")
 
 
 def linger(folder: Path, user: str) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Checks of the configuration, and of what it names."""
+"""Checks of the configuration and what it names: credentials, harnesses, remotes and services."""
 
 import shlex
 import shutil
@@ -12,12 +12,12 @@ from mosaic_broker.config import credentials, loading
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.t3 import Seats
 from mosaic_broker.config.variables import T3, seconds
-from mosaic_broker.doctor.findings import Finding, Level, cause_and_fix, of_rehearsal
+from mosaic_broker.doctor import Finding, Level, cause_and_fix
 from mosaic_broker.git.origins import access_to
 from mosaic_broker.host.places import Places, role_home
 from mosaic_broker.integrations import notifier
-from mosaic_broker.integrations import t3 as integration_t3
 from mosaic_broker.integrations.discord.api import Failed, Rest
+from mosaic_broker.integrations.t3 import reach
 from mosaic_broker.landing import rehearsals
 from mosaic_broker.launcher.harnesses import HARNESSES
 from mosaic_broker.repositories.checkouts import Checkout
@@ -46,17 +46,11 @@ def configuration(places: Places) -> Iterator[Finding]:
             yield from remotes(config, business, project)
             yield from stranded_work(config, business, project)
             yield from rehearsal(config, business, project)
-        unbound = [
-            f"{role} ({', '.join(lacking)})"
-            for role, seat in business.default_project.seats.items()
-            if (
-                lacking := [
-                    need.service
-                    for need in seat.definition.needs
-                    if need.service not in seat.credentials
-                ]
-            )
-        ]
+        unbound = []
+        for role, seat in business.default_project.seats.items():
+            needed = (need.service for need in seat.definition.needs)
+            if lacking := [service for service in needed if service not in seat.credentials]:
+                unbound.append(f"{role} ({', '.join(lacking)})")
         if unbound:
             fix = f"If you use such a service, set `roles.ROLE.credentials` in {business.path}."
             yield Finding("credentials", "info", f"Not bound: {', '.join(unbound)}.", fix)
@@ -76,33 +70,30 @@ def bound_credentials(config: Config) -> Iterator[Finding]:
                 yield Finding("credentials", level, f"{business.path}: `{field}`: {cause}", fix)
             else:
                 if field.startswith("notifications"):
-                    if fix := notifier.problem_with(credentials.read(reference, name, [])) or "":
-                        yield Finding("credentials", "fail", f"{business.path}: `{field}`:", fix)
+                    if why := notifier.problem_with(credentials.read(reference, name, [])):
+                        yield Finding("credentials", "fail", f"{business.path}: `{field}`:", why)
                         continue
                 yield Finding("credentials", "ok", f"`{field}` of {business.id} is in place.")
 
 
 def readiness(business: Business) -> Iterator[Finding]:
-    """What stands between the business and a night alone."""
+    """What the business lacks to work unattended: a harness, a notification, or suites."""
     seats = [seat for project in business.projects.values() for seat in project.seats.values()]
     for name in dict.fromkeys(seat.settings.agent for seat in seats if not seat.settings.command):
         if found := shutil.which(name):
             yield Finding("harness", "ok", f"{business.id} uses {found}.")
         else:
             problem = f"{business.id} uses the harness {name}, which is not on PATH."
-            yield Finding(
-                "harness", "warn", problem, "Install it, or set `harness` to one that is."
-            )
+            fix = "Install it, or set `harness` to one that is."
+            yield Finding("harness", "warn", problem, fix)
     if not (business.notifications or "discord" in business.credentials):
         problem = f"{business.id} has no notification, so nothing reaches you while you are away."
         fix = "Put an Apprise URL in a file, and run `busctl setup --notify-file FILE`."
         yield Finding("notifications", "warn", problem, fix)
     for project in business.projects.values():
         if project.is_repository and not project.settings.suites:
-            problem = (
-                f"{project.id} has no `suites`, so its work lands untested, on a review alone."
-            )
-            yield Finding("suites", "warn", problem, "Run `busctl setup --suite COMMAND` there.")
+            cause = f"{project.id} has no `suites`, so its work lands untested, on a review alone."
+            yield Finding("suites", "warn", cause, "Run `busctl setup --suite COMMAND` there.")
 
 
 def logins(config: Config, business: Business) -> Iterator[Finding]:
@@ -112,7 +103,8 @@ def logins(config: Config, business: Business) -> Iterator[Finding]:
         kind = HARNESSES.get(seat.settings.agent)
         if not kind or seat.settings.command or "model" in seat.credentials:
             continue
-        url, home = seat.settings.model_base_url, role_home(config.data_root, business.id, role)
+        url = seat.settings.model_base_url
+        home = role_home(config.data_root, business.id, role)
         login = kind.login_of(config.data_root, business.id, role, url)
         passed = set(seat.settings.sandbox_env)
         state: tuple[Level, str, str | None]
@@ -142,10 +134,11 @@ def rehearsal(config: Config, business: Business, project: Project) -> Iterator[
         if project.is_repository:
             yield Finding("rehearsal", "warn", f"{project.id} has never been rehearsed.", again)
         return
-    how, when = "failed" if last.problems else "passed", phrases.clock(timestamp(last.at))
-    said = f"The last rehearsal of {project.id} {how}, at {when}."
+    how = "failed" if last.problems else "passed"
+    said = f"The last rehearsal of {project.id} {how}, at {phrases.clock(timestamp(last.at))}."
     seat = project.seats.get(last.role)
-    if changed := last.changed_in(seat) if seat else ["roles"]:
+    changed = last.changed_in(seat) if seat else ["roles"]
+    if changed:
         names = ", ".join(f"`{key}`" for key in changed)
         yield Finding("rehearsal", "warn", f"{said} Settings have changed since: {names}.", again)
     else:
@@ -153,21 +146,24 @@ def rehearsal(config: Config, business: Business, project: Project) -> Iterator[
         yield from of_rehearsal(project.id, last)
 
 
+def of_rehearsal(project: str, result: rehearsals.Rehearsal) -> Iterator[Finding]:
+    for problem in result.problems:
+        yield Finding("rehearsal", "fail", f"{project}: {problem.cause}", problem.fix)
+    for warning in result.warnings:
+        yield Finding("rehearsal", "warn", f"{project}: {warning.cause}", warning.fix)
+
+
 def stranded_work(config: Config, business: Business, project: Project) -> Iterator[Finding]:
     """What landed while the project had no remote, and has not followed it to the one it has."""
-    team, checkout = (
-        team_remote_path(config.data_root, business.id, project.id),
-        Checkout.of(project.root),
-    )
+    team = team_remote_path(config.data_root, business.id, project.id)
+    checkout = Checkout.of(project.root)
     tip = team.exists() and Git.bare(team).ask_blocking("rev-parse", "--verify", "HEAD")
-    if tip and checkout and checkout.remote:
-        if not Git.at(checkout.top).ask_blocking("for-each-ref", "--contains", tip):
-            yield Finding(
-                "remote",
-                "warn",
-                f"Work of the team's from before {project.id} had a remote is only in {team}.",
-                f"In {checkout.top}, run `git pull {shlex.quote(str(team))} HEAD`, and push.",
-            )
+    if not (tip and checkout and checkout.remote):
+        return
+    if not Git.at(checkout.top).ask_blocking("for-each-ref", "--contains", tip):
+        problem = f"Work of the team's from before {project.id} had a remote is only in {team}."
+        fix = f"In {checkout.top}, run `git pull {shlex.quote(str(team))} HEAD`, and push."
+        yield Finding("remote", "warn", problem, fix)
 
 
 def remotes(config: Config, business: Business, project: Project) -> Iterator[Finding]:
@@ -178,16 +174,16 @@ def remotes(config: Config, business: Business, project: Project) -> Iterator[Fi
     tried = []
     for seat in (None, *project.seats.values()):
         whose = f"{seat.role}'s token" if seat else "the bus's own access"
-        if (access := access_to(config, business, project, checkout, url, seat)) in tried:
+        access = access_to(config, business, project, checkout, url, seat)
+        if access in tried:
             continue
         tried.append(access)
         try:
             access.listing(seconds(project.settings.git_timeout))
         except GitFailed as failure:
             problem = f"{url} cannot be read with {whose}: {access.scrubbed(failure.message)}"
-            yield Finding(
-                "remote", "fail", problem, "Check the address, the network and the token."
-            )
+            fix = "Check the address, the network and the token."
+            yield Finding("remote", "fail", problem, fix)
         else:
             yield Finding("remote", "ok", f"{url} answers to {whose}.")
         if "SSH_AUTH_SOCK" in access.env and not is_local(url) and not url.startswith("http"):
@@ -205,25 +201,19 @@ def _references(business: Business) -> Iterator[tuple[str, str, Reference]]:
             yield f"{field}.{name}", name, reference
 
 
-# Checks of Discord and of T3 Code, for a business that uses them.
-
-
 def discord(config: Config, business: Business) -> Iterator[Finding]:
     if "discord" not in business.credentials:
         return
     user = str(business.settings.discord_user_id)
     try:
         rest = Rest.of(config, business)
-        left = (
-            trio.run(rest.call, "GET", "/gateway/bot")
-            .get("session_start_limit", {})
-            .get("remaining", 0)
-        )
+        gateway = trio.run(rest.call, "GET", "/gateway/bot")
         trio.run(rest.call, "POST", "/users/@me/channels", {"recipient_id": user})
     except Failed as failure:
         fix = "Check the credential `discord`, `discord.userId` and the network."
         yield Finding("discord", "fail", f"For {business.id}, {failure.words}.", fix)
         return
+    left = gateway.get("session_start_limit", {}).get("remaining", 0)
     words = f"The bot of {business.id} is accepted, and has {left} logins left today."
     if left < _FEW_LOGINS:
         yield Finding("discord", "warn", words, "Find what else logs in with its token so often.")
@@ -233,26 +223,23 @@ def discord(config: Config, business: Business) -> Iterator[Finding]:
 
 def t3(config: Config, business: Business) -> Iterator[Finding]:
     settings = {role: seat.settings for role, seat in business.default_project.seats.items()}
-    if not (
-        roles := [
-            role for role, each in settings.items() if each.harness == T3 and not each.command
-        ]
-    ):
+    roles = [role for role, each in settings.items() if each.harness == T3 and not each.command]
+    if not roles:
         return
     seats = Seats(config)
     if not (pairing := seats.pairing()):
         yield Finding("t3", "warn", "The bus is not paired with T3.", _SETUP)
         return
 
-    async def unseated() -> list[str]:
-        async with integration_t3.reach(Path(pairing.home), pairing) as server:
+    async def without_thread() -> list[str]:
+        async with reach(Path(pairing.home), pairing) as server:
             threads = {role: seats.thread(business.id, role) for role in roles}
             return [
                 role for role, id in threads.items() if not (id and await server.instance_of(id))
             ]
 
     try:
-        lacking = trio.run(unseated)
+        lacking = trio.run(without_thread)
     except RemoteUnavailable as refusal:
         yield Finding("t3", "fail", *cause_and_fix(refusal))
         return

@@ -1,4 +1,7 @@
-"""Works out the changes to the files, and asks for what it cannot find."""
+"""Drafts the changes that a set-up makes to the configuration files, and writes nothing.
+
+A value comes from a flag, else from the files, else from what can be detected, else from a prompt.
+"""
 
 import os
 import sys
@@ -55,7 +58,7 @@ class Proposal:
     needs_login: bool = False
 
 
-def for_business(places: Places, id: str, root: Path, wishes: Choices) -> Proposal:
+def for_business(places: Places, id: str, root: Path, choices: Choices) -> Proposal:
     """What the files say is kept, unless a flag says otherwise.
 
     So is what a person has taken out of them: the first set-up of a business adds things that a
@@ -63,33 +66,35 @@ def for_business(places: Places, id: str, root: Path, wishes: Choices) -> Propos
     """
     proposal = Proposal()
     business = proposal.draft.open(places.config / "businesses" / f"{id}.json")
-    values, facts = business.setdefault("vars", {}), proposal.facts
+    values = business.setdefault("vars", {})
+    facts = proposal.facts
     first = "$schema" not in business or "harness" not in values
     business.setdefault("$schema", "../schemas/business.json")
 
-    found = wishes.harness or values.get("harness") or survey.harness()
-    choices = click.Choice(list(HARNESSES))
-    values["harness"] = facts["Harness"] = found or wishes.ask(
-        "Which harness?", "claude", type=choices
-    )
-    given = {"model": wishes.model, "model.baseUrl": wishes.base_url, "brief.at": wishes.brief_at}
+    found = choices.harness or values.get("harness") or survey.harness()
+    harness = found or choices.ask("Which harness?", "claude", type=click.Choice(list(HARNESSES)))
+    values["harness"] = facts["Harness"] = harness
+    given = {
+        "model": choices.model,
+        "model.baseUrl": choices.base_url,
+        "brief.at": choices.brief_at,
+    }
     values |= {key: value for key, value in given.items() if value}
-    _add_key(places, proposal, business, wishes)
+    _add_key(places, proposal, business, choices)
 
-    if wishes.tokens_per_day is not None:
-        values["limits.tokensPerDay"] = wishes.tokens_per_day
+    if choices.tokens_per_day is not None:
+        values["limits.tokensPerDay"] = choices.tokens_per_day
     elif first and "limits.tokensPerDay" not in values:
         question = "How many tokens may each role use in a day, cached ones included?"
-        usual, count = _USUAL_CAP, click.IntRange(0)
-        values["limits.tokensPerDay"] = wishes.ask(question, usual, type=count)
+        values["limits.tokensPerDay"] = choices.ask(question, _USUAL_CAP, type=click.IntRange(0))
     cap = values.get("limits.tokensPerDay", _USUAL_CAP)
     facts["Cap"] = f"{cap:,} tokens a day for each role" if cap else "none"
 
-    for_project(places, proposal, business, root, wishes, first=first)
-    if wishes.notify_file:
-        business.setdefault("notifications", {})["setup"] = {"file": str(wishes.notify_file)}
+    for_project(places, proposal, business, root, choices, first=first)
+    if choices.notify_file:
+        business.setdefault("notifications", {})["setup"] = {"file": str(choices.notify_file)}
     notified = business.get("notifications") or "discord.userId" in values
-    if notified and (first or wishes.notify_file):
+    if notified and (first or choices.notify_file):
         values.setdefault("brief.at", "07:00")
     if "brief.at" in values:
         facts["Brief"] = f"daily at {values['brief.at']}"
@@ -107,27 +112,28 @@ def for_project(
     proposal: Proposal,
     business: dict[str, Any],
     root: Path,
-    wishes: Choices,
+    choices: Choices,
     *,
     first: bool,
 ) -> None:
     """Where a business has several projects, each keeps its own settings in its project file."""
     shared = values = business.setdefault("vars", {})
-    file, alone = project_file(root), len(business["projects"]) == 1
+    file = project_file(root)
+    alone = len(business["projects"]) == 1
     own = read_json(file).get("vars", {}) if file.exists() else {}
     came_first = "suites" in shared and not first
     if own.keys() & {"suites", "workspace.setup"} or not (alone or came_first):
         values = proposal.draft.open(file, {"projectVersion": 1}).setdefault("vars", {})
     if first and "landing.branch" not in values:
         values["landing.branch"] = survey.default_branch(root)
-    if wishes.suites:
-        values["suites"] = list(wishes.suites)
-    if wishes.setup:
-        values["workspace.setup"] = list(wishes.setup)
+    if choices.suites:
+        values["suites"] = list(choices.suites)
+    if choices.setup:
+        values["workspace.setup"] = list(choices.setup)
     if first or "suites" not in values:
-        _find_commands(values, root, wishes, inherits=values is not shared)
+        _find_commands(values, root, choices, inherits=values is not shared)
 
-    hosts = [*shared.get("network.allow", ()), *wishes.allow]
+    hosts = [*shared.get("network.allow", ()), *choices.allow]
     if first:  # A tool asks no proxy for these, so a rehearsal could not see it try.
         removed = rehearsals.once_allowed(loading.data_root(places), business["id"])
         local = (to for to in survey.registries(root) if to.address and to.address.is_loopback)
@@ -142,19 +148,19 @@ def for_project(
     }
 
 
-def _find_commands(values: dict[str, Any], root: Path, wishes: Choices, *, inherits: bool) -> None:
+def _find_commands(values: dict[str, Any], root: Path, choices: Choices, *, inherits: bool) -> None:
     """Where nothing is found and nobody is asked, `suites` stays unset, for a later set-up."""
     found = builds.find(root)
     if "suites" not in values and found.suites:
         values["suites"] = found.suites
-    elif "suites" not in values and not wishes.yes:
+    elif "suites" not in values and not choices.yes:
         print(f"This project fits no build system that the bus knows. {NO_SUITE}", file=sys.stderr)
         question = "Which command tests the project? (Enter for none)"
-        typed = wishes.ask(question, "", show_default=False).strip()
+        typed = choices.ask(question, "", show_default=False).strip()
         values["suites"] = [typed] if typed else []
         if typed and not found.setup and "workspace.setup" not in values:
             question = "Which command installs what that needs? (Enter for none)"
-            typed = wishes.ask(question, "", show_default=False).strip()
+            typed = choices.ask(question, "", show_default=False).strip()
             values["workspace.setup"] = [typed] if typed else []
     elif inherits:  # Or it would get the commands of the business's first project.
         values.setdefault("suites", [])
@@ -162,20 +168,23 @@ def _find_commands(values: dict[str, Any], root: Path, wishes: Choices, *, inher
         values.setdefault("workspace.setup", found.setup)
 
 
-def _add_key(places: Places, proposal: Proposal, business: dict[str, Any], wishes: Choices) -> None:
-    roles, file = business["roles"].values(), wishes.key_file
+def _add_key(
+    places: Places, proposal: Proposal, business: dict[str, Any], choices: Choices
+) -> None:
+    roles = business["roles"].values()
+    file = choices.key_file
     lacking = [role for role in roles if file or "model" not in role.get("credentials", {})]
     if not file and len(lacking) == len(roles):
         question = "The model's API key (Enter to use a subscription)"
-        if key := wishes.ask(
-            question, "", hide_input=sys.stdin.isatty(), show_default=False
-        ).strip():
-            proposal.secrets[file := places.config / "keys" / f"{business['id']}.model"] = key
-    for role in lacking if file else ():
-        role.setdefault("credentials", {})["model"] = {"file": str(file)}
-    kind, login = HARNESSES.get(business["vars"]["harness"]), None
-    if kind:
-        login = kind.login_of(loading.data_root(places), business["id"], "", None)
+        key = choices.ask(question, "", hide_input=sys.stdin.isatty(), show_default=False).strip()
+        if key:
+            file = places.config / "keys" / f"{business['id']}.model"
+            proposal.secrets[file] = key
+    if file:
+        for role in lacking:
+            role.setdefault("credentials", {})["model"] = {"file": str(file)}
+    kind = HARNESSES.get(business["vars"]["harness"])
+    login = kind.login_of(loading.data_root(places), business["id"], "", None) if kind else None
     if file or not lacking:
         proposal.facts["Key"] = f"in {file}" if file else "as it was"
     elif login and login.team_file.exists():
@@ -191,9 +200,8 @@ def _widen(places: Places, proposal: Proposal, business: dict[str, Any]) -> None
     gains = []
     for name, actions in _WIDER.items():
         if any(role["definition"] == name for role in business["roles"].values()):
-            authority = proposal.draft.open(places.config / "roles" / f"{name}.json").get(
-                "authority", {}
-            )
+            definition = proposal.draft.open(places.config / "roles" / f"{name}.json")
+            authority = definition.get("authority", {})
             own = authority.setdefault("withinRole", []) if authority else actions
             if new := [action for action in actions if action not in own]:
                 own += new

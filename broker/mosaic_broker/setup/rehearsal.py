@@ -1,8 +1,8 @@
 """Runs a project's set-up and suites on its default branch, as a landing would, until they pass.
 
-Each round is one trial. When it fails for something that a setting can mend, a refused host or a
-hidden path, the operator is offered that, and the next round shows what else the branch needs. So
-the last round has run with exactly the settings that are then in the files.
+Each round is one merge check. When it fails for something that a setting can mend, a refused host
+or a hidden path, the operator is offered that, and the next round shows what else the branch needs.
+So the last round has run with exactly the settings that are then in the files.
 """
 
 import os
@@ -37,7 +37,7 @@ from mosaic_broker.repositories.checkouts import Checkout
 from mosaic_broker.repositories.remotes import HEADS, is_local, local_path
 from mosaic_broker.setup import diagnosis, drafting, starting, survey
 from mosaic_schema.egress import RefuseHost
-from mosaic_schema.errors import DaemonUnreachable, Refusal
+from mosaic_schema.errors import Refusal
 from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.runs import Prepare
 from mosaic_schema.wire import BUS
@@ -110,7 +110,8 @@ class Rehearser:
 
     def _round(self) -> tuple[Rehearsal, Ended | None]:
         """The result, and the command that failed."""
-        seat, began = self._seat, time.monotonic()
+        seat = self._seat
+        began = time.monotonic()
         result = Rehearsal(
             at=time.time(),
             role=seat.role,
@@ -124,19 +125,25 @@ class Rehearser:
             raise KeyboardInterrupt
         result.seconds = time.monotonic() - began
         passed = [each for each in ended if each.status == 0]
-        result.unneeded = list(
-            dict.fromkeys(h.host for each in passed for h in each.traffic.refused)
-        )
+        refused = (wanted.host for each in passed for wanted in each.traffic.refused)
+        result.unneeded = list(dict.fromkeys(refused))
         if len(passed) == len(ended):
             return result, None
-        failed, top = ended[-1], self._checkout_top
+        failed = ended[-1]
         if failed.script == HOOK:
             said = one_line(failed.output[-300:], 300)
             cause = f"The project's pre-commit hook fails in a sandbox: {said}"
             result.warnings.append(Problem(cause, "Mend that, or the agents' commits fail too."))
         else:
-            hosts, branch = diagnosis.hosts_wanted(failed, self._hosts), result.branch or ""
-            found = diagnosis.problems(failed, hosts, self._business, self._project, top, branch)
+            hosts = diagnosis.hosts_wanted(failed, self._hosts)
+            found = diagnosis.problems(
+                failed,
+                hosts,
+                self._business,
+                self._project,
+                self._checkout_top,
+                result.branch or "",
+            )
             result.problems = [*found, *result.problems]
         return result, failed
 
@@ -177,11 +184,11 @@ class Rehearser:
                 return []
             asked = Prepare(result.role, self.project_id, business=self.business_id)
             plan = plans.plan_for(config, asked, [])
-            trial = MergeCheck(origin, self.places.runtime, plan, self._hosts, os.environ)
-            async with trial.turn():
-                ended = await trial.rehearse(head, progress.watch, fresh=self.fresh)
-            await trial.tidy()
-        lacks = [Problem(lack, "Then run `busctl rehearse`.") for lack in trial.lacking]
+            check = MergeCheck(origin, self.places.runtime, plan, self._hosts, os.environ)
+            async with check.turn():
+                ended = await check.rehearse(head, progress.watch, fresh=self.fresh)
+            await check.tidy()
+        lacks = [Problem(lack, "Then run `busctl rehearse`.") for lack in check.lacking]
         if ended[-1].status == 0 or ended[-1].script == HOOK:
             result.warnings += lacks
         else:
@@ -199,15 +206,15 @@ class Rehearser:
             for path in map(str, diagnosis.paths_wanted(failed, self._checkout_top)):
                 if _confirm(f"It needs {path}. May the agents read that?", default=False):
                     paths.append(path)
-        values = (draft := Draft()).open(self._business.path).setdefault("vars", {})
+        draft = Draft()
+        values = draft.open(self._business.path).setdefault("vars", {})
         for key, added in (("network.allow", hosts), ("sandbox.readOnly", paths)):
             if added:
                 values[key] = list(dict.fromkeys([*values.get(key, ()), *added]))
         if not draft.changed:
             return False
         draft.apply(self.places)
-        with suppress(DaemonUnreachable), LocalBus(self.places) as bus:
-            bus.reload()
+        starting.reload_daemon(self.places)
         self.allowed = list(dict.fromkeys([*self.allowed, *hosts]))
         self.shown += paths
         print(f"Allowed {one_line(', '.join(hosts + paths), 500)}. Once more:", file=sys.stderr)
@@ -216,7 +223,8 @@ class Rehearser:
     def _offer_host(self, wanted: RefuseHost, failed: Ended) -> list[str]:
         """The entries to add. Unasked, a private address is allowed only for a package registry."""
         place = destinations.entry(wanted.host)
-        private, name = diagnosis.private_addresses(place), wanted.name or place.host
+        private = diagnosis.private_addresses(place)
+        name = wanted.name or place.host
         registry = [
             str(address)
             for each in self._registries
@@ -229,12 +237,13 @@ class Rehearser:
         if self.yes:
             return entries if usual else []
         remark = " It is on your own machine or network." if private else ""
-        remark += " You have removed it before." if removed else ""
+        if removed:
+            remark += " You have removed it before."
         question = f"`{failed.script}` asks for {wanted.host}.{remark} May the agents reach it?"
         return entries if _confirm(question, default=usual) else []
 
     def _approved_hosts(self, role: str) -> list[str]:
-        with suppress(Refusal), LocalBus(self.places, patience=0) as bus:
+        with suppress(Refusal), LocalBus(self.places) as bus:
             approved = bus.list_hosts(business=self.business_id).hosts
             return [each.host for each in approved if each.role in (role, BUS)]
         return []
@@ -268,7 +277,8 @@ async def _push_refusal(origin: Origin, branch: str) -> Problem | None:
         )
     if not is_local(url):
         return None
-    if not os.access(path := local_path(url), os.W_OK) and path.exists():
+    path = local_path(url)
+    if path.exists() and not os.access(path, os.W_OK):
         return Problem(f"You may not write to {path}.", "Make a remote of your own the `origin`.")
     if survey.is_checked_out(path, ref):
         return Problem(
@@ -288,9 +298,6 @@ def _confirm(question: str, *, default: bool) -> bool:
         return False
 
 
-# Shows a person how a rehearsal is getting on.
-
-
 class CommandProgress:
     """Shows on stderr which of a project's commands is running, and how each has ended.
 
@@ -298,7 +305,8 @@ class CommandProgress:
     """
 
     def __init__(self, title: str) -> None:
-        self._console, self._told = Console(stderr=True, markup=False, highlight=False), 0
+        self._console = Console(stderr=True, markup=False, highlight=False)
+        self._told = 0
         latest = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
         self._bar = Progress(
             SpinnerColumn(),
@@ -326,9 +334,8 @@ class CommandProgress:
             if isinstance(report, scripts.Began):
                 self._say(f"  $ {report.script}")
             elif isinstance(report, scripts.Ended):
-                self._say(
-                    f"    {'failed' if report.status != 0 else 'done'} in {report.seconds:.0f} s"
-                )
+                how = "done" if report.status == 0 else "failed"
+                self._say(f"    {how} in {report.seconds:.0f} s")
         self._told = len(reports)
         latest = "".join(errors.strip().splitlines()[-1:])
         self._bar.update(self._task, description=one_line(latest, max(self._console.width - 12, 8)))

@@ -26,11 +26,10 @@ def install_service(places: Places, *, web: bool = False) -> tuple[list[Path], l
     # systemd may not share this shell's XDG_CONFIG_HOME. Given a path, it links the unit.
     usual = folder == Path.home() / ".config" / "systemd" / "user"
     names = [unit.name if usual else str(unit) for unit in written]
-    verbs = [
-        ["daemon-reload"],
-        ["enable", "--now", *names],
-        *[["restart", service.SERVICE, *[service.WEB] * web]] * again,
-    ]
+    verbs = [["daemon-reload"], ["enable", "--now", *names]]
+    if again:
+        units = [service.SERVICE, service.WEB] if web else [service.SERVICE]
+        verbs.append(["restart", *units])
     return written, [["systemctl", "--user", *verb] for verb in verbs]
 
 
@@ -38,6 +37,12 @@ def remember_shell(places: Places) -> None:
     with suppress(InvalidConfiguration):  # The first launch does it then.
         config = loading.load(places)
         Shell.remember(config.data_root, config.private_variables())
+
+
+def reload_daemon(places: Places) -> None:
+    """If one is running."""
+    with suppress(DaemonUnreachable), LocalBus(places) as bus:
+        bus.reload()
 
 
 def start(places: Places) -> str:
@@ -49,7 +54,8 @@ def start(places: Places) -> str:
     if scopes.has_manager():
         subprocess.run(["systemctl", "--user", "reset-failed", "mosaic-bus.*"], capture_output=True)
         for command in install_service(places)[1]:
-            if (done := subprocess.run(command, capture_output=True, errors="replace")).returncode:
+            done = subprocess.run(command, capture_output=True, errors="replace")
+            if done.returncode:
                 raise InvalidConfiguration(
                     f"`{shlex.join(command)}` failed: {done.stderr.strip()} The files are written. "
                     "See `journalctl --user -u mosaic-bus`, and run `busctl setup` again."

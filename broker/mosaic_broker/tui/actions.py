@@ -20,7 +20,7 @@ from mosaic_broker.tui import pages
 from mosaic_broker.tui.dialogs import Confirming, Dialog, Layout, Writing
 from mosaic_broker.tui.feed import Scope
 from mosaic_client import rendering
-from mosaic_client.paging import all_messages
+from mosaic_client.blocking import all_messages
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import RoleNotHeld
 from mosaic_schema.git import Diff

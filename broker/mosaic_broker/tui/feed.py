@@ -12,7 +12,7 @@ from textual.message_pump import MessagePump
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_broker.views import phrases
-from mosaic_client.paging import all_decisions
+from mosaic_client.blocking import all_decisions
 from mosaic_schema.decisions import Decision
 from mosaic_schema.errors import DaemonUnreachable, Refusal, UnknownName
 from mosaic_schema.mail import Message

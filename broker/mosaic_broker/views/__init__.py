@@ -1,1 +1,7 @@
-"""x"""
+"""The wording that the command line, the live view and the web desk share.
+
+`phrases` has the small pieces, such as times, cells and tables. `sentences` turns events into a
+timeline that people can read. `blocks` has whatever needs Rich, which is slow to load. What agents
+read too is in `mosaic_client.rendering`. Text from the record is made inert on its way through, so
+it cannot drive a terminal.
+"""

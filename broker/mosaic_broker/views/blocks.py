@@ -1,4 +1,4 @@
-"""Text that has to be wrapped to a terminal's width. None of it is read as markup."""
+"""What Rich draws: text wrapped to the terminal, never read as markup, and a progress bar."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -28,11 +28,12 @@ def console() -> Console:
 
 def folded(grid: Sequence[Sequence[str]]) -> list[str]:
     """The lines of a table, whose first row has the headings."""
-    table, out = Table(box=None, pad_edge=False, header_style="bold"), console()
+    table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in grid[0]:
         table.add_column(heading, overflow="fold")
     for row in grid[1:]:
         table.add_row(*map(Text, row))
+    out = console()
     with out.capture() as drawn:
         out.print(table)
     return [line.rstrip() for line in drawn.get().splitlines()]
@@ -47,17 +48,14 @@ def quotation(text: str, width: int) -> Text:
 def mail(messages: list[Message], *, with_business: bool = False) -> None:
     out = console()
     for message in messages:
-        header = rendering.header(message) + f", in {message.business}" * with_business
+        header = rendering.header(message) + (f", in {message.business}" if with_business else "")
         out.print(Text(header, style="bold"), soft_wrap=True)
         out.print(quotation(message.body, out.width), end="\n\n", soft_wrap=True)
 
 
-# A progress bar on stderr, for a person who is waiting. Anywhere else it shows nothing.
-
-
 @contextmanager
 def progress(label: str, *, wanted: bool = True) -> Iterator[Advance]:
-    """Until it is first advanced, the bar only shows that work is going on."""
+    """A bar on stderr, if that is a terminal. Until it is first advanced, it only pulses."""
     with Progress(
         console=Console(stderr=True),
         transient=True,

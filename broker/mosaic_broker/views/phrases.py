@@ -1,4 +1,4 @@
-"""Short wordings that the command line and the live view share."""
+"""Short wordings of times, roles, tasks and events, and plain tables for a terminal."""
 
 import json
 import os
@@ -69,6 +69,11 @@ def exact(target: str) -> str:
     return one_line(spelled if spelled == spelled.strip() else f'"{spelled}"')
 
 
+def role_name(business: str, role: str, several: bool) -> str:
+    """With its business, where there are `several`."""
+    return f"{business}/{role}" if several else role
+
+
 def mode(role: RoleStatus) -> str | None:
     return role.confinement and role.confinement + (", paused" if role.paused else "")
 
@@ -80,7 +85,7 @@ def network(role: RoleStatus) -> str | None:
 
 
 def guards(role: RoleStatus) -> str | None:
-    """Those that are really in force."""
+    """The limits and filters that are really in force for its run."""
     found = role.guards or Guards()
     words = (
         found.metered and "metered by the route",
@@ -93,8 +98,9 @@ def guards(role: RoleStatus) -> str | None:
 
 
 def spent(found: Spent) -> str:
-    priced = f", and {money(found.cost_usd)} where a price is known" * (found.cost_usd is not None)
-    return f"{tokens(found.tokens)} tokens{priced}"
+    if found.cost_usd is None:
+        return f"{tokens(found.tokens)} tokens"
+    return f"{tokens(found.tokens)} tokens, and {money(found.cost_usd)} where a price is known"
 
 
 def in_board_order(tasks: list[Task]) -> list[Task]:
@@ -107,11 +113,11 @@ def task_names(tasks: Sequence[Task]) -> dict[tuple[str, str], str]:
     """By business and reference, each task's number, with as much more as tells it apart."""
     businesses = len({task.business for task in tasks}) > 1
     projects = len({task.ref.rpartition("/")[0] for task in tasks}) > 1
-    return {
-        (task.business, task.ref): f"{task.business} " * businesses
-        + (task.ref.partition(":")[2] if projects else task.ref.rpartition("/")[2])
-        for task in tasks
-    }
+    names = {}
+    for task in tasks:
+        name = task.ref.partition(":")[2] if projects else task.ref.rpartition("/")[2]
+        names[task.business, task.ref] = f"{task.business} {name}" if businesses else name
+    return names
 
 
 def task_cells(task: Task) -> tuple[str, str | None, str | None]:
@@ -148,12 +154,14 @@ def _word(value: object) -> str:
     return str(value) if plain else json.dumps(value, ensure_ascii=False)
 
 
-# Tables for a terminal. Every cell is text: none is read as markup.
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
-    """A cell is one line of inert text, and wraps within its own column."""
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", empty: str = ""
+) -> None:
+    """A cell is one line of inert text, and wraps in its column. `empty` stands for no rows."""
     grid = [headings, *([one_line("-" if c is None else str(c)) for c in row] for row in rows)]
+    if empty and len(grid) == 1:
+        print(empty)
+        return
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     lines = [_GAP.join(map(str.ljust, row, widths)).rstrip() for row in grid]
     if all(map(str.isascii, lines)) and _fits(max(map(len, lines))):

@@ -1,4 +1,8 @@
-"""The timeline for people: each event as a sentence, with the routine ones folded away."""
+"""The timeline for people: each event as a sentence, with the routine ones folded away.
+
+A new kind of event needs a pattern in `_SENTENCES`, or a place in `_ROUTINE`. Without either, it
+is shown with its kind and its fields.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -94,8 +98,12 @@ class Line:
 
     @property
     def text(self) -> str:
-        more = [f"{self.times} times"] * (self.times > 1) + [f"+{self.folded}"] * bool(self.folded)
-        return self.sentence + f"  ({', '.join(more)})" * bool(more)
+        notes = []
+        if self.times > 1:
+            notes.append(f"{self.times} times")
+        if self.folded:
+            notes.append(f"+{self.folded}")
+        return f"{self.sentence}  ({', '.join(notes)})" if notes else self.sentence
 
 
 def folded(events: Iterable[Event]) -> Iterator[Line]:
@@ -108,9 +116,11 @@ def folded(events: Iterable[Event]) -> Iterator[Line]:
         elif line and (line.sentence, line.event.business) == (sentence(event), event.business):
             line.times += 1
         else:
-            yield from [line] if line else ()
+            if line:
+                yield line
             line = Line(event, sentence(event))
-    yield from [line] if line else ()
+    if line:
+        yield line
 
 
 def is_routine(event: Event) -> bool:
@@ -139,29 +149,27 @@ def sentence(event: Event) -> str:
 
 
 def _words(event: Event) -> dict[str, str]:
-    body, subject, actor = event.body, event.subject or "", event.actor_role or "A caller"
+    body = event.body
+    subject = event.subject or ""
+    actor = event.actor_role or "A caller"
     words = {
         "role": actor,
         "subject": subject,
         "id": short(subject),
         "kind": event.kind.partition(".")[2],
-    }
-    words |= {
         "who": {HUMAN: "You", BUS: "The bus"}.get(actor, actor),
         "task": subject.rpartition("/")[2],
     }
     for name, value in body.items():
         text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-        words[name] = (
-            "you" if name in ("toRole", "routeTo") and text == HUMAN else " ".join(text.split())
-        )
+        is_you = name in ("toRole", "routeTo") and text == HUMAN
+        words[name] = "you" if is_you else " ".join(text.split())
     words["pushed"] = words.get("ref", "").removeprefix("refs/heads/")
     if body.get("action"):
         # The only action that the bus takes in its own name is a landing.
         kind = body.get("kind", "landing" if actor == BUS else None)
         words["matter"] = rendering.action(words["action"], words.get("target", ""), kind)
     elif event.kind.startswith("decision."):
-        words["matter"] = (
-            f'"{words["excerpt"]}"' if "excerpt" in words else f"decision {short(subject)}"
-        )
+        excerpt = words.get("excerpt")
+        words["matter"] = f"decision {short(subject)}" if excerpt is None else f'"{excerpt}"'
     return words

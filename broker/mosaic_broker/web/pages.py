@@ -14,7 +14,7 @@ from mosaic_broker.launcher.screens import shown_by
 from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_broker.views import phrases, sentences
 from mosaic_broker.web.visits import Visit
-from mosaic_client.paging import all_decisions
+from mosaic_client.blocking import all_decisions
 from mosaic_schema.egress import Spent
 from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, NotFound, Refusal
 from mosaic_schema.git import Diff

@@ -14,20 +14,35 @@ import trio
 from hypercorn import Config
 from hypercorn.trio import serve as hypercorn
 from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import private_folder
-from mosaic_broker.web import invitations, pages, signing
+from mosaic_broker.web import pages, signing
 from mosaic_broker.web.logins import Logins, Provider
-from mosaic_broker.web.site import Guard, Site
+from mosaic_broker.web.site import Site, show_invitation
 from mosaic_broker.web.visits import Desk, View, Visit, endpoint, failure
 from mosaic_schema.errors import InvalidConfiguration, Refusal
 
 _LOOK_SECONDS, _QUIET_LOOKS = 0.5, 30
+BODY_BYTES = 256 * 1024
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+_HEADERS = {
+    "content-security-policy": _POLICY,
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-store",
+}
 _PUBLIC: dict[str, View] = {
     "GET /enrol": signing.enrol_page,
     "POST /enrol": signing.enrol,
@@ -70,7 +85,7 @@ def serve(site: Site, *, invite: bool) -> None:
     file.write_text(str(site.port))
     with suppress(Refusal), LocalBus(site.places) as bus:  # The pages say if the daemon is away.
         if invite and all(key.origin != site.origin for key in bus.list_passkeys().passkeys):
-            invitations.show(invitations.invite(bus, site.origin))
+            show_invitation(site.invite(bus))
     print(f"The desk is at {site.origin}", flush=True)
 
     async def run() -> None:
@@ -107,6 +122,35 @@ def _application(desk: Desk) -> Starlette:
     routes.append(Route("/events", endpoint(desk, _changes, public=True)))
     routes.append(Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")))
     return Starlette(routes=routes, exception_handlers={HTTPException: failure, 500: failure})
+
+
+class Guard:
+    """A run can reach loopback, and a page can make the browser call it. Neither is trusted."""
+
+    def __init__(self, app: ASGIApp, site: Site) -> None:
+        self._app, self._origin = app, site.origin
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, marked)
+
+    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
+        headers, reads = Headers(scope=scope), scope["method"] in ("GET", "HEAD")
+        if headers.get("host", "").lower() != self._origin.partition("://")[2]:
+            return PlainTextResponse(f"This desk answers only at {self._origin}.", 421)
+        if headers.get("origin", self._origin if reads else None) != self._origin:
+            return PlainTextResponse("That request came from another site.", 403)
+        length = headers.get("content-length", "0")
+        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > BODY_BYTES:
+            return PlainTextResponse(
+                f"A request may have {BODY_BYTES:,} bytes, and must say how many.", 413
+            )
+        return None
 
 
 def _changes(visit: Visit) -> Response:

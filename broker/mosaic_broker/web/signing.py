@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from mosaic_broker.passkeys import ceremonies
 from mosaic_broker.passkeys.ceremonies import encoded
 from mosaic_broker.passkeys.signatures import SIGNABLE
-from mosaic_broker.web import invitations, visits
+from mosaic_broker.web import visits
 from mosaic_broker.web.logins import Provider
 from mosaic_broker.web.visits import Visit
 from mosaic_schema.operator import Operator
@@ -108,7 +108,7 @@ def draft(visit: Visit) -> Response:
     form, more = visit.given(_Form), {}
     if form.method == Operator.invite.name:
         form.fields["digest"] = ceremonies.digest(token := ceremonies.new_token()).hex()
-        more["link"] = link = invitations.link_for(visit.desk.site.origin, token)
+        more["link"] = link = visit.desk.site.enrolment_link(token)
         more["code"] = segno.make(link).svg_inline(omitsize=True, light="#fff", border=3)
     try:
         request = msgspec.convert(form.fields, SIGNABLE[form.method].request, strict=False)

@@ -1,32 +1,17 @@
-"""Where the desk is served."""
+"""Where the web desk is served, and the single-use link that enrols a passkey there."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
-
 from mosaic_broker.config import loading
 from mosaic_broker.config.variables import Settings
+from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
+from mosaic_broker.passkeys import ceremonies
+from mosaic_broker.passkeys.keys import INVITATION_MINUTES
 
 _PORT = 8470
-
-BODY_BYTES = 256 * 1024
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
-)
-_HEADERS = {
-    "content-security-policy": _POLICY,
-    "cross-origin-opener-policy": "same-origin",
-    "cross-origin-resource-policy": "same-origin",
-    "referrer-policy": "same-origin",
-    "x-content-type-options": "nosniff",
-    "cache-control": "no-store",
-}
 
 
 @dataclass(frozen=True)
@@ -61,34 +46,20 @@ class Site:
     def is_secure(self) -> bool:
         return self.origin.startswith("https")
 
+    def enrolment_link(self, token: str) -> str:
+        """A browser sends no fragment, so the token reaches no proxy's log."""
+        return f"{self.origin}/enrol#{token}"
 
-# What every request must pass, and the headers that every reply gets.
+    def invite(self, bus: LocalBus) -> str:
+        """Has the daemon accept one enrolment, and returns the link for it."""
+        token = ceremonies.new_token()
+        bus.invite(ceremonies.digest(token).hex())
+        return self.enrolment_link(token)
 
 
-class Guard:
-    """A run can reach loopback, and a page can make the browser call it. Neither is trusted."""
+def show_invitation(link: str) -> None:
+    import segno
 
-    def __init__(self, app: ASGIApp, site: Site) -> None:
-        self._app, self._origin = app, site.origin
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def marked(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, marked)
-
-    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
-        headers, reads = Headers(scope=scope), scope["method"] in ("GET", "HEAD")
-        if headers.get("host", "").lower() != self._origin.partition("://")[2]:
-            return PlainTextResponse(f"This desk answers only at {self._origin}.", 421)
-        if headers.get("origin", self._origin if reads else None) != self._origin:
-            return PlainTextResponse("That request came from another site.", 403)
-        length = headers.get("content-length", "0")
-        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > BODY_BYTES:
-            return PlainTextResponse(
-                f"A request may have {BODY_BYTES:,} bytes, and must say how many.", 413
-            )
-        return None
+    segno.make(link).terminal(compact=True, border=2)
+    print(f"Open this within {INVITATION_MINUTES} minutes to enrol a passkey. It works once.")
+    print(link, flush=True)

@@ -20,7 +20,7 @@ from mosaic_broker.views import phrases
 from mosaic_broker.web.logins import SESSION_SECONDS, Logins, Provider
 from mosaic_broker.web.site import Site
 from mosaic_client import rendering
-from mosaic_client.paging import all_decisions
+from mosaic_client.blocking import all_decisions
 from mosaic_schema import errors
 from mosaic_schema.inert import inert, short
 from mosaic_schema.runs import TeamStatus

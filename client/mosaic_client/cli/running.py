@@ -1,18 +1,10 @@
-"""Parses a `mosaic` command line, and runs its verb."""
-
-import argparse
-from importlib import import_module
+"""Finds the verb that a `mosaic` command line names, and runs it or prints the help."""
 
 from mosaic_client import console
-from mosaic_client.cli.verbs import VERBS
+from mosaic_client.cli.declaring import SEND
 from mosaic_schema import __version__
 from mosaic_schema.errors import Usage
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
-
-MODULES = ("runs", "send", "mail", "decisions", "tasks", "files", "reports")
 _ABOUT = """\
 An agent's end of Mosaic Bus. It works only inside a run (`busctl launch`), and the
 daemon knows from the process which role is calling.
@@ -29,48 +21,35 @@ for harnesses, which `busctl launch` wires up:
   hook HARNESS     Relay the hook event on stdin."""
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> "NoReturn":
-        raise Usage(f"{message}. See `{self.prog} --help`.")
-
-
 def run(arguments: list[str]) -> int:
-    for module in ["send"] if arguments[:1] == ["send"] else MODULES:
-        import_module(f"mosaic_client.cli.{module}")
     return console.guarded("mosaic", arguments, lambda: _dispatch(arguments))
 
 
 def _dispatch(arguments: list[str]) -> int:
-    if arguments == ["mcp"]:
-        from mosaic_client.tools.server import serve
+    if arguments[:1] == ["send"]:
+        SEND.run(arguments[1:])
+    elif arguments == ["mcp"]:
+        from mosaic_client.mcp_server import serve
 
-        return serve()
-    name = next((name for name in VERBS if arguments[: len(name.split())] == name.split()), None)
-    if name is None:
-        return _without_verb(arguments)
-    action, example, declared = VERBS[name]
-    parser = _Parser(
-        prog=f"mosaic {name}",
-        description=action.__doc__,
-        epilog=f"example:\n  mosaic {name} {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    for names, settings in declared:
-        parser.add_argument(*names, **settings)
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
-    options = parser.parse_args(arguments[len(name.split()) :])
-    value, text = action(options)
-    console.print_json(value) if options.json else print(text)
+        serve()
+    elif arguments == ["--version"]:
+        print(__version__)
+    else:
+        return _other_verb(arguments)
     return 0
 
 
-def _without_verb(arguments: list[str]) -> int:
-    if arguments == ["--version"]:
-        print(__version__)
-    elif not arguments or {"-h", "--help"} & set(arguments):
-        lines = (f"  {name:<17}{action.__doc__}" for name, (action, *_) in VERBS.items())
-        print("usage: mosaic VERB ...\n\n" + _ABOUT + "\n".join(lines) + _FOR_HARNESSES)
-    else:
+def _other_verb(arguments: list[str]) -> int:
+    from mosaic_client.cli.verbs import VERBS
+
+    for name, verb in VERBS.items():
+        words = name.split()
+        if arguments[: len(words)] == words:
+            verb.run(arguments[len(words) :])
+            return 0
+    if arguments and {"-h", "--help"}.isdisjoint(arguments):
         near = [name for name in VERBS if name.startswith(f"{arguments[0]} ")] or list(VERBS)
         raise Usage(f"There is no verb {' '.join(arguments[:2])!r}. Use {', '.join(near)}.")
+    lines = (f"  {name:<17}{verb.action.__doc__}" for name, verb in VERBS.items())
+    print("usage: mosaic VERB ...\n\n" + _ABOUT + "\n".join(lines) + _FOR_HARNESSES)
     return 0 if arguments else Usage.exit_status

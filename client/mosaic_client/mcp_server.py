@@ -1,4 +1,9 @@
-"""The MCP server. It passes each call on, and the daemon judges it."""
+"""`mosaic mcp`: the agent interface as MCP tools, on stdio.
+
+Each method that declares a tool's name becomes a tool, with a schema made from its request type.
+A call is passed on, and the daemon judges it. The reply comes back as text of a bounded size, in
+which what agents wrote is set apart from what the daemon says.
+"""
 
 import os
 from collections.abc import Mapping
@@ -10,20 +15,23 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from mosaic_client import rendering
 from mosaic_client.awaiting import AsyncClient
-from mosaic_client.tools.results import result
-from mosaic_client.tools.schemas import input_schema
 from mosaic_schema import __version__
 from mosaic_schema.agent import Agent
+from mosaic_schema.decisions import Decision
 from mosaic_schema.errors import Refusal, UnknownName
-from mosaic_schema.inert import inert
+from mosaic_schema.inert import inert, inert_json
+from mosaic_schema.mail import Messages
 from mosaic_schema.methods import Method
 from mosaic_schema.reports import Strict
+from mosaic_schema.tasks import Task, Tasks
+from mosaic_schema.wire import Reply, Request
 
 TOOLS = {method.tool: method for method in Agent.methods() if method.tool}
 
 # Harnesses give up on a tool after a minute.
-_PATIENCE_SECONDS = 20
+_RECONNECT_SECONDS = 20
 _WAIT_SECONDS = 30
 _PAGE = 10
 #: Where Claude Code and Codex put their own id for a tool call.
@@ -33,11 +41,14 @@ _INSTRUCTIONS = (
     "role from your process, so no tool takes a sender. New mail and the outcomes of decisions "
     "are brought to you: when you have nothing to do, end your turn."
 )
+#: Under the smallest limit of any harness, which is Pi's 20 KB.
+RESULT_BYTES = 18_000
+#: The client sets these. To a model they would be noise.
+_FOR_RETRIES = ("waitingSince",)
 
 
-def serve() -> int:
+def serve() -> None:
     trio.run(_serve)
-    return 0
 
 
 async def _serve() -> None:
@@ -52,7 +63,7 @@ async def _serve() -> None:
                 raise UnknownName(f"There is no such tool. Use one of {', '.join(TOOLS)}.")
             method = TOOLS[call.name]
             request = _request(method, call.arguments or {})
-            text, data = result(await bus.call(method, request, _call_id(method, call)))
+            text, data = _result(await bus.call(method, request, _call_id(method, call)))
         except Refusal as refusal:
             told = types.TextContent(text=f"{refusal.name}: {inert(refusal.message)}")
             return types.CallToolResult(content=[told], is_error=True)
@@ -65,7 +76,7 @@ async def _serve() -> None:
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-    async with AsyncClient(patience=_PATIENCE_SECONDS) as bus, stdio_server() as (reads, writes):
+    async with AsyncClient(patience=_RECONNECT_SECONDS) as bus, stdio_server() as (reads, writes):
         await server.run(reads, writes, server.create_initialization_options())
 
 
@@ -73,7 +84,7 @@ def _tool(name: str, method: Method[..., Any]) -> types.Tool:
     return types.Tool(
         name=name,
         description=method.doc,
-        input_schema=input_schema(method.request),
+        input_schema=_input_schema(method.request),
         annotations=types.ToolAnnotations(read_only_hint=method.effect == "read"),
     )
 
@@ -97,3 +108,51 @@ def _request(method: Method[..., Any], arguments: dict[str, Any]) -> Any:
     if hasattr(request, "limit"):
         request.limit = min(request.limit or _PAGE, _PAGE)
     return request
+
+
+def _input_schema(request: type[Request]) -> dict[str, Any]:
+    """A JSON Schema that is closed, and has no reference to resolve."""
+    (root,), definitions = msgspec.json.schema_components([request], ref_template="{name}")
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        if "$ref" in node:
+            return plain(definitions[node["$ref"]])
+        if "anyOf" in node:  # An optional field. Leaving it out says all that null would.
+            return plain(next(option for option in node["anyOf"] if option.get("type") != "null"))
+        # Providers differ in the patterns they accept, and the daemon checks them anyway.
+        flat = {k: v for k, v in node.items() if k not in ("title", "default", "pattern")}
+        if "enum" in flat:
+            flat["type"] = "string"
+        if "items" in flat:
+            flat["items"] = plain(flat["items"])
+        if "properties" in flat:
+            flat["properties"] = {
+                name: plain(field)
+                for name, field in flat["properties"].items()
+                if name not in _FOR_RETRIES
+            }
+        return flat
+
+    return plain(root)
+
+
+def _result(reply: Reply) -> tuple[str, dict[str, Any] | None]:
+    """The text, and the same as data where that is small and holds nobody's mail."""
+    if isinstance(reply, Messages):
+        text = rendering.mail_within(reply.messages, RESULT_BYTES - 200)
+        if reply.more:
+            text += f"\n\nMore is waiting: call again with after={reply.messages[-1].seq}."
+        return text, None
+    document = inert_json(msgspec.json.encode(reply).decode())
+    data = msgspec.to_builtins(reply) if len(document.encode()) <= RESULT_BYTES else None
+    match reply:
+        case Decision():
+            text = f"id: {reply.id}\n{rendering.decision(reply)}"
+        case Task():
+            text = rendering.task(reply)
+        case Tasks():
+            newest_first = reversed(reply.tasks)
+            text = "\n".join(map(rendering.task_line, newest_first)) or "There is no such task."
+        case _:
+            text = document
+    return rendering.cut(text, RESULT_BYTES, "the `mosaic` command shows it whole"), data

@@ -1,1 +1,0 @@
-"""`mosaic mcp`: the bus as tools for a model."""
