@@ -9,7 +9,7 @@ demo: .venv/ready
 	$(BIN)/busctl demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 3
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
 
 test-collector: .venv/ready .tools/collector
 	PATH="$(CURDIR)/.tools/collector/bin:$$PATH" $(BIN)/pytest -m collector

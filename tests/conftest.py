@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from mosaic_broker.storage.stores import open_stores
@@ -11,10 +13,16 @@ from tests.support.world import World
 @pytest.fixture
 def stopped():
     """A configured installation whose daemon has not started."""
-    with World() as world:
+    with World(forked=True) as world:
         yield world
         log = world.log.read_text() if world.log.exists() else ""
         assert "Traceback" not in log, log
+
+
+@pytest.fixture
+def from_scratch(stopped):
+    """Nothing is forked from here on. List it before `world`, for that to cover the daemon."""
+    stopped.popen = subprocess.Popen
 
 
 @pytest.fixture

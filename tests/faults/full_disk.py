@@ -79,7 +79,7 @@ def story(world):
 
 
 if __name__ == "__main__":
-    with World() as world:
+    with World(forked=True) as world:
         data = private_folder(world.places.data)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "disk", data], check=True)
         try:

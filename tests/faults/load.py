@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_schema import errors
-from tests.faults.fork_server import ForkServer
 
 _PATIENCE = 60
 
@@ -53,7 +52,6 @@ class Load:
 
     def __enter__(self):
         enter, client = self._stack.enter_context, self._client
-        fork_server = enter(ForkServer(self.world))
         spenders = [client("spend", self.coder.client()) for _ in range(2)]
         jobs = [
             *((self._send, client("send", self.coder.client())) for _ in range(2)),
@@ -62,7 +60,7 @@ class Load:
             (self._create_task, client("task", self.pm.client())),
             (self._spend, spenders, client("resolve", LocalBus(self.world.places))),
             *((self._contend, client("claim", run.client()), run.id) for run in self.rivals),
-            (self._launch, fork_server),
+            (self._launch,),
         ]
         self._pool = enter(ThreadPoolExecutor(len(jobs) + len(spenders)))
         self._workers = [self._pool.submit(self._repeat, *job) for job in jobs]
@@ -158,11 +156,9 @@ class Load:
         with suppress(errors.NotTheHolder):  # After an attempt whose answer was lost.
             insist(rival.release)
 
-    def _launch(self, name, fork_server):
+    def _launch(self, name):
         """The command runs only on a receipt, so the file that it makes stands for one."""
         self.serving.wait()
         command = ("touch", str(self.launched / name))
-        _, output = fork_server.busctl(
-            "launch", "cto", "--unconfined", "--unit", name, "--", *command
-        )
-        assert "Traceback" not in output, output
+        result = self.world.busctl("launch", "cto", "--unconfined", "--unit", name, "--", *command)
+        assert "Traceback" not in result.stdout + result.stderr, result

@@ -8,7 +8,7 @@ import pytest
 
 from mosaic_schema import errors
 from tests.faults import trials
-from tests.faults.fork_server import ForkServer
+from tests.faults.faulty_daemon import FaultyDaemon
 from tests.faults.load import report
 
 pytestmark = trials.MARKS
@@ -89,14 +89,13 @@ class Rig:
         assert self.daemon.stop() == 0
 
     def verify(self):
-        status, output = self.daemon.busctl("verify", "--json")
-        assert status == 0, output
+        verified = self.world.busctl("verify", "--json")
+        assert verified.returncode == 0, verified
 
 
 @pytest.fixture
 def rig(stopped):
-    with ForkServer(stopped) as daemon:
-        yield Rig(stopped, daemon)
+    return Rig(stopped, FaultyDaemon(stopped))
 
 
 @pytest.mark.parametrize("file", STORES)

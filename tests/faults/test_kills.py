@@ -5,7 +5,6 @@ import signal
 from collections import Counter
 
 from tests.faults import trials
-from tests.faults.fork_server import ForkServer
 from tests.faults.load import Load
 
 pytestmark = trials.MARKS
@@ -17,24 +16,23 @@ LONGEST_LIFE = 150  # In calls.
 def test_kills_under_load_lose_nothing_and_double_nothing(stopped):
     world, dice = stopped, trials.dice()
     world.set_variables({"limits.writesPerSecond": 0})
-    with ForkServer(world) as daemon:
-        assert daemon.start()
-        struck = 0
-        with Load(world) as load:
-            for _ in range(KILLS):
-                before = len(load.cut_off)
-                load.await_calls(dice.randint(1, LONGEST_LIFE))
-                load.serving.clear()
-                assert daemon.stop(signal.SIGKILL) == -signal.SIGKILL
-                assert daemon.start(), world.log.read_text()[-2000:]
-                struck += len(load.cut_off) > before
-            # A launch takes longer than many of those lives, so one life waits for it.
-            while not any(load.launched.iterdir()):
-                load.await_calls(LONGEST_LIFE)
-        assert world.holder("cto") is None
-        for run in (load.coder, load.pm, *load.rivals):
-            run.exit()
-        daemon.stop(signal.SIGKILL)
+    world.start_daemon()
+    struck = 0
+    with Load(world) as load:
+        for _ in range(KILLS):
+            before = len(load.cut_off)
+            load.await_calls(dice.randint(1, LONGEST_LIFE))
+            load.serving.clear()
+            assert world.stop_daemon(signal.SIGKILL) == -signal.SIGKILL
+            world.start_daemon()
+            struck += len(load.cut_off) > before
+        # A launch takes longer than many of those lives, so one life waits for it.
+        while not any(load.launched.iterdir()):
+            load.await_calls(LONGEST_LIFE)
+    assert world.holder("cto") is None
+    for run in (load.coder, load.pm, *load.rivals):
+        run.exit()
+    world.stop_daemon(signal.SIGKILL)
 
     check_mail(world, load)
     check_reports(world, load)

@@ -24,7 +24,7 @@ def fill(world, run):
 
 @pytest.fixture(scope="module")
 def original():
-    with World() as world:
+    with World(forked=True) as world:
         world.start_daemon()
         coder = world.launch("coder")
         fill(world, coder)

@@ -20,7 +20,7 @@ NASTY = "zebra \x1b[2J\x1b]0;x\x07\x9b[bold]red[/] :smile:"
 
 @pytest.fixture(scope="module")
 def day():
-    with World() as world:
+    with World(forked=True) as world:
         world.start_daemon()
         pm, coder, reviewer = map(world.launch, ("pm", "coder", "reviewer"))
         mail = world.desk.send("coder", f"Invoices need rounding. {NASTY} " + "long " * 100).id

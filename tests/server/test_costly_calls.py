@@ -41,7 +41,7 @@ def test_large_comparisons_are_right_and_leave_the_daemon(world, coder, cto):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_parser_that_dies_or_hangs_costs_one_call(world, coder, pm, fate):
+def test_a_parser_that_dies_or_hangs_costs_one_call(from_scratch, world, coder, pm, fate):
     coder.check_tool(command="npm test")
     (worker,) = processes.descendants(world.daemon.pid)
     with open(f"/proc/{world.daemon.pid}/maps") as loaded:

@@ -2,7 +2,9 @@
 
 import json
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,9 +17,11 @@ from mosaic_broker.config.editing import scaffold
 from mosaic_broker.demo.stage import Stage
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import bus_file, reports_file
-from mosaic_schema.errors import Refusal
+from mosaic_broker.host.processes import DAEMON, await_exit
+from mosaic_schema.errors import DaemonUnreachable, Refusal
 from mosaic_schema.operator import Operator
 from mosaic_schema.timeline import ReadLog
+from tests.support import fork_server
 from tests.support.packages import need
 from tests.support.runs import Result, Run
 
@@ -39,10 +43,14 @@ def _is_shared(folder):
 
 
 class World(Stage):
-    """The business `acme` with the project `shop`. The test's own process is the operator."""
+    """The business `acme` with the project `shop`. The test's own process is the operator.
 
-    def __init__(self):
+    If `forked`, the daemon and busctl come from the fork server. A benchmark must not ask for that.
+    """
+
+    def __init__(self, *, forked=False):
         super().__init__()
+        self.popen = fork_server.popen if forked else subprocess.Popen
         self.env["PATH"] = os.pathsep.join(filter(_is_shared, self.env["PATH"].split(os.pathsep)))
         scaffold(self.places, "acme", "shop", self.project, "operator")
         self.business_file = self.places.config / "businesses" / "acme.json"
@@ -65,6 +73,22 @@ class World(Stage):
         self.desk.close()
         super().close()
 
+    def start_daemon(self, *arguments, program=DAEMON):
+        if not self.try_daemon(self.popen, [*program, *arguments]):
+            self.stop_daemon()
+            raise DaemonUnreachable(f"The daemon did not start:\n{self.log.read_text()}")
+
+    def try_daemon(self, popen, argv):
+        """Whether the daemon got ready."""
+        (address := self.root / "ready.sock").unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as ready, self.log.open("ab") as log:
+            ready.bind(str(address))
+            env = self.env | {"NOTIFY_SOCKET": str(address)}
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.daemon = popen(argv, env=env, cwd=self.root, **streams)
+            await_exit(self.daemon.pid, 60, [ready.fileno()])
+            return bool(select.select([ready], [], [], 0)[0])
+
     def restart(self, number=signal.SIGKILL):
         self.stop_daemon(number)
         self.start_daemon()
@@ -77,7 +101,7 @@ class World(Stage):
     def spawn(self, *argv, env=None, **options):
         """Starts a command as the operator. It is stopped when the test ends."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen(
+        process = self.popen(
             [str(word) for word in argv],
             env=self.env | (env or {}),
             **{"cwd": self.project} | pipes | options,
