@@ -16,13 +16,12 @@ from mosaic_broker.config import editing, loading, plans
 from mosaic_broker.config.t3 import Seats
 from mosaic_broker.config.variables import T3
 from mosaic_broker.host.places import Places, private_folder
-from mosaic_broker.host.processes import BUSCTL, run_mark
-from mosaic_broker.launcher.harness_commands import probe_command
+from mosaic_broker.host.processes import BUSCTL
+from mosaic_broker.launcher.harness_commands import probe
 from mosaic_broker.launcher.harnesses.interface import ANY_MODEL
 from mosaic_broker.launcher.launch import launch
 from mosaic_broker.launcher.preparation import Options
 from mosaic_broker.launcher.saved_launch import Shell
-from mosaic_broker.launcher.supervisor import Supervisor
 from mosaic_broker.setup.starting import reload_daemon, remember_shell
 from mosaic_broker.tasks.vikunja.setup import Readiness, set_up, spelled
 from mosaic_schema.errors import InvalidConfiguration
@@ -110,7 +109,7 @@ def agent(business: str, project: str, role: str, given: tuple[str, ...]) -> int
     os.environ.update(Shell.recall(config.data_root).env)
     if not any("t3-code" in word for word in given):  # Only a session names T3's own tools.
         plan = plans.plan_for(config, Prepare(role, project, business=business), [])
-        return Supervisor().run(probe_command(bus.places, plan, list(given)), run_mark()).exit_code
+        return probe(bus.places, plan, list(given))
     bus.patience = _HANDOVER_SECONDS
     gives_up = time.monotonic() + _HANDOVER_SECONDS
     while bus.role_status(role, business).run and time.monotonic() < gives_up:

@@ -93,7 +93,7 @@ def _describe(options: Options, detached: bool) -> None:
     places = Places.from_environment()
     plan = _plan_from_files(places, options)
     preparation = work_out(places, plan, options, detached=detached)
-    command, wiring = preparation.command, preparation.wiring
+    command, run_files = preparation.command, preparation.run_files
     # Only what the launcher itself sets is shown. An inherited value could be a secret.
     secrets = set(map(credential_variable, plan.credentials | plan.routed))
     ours = ("MOSAIC_", "GIT_CONFIG_", "HOME", "PATH")
@@ -108,10 +108,10 @@ def _describe(options: Options, detached: bool) -> None:
         f"Sandbox:     {shlex.join(sandbox) or 'none, so the run is advisory'}",
         "Environment:",
         *(f"  {name}={value}" for name, value in env.items()),
-        *(f"\n{wiring.folder / name}:\n{text}" for name, text in wiring.files.items()),
+        *(f"\n{run_files.folder / name}:\n{text}" for name, text in run_files.files.items()),
     ]
     described = {"cwd": command.cwd, "command": preparation.inner, "sandbox": sandbox, "env": env}
-    tell(described | {"files": wiring.files}, "\n".join(lines))
+    tell(described | {"files": run_files.files}, "\n".join(lines))
 
 
 @verb("up", "up pm coder")

@@ -5,8 +5,6 @@ from functools import cached_property
 from mosaic_broker.host.places import Places
 from mosaic_client.operator import OperatorClient
 
-# The operator's client, for code that also needs the installation's folders.
-
 
 class LocalBus(OperatorClient):
     def __init__(self, places: Places | None = None, *, patience: float = 0.0) -> None:

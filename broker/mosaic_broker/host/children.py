@@ -65,7 +65,9 @@ async def run(
 
     The first `skip` bytes of its output are dropped.
     """
-    out, err, status = bytearray(), bytearray(), None
+    out = bytearray()
+    err = bytearray()
+    status = None
     scope = trio.CancelScope(deadline=min(deadline, trio.current_time() + silence))
 
     async def collect(pipe: IO[bytes] | None, into: bytearray) -> None:

@@ -47,7 +47,8 @@ class Destination(NamedTuple):
 
 def parse(authority: str, port: int | None = None) -> Destination:
     """`port` counts where it names none. Raises ValueError."""
-    if not (found := _AUTHORITY.fullmatch(authority)) or int(found[2] or 0) > 65535:
+    found = _AUTHORITY.fullmatch(authority)
+    if not found or int(found[2] or 0) > 65535:
         raise ValueError("it is not of the form host or host:port")
     host = found[1].lower().removesuffix(".")
     if host.startswith("["):
@@ -70,7 +71,7 @@ def of_url(url: str) -> Destination:
 
 def entry(text: str) -> Destination:
     """An item of `network.allow`. Raises ValueError."""
-    wildcard = "*." * text.strip().startswith("*.")
+    wildcard = "*." if text.strip().startswith("*.") else ""
     found = parse(text.strip().removeprefix(wildcard))
     if found.address and (wildcard or not found.port):
         raise ValueError("an address needs its port, and takes no `*`")

@@ -1,6 +1,11 @@
-"""Replaces a file whole or not at all, also in a folder where a run may have left anything."""
+"""Reads and writes files, also in a folder where a run may have left anything.
+
+A run can put a link or a pipe where the bus expects a file or a folder. The functions with `below`
+in their names follow no link beneath their `top`. A file is replaced whole or not at all.
+"""
 
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -72,3 +77,19 @@ def write_below(top: Path, name: str | PurePath, content: bytes, *, mode: int = 
     if read_below(top, name) != content:
         with below(top, name, make=True) as path:
             replace(path, content, mode=mode)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+@contextmanager
+def draft_folder(target: Path) -> Iterator[Path]:
+    """A hidden folder beside `target`, to be filled and renamed. Otherwise it is removed."""
+    draft = tempfile.mkdtemp(prefix=".cloning-", dir=private_folder(target.parent))
+    try:
+        yield Path(draft).resolve()
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

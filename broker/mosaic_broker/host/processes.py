@@ -1,4 +1,4 @@
-"""What the kernel says about a process."""
+"""Processes: what the kernel says of one, how to signal it safely, and how to start our own."""
 
 import ctypes
 import errno
@@ -84,12 +84,14 @@ def descendants(root: int) -> list[int]:
 
 def processor_seconds(root: int, since: float) -> float:
     """What the processes under `root` have used, of those that started after the time `since`."""
-    rate, used = os.sysconf("SC_CLK_TCK"), 0
+    rate = os.sysconf("SC_CLK_TCK")
+    used = 0
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     for pid in descendants(root):
         with suppress(OSError):
             found = stat(pid)
-            used += found.ticks * (booted + (found.start_time + 1) / rate >= since)
+            if booted + (found.start_time + 1) / rate >= since:
+                used += found.ticks
     return used / rate
 
 
@@ -97,6 +99,11 @@ def signal_all(pids: list[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def shell_status(returncode: int) -> int:
+    """As a shell gives it: 128 and the signal's number, for a process that a signal ended."""
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def prctl(option: int, value: int) -> None:
@@ -169,11 +176,8 @@ def user_name() -> str:
         return str(os.geteuid())
 
 
-# This installation's own programs, and the command lines that start its modules.
-
-
 def module_command(name: str) -> tuple[str, ...]:
-    """With -P, so that nothing in the working folder can pass for one of them."""
+    """Starts one of our modules. With -P, nothing in the working folder can pass for it."""
     return sys.executable, "-P", "-m", name
 
 
@@ -183,7 +187,5 @@ def mosaic_program() -> Path:
     return Path(sysconfig.get_path("scripts", scheme), "mosaic")
 
 
-DAEMON, BUSCTL = (
-    module_command("mosaic_broker.daemon.entry"),
-    module_command("mosaic_broker.cli.entry"),
-)
+DAEMON = module_command("mosaic_broker.daemon.entry")
+BUSCTL = module_command("mosaic_broker.cli.entry")

@@ -1,4 +1,8 @@
-"""A systemd scope for each detached run, and the limits within it."""
+"""A systemd scope for a detached run or a project's own commands, and the limits within it.
+
+The process that starts them gets a scope whose cgroup it may divide. It moves itself into one part
+and sets the limits on the other, which the command joins between fork and exec.
+"""
 
 import os
 import shutil
@@ -47,12 +51,12 @@ class Limits:
                 for part in ("supervisor", "run"):
                     (own / part).mkdir()
                 (own / "supervisor" / "cgroup.procs").write_text("0")
-                wanted = {"memory.max": megabytes * 2**20, "pids.max": processes}
-                settings = [
-                    ("../cgroup.subtree_control", f"+{name}") for name in ("memory", "pids")
-                ]
-                settings += [(name, str(value)) for name, value in wanted.items() if value]
-                for name, value in settings + [("memory.swap.max", "0")] * bool(megabytes):
+                settings = [("../cgroup.subtree_control", name) for name in ("+memory", "+pids")]
+                if megabytes:
+                    settings += [("memory.max", str(megabytes * 2**20)), ("memory.swap.max", "0")]
+                if processes:
+                    settings.append(("pids.max", str(processes)))
+                for name, value in settings:
                     with suppress(OSError):  # What holds is read back.
                         (own / "run" / name).write_text(value)
                 return cls(own / "run")
@@ -63,7 +67,8 @@ class Limits:
 
     @property
     def megabytes(self) -> int | None:
-        return (size := self._number("memory.max")) and size // 2**20
+        size = self._number("memory.max")
+        return None if size is None else size // 2**20
 
     @property
     def processes(self) -> int | None:

@@ -25,8 +25,8 @@ def unit_folder(places: Places) -> Path:
 def installed_script(name: str) -> Path:
     """One of this installation's executables, wherever the installer put it."""
     for file in metadata.files("mosaic-bus") or []:
-        if file.name == name and (path := Path(str(file.locate())).resolve()).is_file():
-            return path
+        if file.name == name and os.path.isfile(str(file.locate())):
+            return Path(str(file.locate())).resolve()
     raise InvalidConfiguration(f"This installation has no {name}. Install mosaic-bus again.")
 
 

@@ -1,17 +1,18 @@
-"""Waits for whichever of several things happens first, or for a lock that processes share."""
+"""Ways to wait in trio: for the first of several events, for a blocking call, or for a lock."""
 
 import fcntl
 import math
 import os
-import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import trio
 
 from mosaic_broker.host.places import private_folder
+
+T = TypeVar("T")
 
 _LOCK_PAUSE = 0.02
 
@@ -27,21 +28,27 @@ async def first_of(*events: trio.Event, seconds: float | None = None) -> None:
                 nursery.start_soon(wait, event)
 
 
-def run_in_thread(work: Callable[[], Awaitable[None]]) -> None:
-    """`trio.run` for a program that handles its own signals. An interrupt cancels the work."""
-    stopped, stop = socket.socketpair()
+@asynccontextmanager
+async def background_tasks() -> AsyncIterator[trio.Nursery]:
+    """A nursery whose tasks are cancelled when the block ends. A lone error escapes ungrouped."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+            nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        raise group.exceptions[0] from group.exceptions[0].__cause__
 
-    async def cancel_when_stopped(scope: trio.CancelScope) -> None:
-        await trio.lowlevel.wait_readable(stopped)
-        scope.cancel()
 
-    async def main() -> None:
-        with trio.CancelScope() as scope:
-            trio.lowlevel.spawn_system_task(cancel_when_stopped, scope)
-            await work()
+async def blocking(call: Callable[..., T], *arguments: object) -> T:
+    """Makes a call that may never return. If the task is cancelled, the call is left behind.
 
-    with stopped, ThreadPoolExecutor(1) as pool, stop:
-        pool.submit(trio.run, main).result()
+    It does not queue for trio's shared threads, which a run's name lookups could use up.
+    """
+    return await trio.to_thread.run_sync(
+        call, *arguments, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+    )
 
 
 @asynccontextmanager
@@ -49,14 +56,15 @@ async def locked(file: Path) -> AsyncIterator[None]:
     """The kernel frees it when its holder dies."""
     lock = os.open(private_folder(file.parent) / file.name, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        while not _take(lock):  # noqa: ASYNC110
+        while not try_lock(lock):  # noqa: ASYNC110
             await trio.sleep(_LOCK_PAUSE)
         yield
     finally:
         os.close(lock)
 
 
-def _take(lock: int) -> bool:
+def try_lock(lock: int) -> bool:
+    """Takes the lock of an open file, unless another process has it."""
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

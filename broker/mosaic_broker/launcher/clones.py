@@ -1,16 +1,20 @@
-"""Makes a role's clone, from the state of the project's remote."""
+"""Makes a role's clone from the project's remote, and keeps it in step with the checkout.
+
+`clone` runs once. `follow_checkout` runs at each launch, and brings over the remote's address and
+the operator's hooks. By then a run may have left anything in the clone, so git never runs there,
+and no link is followed. What cannot be written is left out: the run has broken its own clone, and
+git tells it so.
+"""
 
 import os
-import shutil
 import sys
 import tempfile
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
+from trio import to_thread
+
 from mosaic_broker.host import files
-from mosaic_broker.host.places import private_folder
-from mosaic_broker.host.waiting import run_in_thread
 from mosaic_broker.launcher import package_managers, toolchains
 from mosaic_broker.repositories import working_trees
 from mosaic_broker.repositories.access import Access
@@ -32,27 +36,24 @@ _TRACKING = "refs/remotes/origin/"
 _OWN_HOOKS, _EXCLUDE = Path(".git/hooks"), ".git/info/exclude"
 
 
-def clone(checkout: Checkout, origin: str, target: Path, timeout: float) -> None:
+async def clone(checkout: Checkout, origin: str, target: Path, timeout: float) -> None:
     """Makes `target` whole or not at all, and says on stderr what it lacks.
 
     `timeout` is the longest silence of the remote, in each step that asks it.
     """
-    scratch = Path(tempfile.mkdtemp(prefix=".cloning-", dir=private_folder(target.parent)))
     if sys.stderr.isatty():
         say(f"cloning {origin} for the first launch")
-    tree, access = scratch.resolve(), Access.operators(checkout, origin)
     try:
-        Git.at(tree).run_blocking("init", *checkout.init_options)
-        Git.at(tree).run_blocking("remote", "add", "origin", "--", origin)
-        run_in_thread(partial(_fill, tree, checkout, access, timeout))
-        for lack in working_trees.add_submodules(tree, checkout.top):
-            say(lack)
-        scratch.rename(target)
+        with files.draft_folder(target) as tree:
+            Git.at(tree).run_blocking("init", *checkout.init_options)
+            Git.at(tree).run_blocking("remote", "add", "origin", "--", origin)
+            await _fill(tree, checkout, Access.operators(checkout, origin), timeout)
+            for lack in await to_thread.run_sync(working_trees.add_submodules, tree, checkout.top):
+                say(lack)
+            await to_thread.run_sync(tree.rename, target)  # Not reached after a stop.
     except (GitFailed, DiskFull) as failure:
         message = f"The clone failed: {failure.message} Mend that, and launch again."
         raise LaunchRefused(message) from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def say(words: str) -> None:
@@ -77,8 +78,8 @@ async def _fill(clone: Path, checkout: Checkout, access: Access, timeout: float)
         await ask_remote(*kept, "fetch", "--progress", "--update-shallow", "--tags")
     except RemoteUnavailable as failure:
         say(f"the remote does not answer: {failure.message}")
-        branch = _from_checkout(checkout, clone)
-    _check_out(clone, branch)
+        branch = await to_thread.run_sync(_from_checkout, checkout, clone)
+    await to_thread.run_sync(_check_out, clone, branch)
     transfers = Transfers(Store(clone / ".git" / "lfs"), checkout, access, timeout)
     try:
         for lack in await working_trees.add_large_files(clone, transfers):
@@ -116,14 +117,9 @@ def _check_out(clone: Path, branch: str) -> None:
         say(f"the remote has no branch {branch}, so the clone is empty. Push your work there.")
 
 
-# Keeps a role's clone in step with the operator's checkout: its remote, and its hooks.
-#
-# A run may have left anything in the clone, so git never runs there, and no link is followed. What
-# cannot be written is left out: the run has broken its own clone, and git tells it so.
-
-
 def follow_checkout(clone: Path, checkout: Checkout, remote: str) -> None:
-    hooks, settings = hooks_within(checkout), {"remote.origin.url": remote}
+    hooks = hooks_within(checkout)
+    settings = {"remote.origin.url": remote}
     if hooks != _OWN_HOOKS:
         settings["core.hooksPath"] = str(hooks)
     _configure(clone, settings)

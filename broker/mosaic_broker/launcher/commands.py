@@ -1,4 +1,9 @@
-"""A command, and the descriptors that its sandbox needs at each start."""
+"""A command, and the two guards that its sandbox is given anew at each start.
+
+Each guard is a descriptor, and so cannot be part of a command line that is worked out once. One is
+the socket over which a sealed sandbox hands its listeners to the proxy. The other is a pipe with
+the seccomp filter, which denies a run the system calls that no tool needs.
+"""
 
 import errno
 import os
@@ -8,13 +13,10 @@ import sys
 import termios
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from mosaic_broker.launcher.proxy.server import Proxy
 from mosaic_schema.runs import Guards
-
-if TYPE_CHECKING:
-    from mosaic_broker.launcher.proxy.server import Proxy
-
 
 #: Runs first in a sealed sandbox: listens there, hands the listeners out, and becomes the command.
 _OPENER = """\
@@ -79,23 +81,19 @@ class Command(NamedTuple):
 
 
 @contextmanager
-def guarded(command: Command, proxy: "Proxy | None") -> Iterator[tuple[list[str], list[int]]]:
+def guarded(command: Command, proxy: Proxy | None) -> Iterator[tuple[list[str], list[int]]]:
     """The whole command line, and the descriptors that it names. Start it within the block."""
-    argv, descriptors = list(command.argv), []
+    argv = list(command.argv)
+    descriptors = []
     with ExitStack() as stack:
         if command.guards.sealed and proxy:
             ours, theirs = socket.socketpair()
             proxy.await_listeners(ours)
             descriptors.append(stack.enter_context(theirs).fileno())
-            addresses, inside = " ".join(map(str, proxy.addresses)), argv.index("--") + 1
-            argv[inside:inside] = (
-                sys.executable,
-                "-IS",
-                "-c",
-                _OPENER,
-                str(descriptors[0]),
-                addresses,
-            )
+            addresses = " ".join(map(str, proxy.addresses))
+            opener = [sys.executable, "-IS", "-c", _OPENER, str(theirs.fileno()), addresses]
+            inside = argv.index("--") + 1
+            argv[inside:inside] = opener
         if command.guards.seccomp:
             reading, writing = os.pipe()
             stack.callback(os.close, reading)
@@ -104,9 +102,6 @@ def guarded(command: Command, proxy: "Proxy | None") -> Iterator[tuple[list[str]
             descriptors.append(reading)
             argv[1:1] = "--seccomp", str(reading)
         yield argv, descriptors
-
-
-# The system calls that a run is denied, as a filter for bubblewrap to load.
 
 
 def has_seccomp() -> bool:

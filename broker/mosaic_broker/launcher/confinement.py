@@ -1,4 +1,9 @@
-"""Puts a sandbox around a command, as a role's plan has it."""
+"""Puts a sandbox around a command, as a role's plan has it.
+
+`sandbox_for` starts one with what the plan protects and grants. The caller adds the places where
+the command works. `confine` then adds the home and the operator's tools, and gives the whole
+command line. A run, a login and a project's own commands are all confined this way.
+"""
 
 import os
 import sys
@@ -14,10 +19,9 @@ from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host import processes
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.launcher import commands, environment, package_managers, version_managers
-from mosaic_broker.launcher import sandbox as launcher_sandbox
 from mosaic_broker.launcher.commands import Command
 from mosaic_broker.launcher.egress import proxy_variables
-from mosaic_broker.launcher.sandbox import Sandbox
+from mosaic_broker.launcher.sandbox import Sandbox, can_bound_folders, require_bubblewrap
 from mosaic_broker.launcher.toolchains import Toolchains
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import Guards, LaunchPlan
@@ -57,14 +61,16 @@ def confine(
         if not sandbox.shows(folder):
             sandbox.mount(folder, writable=True)
     _show_tools(sandbox, plan, command.env, program)
-    if not sandbox.shows(cwd := Path(command.cwd)):
+    cwd = Path(command.cwd)
+    if not sandbox.shows(cwd):
         raise LaunchRefused(f"--cwd {cwd} is outside the sandbox. Name a folder in the workspace.")
-    settings, bwrap = settings_of(plan.variables), launcher_sandbox.require_bubblewrap()
+    settings = settings_of(plan.variables)
+    bwrap = require_bubblewrap()
     bound = settings.tmp_megabytes
     guards = Guards(
         sealed=sealable and settings.is_sealed,
         seccomp=settings.sandbox_seccomp and commands.has_seccomp(),
-        tmp_megabytes=bound if bound and launcher_sandbox.can_bound_folders(bwrap) else None,
+        tmp_megabytes=bound if bound and can_bound_folders(bwrap) else None,
     )
     ours = version_managers.variables(packages)
     ours |= package_managers.variables(packages, sealed=guards.sealed)

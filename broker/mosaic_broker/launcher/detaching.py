@@ -1,4 +1,8 @@
-"""Runs a launcher in a tmux server of its own, which lies outside the sandbox."""
+"""Runs a launch in a tmux server of its own, which lies outside the sandbox.
+
+`detach` writes the options to a file, and starts tmux with this module in its one pane. That
+process launches as usual, and answers through a named pipe with the run's id or with the refusal.
+"""
 
 import os
 import select
@@ -74,13 +78,13 @@ def _launch_in_pane(server: Path) -> int:
             line.write(msgspec.json.encode(reply))
         answered = True
 
-    def seated(run: str, headless: bool) -> None:
+    def started(run: str, headless: bool) -> None:
         if not headless:
             screen.take(server)
         answer(run=run)
 
     try:
-        exit_code = launch(bus, options, seated)
+        exit_code = launch(bus, options, started)
         if screen.socket.exists() and screen.socket.samefile(server):
             screen.keep(server)
         return exit_code

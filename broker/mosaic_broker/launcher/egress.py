@@ -1,4 +1,8 @@
-"""Works out a run's proxy: its routes, its hosts, and the variables that lead to it."""
+"""Works out a run's proxy: its routes, its hosts, and the variables that lead to it.
+
+A route exists for each credential that stays outside the run: the model's key or login, and the
+forge's token. The run gets a placeholder in the credential's variable, and the route's address.
+"""
 
 import os
 import socket
@@ -44,7 +48,8 @@ class Egress:
         settings = settings_of(plan.variables)
         if confined and settings.network == "none":
             return None
-        sealed, forge = confined and settings.is_sealed, _forge(plan, remote)
+        sealed = confined and settings.is_sealed
+        forge = _forge(plan, remote)
         routes = {"model": _model_route(plan)}
         login, content = _login(plan, home if confined else None, inherited)
         if login and content and not HARNESSES[settings.agent].has_other_provider(home):
@@ -61,11 +66,8 @@ class Egress:
         trusted = list(harness.login_hosts) if harness and needs_vendor else []
         placeholder = f"mosaic-placeholder-{os.urandom(16).hex()}"
         chatter = list(harness.chatter) if harness else []
-        chatter += (
-            harness.terminal_chatter
-            if harness and settings.harness_mode == "interactive" and settings.harness != T3
-            else ()
-        )
+        if harness and settings.harness_mode == "interactive" and settings.harness != T3:
+            chatter += harness.terminal_chatter
         policy = Policy(
             sealed, settings.network_allow, trusted, chatter, [*kept.values()], placeholder
         )
@@ -132,10 +134,12 @@ def _login(
 def _model_route(plan: LaunchPlan) -> Route | None:
     """For a key or an address."""
     settings = settings_of(plan.variables)
-    key, url = secret(plan, "model") if "model" in plan.routed else None, settings.model_base_url
+    key = secret(plan, "model") if "model" in plan.routed else None
+    url = settings.model_base_url
     if key and not url:
         harness = HARNESSES.get(settings.agent)
-        if not (url := harness.usual_url(settings, plan.routed["model"]) if harness else None):
+        url = harness.usual_url(settings, plan.routed["model"]) if harness else None
+        if not url:
             raise LaunchRefused(
                 f"The bus cannot tell which API the `model` credential of {plan.role} is for. "
                 "Set `model.baseUrl`."
@@ -159,16 +163,11 @@ def _forge_route(plan: LaunchPlan, service: str, forge: str | None) -> Route | N
 def _route(
     name: Literal["model", "forge"], url: str, key: str | None, login: Login | None = None
 ) -> Route:
-    _place(url)
+    try:
+        destinations.of_url(url)
+    except ValueError as error:
+        message = f"The proxy cannot reach {url}: {error}. Correct the address."
+        raise LaunchRefused(message) from None
     if key and not (key.isascii() and key.isprintable()):
         raise LaunchRefused(f"The credential for the {name} is not one line of ASCII. Correct it.")
     return Route(name, url, key, login)
-
-
-def _place(url: str) -> destinations.Destination:
-    try:
-        return destinations.of_url(url)
-    except ValueError as error:
-        raise LaunchRefused(
-            f"The proxy cannot reach {url}: {error}. Correct the address."
-        ) from None

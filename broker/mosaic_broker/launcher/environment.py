@@ -49,7 +49,6 @@ def _is_inherited(name: str, value: str) -> bool:
 
 def inherited(plan: LaunchPlan, *, confined: bool) -> dict[str, str]:
     """What the run gets of the launcher's environment. Never another role's secret."""
-
     passed = settings_of(plan.variables).sandbox_env
     withheld = {reference.env for reference in plan.withheld}.union(_OUTSIDE_ONLY)
     return {
@@ -81,7 +80,8 @@ def credential_variable(service: str) -> str:
 
 
 def secret(plan: LaunchPlan, service: str) -> str:
-    label, outside = f"{service} of {plan.role}", list(map(Path, plan.worked_in))
+    label = f"{service} of {plan.role}"
+    outside = list(map(Path, plan.worked_in))
     return read((plan.credentials | plan.routed)[service], label, outside)
 
 
@@ -97,7 +97,7 @@ def credentials(plan: LaunchPlan, folder: Path | None) -> dict[str, str]:
     return env
 
 
-def git(plan: LaunchPlan, workspace: Workspace, wiring: RunFiles) -> dict[str, str]:
+def git(plan: LaunchPlan, workspace: Workspace, run_files: RunFiles) -> dict[str, str]:
     """The role's identity, and its way to the project's remote."""
     settings = [
         ("user.name", plan.role),
@@ -113,14 +113,15 @@ def git(plan: LaunchPlan, workspace: Workspace, wiring: RunFiles) -> dict[str, s
     settings += ((f"url.{ADDRESS}.insteadOf", url) for url in dict.fromkeys([remote, written]))
     settings += [
         ("fetch.recurseSubmodules", "false"),
-        ("lfs.customtransfer.mosaic.path", str(wiring.mosaic)),
+        ("lfs.customtransfer.mosaic.path", str(run_files.mosaic)),
         ("lfs.customtransfer.mosaic.args", git_lfs.VERB),
         (f"lfs.{ADDRESS}.standalonetransferagent", "mosaic"),
     ]
     # These are for the project's repository alone. A run may clone or make others.
-    files, repository = [str(git_lfs.SETTINGS)], workspace.top / ".git"
+    files = [str(git_lfs.SETTINGS)]
+    repository = workspace.top / ".git"
     if workspace.shared:
-        files.append(wiring.add("git-remote", _shared_remote(checkout)))
+        files.append(run_files.add("git-remote", _shared_remote(checkout)))
         repository = checkout.common_dir
     pattern = re.sub(r"[][*?\\]", r"\\\g<0>", str(repository.resolve()))
     for folder in (pattern, f"{pattern}/worktrees/*"):

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import trio
 from msgspec.structs import replace
 
 from mosaic_broker.host.places import Places, private_folder, role_home
@@ -15,7 +16,7 @@ from mosaic_broker.launcher.egress import login_of
 from mosaic_broker.launcher.preparation import harness_of, move_logins_out, on_own_terminal
 from mosaic_broker.launcher.proxy import logins
 from mosaic_broker.launcher.run_files import RunFiles
-from mosaic_broker.launcher.supervisor import Supervisor
+from mosaic_broker.launcher.supervisor import open_supervisor
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
 
@@ -43,7 +44,8 @@ def log_team_in(places: Places, plan: LaunchPlan, more: list[str]) -> int:
 
 def log_role_in(places: Places, plan: LaunchPlan, more: list[str]) -> int:
     """Confined to the role's home, where a run may have left anything."""
-    home, login = _home(plan), login_of(plan, harness_of(plan).name)
+    home = _home(plan)
+    login = login_of(plan, harness_of(plan).name)
     move_logins_out(plan, home)  # Or an earlier one would be lost, or pass for this one.
     status = _log_in(places, plan, home, more)
     if login and login.subscription.in_home(home):
@@ -56,25 +58,32 @@ def _log_in(places: Places, plan: LaunchPlan, home: Path, more: list[str]) -> in
         plan, RunFiles.of(places, plan), places.agent_socket, home, home, True
     )
     argv = on_own_terminal([*harness.login(), *more])
-    command = _confined(places, plan, argv, home, sealable=False)
-    return Supervisor().run(command, run_mark()).exit_code
+    return _run_confined(places, plan, argv, home, sealable=False)
 
 
-def probe_command(places: Places, plan: LaunchPlan, given: list[str]) -> Command:
-    """What T3 runs to learn of the harness. It has no key and no network."""
+def probe(places: Places, plan: LaunchPlan, given: list[str]) -> int:
+    """Runs what T3 asks in order to learn of the harness. It has no key and no network."""
     plan = replace(plan, variables=plan.variables | {"network": "none"})
-    return _confined(places, plan, [harness_of(plan).name, *given], _home(plan), sealable=True)
+    return _run_confined(places, plan, [harness_of(plan).name, *given], _home(plan), sealable=True)
 
 
-def _confined(
+def _run_confined(
     places: Places, plan: LaunchPlan, argv: list[str], home: Path, *, sealable: bool
-) -> Command:
-    if not (found := shutil.which(name := harness_of(plan).name)):
+) -> int:
+    name = harness_of(plan).name
+    if not (found := shutil.which(name)):
         raise LaunchRefused(f"There is no program {name!r} on PATH. Install it.")
     sandbox = sandbox_for(places.runtime, plan, [Path(plan.project_root)])
     command = Command(argv, environment.inherited(plan, confined=True), str(home), True)
     version_managers.link_downloads(home)
-    return confine(sandbox, plan, command, home, home, Path(found).absolute(), sealable=sealable)
+    command = confine(sandbox, plan, command, home, home, Path(found).absolute(), sealable=sealable)
+    return trio.run(_supervise, command)
+
+
+async def _supervise(command: Command) -> int:
+    async with open_supervisor() as supervisor:
+        outcome = await supervisor.run(command, run_mark())
+    return outcome.exit_code
 
 
 def _home(plan: LaunchPlan) -> Path:

@@ -1,27 +1,36 @@
-"""Drives a harness that has no terminal, from the run's supervisor."""
+"""Drives a harness that has no terminal, as a task of the run's supervisor.
+
+Such a harness speaks lines of JSON on its stdio. Its `Protocol` (harnesses/) turns those into
+events that are the same for every harness. The `Driver` goes round one cycle: wait for the daemon
+to have mail, give that to the harness as a turn, write what it does to the transcript, and report
+the turn's tokens and any failure. `Hosted` is the variant in which T3 Code gives the turns.
+
+Three things move a driver: a line from the harness, mail, and a stop. Each has a task, and a lock
+lets one of them act at a time.
+"""
 
 import json
 import math
-import queue
+import os
 import re
-import signal
 import subprocess
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from functools import partial
+from typing import IO, Any
 
 import msgspec
+import trio
 
-from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host import files
 from mosaic_broker.host.places import Places
-from mosaic_broker.host.processes import Process, pidfd_open
+from mosaic_broker.host.waiting import background_tasks, blocking, first_of
 from mosaic_broker.launcher.harnesses import interface
 from mosaic_broker.launcher.harnesses.interface import Event, Harness, Message
 from mosaic_broker.launcher.transcript import Transcript, readable
-from mosaic_client.blocking import Client
+from mosaic_client.awaiting import AsyncClient, AsyncLink
 from mosaic_schema import limits
 from mosaic_schema.activity import Conversation, Failure, Holdings, Signal, Turn
 from mosaic_schema.agent import Agent
@@ -31,85 +40,372 @@ from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
 from mosaic_schema.wire import Request
 
+_START_SECONDS = 120
+_FINISH_SECONDS = 3
 _AGAIN_SECONDS = 1
 _SIGNAL_SECONDS = 0.5
+#: With this many lines unread, the harness has to wait.
+_BACKLOG = 8
 
 _PIECE_BYTES = 256 * 1024
 _LINE_BYTES = 1024 * 1024
+_HOSTED_LINE_BYTES = 32 * 1024 * 1024
 _STRING_BYTES = 2048
 # A quotation mark, or a stretch without one that ends between two escapes.
 _TOKEN = re.compile(rb'"|(?:[^"\\]|\\u.{4}|\\[^u]){1,256}', re.DOTALL)
 _ESCAPE_BYTES = 6
 
-_START_SECONDS = 120
-_FINISH_SECONDS = 3
-#: With this many lines unread, the harness has to wait.
-_BACKLOG = 8
 
-_HOSTED_LINE_BYTES = 32 * 1024 * 1024
+class Driver:
+    """Drives one process of a harness."""
+
+    def __init__(
+        self, harness: Harness, conversation: str | None, places: Places, transcript: Transcript
+    ) -> None:
+        #: Whether the harness ever became ready, and whether the driver then told it to end.
+        self.started = self.stopping = False
+        self.paused = False
+        self.last_words: deque[str] = deque(maxlen=3)
+        self._bus = _Reporter(places)
+        self._transcript = transcript
+        self._protocol = harness.protocol(harness, self._send)
+        self._resumed = self._conversation = conversation
+        self._recorded: str | None = None
+        self._to_harness, self._unsent = trio.open_memory_channel[Message](math.inf)
+        self._acting, self._writing = trio.Lock(), trio.Lock()
+        self._stop, self._heard, self._finished = trio.Event(), trio.Event(), trio.Event()
+        self._turns = 0
+        self._used: list[interface.Used] = []
+        #: When the turn in progress began.
+        self._began: float | None = None
+        #: Also true in a turn that the harness began by itself.
+        self._in_turn = False
+        self._waiting = False
+
+    async def drive(self, process: subprocess.Popen[bytes]) -> None:
+        """Until the harness's output ends. No error escapes: the harness is killed instead."""
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        self._process = process
+        output, unread = trio.open_memory_channel[str](_BACKLOG)
+        try:
+            async with background_tasks() as self._tasks, trio.open_nursery() as readers:
+                readers.start_soon(self._read_output, process.stdout, output)
+                readers.start_soon(self._read_errors, process.stderr)
+                self._tasks.start_soon(self._write_input, process.stdin)
+                self._tasks.start_soon(self._await_stop)
+                self._tasks.start_soon(self._await_start)
+                self._protocol.start(self._conversation)
+                async for line in unread:
+                    self._heard.set()
+                    async with self._acting:
+                        await self._take(line)
+                async with self._acting:
+                    await self._record_turn()
+        except Exception as error:  # A run that nobody drives would only look alive.
+            self._abandon(f"A defect in Mosaic Bus, please report it: {error!r}")
+        self._finished.set()
+
+    def stop(self) -> None:
+        """Brings the harness to an end in good order, within the grace that a signal gives."""
+        self._stop.set()
+
+    async def finish(self) -> None:
+        """After the process has ended. Waits a moment for the last turn to be recorded."""
+        await first_of(self._finished, seconds=_FINISH_SECONDS)
+
+    async def _read_output(self, stream: IO[bytes], output: trio.MemorySendChannel[str]) -> None:
+        with output:
+            found = lines(stream)
+            while (line := await blocking(next, found, None)) is not None:
+                await output.send(line)
+
+    async def _read_errors(self, stream: IO[bytes]) -> None:
+        found = filter(str.strip, lines(stream))
+        while line := await blocking(next, found, None):
+            self.last_words.append(one_line(self._transcript.censored(line.strip()), 300))
+            await self._write("the harness warns", line, brief=True)
+
+    async def _write_input(self, stream: IO[bytes]) -> None:
+        """Closes the harness's stdin after the last message, which tells it to end."""
+        with suppress(trio.BrokenResourceError):  # It has exited, which the supervisor sees.
+            with stream:
+                pipe = trio.lowlevel.FdStream(os.dup(stream.fileno()))
+            async with pipe:
+                async for message in self._unsent:
+                    await pipe.send_all(json.dumps(message).encode() + b"\n")
+
+    async def _await_start(self) -> None:
+        while not self.started:
+            self._heard = trio.Event()
+            await first_of(self._heard, seconds=_START_SECONDS)
+            if not (self._heard.is_set() or self.started or self.paused):
+                self._abandon(f"It gave no answer in {_START_SECONDS} seconds.")
+
+    async def _await_stop(self) -> None:
+        await self._stop.wait()
+        async with self._acting:
+            self.stopping = True
+            if self._began:
+                self._protocol.interrupt()
+            else:
+                self._to_harness.close()
+
+    async def _await_mail(self, failure: Failure | None, first: bool) -> None:
+        text = await self._bus.next_turn(failure, first=first)
+        async with self._acting:
+            if text is None:
+                self.stop()
+            elif not self.stopping:
+                self._waiting = False
+                self._in_turn = True
+                self._began = time.monotonic()
+                self._protocol.turn(text)
+                await self._write("bus", text)
+                await self._record_conversation()
+
+    async def _take(self, line: str) -> None:
+        events: list[Event] = []
+        try:
+            events.extend(self._protocol.receive(json.loads(line)))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            if line.strip():
+                await self._write("ignored a line that cannot be read", line, brief=True)
+        for event in events:
+            await self._handle(event)
+
+    async def _handle(self, event: Event) -> None:
+        match event:
+            case interface.Ready():
+                self.started = True
+                await self._go_on(None)
+            case interface.Refused(detail):
+                self._abandon(detail)
+            case interface.Named(conversation):
+                self._conversation = conversation
+                await self._record_conversation()
+            case interface.Used():
+                self._used.append(event)
+            case interface.Ended():
+                await self._end_turn(event)
+            case interface.Retrying(detail):
+                await self._write("the harness tries again", detail, brief=True)
+                await self._bus.signal(
+                    Signal("limited", "the harness is retrying after an API error")
+                )
+            case interface.Began():
+                self._in_turn = True
+            case interface.Delegated(inner):
+                await self._handle_delegated(inner)
+            case _:
+                await self._show(event, "")
+                if self._in_turn:  # A command in the background may report after its turn.
+                    await self._bus.signal(Signal("working"))
+
+    async def _handle_delegated(self, event: Event) -> None:
+        """A sub-agent's work and tokens are the run's. Its errors and its end are not."""
+        match event:
+            case interface.Used():
+                self._used.append(event)
+            case interface.Ended(error):
+                if error:
+                    await self._write("a sub-agent failed", error, brief=True)
+                if not self._in_turn:
+                    await self._record_turn()
+                    await self._bus.signal(Signal("idle"))
+            case (
+                interface.Thinking() | interface.Said() | interface.Called() | interface.Returned()
+            ):
+                await self._show(event, "sub-agent: ")
+                await self._bus.signal(Signal("working"))
+
+    async def _show(self, work: interface.Work, prefix: str) -> None:
+        match work:
+            case interface.Said(text):
+                await self._write(f"{prefix}agent", text)
+            case interface.Called(tool, arguments):
+                await self._write(f"{prefix}tool {tool}", readable(arguments), brief=True)
+            case interface.Returned(output):
+                await self._write(f"{prefix}result", readable(output), brief=True)
+
+    async def _end_turn(self, end: interface.Ended) -> None:
+        self._in_turn = False
+        await self._record_turn()
+        failure = None
+        if end.error and not self.stopping:
+            await self._write("the turn failed", end.error, brief=True)
+            detail = one_line(self._transcript.censored(end.error), 1000)
+            resets_at = end.resets_at if _is_time(end.resets_at) else None
+            failure = Failure(time.time(), detail, end.kind, resets_at)
+        await self._go_on(failure)
+
+    async def _go_on(self, failure: Failure | None) -> None:
+        """Between turns: ends the harness, or waits for its next turn."""
+        if self.stopping:
+            self._to_harness.close()
+        elif not self._waiting:
+            self._waiting = True
+            self._tasks.start_soon(self._await_mail, failure, not self._turns)
+        else:  # The harness took that turn by itself, and the wait for mail has gone on.
+            if failure:
+                await self._bus.fail(failure)
+            await self._bus.signal(Signal("idle"))
+
+    async def _record_conversation(self) -> None:
+        """Only once it has had a turn: no harness keeps an empty one."""
+        if self._began and self._conversation and self._conversation != self._recorded:
+            id = self._recorded = self._conversation
+            await self._bus.record(
+                Operator.record_conversation, Conversation(id, id == self._resumed)
+            )
+
+    async def _record_turn(self) -> None:
+        """A harness may take a turn by itself, when a command in the background has ended."""
+        if not (self._began or self._used):
+            return
+        seconds = round(time.monotonic() - self._began, 3) if self._began else 0
+        used, self._used = self._used, []
+        self._began = None
+        self._turns += 1
+        fresh, cached, output = (_sum([each[n] for each in used]) for n in range(3))
+        costs = [each.cost_usd for each in used if isinstance(each.cost_usd, int | float)]
+        turn = Turn(self._turns, seconds, fresh, cached, output)
+        turn.cost_usd = round(sum(costs), 6) if costs else None
+        figures = f"{fresh} tokens in, {cached} cached, {output} out"
+        await self._write(f"turn {turn.number} ended: {figures}")
+        await self._bus.record(Operator.record_turn, turn)
+
+    async def _write(self, heading: str, text: str = "", *, brief: bool = False) -> None:
+        """The entry is also shown, and whoever reads it there may have stalled."""
+        async with self._writing:
+            await blocking(partial(self._transcript.write, heading, text, brief=brief))
+
+    def _abandon(self, why: str) -> None:
+        self.last_words.append(one_line(self._transcript.censored(why), 300))
+        self._process.kill()
+
+    def _send(self, message: Message) -> None:
+        with suppress(trio.ClosedResourceError):
+            self._to_harness.send_nowait(message)
 
 
-# A headless run's calls to the daemon. Those that matter outlast a restart of it.
+def _sum(counts: list[object]) -> int:
+    return sum(count for count in counts if isinstance(count, int) and count > 0)
 
 
-class Reporter:
-    """Each call has a connection of its own, so any thread may make one."""
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= 2**35
+
+
+class Hosted(Driver):
+    """Stands between a harness and T3 Code, which speaks to it on this process's stdio.
+
+    T3 gives the turns and answers the prompts. The bus only listens, and keeps its record.
+    """
+
+    def __init__(self, harness: Harness, places: Places, transcript: Transcript) -> None:
+        super().__init__(harness, None, places, transcript)
+        self._waiting = True  # For T3, and never for mail.
+
+    async def _read_host(self) -> None:
+        # Not sys.stdin, whose lock would be held when this process exits. Nor is it ever closed,
+        # which would wait for that same lock.
+        with suppress(OSError):
+            host = await blocking(partial(open, 0, "rb", closefd=False))
+            while line := await blocking(host.readline):
+                with suppress(ValueError, AttributeError):
+                    self._pass_in(self._protocol.from_host(json.loads(line)))
+        self.stop()
+
+    async def _read_output(self, stream: IO[bytes], output: trio.MemorySendChannel[str]) -> None:
+        self._tasks.start_soon(self._read_host)
+        with output, suppress(OSError):
+            while line := await blocking(stream.readline, _HOSTED_LINE_BYTES):
+                self.started = True
+                if not self._is_ours(line):
+                    await blocking(files.write_all, 1, line)
+                    await output.send(line.decode(errors="replace"))
+
+    def _is_ours(self, line: bytes) -> bool:
+        try:
+            answers = self._protocol.overhear(json.loads(line))
+        except (json.JSONDecodeError, UnicodeError, RecursionError):
+            return False
+        except (ValueError, LookupError, TypeError) as error:
+            self._abandon(str(error))
+            return True
+        self._pass_in(answers or [])
+        return answers is not None
+
+    def _pass_in(self, messages: list[Message]) -> None:
+        for message in messages:
+            super()._send(message)
+
+    def _send(self, message: Message) -> None:
+        """The protocol's own requests and answers are dropped."""
+
+
+class _Reporter:
+    """A headless run's calls to the daemon. Those that matter outlast a restart of it."""
 
     def __init__(self, places: Places) -> None:
-        self._places, self._socket = places, str(places.agent_socket)
+        self._places = places
+        self._socket = str(places.agent_socket)
         self._signalled: tuple[Signal | None, float] = None, 0
 
-    def wake(self, failure: Failure | None, *, first: bool) -> str | None:
-        """Blocks until there is a turn to give, and returns its text. None if the role is lost."""
+    async def next_turn(self, failure: Failure | None, *, first: bool) -> str | None:
+        """Waits until there is a turn to give, and returns its text. None if the role is lost."""
         held: Holdings | None = None
-        with Client(self._socket, patience=math.inf) as bus:
+        async with AsyncClient(self._socket, patience=math.inf) as bus:
             while True:
                 try:
                     if failure:
-                        bus.call(Agent.fail_turn, failure)
+                        await bus.call(Agent.fail_turn, failure)
                         failure = None
-                    if first and (held := bus.holdings()).unfinished:
-                        return _joined(held.text, bus.nudge("turn-start").text)
-                    if mail := bus.nudge("idle", limits.WAIT_SECONDS).text:
+                    if first:
+                        held = await bus.holdings()
+                        if held.unfinished:
+                            return _joined(held.text, (await bus.nudge("turn-start")).text)
+                    if mail := (await bus.nudge("idle", limits.WAIT_SECONDS)).text:
                         break
                 except (NotARun, NotTheHolder):
                     return None
                 except Refusal:  # A full disk, or the run's rate.
-                    time.sleep(_AGAIN_SECONDS)
+                    await trio.sleep(_AGAIN_SECONDS)
             with suppress(Refusal):  # The wait may have been long, and the mail is why it ended.
-                held = bus.holdings() if first else None
+                held = await bus.holdings() if first else None
             return _joined(held.text if held else None, mail)
 
-    def fail(self, failure: Failure) -> None:
-        with suppress(Refusal), Client(self._socket) as bus:
-            bus.call(Agent.fail_turn, failure)
+    async def fail(self, failure: Failure) -> None:
+        await _tell(AsyncLink(self._socket), Agent.fail_turn, failure)
 
-    def signal(self, signal: Signal) -> None:
+    async def signal(self, signal: Signal) -> None:
         last, at = self._signalled
         if signal != last or time.monotonic() > at + _SIGNAL_SECONDS:
             self._signalled = signal, time.monotonic()
-            with suppress(Refusal), Client(self._socket, patience=0) as bus:
-                bus.call(Agent.signal, signal)
+            await _tell(AsyncLink(self._socket, patience=0), Agent.signal, signal)
 
-    def record(self, method: Method[..., Any], request: Request) -> None:
-        with (
-            suppress(Refusal, msgspec.EncodeError),
-            LocalBus(self._places, patience=math.inf) as bus,
-        ):
-            bus.call(method, request)
+    async def record(self, method: Method[..., Any], request: Request) -> None:
+        with suppress(Refusal, msgspec.EncodeError):
+            self._places.check_runtime()
+            link = AsyncLink(str(self._places.operator_socket), patience=math.inf)
+            await _tell(link, method, request)
+
+
+async def _tell(link: AsyncLink, method: Method[..., Any], request: Request) -> None:
+    with suppress(Refusal):
+        async with link:
+            await link.call(method, request)
 
 
 def _joined(*parts: str | None) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-# Reads a harness's output line by line, in bounded memory, however long a line is.
-
-
 def lines(stream: IO[bytes]) -> Iterator[str]:
-    """A huge line of JSON keeps its structure, and loses the ends of its long strings.
+    """Reads a harness's output in bounded memory, however long a line is.
 
-    It may be the one that ends a turn, so it cannot just be skipped.
+    A huge line of JSON keeps its structure, and loses the ends of its long strings. It may be the
+    one that ends a turn, so it cannot just be skipped.
     """
     while line := stream.readline(_PIECE_BYTES):
         if len(line) == _PIECE_BYTES and not line.endswith(b"\n"):
@@ -126,308 +422,11 @@ def _shortened(piece: bytes, stream: IO[bytes]) -> bytes:
             at = token.end()
             if token[0] == b'"':
                 room = _STRING_BYTES if room is None else None
-            elif room is not None and (room := room - len(token[0])) < 0:
-                continue
+            elif room is not None:
+                room -= len(token[0])
+                if room < 0:
+                    continue
             kept += token[0]
         rest = data[at : at + _ESCAPE_BYTES]
         piece = b"" if piece.endswith(b"\n") else stream.readline(_PIECE_BYTES)
     return bytes(kept)
-
-
-# Gives a headless harness a turn whenever the daemon has one, and reports how each went.
-
-
-class Output(NamedTuple):
-    line: str
-
-
-class _Wake(NamedTuple):
-    #: None if the run has lost its role.
-    text: str | None
-
-
-class _Stop(NamedTuple):
-    pass
-
-
-class Exited(NamedTuple):
-    pass
-
-
-class Driver:
-    """Drives one process. One thread takes everything that happens from one queue, in order."""
-
-    def __init__(
-        self, harness: Harness, conversation: str | None, bus: Reporter, transcript: Transcript
-    ) -> None:
-        #: Whether the harness ever became ready, and whether the driver then told it to end.
-        self.started = self.stopping = False
-        self.paused = False
-        self.last_words: deque[str] = deque(maxlen=3)
-        self._bus, self._transcript = bus, transcript
-        self._protocol = harness.protocol(harness, self._send)
-        self._resumed = self._conversation = conversation
-        self._recorded: str | None = None
-        self._inputs: queue.SimpleQueue[Output | _Wake | _Stop | Exited] = queue.SimpleQueue()
-        self._backlog = threading.Semaphore(_BACKLOG)
-        self._threads: list[threading.Thread] = []
-        self._turns, self._used = 0, list[interface.Used]()
-        #: When the turn in progress began.
-        self._began: float | None = None
-        #: Also true in a turn that the harness began by itself.
-        self._in_turn = False
-        self._waiting = False
-
-    def attach(self, child: subprocess.Popen[bytes]) -> None:
-        assert child.stdin
-        self._stdin, self._process = child.stdin, Process(child.pid, pidfd_open(child.pid))
-        self._threads = [
-            in_thread(self._drive),
-            in_thread(self._read_output, child.stdout),
-            in_thread(self._read_errors, child.stderr),
-        ]
-
-    def stop(self) -> None:
-        self._inputs.put(_Stop())
-
-    def finish(self) -> None:
-        """After the process has ended. Waits a moment for the last turn to be recorded."""
-        for thread in self._threads:
-            thread.join(_FINISH_SECONDS)
-
-    def _read_output(self, stream: IO[bytes]) -> None:
-        for line in lines(stream):
-            self._backlog.acquire()
-            self._inputs.put(Output(line))
-        self._inputs.put(Exited())
-
-    def _read_errors(self, stream: IO[bytes]) -> None:
-        for line in filter(str.strip, lines(stream)):
-            self.last_words.append(one_line(self._transcript.censored(line.strip()), 300))
-            self._transcript.write("the harness warns", line, brief=True)
-
-    def _drive(self) -> None:
-        try:
-            self._protocol.start(self._conversation)
-            while not isinstance(happened := self._next(), Exited):
-                self._take(happened)
-            self._record_turn()
-        except Exception as error:  # A run that nobody drives would only look alive.
-            self._abandon(f"A defect in Mosaic Bus, please report it: {error!r}")
-
-    def _next(self) -> Output | _Wake | _Stop | Exited:
-        while True:
-            try:
-                return self._inputs.get(timeout=None if self.started else _START_SECONDS)
-            except queue.Empty:
-                if not self.paused:
-                    self._abandon(f"It gave no answer in {_START_SECONDS} seconds.")
-
-    def _take(self, happened: Output | _Wake | _Stop) -> None:
-        match happened:
-            case Output(line):
-                self._backlog.release()
-                for event in self._events(line):
-                    self._handle(event)
-            case _Wake(str(text)) if not self.stopping:
-                self._waiting, self._began = False, time.monotonic()
-                self._in_turn = True
-                self._protocol.turn(text)
-                self._transcript.write("bus", text)
-                self._record_conversation()
-            case _ if not self.stopping:
-                self.stopping = True
-                if self._began:
-                    self._protocol.interrupt()
-                else:
-                    self._go_on(None)
-
-    def _events(self, line: str) -> list[Event]:
-        events: list[Event] = []
-        try:
-            events.extend(self._protocol.receive(json.loads(line)))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            if line.strip():
-                self._transcript.write("ignored a line that cannot be read", line, brief=True)
-        return events
-
-    def _handle(self, event: Event) -> None:
-        write = self._transcript.write
-        match event:
-            case interface.Ready():
-                self.started = True
-                self._go_on(None)
-            case interface.Refused(detail):
-                self._abandon(detail)
-            case interface.Named(conversation):
-                self._conversation = conversation
-                self._record_conversation()
-            case interface.Used():
-                self._used.append(event)
-            case interface.Ended():
-                self._end_turn(event)
-            case interface.Retrying(detail):
-                write("the harness tries again", detail, brief=True)
-                self._bus.signal(Signal("limited", "the harness is retrying after an API error"))
-            case interface.Began():
-                self._in_turn = True
-            case interface.Delegated(inner):
-                self._handle_delegated(inner)
-            case _:
-                self._show(event, "")
-                if self._in_turn:  # A command in the background may report after its turn.
-                    self._bus.signal(Signal("working"))
-
-    def _handle_delegated(self, event: Event) -> None:
-        """A sub-agent's work and tokens are the run's. Its errors and its end are not."""
-        match event:
-            case interface.Used():
-                self._used.append(event)
-            case interface.Ended(error):
-                if error:
-                    self._transcript.write("a sub-agent failed", error, brief=True)
-                if not self._in_turn:
-                    self._record_turn()
-                    self._bus.signal(Signal("idle"))
-            case (
-                interface.Thinking() | interface.Said() | interface.Called() | interface.Returned()
-            ):
-                self._show(event, "sub-agent: ")
-                self._bus.signal(Signal("working"))
-
-    def _show(self, work: interface.Work, prefix: str) -> None:
-        match work:
-            case interface.Said(text):
-                self._transcript.write(f"{prefix}agent", text)
-            case interface.Called(tool, arguments):
-                self._transcript.write(f"{prefix}tool {tool}", readable(arguments), brief=True)
-            case interface.Returned(output):
-                self._transcript.write(f"{prefix}result", readable(output), brief=True)
-
-    def _end_turn(self, end: interface.Ended) -> None:
-        self._in_turn = False
-        self._record_turn()
-        failure = None
-        if end.error and not self.stopping:
-            self._transcript.write("the turn failed", end.error, brief=True)
-            detail = one_line(self._transcript.censored(end.error), 1000)
-            resets_at = end.resets_at if _is_time(end.resets_at) else None
-            failure = Failure(time.time(), detail, end.kind, resets_at)
-        self._go_on(failure)
-
-    def _go_on(self, failure: Failure | None) -> None:
-        """Between turns: ends the harness, or waits for its next turn."""
-        if self.stopping:
-            with suppress(OSError):
-                self._stdin.close()
-        elif not self._waiting:
-            self._waiting, first = True, not self._turns
-            in_thread(lambda: self._inputs.put(_Wake(self._bus.wake(failure, first=first))))
-        else:  # The harness took that turn by itself, and the wait for mail has gone on.
-            if failure:
-                self._bus.fail(failure)
-            self._bus.signal(Signal("idle"))
-
-    def _record_conversation(self) -> None:
-        """Only once it has had a turn: no harness keeps an empty one."""
-        if self._began and self._conversation and self._conversation != self._recorded:
-            id = self._recorded = self._conversation
-            self._bus.record(Operator.record_conversation, Conversation(id, id == self._resumed))
-
-    def _record_turn(self) -> None:
-        """A harness may take a turn by itself, when a command in the background has ended."""
-        if not (self._began or self._used):
-            return
-        seconds = round(time.monotonic() - self._began, 3) if self._began else 0
-        used, self._used, self._began = self._used, [], None
-        self._turns += 1
-        fresh, cached, output = (_sum([each[n] for each in used]) for n in range(3))
-        costs = [each.cost_usd for each in used if isinstance(each.cost_usd, int | float)]
-        turn = Turn(self._turns, seconds, fresh, cached, output)
-        turn.cost_usd = round(sum(costs), 6) if costs else None
-        figures = f"{fresh} tokens in, {cached} cached, {output} out"
-        self._transcript.write(f"turn {turn.number} ended: {figures}")
-        self._bus.record(Operator.record_turn, turn)
-
-    def _abandon(self, why: str) -> None:
-        self.last_words.append(one_line(self._transcript.censored(why), 300))
-        self._process.signal(signal.SIGKILL)
-
-    def _send(self, message: Message) -> None:
-        with suppress(OSError, ValueError):  # It has exited, which the supervisor sees.
-            self._stdin.write(json.dumps(message).encode() + b"\n")
-            self._stdin.flush()
-
-
-def _sum(counts: list[object]) -> int:
-    return sum(count for count in counts if isinstance(count, int) and count > 0)
-
-
-def _is_time(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value <= 2**35
-
-
-def in_thread(job: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=job, args=arguments, daemon=True)
-    thread.start()
-    return thread
-
-
-# Stands between a harness and T3 Code, which speaks to it on this process's stdio.
-
-
-class Hosted(Driver):
-    """T3 gives the turns and answers the prompts. The bus only listens, and keeps its record."""
-
-    def __init__(self, harness: Harness, bus: Reporter, transcript: Transcript) -> None:
-        super().__init__(harness, None, bus, transcript)
-        self._writing = threading.Lock()
-
-    def attach(self, child: subprocess.Popen[bytes]) -> None:
-        super().attach(child)
-        in_thread(self._read_host)
-
-    def _read_host(self) -> None:
-        # Not sys.stdin, whose lock would be held when this process exits.
-        with suppress(OSError), open(0, "rb", closefd=False) as host:
-            for line in host:
-                with suppress(ValueError, AttributeError):
-                    self._pass_in(self._protocol.from_host(json.loads(line)))
-        self.stop()
-
-    def _read_output(self, stream: IO[bytes]) -> None:
-        with suppress(OSError), open(1, "wb", closefd=False) as host:
-            while line := stream.readline(_HOSTED_LINE_BYTES):
-                self.started = True
-                if not self._is_ours(line):
-                    host.write(line)
-                    host.flush()
-                    self._backlog.acquire()
-                    self._inputs.put(Output(line.decode(errors="replace")))
-        self._inputs.put(Exited())
-
-    def _is_ours(self, line: bytes) -> bool:
-        try:
-            answers = self._protocol.overhear(json.loads(line))
-        except (json.JSONDecodeError, UnicodeError, RecursionError):
-            return False
-        except (ValueError, LookupError, TypeError) as error:
-            self._abandon(str(error))
-            return True
-        self._pass_in(answers or [])
-        return answers is not None
-
-    def _pass_in(self, messages: list[Message]) -> None:
-        with self._writing:
-            for message in messages:
-                super()._send(message)
-
-    def _send(self, message: Message) -> None:
-        """The protocol's own requests and answers are dropped."""
-
-    def _go_on(self, failure: Failure | None) -> None:
-        if self.stopping:
-            return super()._go_on(failure)
-        if failure:
-            self._bus.fail(failure)
-        return self._bus.signal(Signal("idle"))

@@ -84,7 +84,7 @@ _SWITCHES = {
     "YARN_ENABLE_TELEMETRY": "0",
 }
 #: npm and pnpm take a refused host for an outage, and would wait 70 s before they say so.
-_IMPATIENCE = {
+_SHORT_RETRIES = {
     f"{tool}_config_fetch_retry_{name}": milliseconds
     for tool in ("npm", "pnpm")
     for name, milliseconds in (("mintimeout", "500"), ("maxtimeout", "2000"))
@@ -152,7 +152,7 @@ def variables(packages: Path, *, sealed: bool) -> dict[str, str]:
     java = " ".join(_for_java(f"-D{name}={value}") for name, value in properties.items())
     folders = {name: str(packages / folder) for name, folder in _FOLDERS.items()}
     env = mirror_variables() | folders | _SWITCHES | {"JAVA_TOOL_OPTIONS": java}
-    return env | _IMPATIENCE if sealed else env
+    return env | _SHORT_RETRIES if sealed else env
 
 
 def _for_java(option: str) -> str:

@@ -8,10 +8,13 @@ the public registry for a package that was meant to be private.
 
 import os
 import re
+import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 Settings = dict[str, Any]
 
@@ -79,12 +82,12 @@ def pip() -> Settings:
 
 
 def uv(file: Path | None = None) -> Settings:
-    given = _parsed(file or next(_named("UV_CONFIG_FILE"), _config() / "uv/uv.toml"), _toml)
+    given = _parsed(file or next(_named("UV_CONFIG_FILE"), _config() / "uv/uv.toml"), tomllib.loads)
     indexes = given.get("index")
     found = _kept(given, _UV_KEYS) | {"pip": _kept(_table(given, "pip"), _UV_KEYS)}
     if isinstance(indexes, list):
         keys = ("name", "url", "default", "explicit", "format")
-        found["index"] = [kept for each in indexes if "url" in (kept := _kept(each, keys))]
+        found["index"] = _with_url(indexes, keys)
     return _filled(found)
 
 
@@ -114,7 +117,9 @@ def bun(file: Path | None = None) -> Settings:
         return cleaned(value.get("url") if isinstance(value, dict) else value)
 
     files = [file] if file else [_config() / ".bunfig.toml", Path.home() / ".bunfig.toml"]
-    given = next(filter(None, (_table(_parsed(each, _toml), "install") for each in files)), {})
+    given = next(
+        filter(None, (_table(_parsed(each, tomllib.loads), "install") for each in files)), {}
+    )
     scopes = {cleaned(name): address(value) for name, value in _table(given, "scopes").items()}
     found = {"registry": address(given.get("registry")), "scopes": _filled(scopes)}
     return _filled({"install": _filled(found | _kept(given, ("cafile",)))})
@@ -122,7 +127,9 @@ def bun(file: Path | None = None) -> Settings:
 
 def cargo(folder: Path | None = None) -> Settings:
     folder = folder or next(_named("CARGO_HOME"), Path.home() / ".cargo")
-    given = _parsed(folder / "config", _toml) or _parsed(folder / "config.toml", _toml)
+    given = _parsed(folder / "config", tomllib.loads) or _parsed(
+        folder / "config.toml", tomllib.loads
+    )
     sources = _each(
         given.get("source"), ("registry", "replace-with", "local-registry", "directory")
     )
@@ -152,7 +159,7 @@ def maven() -> Settings:
 
     def entries(elements: list[Settings], *keys: str) -> list[Settings]:
         texts = ({key: each[key][0][""] for key in keys if key in each} for each in elements)
-        return [kept for each in texts if "url" in (kept := _kept(each, keys))]
+        return _with_url(texts, keys)
 
     found = {"mirrors": entries(below(given, "mirrors", "mirror"), "id", "mirrorOf", "url")}
     active = [name[""] for name in below(given, "activeProfiles", "activeProfile")]
@@ -192,6 +199,11 @@ def _kept(given: Any, keys: Iterable[str]) -> Settings:
     return _filled({key: cleaned(given.get(key)) for key in keys})
 
 
+def _with_url(tables: Iterable[Any], keys: tuple[str, ...]) -> list[Settings]:
+    kept = (_kept(given, keys) for given in tables)
+    return [each for each in kept if "url" in each]
+
+
 def _each(tables: Any, keys: tuple[str, ...]) -> Settings:
     named = tables.items() if isinstance(tables, dict) else ()
     return _filled({cleaned(name): _kept(given, keys) for name, given in named})
@@ -216,7 +228,7 @@ def _named(*variables: str) -> Iterator[Path]:
 
 
 def _parsed(file: Path, parse: Callable[[str], Any]) -> Settings:
-    """Empty if it is missing or broken. The parsers below load only when there is a file."""
+    """Empty if it is missing or broken. The slower parsers load only when there is a file."""
     with suppress(OSError, ValueError, RecursionError):
         if file.is_file() and file.stat().st_size <= _LONGEST_BYTES:
             found = parse(file.read_text("utf-8-sig", "replace"))
@@ -241,15 +253,7 @@ def _ini(text: str) -> Settings:
     return {name: dict(parser[name]) for name in parser.sections()}
 
 
-def _toml(text: str) -> Any:
-    import tomllib
-
-    return tomllib.loads(text)
-
-
 def _yaml(text: str) -> Any:
-    import msgspec
-
     try:
         return msgspec.yaml.decode(text)
     except msgspec.DecodeError:

@@ -1,4 +1,12 @@
-"""A confined run's view of the file system: an allow-list, as arguments for bubblewrap."""
+"""A confined run's view of the file system: an allow-list, as arguments for bubblewrap.
+
+A sandbox starts with the system's programs and nothing of the user's. Callers add mounts in any
+order, and `arguments` completes them: it masks what is protected but lies within something shown,
+makes each folder above a mount a mount point so that it cannot be renamed, and sorts them from the
+top down. A mount is always at its real path, and each link on the way there is made again.
+
+`require_bubblewrap` checks that this machine can make a sandbox at all.
+"""
 
 import os
 import shutil
@@ -51,8 +59,8 @@ class Sandbox:
 
     def show_programs(self, paths: Iterable[Path]) -> None:
         """Read-only, and only those that exist. Anything protected within them is masked."""
-        for path in dict.fromkeys(paths):
-            if path.exists() and not self._is_read_only(real := self.reach(path)):
+        for real in map(self.reach, filter(Path.exists, dict.fromkeys(paths))):
+            if not self._is_read_only(real):
                 self._mounts.setdefault(real, ("--ro-bind", str(real)))
 
     def show_tools(
@@ -118,12 +126,16 @@ class Sandbox:
         if size:
             self._mounts.setdefault(Path("/dev/shm"), ("--tmpfs",))
             sealed.append("/dev")
-        arguments = [*NAMESPACES, "--die-with-parent", *([] if network else ["--unshare-net"])]
+        arguments = [*NAMESPACES, "--die-with-parent"]
+        if not network:
+            arguments.append("--unshare-net")
         for target in sorted(self._mounts, key=lambda path: len(path.parts)):
             option = self._mounts[target]
             # A link within a bound folder is there already.
             if option[0] != "--symlink" or self._covering(target.parent)[0] in ("", "--tmpfs"):
-                arguments += [*size * (option[0] == "--tmpfs"), *option, str(target)]
+                if option[0] == "--tmpfs":
+                    arguments += size
+                arguments += [*option, str(target)]
         seals = (word for folder in sealed for word in ("--remount-ro", folder))
         return [*arguments, *seals, "--chdir", str(cwd)]
 
@@ -195,9 +207,6 @@ def follow(path: Path) -> tuple[Path, list[Path]]:
             links.append(Path(step))
             real, rest = "/", [*Path(real, os.readlink(step)).parts[1:], *rest]
     return Path(real), links
-
-
-# Whether bubblewrap can confine a run on this machine.
 
 
 def require_bubblewrap() -> str:

@@ -33,13 +33,15 @@ class Shell(Struct):
     def remember(cls, data_root: Path, private: Collection[str]) -> None:
         """`private` names the variables of credentials, and those in `sandbox.env`."""
         env = dict(os.environ) | package_managers.mirror_variables()  # Without their passwords.
-        os.umask(umask := os.umask(0o077))
+        umask = os.umask(0o077)  # It can only be read by setting it.
+        os.umask(umask)
         _write(_shell_file(data_root), cls(_harmless(env, private), umask))
 
     @classmethod
     def clean(cls, data_root: Path, private: Collection[str]) -> None:
         """A variable may have become private since it was saved."""
-        if (saved := cls.recall(data_root)).env:
+        saved = cls.recall(data_root)
+        if saved.env:
             _write(_shell_file(data_root), cls(_harmless(saved.env, private), saved.umask))
 
 

@@ -4,37 +4,45 @@ That takes a process of its own, which is given a `Job` on stdin. It has the env
 operator's shell, builds the sandbox from that, and carries the proxy, so that the daemon never
 carries such traffic. It passes the commands' output on to stderr. On stdout it writes a line of
 JSON as each command begins, and one as it ends. The first that fails is the last.
+
+A command that exhausts memory or processes must cost only itself, and never the daemon that started
+the runner. So where systemd answers, the runner moves into a scope of its own, with the limits of a
+detached run. Everywhere, its commands are the kernel's first choice when memory runs out.
 """
 
 import json
 import os
 import re
-import select
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
+import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mosaic_broker.host import processes
+from mosaic_broker.config.variables import settings_of
+from mosaic_broker.host import children, files, processes, scopes
+from mosaic_broker.host.scopes import Limits
+from mosaic_broker.host.waiting import background_tasks
 from mosaic_broker.launcher import confinement, environment
 from mosaic_broker.launcher.commands import Command, guarded
 from mosaic_broker.launcher.proxy.policies import Policy, Traffic
+from mosaic_broker.launcher.proxy.server import Proxy, open_proxy
 from mosaic_broker.launcher.sandbox import Sandbox
 from mosaic_schema.errors import LaunchRefused, Refusal
 from mosaic_schema.runs import LaunchPlan
 
-if TYPE_CHECKING:
-    from mosaic_broker.launcher.proxy.server import Proxy
-
 RUNNER = processes.module_command("mosaic_broker.launcher.scripts")
 
+#: The runner's argument once it is in its own scope.
+_IN_SCOPE = "--in-scope"
+_STARVED = "\nIt ran out of memory. The operator can raise `limits.memoryMegabytes`.\n"
 _OUTPUT_BYTES = 16 * 1024
 _MISSING = re.compile(r"(?i)no such|not found|not exist|can(not|'t)|could not|denied|ENOENT|unable")
 _WORD = re.compile(r"[^\s'\"`\u2018\u2019:;,()<>\[\]\0]+")
@@ -100,23 +108,21 @@ def endings(out: bytes, status: int | None, errors: str = "") -> list[Ended]:
     return [each for each in found if isinstance(each, Ended)]
 
 
-def _run(job: Job) -> None:
-    ends = time.monotonic() + job.seconds
+async def _run(job: Job, limits: Limits | None) -> None:
+    deadline = trio.current_time() + job.seconds
     shell, sandbox = _shell(job)
-    with ExitStack() as stack:
-        proxy = None
-        if shell.guards.sealed:
-            from mosaic_broker.launcher.proxy.server import Proxy  # Slow to load.
-
-            proxy = stack.enter_context(Proxy(Policy(sealed=True, allowed=job.allowed)))
+    policy = Policy(sealed=True, allowed=job.allowed)
+    async with open_proxy(policy) if shell.guards.sealed else nullcontext() as proxy:
         for script in job.scripts:
             _report(Began(script))
             began = time.monotonic()
-            status, output = _execute(shell._replace(argv=[*shell.argv, script]), proxy, ends)
-            traffic = proxy.take_traffic() if proxy else Traffic()
+            child = _start(shell._replace(argv=[*shell.argv, script]), proxy, limits)
+            status, output = await _follow(child, deadline)
+            if status and limits and limits.ran_out_of_memory:
+                output += _STARVED
+            traffic = proxy.permits.take_traffic() if proxy else Traffic()
             hidden = _hidden_in(output, sandbox, job) if sandbox and status != 0 else []
-            took = time.monotonic() - began
-            _report(Ended(script, status, took, output, traffic, hidden))
+            _report(Ended(script, status, time.monotonic() - began, output, traffic, hidden))
             if status != 0:
                 return
 
@@ -144,9 +150,15 @@ def _shell(job: Job) -> tuple[Command, Sandbox | None]:
     return shell, sandbox
 
 
-def _execute(command: Command, proxy: "Proxy | None", ends: float) -> tuple[int | None, str]:
+def _start(command: Command, proxy: Proxy | None, limits: Limits | None) -> subprocess.Popen[bytes]:
+    def before_exec() -> None:
+        if limits:
+            limits.join()
+        with suppress(OSError):  # Some containers forbid it.
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
     with guarded(command, proxy) as (argv, descriptors):
-        child = subprocess.Popen(
+        return subprocess.Popen(
             argv,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -154,26 +166,46 @@ def _execute(command: Command, proxy: "Proxy | None", ends: float) -> tuple[int 
             env=command.env,
             cwd="/" if command.confined else command.cwd,
             pass_fds=descriptors,
+            preexec_fn=before_exec,
         )
+
+
+async def _follow(child: subprocess.Popen[bytes], deadline: float) -> tuple[int | None, str]:
+    """Its status, or None if it was killed at the deadline, and the end of its output."""
     assert child.stdout
-    pipe, output = child.stdout.fileno(), b""
+    pipe = child.stdout.fileno()
+    os.set_blocking(pipe, False)
+    output = bytearray()
+
+    async def drain() -> bool:
+        """Passes on what is in the pipe. Returns whether more may come."""
+        try:
+            while data := os.read(pipe, 1 << 16):
+                output.extend(data)
+                del output[:-_OUTPUT_BYTES]
+                with suppress(OSError):
+                    files.write_all(2, data)
+                await trio.lowlevel.checkpoint()
+        except BlockingIOError:
+            return True
+        return False
+
+    async def keep_draining() -> None:
+        while await drain():
+            await trio.lowlevel.wait_readable(pipe)
+
     # Its exit ends it, and not the end of its output, which a server that it started may hold.
-    with child, open(processes.pidfd_open(child.pid), "rb", 0) as exited:
-        watched = [pipe, exited.fileno()]
-        while (left := ends - time.monotonic()) > 0:
-            if pipe not in select.select(watched, [], [], left)[0]:
-                break
-            if not (data := os.read(pipe, 1 << 16)):
-                watched.remove(pipe)
-            output = (output + data)[-_OUTPUT_BYTES:]
-            with suppress(OSError):
-                sys.stderr.buffer.write(data)
-                sys.stderr.buffer.flush()
+    with child:
+        with trio.move_on_at(deadline):
+            async with background_tasks() as tasks:
+                tasks.start_soon(keep_draining)
+                await children.exited(child)
+            await drain()
         status = child.poll()
         if status is None:
             processes.signal_all(processes.descendants(os.getpid()), signal.SIGKILL)
-    if status is not None and status < 0:
-        status = 128 - status
+        else:
+            status = processes.shell_status(status)
     return status, output.decode(errors="replace")
 
 
@@ -196,11 +228,26 @@ def _report(report: Began | Ended | NotStarted) -> None:
     print(json.dumps(msgspec.to_builtins(report)), flush=True)
 
 
+def _enter_scope(job: Job) -> Limits | None:
+    """Where systemd answers, this process starts again in a scope, with its id and its pipes."""
+    if _IN_SCOPE in sys.argv:
+        settings = settings_of(job.plan.variables)
+        return Limits.set(settings.memory_megabytes, settings.processes)
+    if scopes.has_manager():
+        with tempfile.TemporaryFile() as given:
+            given.write(job.encoded())
+            given.seek(0)
+            os.dup2(given.fileno(), 0)
+        argv = [*scopes.for_run("scripts"), *RUNNER, _IN_SCOPE]
+        os.execvp(argv[0], argv)
+    return None
+
+
 def _main() -> None:
     processes.prctl(processes.PR_SET_PDEATHSIG, signal.SIGKILL)
     job = msgspec.convert(json.load(sys.stdin), Job)
     try:
-        _run(job)
+        trio.run(_run, job, _enter_scope(job))
     except Refusal as refusal:
         _report(NotStarted(refusal.message))
     except OSError as error:

@@ -11,6 +11,9 @@ the programs are shown.
 
 A run can write in a project, and so can plant a link there. From such a place a link leads only
 to a compiled program, as a virtual environment's `python` does.
+
+`Toolchains` does the walk. The functions at the end judge a single file: whether it is a program,
+code that a program may load, or something private.
 """
 
 import os
@@ -196,8 +199,9 @@ class Toolchains:
         left: list[Path] = []
         waiting, listed = deque([folder]), 0
         while waiting:
-            entries = _entries(current := waiting.popleft())
-            mode, listed = _mode(current), listed + len(entries)
+            current = waiting.popleft()
+            entries, mode = _entries(current), _mode(current)
+            listed += len(entries)
             for entry in entries:
                 path = Path(entry)
                 if entry.is_symlink():
@@ -226,7 +230,8 @@ class Toolchains:
         words = os.fsdecode(line.removeprefix(SCRIPT)).split()
         if not (line.startswith(SCRIPT) and words and os.path.isabs(words[0])):
             return
-        if "\0" in words[0] or ("interpreter", interpreter := Path(words[0])) in self._seen:
+        interpreter = Path(words[0])
+        if "\0" in words[0] or ("interpreter", interpreter) in self._seen:
             return
         compiled = os.path.isfile(interpreter) and (first_bytes(words[0]).startswith(ELF))
         if compiled or not self._leads_out([program], interpreter):
@@ -307,23 +312,17 @@ def _private_in(part: Path) -> list[Path]:
     found: list[Path] = []
     waiting, listed = deque([part]), 0
     while waiting and listed < _SEARCHED:
-        if _PUBLISHED.fullmatch((folder := waiting.popleft()).name):
+        folder = waiting.popleft()
+        if _PUBLISHED.fullmatch(folder.name):
             continue
-        entries = _entries(folder)
-        mode, listed = _mode(folder), listed + len(entries)
+        entries, mode = _entries(folder), _mode(folder)
+        listed += len(entries)
         for entry in entries:
             if _is_private(entry, mode) or (folder.name, entry.name) == ("ssl", "private"):
                 found.append(Path(entry))
             elif entry.is_dir(follow_symlinks=False) and folder.name not in _PACKAGE_FOLDERS:
                 waiting.append(Path(entry))
     return found
-
-
-def _is_private(entry: os.DirEntry[str], folder_mode: int) -> bool:
-    try:
-        return is_private(entry, folder_mode)
-    except OSError:  # It has just gone.
-        return False
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -336,9 +335,6 @@ def _mode(folder: Path) -> int:
     with suppress(OSError):
         return folder.stat().st_mode
     return 0
-
-
-# Tells programs and their code from the credentials and private files that lie beside them.
 
 
 def first_bytes(path: str) -> bytes:
@@ -367,12 +363,15 @@ def is_code(entry: os.DirEntry[str]) -> bool:
     return bool(_CODE.fullmatch(name)) and not settings and entry.is_file()
 
 
-def is_private(entry: os.DirEntry[str], folder_mode: int) -> bool:
+def _is_private(entry: os.DirEntry[str], folder_mode: int) -> bool:
     """By its name, or because its owner has closed it to others in a folder that is open."""
     name = entry.name
-    if entry.is_dir(follow_symlinks=False):
-        return name in _PRIVATE_FOLDERS
-    facts = entry.stat(follow_symlinks=False)
+    try:
+        if entry.is_dir(follow_symlinks=False):
+            return name in _PRIVATE_FOLDERS
+        facts = entry.stat(follow_symlinks=False)
+    except OSError:  # It has just gone.
+        return False
     if stat.S_ISLNK(facts.st_mode):
         return False  # It leads only to what is shown.
     if not stat.S_ISREG(facts.st_mode):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -20,14 +19,13 @@ _READABLE = ("command", "text", "content")
 
 
 class Transcript:
-    """Every line that a harness or an agent wrote stands behind a gutter."""
+    """Each line of an entry's text starts with `|`, so that no agent can forge an entry."""
 
     def __init__(self, data_root: Path, business: str, role: str, *, shown_on: int = 1) -> None:
         self._shown_on = shown_on
         self.file = data_root / "transcripts" / business / f"{role}.txt"
         self._earlier = self.file.with_name(f"{role}.txt.1")
         self._secrets: list[str] = []
-        self._lock = threading.Lock()
 
     def keep_out(self, secrets: Iterable[str]) -> None:
         self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
@@ -39,18 +37,19 @@ class Transcript:
 
     def write(self, heading: str, text: str = "", *, brief: bool = False) -> None:
         """Also shows the entry. A full disk or a closed terminal costs only the entry."""
-        text, size = self.censored(text), _OUTPUT_CHARACTERS if brief else _TEXT_CHARACTERS
+        text = self.censored(text)
+        size = _OUTPUT_CHARACTERS if brief else _TEXT_CHARACTERS
         entry = f"{time.strftime('%m-%d %H:%M:%S')} {one_line(self.censored(heading), 300)}\n"
-        entry += f"{quoted(text[:size] + '…' * (len(text) > size))}\n" if text.strip() else ""
-        with self._lock:
-            with suppress(OSError):
-                private_folder(self.file.parent)
-                if self.file.exists() and self.file.stat().st_size > FILE_BYTES:
-                    self.file.replace(self._earlier)
-                with self.file.open("ab") as file:
-                    file.write(entry.encode())
-            with suppress(OSError):
-                os.write(self._shown_on, entry.encode())
+        if text.strip():
+            entry += quoted(f"{text[:size]}…" if len(text) > size else text) + "\n"
+        with suppress(OSError):
+            private_folder(self.file.parent)
+            if self.file.exists() and self.file.stat().st_size > FILE_BYTES:
+                self.file.replace(self._earlier)
+            with self.file.open("ab") as file:
+                file.write(entry.encode())
+        with suppress(OSError):
+            os.write(self._shown_on, entry.encode())
 
     def text(self) -> str | None:
         files = [file for file in (self._earlier, self.file) if file.exists()]

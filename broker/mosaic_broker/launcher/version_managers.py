@@ -25,7 +25,8 @@ class Store(NamedTuple):
 
     @property
     def folder(self) -> Path | None:
-        if os.path.isabs(named := os.environ.get(self.variable, "")):
+        named = os.environ.get(self.variable, "")
+        if os.path.isabs(named):
             return Path(named)
         if not self.usual:
             return None
@@ -102,7 +103,9 @@ def link_downloads(packages: Path) -> None:
     for store in _DOWNLOADS:
         for download in _found(store, store.parts + store.versions):
             own = Path(store.usual or "", download.relative_to(store.folder or ""))
-            for item in [] if download.is_symlink() else matches(download, "*"):
+            if download.is_symlink():
+                continue
+            for item in matches(download, "*"):
                 with suppress(OSError), files.below(packages, own / item.name, make=True) as link:
                     link.symlink_to(item)
     for folder in _user_sites():

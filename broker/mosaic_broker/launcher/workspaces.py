@@ -1,13 +1,18 @@
-"""Where a run works, and the remote through which roles exchange their work."""
+"""Where a run works, and the remote through which roles exchange their work.
 
-import fcntl
+A role usually has a clone of its own (clones.py). A *shared* workspace is the operator's checkout
+itself, and then whatever in it could make the operator's git run a program is mounted read-only.
+"""
+
 import os
-import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import trio
+
 from mosaic_broker.host.places import private_folder
+from mosaic_broker.host.waiting import try_lock
 from mosaic_broker.launcher.clones import clone, follow_checkout, say
 from mosaic_broker.launcher.run_files import RunFiles
 from mosaic_broker.launcher.sandbox import Sandbox
@@ -47,17 +52,12 @@ class Workspace:
                 f"{root} is in no git repository, so {plan.role} cannot have a clone. "
                 'Run `git init` there and commit, or set the variable "workspace" to "shared".'
             )
-        team = TeamRemote(team_remote_path(data, plan.business, plan.project), checkout)
+        team = None
+        if not checkout.remote:
+            team = TeamRemote(team_remote_path(data, plan.business, plan.project), checkout)
         clone = data / "workspaces" / plan.business / plan.role / plan.project
         top = checkout.top if shared else clone
-        return cls(
-            top,
-            top / checkout.folder,
-            checkout,
-            shared,
-            packages,
-            None if checkout.remote else team,
-        )
+        return cls(top, top / checkout.folder, checkout, shared, packages, team)
 
     @property
     def remote(self) -> str | None:
@@ -75,18 +75,18 @@ class Workspace:
         """Holds the `workspace.setup` that last passed in the clone."""
         return self.top.with_name(f".{self.top.name}.setup")
 
-    def prepare(self, timeout: float) -> None:
+    async def prepare(self, timeout: float) -> None:
         """Makes what is missing. It never runs git in a clone that a run has had."""
         if not self.shared:
-            _occupy(self.top)
-        if self.team and self.remote and self.team.create():
-            say(f"the project has no remote, so roles share {self.remote}. See `busctl sync`.")
-        elif self.team and self.remote and not self.team.take_in():
-            say("the team lacks commits of your checkout. `busctl sync` hands them over.")
-        if self.checkout and self.remote and not self.top.exists():
+            await _occupy(self.top)
+        if not (self.checkout and self.remote):
+            return
+        if self.team:
+            await trio.to_thread.run_sync(_update_team_remote, self.team)
+        if not self.top.exists():
             self.setup_stamp.unlink(missing_ok=True)
-            clone(self.checkout, self.remote, self.top, timeout)
-        if self.checkout and self.remote and not self.shared:
+            await clone(self.checkout, self.remote, self.top, timeout)
+        if not self.shared:
             follow_checkout(self.top, self.checkout, ADDRESS)
 
     def in_use(self) -> AbstractContextManager[None]:
@@ -94,9 +94,9 @@ class Workspace:
         watched = self.shared and self.team and self.team.path.exists()
         return self.team.shared() if self.team and watched else nullcontext()
 
-    def expose(self, sandbox: Sandbox, wiring: RunFiles) -> None:
+    def expose(self, sandbox: Sandbox, run_files: RunFiles) -> None:
         if self.shared:
-            self._expose_checkout(sandbox, wiring)
+            self._expose_checkout(sandbox, run_files)
         else:
             sandbox.mount(self.top, writable=True)
 
@@ -104,21 +104,23 @@ class Workspace:
         """Those that a sandbox mounts read-only, so that a run cannot make them its own way."""
         if not self.shared:
             return []
+        if self.checkout and self.top == self.path:
+            return [self.path / ".mosaic"]
         # The daemon follows the settings of a repository that it finds there.
-        vacant = not (self.checkout and self.top == self.path)
-        return [self.path / ".mosaic", *[self.path / ".git"] * vacant]
+        return [self.path / ".mosaic", self.path / ".git"]
 
-    def _expose_checkout(self, sandbox: Sandbox, wiring: RunFiles) -> None:
-        sandbox.show_programs([self.top] if self.top != self.path else [])
+    def _expose_checkout(self, sandbox: Sandbox, run_files: RunFiles) -> None:
+        if self.top != self.path:
+            sandbox.show_programs([self.top])
         sandbox.grant(self.path, writable=True, why="the project root")
         if self.checkout:
-            self._expose_repository(self.checkout, sandbox, wiring)
+            self._expose_repository(self.checkout, sandbox, run_files)
         for folder in self.folders():
             if folder.is_symlink():
                 raise LaunchRefused(f"{folder} is a symbolic link. Make it a folder.")
             sandbox.mount(folder, writable=False)
 
-    def _expose_repository(self, checkout: Checkout, sandbox: Sandbox, wiring: RunFiles) -> None:
+    def _expose_repository(self, checkout: Checkout, sandbox: Sandbox, run_files: RunFiles) -> None:
         """What says which programs git runs, or where the repository is, is read-only."""
         own, common = checkout.git_dir, checkout.common_dir
         if own != self.top / ".git":
@@ -130,7 +132,7 @@ class Workspace:
             if path.exists() and not path.is_symlink():
                 sandbox.mount(path, writable=path.is_dir() and path not in fixed)
         if (common / "config").is_file():
-            cleaned = wiring.add("git-config", checkout.settings_without_secrets())
+            cleaned = run_files.add("git-config", checkout.settings_without_secrets())
             sandbox.place(common / "config", "--ro-bind", cleaned)
         if not sandbox.shows(checkout.hooks):
             hooks = Toolchains([self.top])
@@ -138,20 +140,25 @@ class Workspace:
             hooks.show_in(sandbox)
 
 
-def _occupy(clone: Path) -> None:
+def _update_team_remote(team: TeamRemote) -> None:
+    if team.create():
+        say(f"the project has no remote, so roles share {team.path}. See `busctl sync`.")
+    elif not team.take_in():
+        say("the team lacks commits of your checkout. `busctl sync` hands them over.")
+
+
+async def _occupy(clone: Path) -> None:
     """A clone has one user: its lock is held until this process ends.
 
     The role may be free while its last run is still being stopped, so this waits a while.
     """
     file = private_folder(clone.parent) / f".{clone.name}.lock"
     lock = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
-    gives_up = time.monotonic() + _HANDOVER_SECONDS
-    while time.monotonic() < gives_up:
-        with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            file.write_text(str(os.getpid()))
-            return
-        time.sleep(0.05)
+    with trio.move_on_after(_HANDOVER_SECONDS):
+        while not try_lock(lock):  # noqa: ASYNC110
+            await trio.sleep(0.05)
+        os.ftruncate(lock, os.write(lock, b"%d" % os.getpid()))
+        return
     raise LaunchRefused(
         f"An earlier run still works in {clone}. End it with `busctl stop`, or with "
         f"`kill {file.read_text()}`, and launch again."

@@ -10,6 +10,7 @@ from mosaic_broker.repositories.git import INERT, QUIET, Git, configured
 from mosaic_broker.repositories.remotes import Listing, is_local, on_the_web
 
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$MOSAIC_USER" "$MOSAIC_TOKEN"; }; f'
+_NO_OTHER_HELPER = ("credential.helper", "")
 #: The settings of the operator's checkout that say how to reach the remote.
 _NETWORK = re.compile(r"http\.(.*\.)?(proxy|sslca\w+|sslverify)$")
 _IDENTITY = re.compile(r"(credential|http|url|ssh)\.|core\.sshcommand$")
@@ -32,7 +33,9 @@ class Access:
             env |= {"MOSAIC_TOKEN": unquote(written.password or "")}
             forge = on_the_web(url, None)[0]
             settings.append((f"credential.{forge}.username", env["MOSAIC_USER"]))
-            settings += _helper(forge, alone=bool(written.password))
+            if written.password:
+                settings.append(_NO_OTHER_HELPER)
+            settings.append((f"credential.{forge}.helper", _HELPER))
         return cls(url, _completed(env, settings))
 
     @classmethod
@@ -48,7 +51,7 @@ class Access:
         env |= {"HOME": "/nonexistent", "GIT_ALLOW_PROTOCOL": "http:https"}
         env |= {"MOSAIC_USER": user, "MOSAIC_TOKEN": token}
         settings = [(key, value) for key, value in checkout.settings if _NETWORK.match(key)]
-        settings += _helper(forge, alone=True)
+        settings += [_NO_OTHER_HELPER, (f"credential.{forge}.helper", _HELPER)]
         return cls(f"{forge}/{url.removeprefix(start)}", _completed(env, settings))
 
     def listing(self, seconds: float) -> Listing:
@@ -62,10 +65,6 @@ class Access:
         """A remote may repeat what it was sent."""
         token = self.env.get("MOSAIC_TOKEN")
         return text.replace(token, "…") if token else text
-
-
-def _helper(forge: str, *, alone: bool) -> list[tuple[str, str]]:
-    return [*[("credential.helper", "")] * alone, (f"credential.{forge}.helper", _HELPER)]
 
 
 def _completed(env: dict[str, str], settings: list[tuple[str, str]]) -> dict[str, str]:

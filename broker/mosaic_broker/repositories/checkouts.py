@@ -96,7 +96,8 @@ def git_dir_of(top: Path) -> Path:
 
     A run may have written the file, so it counts only if that folder names `top` in turn.
     """
-    if os.path.isfile(git := top / ".git"):
+    git = top / ".git"
+    if os.path.isfile(git):
         with suppress(ValueError, RuntimeError):
             folder = (top / _line_of(git).removeprefix("gitdir: ")).resolve()
             if common_dir_of(folder) != folder:

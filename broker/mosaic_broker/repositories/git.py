@@ -3,6 +3,8 @@
 By default git gets nobody's settings, and starts no hook, monitor or other program that a
 repository names: an agent may have written any repository that the bus looks at. A caller that
 must reach a remote, or act as the operator, passes another environment.
+
+`query`, and the functions after it, ask about a run's own repository, with bounds on time and size.
 """
 
 import os
@@ -133,9 +135,6 @@ def last_words(errors: str) -> str:
     )
     said = [line for line in lines if line not in ("", "remote:") and not _CHATTER.search(line)]
     return " ".join(said)[-1000:] or "git failed, and did not say why."
-
-
-# Asks git about a run's repository, which the daemon does not trust.
 
 
 async def query(folder: str | Path, *arguments: str, input: bytes = b"") -> str | None:

@@ -95,7 +95,8 @@ async def _pointers(repository: Path, objects: list[bytes]) -> list[Pointer]:
             if line.startswith(b"blob ") and int(line.split()[1]) < _LONGEST_POINTER:
                 small.append(line.split(b" ", 2)[2] + b"\n")
         batch = "--batch=%(objectsize) %(rest)"
-        blobs, at = await _git(repository, "cat-file", batch, input=b"".join(small)), 0
+        blobs = await _git(repository, "cat-file", batch, input=b"".join(small))
+        at = 0
         while at < len(blobs):
             begins = blobs.index(b"\n", at) + 1
             size, _, path = blobs[at : begins - 1].partition(b" ")
@@ -130,7 +131,8 @@ class Store:
 
     async def add(self, pointer: Pointer, read: Reader) -> bool:
         """Reads the pointer's size. False, and nothing is kept, if that is not its content."""
-        digest, left = hashlib.sha256(), pointer.size
+        digest = hashlib.sha256()
+        left = pointer.size
         async with self.scratch() as scratch:
             async with await trio.open_file(scratch / "draft", "wb") as draft:
                 while left and (data := await read(min(left, CHUNK_BYTES))):
@@ -239,14 +241,14 @@ class Transfers:
                 "The operator installs it. Then try again."
             )
         url = self.access.url
-        patient = str(int(self.timeout) + 60)  # Our own clock ends a silence, and names it.
+        longer = str(int(self.timeout) + 60)  # Our own clock ends a silence, and names it.
         settings = {
             "remote.origin.url": f"file://{local_path(url)}" if is_local(url) else url,
             "lfs.storage": "lfs",
             "lfs.locksverify": "false",
             "lfs.allowincompletepush": "false",
             "lfs.transfer.maxretries": "2",
-            **{f"lfs.{kind}timeout": patient for kind in ("activity", "dial", "tls")},
+            **{f"lfs.{kind}timeout": longer for kind in ("activity", "dial", "tls")},
             **await trio.to_thread.run_sync(addresses, self.checkout),
         }
         async with self.store.scratch() as folder:
@@ -278,7 +280,8 @@ class Transfers:
 
 def addresses(checkout: Checkout) -> dict[str, str]:
     """The settings that name a store apart from the remote. Only the operator's own count."""
-    own, remote = dict(checkout.settings), f"remote.{checkout.remote_name}"
+    own = dict(checkout.settings)
+    remote = f"remote.{checkout.remote_name}"
     found = {}
     for key, of_remote in (("lfs.url", "lfsurl"), ("lfs.pushurl", "lfspushurl")):
         if url := own.get(key) or own.get(f"{remote}.{of_remote}"):

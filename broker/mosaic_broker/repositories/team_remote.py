@@ -1,13 +1,18 @@
-"""The bare repository that stands in for the remote of a project that has none."""
+"""The bare repository that stands in for the remote of a project that has none.
+
+The operator's new commits are taken in at each launch. But a run that shares the checkout can
+commit there too, past the gate. So such a run leaves a *mark*, a file that it keeps locked, and
+while there is one, commits are taken in only when the operator vouches for them.
+"""
 
 import fcntl
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mosaic_broker.host import files
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.repositories.checkouts import Checkout
 from mosaic_broker.repositories.git import Git
@@ -29,8 +34,7 @@ class TeamRemote:
         """From the checkout, whole or not at all. False if it was there."""
         if self.path.exists():
             return False
-        scratch = Path(tempfile.mkdtemp(prefix=".cloning-", dir=private_folder(self.path.parent)))
-        try:
+        with files.draft_folder(self.path) as scratch:
             # --no-local copies objects. Through a hard link, a run could change the operator's.
             Git.at().run_blocking("clone", "--no-local", "--bare", "--", self.checkout.top, scratch)
             git = Git.bare(scratch)
@@ -43,8 +47,6 @@ class TeamRemote:
                 git.run_blocking("symbolic-ref", "HEAD", HEADS + listing.default_branch)
             with suppress(OSError):  # Another launch may have made it meanwhile.
                 scratch.rename(self.path)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
         return True
 
     @property
@@ -57,7 +59,8 @@ class TeamRemote:
         They stay out if the two have diverged. They also do if a run has shared the checkout, and
         so may be their real author, until the operator has `vouched` for them.
         """
-        branch, doubted = self.branch, self._is_doubted()
+        branch = self.branch
+        doubted = self._is_doubted()
         if self._ask("fetch", "--no-tags", self.checkout.top, f"+{branch}:{_OPERATORS}") is None:
             return True  # The checkout has no such branch.
         ours, theirs = (self._ask("rev-parse", "--verify", ref) for ref in (branch, _OPERATORS))
@@ -68,10 +71,11 @@ class TeamRemote:
                 return False
             if self._ask("update-ref", branch, theirs, ours or "") is None:
                 return False
-        for mark in self._marks.glob("*") if vouched else ():
-            with suppress(OSError), mark.open() as file:  # A live run holds its mark's lock.
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                mark.unlink()
+        if vouched:
+            for mark in self._marks.glob("*"):
+                with suppress(OSError), mark.open() as file:  # A live run holds its mark's lock.
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    mark.unlink()
         return True
 
     @contextmanager
@@ -81,7 +85,8 @@ class TeamRemote:
         with tempfile.NamedTemporaryFile(dir=private_folder(self._marks), delete=False) as mark:
             fcntl.flock(mark, fcntl.LOCK_EX)
             yield
-            if (now := self._tip()) == before or self._contains(self.branch, now):
+            now = self._tip()
+            if now == before or self._contains(self.branch, now):
                 Path(mark.name).unlink()
 
     @property

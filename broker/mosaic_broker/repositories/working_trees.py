@@ -59,7 +59,8 @@ def add_submodules(tree: Path, source: Path) -> list[str]:
     """
     if not (wanted := _gitlinks(tree)):
         return []
-    lacking, known = [], _gitlinks(source)
+    lacking = []
+    known = _gitlinks(source)
     for path, commit in wanted.items():
         ours, theirs = tree / path, source / path
         found = Checkout.of(theirs) if path in known and theirs.resolve() == theirs else None

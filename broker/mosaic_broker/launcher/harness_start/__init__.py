@@ -8,14 +8,17 @@ repository's settings, and this package hands it what is known to be safe from t
 That happens here, inside the sandbox, because agents write those files: a link among them can lead
 nowhere that the run could not read anyway. Pi needs none of this, since an extension does
 the same job in its own process.
+
+Read __main__.py first. It calls `prepare` in claude.py or codex.py, and both read the files through
+repository.py. Each start of a harness pays for this package's imports, so it has few.
 """
 
 from typing import NamedTuple
 
-# What the launcher tells the program that starts a harness.
-
 
 class Order(NamedTuple):
+    """What the launcher tells this program, in a file."""
+
     #: An absolute path, for the files that are made at the start. It is emptied first.
     scratch: str
     #: Only in a sandbox may a repository start programs of its own.

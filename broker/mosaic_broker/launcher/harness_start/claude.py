@@ -56,7 +56,8 @@ _INLINE_COMMAND = re.compile(r"```!\s*(.*?)\s*```|(?<!\S)!`([^`]+)`", re.DOTALL)
 
 
 def prepare(order: Order, command: list[str]) -> list[str]:
-    scratch, folders = Path(order.scratch), repository.folders()
+    scratch = Path(order.scratch)
+    folders = repository.folders()
     project = next((each for each in folders[::-1] if _has_settings(each)), Path.cwd())
     layers = [
         repository.read_table(project / ".claude" / name)
@@ -247,7 +248,8 @@ def _definition(order: Order, file: Path, project: Path) -> str:
 
 def without_fields(front_matter: str) -> str:
     """A field is a line at the margin, and all that is indented or listed under it."""
-    kept, dropping = [], False
+    kept = []
+    dropping = False
     for line in front_matter.splitlines(keepends=True):
         if field := re.match(r"""["']?(\w[\w-]*)["']?\s*:""", line):
             dropping = field[1] in _DROPPED_FIELDS

@@ -95,7 +95,8 @@ def _for_model(order: Order, command: list[str], own: Table, *, is_terminal: boo
     with suppress(ValueError):
         catalogue = json.loads(_ask(*_configuring(command), "debug", "models") or "")
         models = [table(each) for each in items(table(catalogue).get("models"))]
-    model, settings = listed_model(models, name and str(name)), Table()
+    model = listed_model(models, name and str(name))
+    settings = Table()
     if order.thinking:
         levels = items(model.get("supported_reasoning_levels"))
         listed = [table(level).get("effort") for level in levels]
@@ -132,27 +133,30 @@ def _from_repository(order: Order, folder: Path, config: Table) -> Table:
     if order.confined:
         env = repository.own_variables(table(config.get("shell_environment_policy")).get("set"))
         # Its commands inherit them from Codex, and so do the bus's hooks.
-        steering = ("PYTHON", "NODE_OPTIONS", "RUST_")
-        os.environ.update({name: env[name] for name in env if not name.startswith(steering)})
+        for_runtimes = ("PYTHON", "NODE_OPTIONS", "RUST_")
+        os.environ.update({name: env[name] for name in env if not name.startswith(for_runtimes)})
         for given, server in table(config.get("mcp_servers")).items():
-            if _is_name(name := repository.server_name(given)):
+            name = repository.server_name(given)
+            if _is_name(name):
                 settings[f"mcp_servers.{name}"] = _server(order, name, table(server))
     return settings
 
 
 def _is_name(name: str) -> bool:
     """It becomes part of a key and of a file's name."""
-    if plain := 0 < len(name) < 200 and name.isprintable() and not set(name) & set("./=\"'"):
-        return plain
+    if 0 < len(name) < 200 and name.isprintable() and not set(name) & set("./=\"'"):
+        return True
     repository.warn(repr(name), "a name may hold no dot, slash, quote or equals sign")
     return False
 
 
 def _agents(folder: Path, config: Table) -> dict[str, Table]:
-    agents, declared = {}, set()
+    agents = {}
+    declared = set()
     for name, agent in table(config.get("agents")).items():
         if isinstance(agent, dict):  # The others are limits and defaults, such as a model.
-            declared.add(file := folder / str(agent.get("config_file", "")).replace("\0", ""))
+            file = folder / str(agent.get("config_file", "")).replace("\0", "")
+            declared.add(file)
             agents[name] = repository.read_table(file) | agent
     for file in repository.files_under(folder / "agents", ".toml"):
         if file not in declared and (agent := repository.read_table(file)):

@@ -48,7 +48,8 @@ def read_text(file: Path) -> str:
 
 def read_table(file: Path) -> Table:
     """A JSON or TOML file, by its name."""
-    if not (text := read_text(file)).strip():
+    text = read_text(file)
+    if not text.strip():
         return {}
     try:
         found = table(tomllib.loads(text) if file.suffix == ".toml" else json.loads(text))

@@ -1,4 +1,8 @@
-"""Claude Code. Headless, it speaks stream-json."""
+"""Claude Code: its stream-json protocol, its subscription's login, and its command line.
+
+In a terminal, hooks bring it mail: one waits in the background after each turn, and wakes it.
+`watch`, which runs inside the run, does that for a turn that ends without a hook.
+"""
 
 import fcntl
 import json
@@ -17,7 +21,7 @@ from mosaic_broker.host import files
 from mosaic_broker.launcher.harness_start.claude import SERVERS_FILE
 from mosaic_broker.launcher.harnesses import cloud_providers, hooks, interface
 from mosaic_broker.launcher.harnesses.interface import Event, Harness, Message, Protocol, flag
-from mosaic_broker.launcher.harnesses.subscriptions import ANTHROPIC_API, ClaudeSubscription
+from mosaic_broker.launcher.proxy.logins import MALFORMED, Content, Subscription, Token
 from mosaic_client import hook
 from mosaic_schema.runs import Reference
 
@@ -125,7 +129,8 @@ class StreamJson(Protocol):
 
     def _used(self, result: Message) -> interface.Used:
         """The turn's own `usage` leaves out sub-agents, searches and compactions. Totals do not."""
-        usage, before = result["usage"], self._counted
+        usage = result["usage"]
+        before = self._counted
         fresh = usage["input_tokens"] + usage.get("cache_creation_input_tokens", 0)
         own = interface.Used(fresh, usage.get("cache_read_input_tokens", 0), usage["output_tokens"])
         now = self._counted = _totals(result.get("modelUsage") or {}, result["total_cost_usd"])
@@ -191,6 +196,61 @@ def _content(blocks: list[Any]) -> Iterator[Event]:
                 yield interface.Returned(output)
 
 
+class ClaudeSubscription(Subscription):
+    file = ".claude/.credentials.json"
+    token_url = "https://platform.claude.com/v1/oauth/token"
+    requests = ("POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models")
+    other_access = (
+        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+        *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_VERTEX"),
+    )
+    url_variable = "ANTHROPIC_BASE_URL"
+    _CLIENT = "9d1c250a-e61b-44d9-88ed-5944d1962f5e"
+    _ENTRY = "claudeAiOauth"
+
+    def token(self, content: Content) -> Token:
+        login = content[self._ENTRY]
+        expires_at = login["expiresAt"] / 1000 if login.get("expiresAt") else None
+        return Token(
+            login["accessToken"], interface.ANTHROPIC_API, login.get("refreshToken"), expires_at
+        )
+
+    def refresh_request(self, content: Content) -> Content:
+        login = content[self._ENTRY]
+        request = {
+            "grant_type": "refresh_token",
+            "refresh_token": login["refreshToken"],
+            "client_id": login.get("clientId") or self._CLIENT,
+        }
+        with suppress(*MALFORMED):
+            request["scope"] = " ".join(login["scopes"])
+        return request
+
+    def refreshed(self, content: Content, reply: Content) -> Content:
+        login = content[self._ENTRY] | {"accessToken": reply["access_token"], "expiresAt": None}
+        if reply.get("refresh_token"):
+            login["refreshToken"] = reply["refresh_token"]
+        with suppress(*MALFORMED):  # The new tokens count for more than their lifetime.
+            login["expiresAt"] = int((time.time() + reply["expires_in"]) * 1000)
+        return content | {self._ENTRY: login}
+
+    def without_login(self, content: Content) -> Content:
+        return {name: value for name, value in content.items() if name != self._ENTRY}
+
+    def variables(self, content: Content, placeholder: str) -> dict[str, str]:
+        """With the plan, which Claude Code would otherwise read beside the token."""
+        login = content[self._ENTRY]
+        env = {"CLAUDE_CODE_OAUTH_TOKEN": placeholder}
+        for entry, name in (
+            ("subscriptionType", "CLAUDE_CODE_SUBSCRIPTION_TYPE"),
+            ("rateLimitTier", "CLAUDE_CODE_RATE_LIMIT_TIER"),
+        ):
+            value = login.get(entry)
+            if isinstance(value, str) and value.isidentifier():
+                env[name] = value
+        return env
+
+
 class Claude(Harness):
     name = "claude"
     tested_version = "2.1.358"
@@ -204,7 +264,7 @@ class Claude(Harness):
         elsewhere = (key.env or "").startswith(("ANTHROPIC_FOUNDRY", "AWS"))
         if cloud_providers.is_passed(settings.sandbox_env):
             return None
-        return None if elsewhere else ANTHROPIC_API
+        return None if elsewhere else interface.ANTHROPIC_API
 
     def command(self) -> list[str]:
         settings: dict[str, Any] = {"disableAllHooks": False, "hooks": self._hooks()}
@@ -223,6 +283,7 @@ class Claude(Harness):
         tools = list(dict.fromkeys(t for name in self.settings.tools for t in _TOOLS[name]))
         tools += _COMMON_TOOLS
         thinking = self.settings.thinking
+        settings_file = self.run_files.add("claude-settings.json", json.dumps(settings, indent=2))
         command = [
             self.name,
             # The prompt comes first, because several flags take all the words that follow them.
@@ -230,13 +291,10 @@ class Claude(Harness):
             # Without it, a long reply would be silence.
             *([_PARTIAL] if self.headless and not self.hosted else []),
             *("--project-config-root", str(self.scratch)),
-            *(
-                "--settings",
-                self.wiring.add("claude-settings.json", json.dumps(settings, indent=2)),
-            ),
-            *("--mcp-config", self.wiring.add("claude-mcp.json", servers)),
+            *("--settings", settings_file),
+            *("--mcp-config", self.run_files.add("claude-mcp.json", servers)),
             *(str(self.scratch / SERVERS_FILE), "--strict-mcp-config"),
-            *("--append-system-prompt-file", self.wiring.add("prompt.md", self.plan.prompt)),
+            *("--append-system-prompt-file", self.run_files.add("prompt.md", self.plan.prompt)),
             *("--tools", ",".join(tools)),
             # Nobody is there to answer a prompt. Unconfined, the prompt is the only protection.
             *("--allowedTools", ",".join(["mcp__mosaic", *(tools if self.confined else ())])),
@@ -257,7 +315,8 @@ class Claude(Harness):
         kept = [word for word in given if word in _HOSTS_FLAGS]
         for word, following in pairwise([*given, ""]):
             name, joined, value = word.partition("=")
-            kept += [f"{name}={value if joined else following}"] * (name in _HOSTS_OPTIONS)
+            if name in _HOSTS_OPTIONS:
+                kept.append(f"{name}={value if joined else following}")
         return kept
 
     def adjust(self, env: dict[str, str]) -> None:
@@ -291,11 +350,10 @@ class Claude(Harness):
     @property
     def _helps_with_key(self) -> bool:
         """Not with a variable that it reads by itself, such as CLAUDE_CODE_OAUTH_TOKEN."""
-        name = self.key and (self.key.env or "file")
-        own = name and name.startswith(
-            ("ANTHROPIC_AUTH", "ANTHROPIC_FOUNDRY", "CLAUDE_CODE", "AWS")
-        )
-        return bool(name) and not own and not self._cloud
+        if not self.key or self._cloud:
+            return False
+        own = ("ANTHROPIC_AUTH", "ANTHROPIC_FOUNDRY", "CLAUDE_CODE", "AWS")
+        return not (self.key.env or "").startswith(own)
 
     @property
     def _cloud(self) -> cloud_providers.Cloud | None:
@@ -305,10 +363,13 @@ class Claude(Harness):
 
     def _tools_listed(self) -> str:
         """A file that the MCP server fills once it has listed its tools."""
-        return "/tmp/.mosaic-tools-listed" if self.confined else self.wiring.add("tools-listed", "")
+        return (
+            "/tmp/.mosaic-tools-listed" if self.confined else self.run_files.add("tools-listed", "")
+        )
 
     def _hooks(self) -> hooks.Hooks:
-        found, relay = hooks.common(self), hooks.relay(self)
+        found = hooks.common(self)
+        relay = hooks.relay(self)
         found["PreToolUse"][0]["hooks"][0]["onFailure"] = "block"
         found["PostToolUseFailure"] = [hooks.always(relay)]
         if self.headless:
@@ -316,10 +377,9 @@ class Claude(Harness):
         rewake = {"asyncRewake": True}
         waiter = hooks.waiter(self) | rewake
         # It does not wait for an MCP server by itself, but it does wait for this hook.
-        patience = (
-            f"until [ -s {shlex.quote(self._tools_listed())} ]; do sleep 0.1; done; sleep 0.3"
-        )
-        found["SessionStart"] += [hooks.when("startup|resume", hooks.shell(patience))]
+        listed = shlex.quote(self._tools_listed())
+        await_tools = f"until [ -s {listed} ]; do sleep 0.1; done; sleep 0.3"
+        found["SessionStart"] += [hooks.when("startup|resume", hooks.shell(await_tools))]
         found["SessionStart"] += [hooks.when("clear|resume", waiter)]
         found["UserPromptSubmit"][0]["hooks"].append(hooks.watcher(self) | rewake)
         found["Stop"][0]["hooks"].append(waiter)
@@ -334,7 +394,8 @@ class Claude(Harness):
 def watch() -> int:
     """Esc ends a turn with no hook. So this waits until Claude Code's own file says `idle`."""
     folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "sessions")
-    session, looks = json.load(sys.stdin)["session_id"], 0
+    session = json.load(sys.stdin)["session_id"]
+    looks = 0
     with open(os.environ["MOSAIC_SYSTEM_PROMPT"]) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -345,7 +406,8 @@ def watch() -> int:
             if not (status := _status(folder, session)):
                 return hook.PASS
             looks = looks + 1 if status == "idle" else 0
-    print(text := hook.wait(), end="", file=sys.stderr)
+    text = hook.wait()
+    print(text, end="", file=sys.stderr)
     return hook.BLOCK if text else hook.PASS
 
 

@@ -200,7 +200,7 @@ def _by_address(
 ) -> str | None:
     variable = next((name for name in _OTHER_KEYS if environ.get(name)), None)
     cloud = switched_on(environ)
-    provider = _OTHER_KEYS[variable] if variable else cloud.name if cloud else None
+    provider = _OTHER_KEYS.get(variable or "") or (cloud and cloud.name)
     has_keys = all("model" in role.get("credentials", {}) for role in roles)
     if not provider or has_keys or "model.baseUrl" in values:
         return None

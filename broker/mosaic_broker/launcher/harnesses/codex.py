@@ -1,5 +1,11 @@
-"""Codex. Headless, it speaks the JSON-RPC of its app-server."""
+"""Codex: the JSON-RPC of its app-server, its subscription's login, and its command line.
 
+Codex runs a hook only if it is trusted, and skips others silently. So a headless start lists the
+hooks first, and opens a thread only with the bus's gate among them. In a terminal no hook can wake
+it, so `watch` runs inside the run and queues the mail.
+"""
+
+import base64
 import json
 import os
 import subprocess
@@ -8,6 +14,7 @@ import time
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +22,7 @@ from mosaic_broker.config.variables import Settings
 from mosaic_broker.launcher.harness_start.codex import options
 from mosaic_broker.launcher.harnesses import hooks, interface
 from mosaic_broker.launcher.harnesses.interface import Event, Harness, Message, Protocol, flag
-from mosaic_broker.launcher.harnesses.subscriptions import OPENAI_API, CodexSubscription
+from mosaic_broker.launcher.proxy.logins import MALFORMED, Content, Subscription, Token
 from mosaic_client import hook
 from mosaic_schema import __version__
 from mosaic_schema.errors import LaunchRefused
@@ -66,7 +73,7 @@ class AppServer(Protocol):
                 self.send({"method": "initialized"})
                 self._request("hooks/list", cwds=[str(self.harness.cwd)])
             case {"id": "hooks/list", "result": {"data": list(listed)}}:
-                yield from self._open([each for found in listed for each in found["hooks"]])
+                yield from self._open(listed)
             case {"id": "thread/start" | "thread/resume", "result": {"thread": {"id": str(id)}}}:
                 self._thread = id
                 yield from (interface.Named(id), interface.Ready())
@@ -91,7 +98,8 @@ class AppServer(Protocol):
         if method == "turn/start":
             facts["sandboxPolicy"] = {"type": "dangerFullAccess"}
             return [message]
-        facts["sandbox"], self._held = "danger-full-access", message
+        facts["sandbox"] = "danger-full-access"
+        self._held = message
         asked = {"cwds": [str(self.harness.cwd)]}
         return [{"id": "hooks", "method": "hooks/list", "params": asked}]
 
@@ -99,7 +107,7 @@ class AppServer(Protocol):
         match message:
             case {"id": "hooks", "result": {"data": list(listed)}} if self._held:
                 facts = self._held["params"]
-                if trust := _trust([each for found in listed for each in found["hooks"]]):
+                if trust := _trust(listed):
                     facts["config"] = (facts.get("config") or {}) | {"hooks.state": trust}
                     return [self._held]
                 raise ValueError(_NO_GATE)
@@ -114,7 +122,8 @@ class AppServer(Protocol):
             yield interface.Refused(_NO_GATE)
             return
         wanted: Message = {"config": {"hooks.state": trust}}
-        wanted |= {"model": self.harness.model} if self.harness.model else {}
+        if self.harness.model:
+            wanted["model"] = self.harness.model
         if self._thread:
             wanted |= {"threadId": self._thread, "cwd": str(self.harness.cwd)}
             self._request("thread/resume", excludeTurns=True, **wanted)
@@ -177,9 +186,46 @@ class AppServer(Protocol):
 
 def _trust(listed: list[Message]) -> Message | None:
     """Codex skips a hook without a word unless it is trusted. Only ours become so."""
-    ours = [each for each in listed if each["source"] == "sessionFlags"]
+    ours = [each for found in listed for each in found["hooks"] if each["source"] == "sessionFlags"]
     gated = any(each["eventName"] == "preToolUse" for each in ours)
     return {each["key"]: {"trusted_hash": each["currentHash"]} for each in ours} if gated else None
+
+
+class CodexSubscription(Subscription):
+    """`codex login` may also have stored an API key, which is lent in the same way."""
+
+    file = ".codex/auth.json"
+    token_url = "https://auth.openai.com/oauth/token"
+    requests = ("POST /responses", "POST /responses/compact", "POST /alpha/search", "GET /models")
+    other_access = ("CODEX_API_KEY",)
+    _CLIENT = "app_EMoamEEZ73f0CkXaXp7hrann"
+    _API = "https://chatgpt.com/backend-api/codex"
+
+    def token(self, content: Content) -> Token:
+        if content.get("auth_mode") == "apikey" or not content.get("tokens"):
+            return Token(content["OPENAI_API_KEY"], interface.OPENAI_API)
+        tokens = content["tokens"]
+        secret, account = tokens["access_token"], tokens.get("account_id")
+        headers = {"chatgpt-account-id": account} if account else {}
+        return Token(secret, self._API, tokens.get("refresh_token"), _expiry(secret), headers)
+
+    def refresh_request(self, content: Content) -> Content:
+        return {
+            "grant_type": "refresh_token",
+            "refresh_token": content["tokens"]["refresh_token"],
+            "client_id": self._CLIENT,
+        }
+
+    def refreshed(self, content: Content, reply: Content) -> Content:
+        tokens = content["tokens"] | {"access_token": reply["access_token"]}
+        tokens |= {name: reply[name] for name in ("id_token", "refresh_token") if reply.get(name)}
+        return content | {"tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()}
+
+
+def _expiry(jwt: str) -> float | None:
+    with suppress(*MALFORMED):
+        return float(json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))["exp"])
+    return None
 
 
 class Codex(Harness):
@@ -194,7 +240,7 @@ class Codex(Harness):
 
     @classmethod
     def usual_url(cls, settings: Settings, key: Reference) -> str | None:
-        return OPENAI_API
+        return interface.OPENAI_API
 
     def command(self) -> list[str]:
         server = {
@@ -244,7 +290,8 @@ class Codex(Harness):
     @classmethod
     def has_other_provider(cls, home: Path) -> bool:
         own = _own_settings(home)
-        if (chosen := own.get("model_provider", "openai")) == "openai":
+        chosen = own.get("model_provider", "openai")
+        if chosen == "openai":
             return False
         with suppress(LookupError, TypeError):
             return not own["model_providers"][chosen]["requires_openai_auth"]
@@ -254,26 +301,25 @@ class Codex(Harness):
         """A provider with `env_key` needs no sign-in, and keeps the key off the disk."""
         own = _own_settings(self.home)
         chosen = own.get("model_provider", "openai") != "openai" or "openai_base_url" in own
-        if chosen and self.route and not self.settings.model_base_url:
+        if chosen and self.route_url and not self.settings.model_base_url:
             raise LaunchRefused(
                 f"The config.toml of {self.plan.role} chooses a provider, whose key must not go "
                 "to OpenAI. Set `model.baseUrl` to that provider's address."
             )
         if not self.base_url and (chosen or not self.key):
             return {}
-        provider: dict[str, Any] = {"name": "Mosaic Bus", "base_url": self.base_url or OPENAI_API}
+        provider: dict[str, Any] = {
+            "name": "Mosaic Bus",
+            "base_url": self.base_url or interface.OPENAI_API,
+        }
         if "web" in self.settings.tools:  # Its newer models have no other way to search.
             provider["supports_standalone_web_search"] = True
-        retries = dict.fromkeys(
-            ("request_max_retries", "stream_max_retries"), interface.OWN_RETRIES
-        )
-        has_placeholder = self.key or self.borrows_login
-        key = (
-            {"env_key": interface.KEY_VARIABLE}
-            if has_placeholder
-            else {"requires_openai_auth": True}
-        )
-        return {"model_provider": "mosaic", "model_providers.mosaic": provider | retries | key}
+        provider["request_max_retries"] = provider["stream_max_retries"] = interface.OWN_RETRIES
+        if self.key or self.borrows_login:
+            provider["env_key"] = interface.KEY_VARIABLE
+        else:
+            provider["requires_openai_auth"] = True
+        return {"model_provider": "mosaic", "model_providers.mosaic": provider}
 
     def _hooks(self) -> hooks.Hooks:
         found = hooks.common(self)
@@ -289,9 +335,7 @@ def _own_settings(home: Path) -> dict[str, Any]:
 
 
 def watch() -> int:
-    """No hook can wake Codex, and none runs after an error. So this follows each turn to its end
-    in the rollout file, waits for mail, and queues it.
-    """
+    """Follows a turn to its end in the rollout file, since no hook runs after an error."""
     event = json.load(sys.stdin)
     if "agent_id" in event:
         return hook.PASS
@@ -329,13 +373,15 @@ def _failure(error: Message | None, resets_at: float | None) -> Message | None:
 
 def _rollout(path: str) -> Iterator[Message]:
     """The file's events from about a megabyte before its end, until Codex exits."""
-    codex, line = os.getppid(), b""
+    codex = os.getppid()
+    line = b""
     while not os.path.exists(path) and os.getppid() == codex:
         time.sleep(_LOOK_SECONDS)
     with open(path, "rb") as file:
         file.seek(max(os.path.getsize(path) - 2**20, 0))
         while os.getppid() == codex:
-            if not (line := line + file.readline()).endswith(b"\n"):
+            line += file.readline()
+            if not line.endswith(b"\n"):
                 time.sleep(_LOOK_SECONDS)
                 continue
             with suppress(ValueError):

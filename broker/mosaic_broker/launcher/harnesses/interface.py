@@ -1,9 +1,12 @@
-"""What a harness's module provides: its command line, and its side of a headless conversation."""
+"""What a harness's module provides: its command line, and its side of a headless conversation.
+
+`Harness` is the first, and is used for every launch. `Protocol` is the second: it does no I/O, and
+turns the harness's own messages into the events below, on which launcher/headless.py acts.
+"""
 
 import json
 import shlex
 import shutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from mosaic_broker.config.variables import T3, Settings, settings_of
-from mosaic_broker.host import files
+from mosaic_broker.host import files, processes
 from mosaic_broker.launcher import harness_start
 from mosaic_broker.launcher.harness_start import Order
 from mosaic_broker.launcher.proxy.logins import Login, Subscription
@@ -30,6 +33,8 @@ FIRST_PROMPT = "You have just taken your seat. Deal with any mail, then end your
 OWN_RETRIES = 2
 #: What a host is given as the model, where the role names none.
 ANY_MODEL = "default"
+ANTHROPIC_API = "https://api.anthropic.com"
+OPENAI_API = "https://api.openai.com/v1"
 
 Message = dict[str, Any]
 
@@ -152,14 +157,14 @@ class Harness(ABC):
     terminal_chatter: ClassVar[tuple[str, ...]] = ()
 
     plan: LaunchPlan
-    wiring: RunFiles
+    run_files: RunFiles
     socket: Path
     cwd: Path
     #: The role's own, or for an unconfined run the operator's.
     home: Path
     confined: bool
-    #: The proxy's route, which then stands for `model.baseUrl`.
-    route: str | None = None
+    #: The address of the proxy's route to the model, which then stands for `model.baseUrl`.
+    route_url: str | None = None
     #: Whether that route lends it a login.
     borrows_login: bool = False
 
@@ -182,7 +187,7 @@ class Harness(ABC):
 
     @abstractmethod
     def command(self) -> list[str]:
-        """Adds the files that it names to the wiring."""
+        """Adds the files that it names to the run files."""
 
     @abstractmethod
     def login(self) -> list[str]:
@@ -206,11 +211,7 @@ class Harness(ABC):
 
     def started(self, command: list[str]) -> list[str]:
         """The command behind `harness_start`, which adds what the repository has for it."""
-        if not shutil.which(self.name):
-            raise LaunchRefused(
-                f"There is no program {self.name!r} on PATH. Install it, give another command "
-                "after `--`, or set the role's `harness` or `command`."
-            )
+        find_program(self.name)
         order = Order(
             scratch=str(self.scratch),
             confined=self.confined,
@@ -219,17 +220,17 @@ class Harness(ABC):
             model=self.model,
             thinking=self.settings.thinking,
         )
-        file = self.wiring.add("start.json", json.dumps(order._asdict(), indent=2))
-        return [sys.executable, "-P", "-m", harness_start.__name__, file, *command]
+        file = self.run_files.add("start.json", json.dumps(order._asdict(), indent=2))
+        return [*processes.module_command(harness_start.__name__), file, *command]
 
     @property
     def scratch(self) -> Path:
         """For the files that `harness_start` makes. A sandbox has a /tmp of its own."""
-        return Path("/tmp/.mosaic-harness") if self.confined else self.wiring.folder / "harness"
+        return Path("/tmp/.mosaic-harness") if self.confined else self.run_files.folder / "harness"
 
     @property
     def hook_command(self) -> str:
-        return shlex.join([str(self.wiring.mosaic), "hook", self.name])
+        return shlex.join([str(self.run_files.mosaic), "hook", self.name])
 
     @cached_property
     def settings(self) -> Settings:
@@ -250,7 +251,7 @@ class Harness(ABC):
 
     @property
     def base_url(self) -> str | None:
-        return self.route or self.settings.model_base_url
+        return self.route_url or self.settings.model_base_url
 
     @property
     def key(self) -> Reference | None:
@@ -259,18 +260,25 @@ class Harness(ABC):
     @property
     def mcp_server(self) -> dict[str, Any]:
         env = {"MOSAIC_BUS_SOCKET": str(self.socket)}
-        return {"command": str(self.wiring.mosaic), "args": ["mcp"], "env": env}
+        return {"command": str(self.run_files.mosaic), "args": ["mcp"], "env": env}
+
+
+def find_program(name: str, folder: Path = Path()) -> Path:
+    """On PATH, or from `folder` if its name has a slash."""
+    if not (found := shutil.which(str(folder / name) if "/" in name else name)):
+        raise LaunchRefused(
+            f"There is no program {name!r} on PATH. Install it, give another command after `--`, "
+            "or set the role's `harness` or `command`."
+        )
+    return Path(found).absolute()
 
 
 def flag(name: str, value: str | None) -> list[str]:
     return [name, value] if value else []
 
 
-# Reads a file in a role's home. A run can write there, so no link in it is followed.
-
-
 def read_in_home(home: Path, name: str) -> str | None:
-    """Empty if there is no such file. None if it is not a plain, readable text file."""
+    """Follows no link. Empty if there is no such file, and None if it is no plain text file."""
     if (content := files.read_below(home, name)) is not None:
         with suppress(UnicodeError):
             return content.decode("utf-8-sig")

@@ -14,8 +14,8 @@ from mosaic_schema.runs import Reference
 
 _EXTENSIONS = Path(mosaic_client.__path__[0])
 _USUAL_URLS = {
-    "anthropic": "https://api.anthropic.com",
-    "openai": "https://api.openai.com/v1",
+    "anthropic": interface.ANTHROPIC_API,
+    "openai": interface.OPENAI_API,
     "openrouter": "https://openrouter.ai/api/v1",
 }
 _DIALOGS = ("select", "confirm", "input", "editor")
@@ -73,7 +73,8 @@ class Rpc(Protocol):
             interface.Said(part["text"]) for part in reply["content"] if part["type"] == "text"
         )
         usage = reply["usage"]
-        fresh, cost = usage["input"] + usage["cacheWrite"], usage["cost"]["total"] or None
+        fresh = usage["input"] + usage["cacheWrite"]
+        cost = usage["cost"]["total"] or None
         yield interface.Used(fresh, usage["cacheRead"], usage["output"], cost)
 
 
@@ -105,7 +106,7 @@ class Pi(Harness):
             self.name,
             *(("--mode", "rpc") if self.headless else ()),
             *(word for name in extensions for word in ("--extension", str(_EXTENSIONS / name))),
-            *("--append-system-prompt", self.wiring.add("prompt.md", self.plan.prompt)),
+            *("--append-system-prompt", self.run_files.add("prompt.md", self.plan.prompt)),
             *("--tools", ",".join([*tools, *_MCP_TOOLS])),
             *(["--no-approve"] if self.confined else []),
             *flag("--provider", None if named_in_model else provider),

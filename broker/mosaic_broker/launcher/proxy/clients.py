@@ -7,6 +7,7 @@ from http import HTTPStatus
 import h11
 import trio
 
+from mosaic_broker.launcher.proxy.policies import Refused
 from mosaic_schema.inert import one_line
 
 Headers = list[tuple[bytes, bytes]]
@@ -20,16 +21,10 @@ _HOP_BY_HOP = (
 )
 
 
-class Refused(Exception):
-    """The proxy's own answer to a request. `kind` is for the error's JSON."""
-
-    def __init__(self, status: int, message: str, kind: str = "permission_error") -> None:
-        self.status, self.message, self.kind = status, f"Mosaic Bus: {message}", kind
-
-
 class Client:
     def __init__(self, stream: trio.SocketStream) -> None:
-        self.stream, self._http = stream, h11.Connection(h11.SERVER, CHUNK_BYTES)
+        self.stream = stream
+        self._http = h11.Connection(h11.SERVER, CHUNK_BYTES)
         #: Of the present request's body.
         self.received = 0
         self._method = b""
@@ -40,11 +35,14 @@ class Client:
             self._http.start_next_cycle()
         if self._http.our_state is not h11.IDLE:
             return None
-        self.received, self._method = 0, b""
+        self.received = 0
+        self._method = b""
         with trio.fail_after(_HEAD_SECONDS):
-            if not isinstance(request := await self._next_event(), h11.Request):
-                return None
-        self._method, names = request.method, dict(request.headers)
+            request = await self._next_event()
+        if not isinstance(request, h11.Request):
+            return None
+        self._method = request.method
+        names = dict(request.headers)
         if b"transfer-encoding" in names and b"content-length" in names:
             raise Refused(400, "The request gives its length in two ways. Use one.")
         return request
@@ -84,7 +82,8 @@ class Client:
         body = json.dumps({"type": "error", "error": error}).encode() + b"\n"
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         headers += [(b"connection", b"close")]
-        headers += [(b"x-should-retry", b"false")] * (refusal.status < HTTPStatus.BAD_GATEWAY)
+        if refusal.status < HTTPStatus.BAD_GATEWAY:
+            headers.append((b"x-should-retry", b"false"))
         if not self._http.they_are_waiting_for_100_continue:
             await self._skip_body()  # Closing on unread data would reset the connection.
         await self.begin(refusal.status, headers, words.encode("ascii", "replace"))

@@ -145,7 +145,8 @@ class Login:
             return
         with self.locked():
             file = self._own_file
-            if file.exists() and self.subscription.parse(earlier := file.read_bytes()) != content:
+            earlier = file.read_bytes() if file.exists() else None
+            if earlier is not None and self.subscription.parse(earlier) != content:
                 name = f"{self.role}.{hashlib.sha256(earlier).hexdigest()[:12]}.json"
                 _write(self.folder / "replaced" / name, earlier)
             save(file, content)

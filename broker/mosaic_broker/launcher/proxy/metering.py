@@ -1,4 +1,9 @@
-"""Checks the cap before each request to the model, and sees that each is counted."""
+"""Checks the day's cap before each request to the model, and sees that each is counted.
+
+The daemon keeps the total. Far from the cap, requests go side by side and their counts follow in
+batches. Close to it, they go one at a time. Each count is also a file in a spool, from before its
+request is sent until the daemon has it, so that none is lost if either process dies.
+"""
 
 import math
 import time
@@ -10,48 +15,16 @@ from dataclasses import dataclass, field
 import trio
 
 from mosaic_broker.host.spools import Spool
-from mosaic_broker.launcher.proxy.clients import Refused
+from mosaic_broker.launcher.proxy.policies import Daemon, Refused
 from mosaic_broker.launcher.proxy.usage import Reader
-from mosaic_client.awaiting import AsyncLink
 from mosaic_schema.egress import Account, Budget, Use
-from mosaic_schema.errors import Refusal
-from mosaic_schema.methods import Method, R
 from mosaic_schema.operator import Operator
-from mosaic_schema.wire import Request
-
-_ANSWER_SECONDS, _REST_SECONDS = 5, 1
 
 _IN_FLIGHT, _BATCH = 16, 500
 #: What a request is taken to cost, until one has cost more.
 _LIKELY_TOKENS = 200_000
 _GATHER_SECONDS, _AGAIN_SECONDS = 0.05, 1
 _AWAY = "Today's cap on tokens is reached, and the bus is away, so nobody can raise it now."
-
-
-# The proxy's calls to the daemon, which may be away.
-
-
-class Daemon:
-    """One call at a time, so that a thousand connections take no more of the daemon than one."""
-
-    def __init__(self, socket: str) -> None:
-        self._link, self._turn = AsyncLink(socket, patience=0), trio.Lock()
-        self._silent_until = 0.0
-
-    async def ask(self, method: Method[..., R], request: Request) -> R | None:
-        """None if it cannot say."""
-        async with self._turn:
-            if trio.current_time() > self._silent_until:
-                with trio.move_on_after(_ANSWER_SECONDS):
-                    try:
-                        return await self._link.call(method, request)
-                    except Refusal:
-                        return None
-                self._silent_until = trio.current_time() + _REST_SECONDS
-        return None
-
-
-# Checks the cap before each request to the model, and sees that each is counted.
 
 
 @dataclass
@@ -70,8 +43,10 @@ class Meter:
         self._daemon, self._spool = daemon, spool
         self._budget: Budget | None = None
         self._unsent: list[Use] = []
-        self._in_flight, self._largest = 0, _LIKELY_TOKENS
-        self._settled, self._door = trio.Event(), trio.Lock()
+        self._in_flight = 0
+        self._largest = _LIKELY_TOKENS
+        self._settled = trio.Event()
+        self._admitting = trio.Lock()
 
     async def report(self, *, asking: bool = False) -> None:
         """Far from the cap, a request that is `asking` does not wait for counts to be stored."""
@@ -80,38 +55,41 @@ class Meter:
             self._budget = budget
             self._unsent = [use for use in self._unsent if use not in sent]
             for use in sent:
-                self._spool.remove(use.id)
+                with suppress(OSError):  # A file that stays must not end the run.
+                    self._spool.remove(use.id)
 
     async def keep_reporting(self) -> None:
         while True:
             settled = self._settled
             if self._unsent:
-                await trio.sleep(_GATHER_SECONDS * self._is_far)
+                if self._is_far:
+                    await trio.sleep(_GATHER_SECONDS)
                 await self.report()
             with trio.move_on_after(_AGAIN_SECONDS if self._unsent else math.inf):
                 await settled.wait()
 
     @asynccontextmanager
-    async def tab(self, request_bytes: int) -> AsyncIterator[MeteredRequest]:
+    async def counted(self, request_bytes: int) -> AsyncIterator[MeteredRequest]:
         """Raises Refused at the cap. However the block ends, the request is counted."""
         await self._admit()
-        id, at, tab = str(uuid.uuid4()), time.time(), MeteredRequest(request_bytes)
+        id = str(uuid.uuid4())
+        at = time.time()
+        metered = MeteredRequest(request_bytes)
         try:
             try:  # What counts if this process is killed.
                 self._spool.put(Reader().use(id, at, request_bytes, whole=False))
             except OSError as error:
-                tab.free = True
+                metered.free = True
                 message = f"The request could not be counted ({error.strerror}). Tell the human."
                 raise Refused(503, message, "api_error") from None
-            yield tab
+            yield metered
         finally:
             with suppress(OSError):
-                if tab.free:
+                if metered.free:
                     self._spool.remove(id)
                 else:
-                    self._unsent.append(
-                        use := tab.reader.use(id, at, tab.request_bytes, whole=tab.whole)
-                    )
+                    use = metered.reader.use(id, at, metered.request_bytes, whole=metered.whole)
+                    self._unsent.append(use)
                     self._largest = max(self._largest, use.tokens)
                     self._spool.put(use)
             self._in_flight -= 1
@@ -129,7 +107,7 @@ class Meter:
 
     async def _admit(self) -> None:
         """Near the cap, requests go one at a time. So the last one is the only one to pass it."""
-        async with self._door:
+        async with self._admitting:
             while True:
                 settled = self._settled
                 await self.report(asking=True)
@@ -137,7 +115,8 @@ class Meter:
                     await self.report(asking=True)
                 if not (budget := self._budget):
                     raise Refused(503, "The bus is away. Try again later.", "api_error")
-                if (left := self._left) <= 0:
+                left = self._left
+                if left <= 0:
                     raise Refused(429, budget.refusal or _AWAY, "insufficient_quota")
                 if self._in_flight < _IN_FLIGHT and left > self._in_flight * self._largest:
                     self._in_flight += 1

@@ -1,15 +1,35 @@
-"""What one proxy allows, as the launcher has worked it out."""
+"""What one proxy allows, and how it refuses the rest.
 
-from pathlib import Path
+The launcher works out a `Policy` once. `Permits` applies it to each host, and asks the daemon
+every time, so that a host which the human allows is open at once. The proxy of a project's own
+commands has no daemon to ask, and keeps a record of their `Traffic` instead.
+"""
+
+import socket
+from ipaddress import ip_address
 from typing import Literal
 
+import trio
 from msgspec import Struct
 
+from mosaic_broker.host import destinations
+from mosaic_broker.host.destinations import Destination
 from mosaic_broker.launcher.proxy.logins import Login
+from mosaic_client.awaiting import AsyncLink
 from mosaic_schema.egress import RefuseHost
+from mosaic_schema.errors import Refusal
+from mosaic_schema.methods import Method, R
+from mosaic_schema.operator import Operator
+from mosaic_schema.wire import Nothing, Request
 
 #: In a sealed sandbox. It lies above the ports that the kernel hands out.
 PORT = 61128
+PROXY_ADDRESS = Destination("127.0.0.1", PORT)
+
+_ANSWER_SECONDS, _REST_SECONDS = 5, 1
+_AWAY = "The bus is away, so nobody can be asked now. Try again later."
+_LISTED = "The operator can add it to `network.allow`."
+_REMEMBERED = 50
 
 
 class Route(Struct, frozen=True):
@@ -39,18 +59,117 @@ class Policy(Struct, frozen=True):
     placeholder: str = ""
 
 
-class Home(Struct, frozen=True):
-    """Where a run's proxy reports. A project's own commands have a proxy that does not."""
-
-    socket: Path
-    spool: Path
-
-
 class Traffic(Struct, frozen=True):
-    """What such a proxy has seen of one command."""
+    """What the proxy has seen of one of a project's own commands."""
 
     refused: list[RefuseHost] = []
     #: Whether it let the command through to any host. None where there is no proxy to tell.
     used: bool | None = None
     #: Why the last allowed host that gave no answer did not.
     unreachable: str | None = None
+
+
+class Refused(Exception):
+    """The proxy's own answer to a request. `kind` is for the error's JSON."""
+
+    def __init__(self, status: int, message: str, kind: str = "permission_error") -> None:
+        self.status, self.message, self.kind = status, f"Mosaic Bus: {message}", kind
+
+
+class Unreachable(Refused):
+    """Nothing was sent."""
+
+    def __init__(self, where: object, why: str) -> None:
+        self.cause = f"{where} cannot be reached: {why}."
+        super().__init__(502, f"{self.cause} Try again later.", "api_error")
+
+
+class Daemon:
+    """The proxy's calls to the daemon, which may be away.
+
+    One call at a time, so that a thousand connections take no more of the daemon than one.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._link = AsyncLink(path, patience=0)
+        self._turn = trio.Lock()
+        self._silent_until = 0.0
+
+    async def ask(self, method: Method[..., R], request: Request) -> R | None:
+        """None if it cannot say."""
+        async with self._turn:
+            if trio.current_time() > self._silent_until:
+                with trio.move_on_after(_ANSWER_SECONDS):
+                    try:
+                        return await self._link.call(method, request)
+                    except Refusal:
+                        return None
+                self._silent_until = trio.current_time() + _REST_SECONDS
+        return None
+
+
+class Permits:
+    """Decides whether the run may reach a host, and at which addresses."""
+
+    def __init__(self, policy: Policy, daemon: Daemon | None) -> None:
+        self._daemon = daemon
+        #: Where no daemon is told: the hosts that were refused, and whether any was let through.
+        self.refused: list[RefuseHost] = []
+        self.used = False
+        self.unreachable: str | None = None
+        self._allowed = list(map(destinations.entry, policy.allowed))
+        self._trusted = list(map(destinations.entry, policy.trusted))
+        self._chatter = list(map(destinations.entry, policy.chatter))
+
+    def take_traffic(self) -> Traffic:
+        """Since the last call."""
+        traffic = Traffic(self.refused, self.used, self.unreachable)
+        self.refused = []
+        self.used = False
+        self.unreachable = None
+        return traffic
+
+    @property
+    def on_loopback(self) -> list[Destination]:
+        """The machine's own servers that are allowed. A tool asks no proxy for these."""
+        return [to for to in self._allowed + self._trusted if to.address and to.address.is_loopback]
+
+    async def refresh(self) -> None:
+        if self._daemon and (permits := await self._daemon.ask(Operator.permits, Nothing())):
+            self._allowed = list(map(destinations.entry, permits.hosts))
+
+    async def ways_to(self, wanted: Destination, *, resolve: bool) -> list[Destination]:
+        """What may be dialled. A name is resolved once, unless an upstream proxy is to do that."""
+        trusted = destinations.allows(self._trusted, wanted)
+        if not trusted:
+            await self.refresh()
+            if not destinations.allows(self._allowed, wanted):
+                advice = await self._refuse(wanted, RefuseHost(str(wanted.as_entry)))
+                raise Refused(403, f"{wanted.as_entry} is not an allowed host. {advice}")
+        if wanted.address or not resolve:
+            self.used = True
+            return [wanted]
+        try:
+            found = await trio.socket.getaddrinfo(wanted.host, 0, type=socket.SOCK_STREAM)
+        except OSError:
+            raise Unreachable(wanted, "its name cannot be resolved") from None
+        addresses = list(dict.fromkeys(ip_address(each[4][0]) for each in found))
+        ways = [
+            Destination(str(address), wanted.port)
+            for address in addresses
+            if trusted or destinations.may_dial(self._allowed, address, wanted.port)
+        ]
+        if not ways:
+            private = Destination(str(addresses[0]), wanted.port)
+            advice = await self._refuse(wanted, RefuseHost(str(private), wanted.host))
+            raise Refused(403, f"{wanted.host} leads to the private address {private}. {advice}")
+        self.used = True
+        return ways
+
+    async def _refuse(self, wanted: Destination, refusal: RefuseHost) -> str:
+        if not self._daemon and refusal not in self.refused and len(self.refused) < _REMEMBERED:
+            self.refused.append(refusal)
+        if not self._daemon or destinations.allows(self._chatter, wanted):
+            return _LISTED
+        recorded = await self._daemon.ask(Operator.refuse_host, refusal)
+        return recorded.advice if recorded else _AWAY

@@ -1,4 +1,12 @@
-"""The routes to the model and to the forge, which add a key or a login that the run never sees."""
+"""The routes to the model and to the forge, which add a key or a login that the run never sees.
+
+A route leads to one fixed address. It refuses a method or a path that could take the secret
+elsewhere, puts the secret in the request's headers, and takes it out of the reply should the API
+repeat it. The forge's route only reads. The model's requests pass the `Meter`.
+
+A login's token expires, so a `Lender` refreshes it, and a request that the API refuses is sent once
+more.
+"""
 
 import hmac
 import re
@@ -13,11 +21,11 @@ import trio
 
 from mosaic_broker.host import destinations
 from mosaic_broker.launcher.proxy import logins
-from mosaic_broker.launcher.proxy.clients import Client, Headers, Refused, end_to_end
+from mosaic_broker.launcher.proxy.clients import Client, Headers, end_to_end
 from mosaic_broker.launcher.proxy.logins import MALFORMED, Content, Login, Token
 from mosaic_broker.launcher.proxy.metering import Meter, MeteredRequest
-from mosaic_broker.launcher.proxy.policies import Policy, Route
-from mosaic_broker.launcher.proxy.upstreams import Unreachable, Upstreams
+from mosaic_broker.launcher.proxy.policies import Policy, Refused, Route, Unreachable
+from mosaic_broker.launcher.proxy.upstreams import Upstreams
 
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key", b"private-token")
 #: With these a request could pass for another kind or another user's, or get a key back in pieces.
@@ -46,48 +54,50 @@ class Routes:
 
     async def serve(self, client: Client, request: h11.Request, target: str) -> None:
         route, rest = self._find(request, target)
-        metered = route.name == "model" and request.method == b"POST"
+        is_paid = route.name == "model" and request.method == b"POST"
         is_free = _COSTS_NOTHING.search(rest.partition("?")[0])
-        meter = self._meter if metered and not is_free else None
+        meter = self._meter if is_paid and not is_free else None
         size = int(dict(request.headers).get(b"content-length", 0))
-        async with meter.tab(size) if meter else nullcontext(MeteredRequest(size)) as tab:
+        async with meter.counted(size) if meter else nullcontext(MeteredRequest(size)) as metered:
             try:
                 if route.login:
-                    await self._lend(client, request, route, rest, tab)
+                    await self._lend(client, request, route, rest, metered)
                 else:
-                    await self._carry(client, request, route, rest, tab)
+                    await self._carry(client, request, route, rest, metered)
             except Unreachable:
-                tab.free = True
+                metered.free = True
                 raise
             finally:
-                tab.request_bytes = client.received
+                metered.request_bytes = client.received
         await client.end()
 
     async def _carry(
-        self, client: Client, request: h11.Request, route: Route, rest: str, tab: MeteredRequest
+        self, client: Client, request: h11.Request, route: Route, rest: str, metered: MeteredRequest
     ) -> None:
         headers = _with_key(end_to_end(request.headers, *_DROPPED), route.key)
         url = _onward(route.name, route.upstream, rest)
         async with self._send(client, request, url, headers) as reply:
-            await _pass_back(client, reply, route.key, tab)
+            await _pass_back(client, reply, route.key, metered)
 
     async def _lend(
-        self, client: Client, request: h11.Request, route: Route, rest: str, tab: MeteredRequest
+        self, client: Client, request: h11.Request, route: Route, rest: str, metered: MeteredRequest
     ) -> None:
         """If the API refuses the token, the request is sent once more, with a refreshed one."""
-        lender, tab.free = self._lenders[route.name], True
+        lender = self._lenders[route.name]
+        metered.free = True
         async with self._holding:
-            body, token = await _whole_body(client), await lender.token()
+            body = await _whole_body(client)
+            token = await lender.token()
             for is_retry in (False, True):
                 if is_retry:
                     token = await lender.instead_of(token)
                 url = _onward(route.name, lender.login.base_url or token.api, rest)
                 headers = _with_token(end_to_end(request.headers, *_DROPPED), token)
-                tab.free = False
+                metered.free = False
                 async with self._send(client, request, url, headers, body) as reply:
                     if reply.status_code != HTTPStatus.UNAUTHORIZED:
-                        return await _pass_back(client, reply, token.secret, tab)
-                    tab.free = True
+                        return await _pass_back(client, reply, token.secret, metered)
+                    metered.free = True
         raise LoggedOut(lender.login, "is refused by the model's API, also after a refresh")
 
     def _send(
@@ -107,7 +117,8 @@ class Routes:
         """The route, and what follows its name in the target."""
         path, mark, query = target.partition("?")
         name, slash, rest = path.removeprefix("/").partition("/")
-        if not (route := next((each for each in self._policy.routes if each.name == name), None)):
+        route = next((each for each in self._policy.routes if each.name == name), None)
+        if not route:
             raise Refused(
                 404, "There is no such route. Use `MOSAIC_MODEL_URL` or `MOSAIC_FORGE_URL`."
             )
@@ -151,19 +162,19 @@ async def _whole_body(client: Client) -> bytes:
 
 
 async def _pass_back(
-    client: Client, reply: httpx.Response, secret: str | None, tab: MeteredRequest
+    client: Client, reply: httpx.Response, secret: str | None, metered: MeteredRequest
 ) -> None:
     scrubber = Scrubber((secret or "").encode())
-    tab.free = not reply.is_success
+    metered.free = not reply.is_success
     if reply.headers.get("content-encoding", "identity") not in ("identity", "gzip", "deflate"):
         raise Refused(502, "The reply is in an encoding that cannot be read.", "api_error")
     passed = end_to_end(reply.headers.raw, b"content-length", b"content-encoding")
     passed = [(scrubber.whole(name), scrubber.whole(value)) for name, value in passed]
     await client.begin(reply.status_code, passed)
     async for data in reply.aiter_bytes():
-        tab.reader.feed(data)
+        metered.reader.feed(data)
         await client.write(scrubber.feed(data))
-    tab.whole = True
+    metered.whole = True
     await client.write(scrubber.held)
 
 
@@ -179,7 +190,8 @@ def _with_key(headers: Headers, key: str | None) -> Headers:
         return headers
     usual = b"x-api-key" if b"anthropic-version" in dict(headers) else b"authorization"
     names = [name for name in _KEY_HEADERS if name in dict(headers)] or [usual]
-    keys = [(name, b"Bearer " * (name == b"authorization") + key.encode()) for name in names]
+    bare = key.encode()
+    keys = [(name, b"Bearer " + bare if name == b"authorization" else bare) for name in names]
     return end_to_end(headers, *_KEY_HEADERS) + keys
 
 
@@ -200,14 +212,6 @@ class Scrubber:
         return data[:end]
 
 
-# Gives the model's route a login's token, and refreshes it.
-#
-# Each run's supervisor has a lender of its own, and they all share one file. A vendor's refresh
-# token works once, and a second use can end the whole login. So a lender takes the file's lock,
-# reads it again, and asks the vendor only if nobody has refreshed it meanwhile. That happens in a
-# thread which is never cancelled, so that a run which is being stopped still stores what it got.
-
-
 class LoggedOut(Refused):
     """Only a new login helps."""
 
@@ -217,6 +221,14 @@ class LoggedOut(Refused):
 
 
 class Lender:
+    """Gives the model's route a login's token, and refreshes it.
+
+    Each run's supervisor has a lender of its own, and they all share one file. A vendor's refresh
+    token works once, and a second use can end the whole login. So a lender takes the file's lock,
+    reads it again, and asks the vendor only if nobody has refreshed it meanwhile. That happens in a
+    thread which is never cancelled, so that a run which is being stopped still stores what it got.
+    """
+
     def __init__(self, login: Login, upstreams: Upstreams) -> None:
         self.login, self._upstreams = login, upstreams
         #: A refresh token that the vendor has refused, and is not offered again.
@@ -248,8 +260,10 @@ class Lender:
     def _refresh(self, stale: Token) -> Token:
         subscription = self.login.subscription
         with self.login.locked():
-            file, content = self.login.file, self._read()
-            if (token := subscription.token(content)) != stale:
+            file = self.login.file
+            content = self._read()
+            token = subscription.token(content)
+            if token != stale:
                 return token
             if token.refresh in (None, self._refused):
                 raise LoggedOut(self.login, "has ended, and cannot be refreshed")

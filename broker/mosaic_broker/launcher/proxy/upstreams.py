@@ -2,39 +2,32 @@
 
 import base64
 import ssl
+import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import cached_property
-from urllib import request as environment
 
 import h11
 import httpx
 import trio
 
 from mosaic_broker.host.destinations import Destination
-from mosaic_broker.launcher.proxy.clients import CHUNK_BYTES, Client, Headers, Refused
+from mosaic_broker.launcher.proxy.clients import CHUNK_BYTES, Client, Headers
+from mosaic_broker.launcher.proxy.policies import Unreachable
 
 _CONNECT_SECONDS = 20
 #: A model may think for minutes before its next byte.
 _TIMEOUTS = httpx.Timeout(900, connect=_CONNECT_SECONDS).as_dict()
 
 
-class Unreachable(Refused):
-    """Nothing was sent."""
-
-    def __init__(self, where: object, why: str) -> None:
-        self.cause = f"{where} cannot be reached: {why}."
-        super().__init__(502, f"{self.cause} Try again later.", "api_error")
-
-
 class Upstreams:
     def __init__(self) -> None:
-        self._proxies = environment.getproxies_environment()
+        self._proxies = urllib.request.getproxies_environment()
         self._transports: dict[httpx.URL | None, httpx.AsyncHTTPTransport] = {}
 
     def proxy_for(self, to: Destination, scheme: str) -> httpx.URL | None:
         url = self._proxies.get(scheme) or self._proxies.get("all")
-        exempt = environment.proxy_bypass_environment(str(to), self._proxies)  # type: ignore[attr-defined]
+        exempt = urllib.request.proxy_bypass_environment(str(to), self._proxies)  # type: ignore[attr-defined]
         if not url or exempt or (to.address and to.address.is_loopback):
             return None
         with suppress(httpx.InvalidURL):

@@ -73,7 +73,8 @@ class Reader:
     def feed(self, data: bytes) -> None:
         self._bytes += len(data)
         if self._is_stream is None:
-            if not (data := data.lstrip(b"\xef\xbb\xbf \t\r\n")):
+            data = data.lstrip(b"\xef\xbb\xbf \t\r\n")
+            if not data:
                 return None
             self._is_stream = not data.startswith(b"{")
             self._frame = bytearray() if data.startswith(b"\0") else None
@@ -82,8 +83,10 @@ class Reader:
         if not self._is_stream:
             return self._keep(self._event, data)
         for piece in data.splitlines(keepends=True):
-            rest_of_crlf, self._after_cr = self._after_cr and piece == b"\n", piece.endswith(b"\r")
-            self._keep(self._line, text := piece.rstrip(b"\r\n"))
+            rest_of_crlf = self._after_cr and piece == b"\n"
+            self._after_cr = piece.endswith(b"\r")
+            text = piece.rstrip(b"\r\n")
+            self._keep(self._line, text)
             if text != piece and not rest_of_crlf:
                 self._end_line()
         return None
