@@ -57,7 +57,8 @@ class AsyncLink(Awaiting):
 
     def _connection(self) -> socket.socket:
         while self._idle:
-            if not hung_up(connection := self._idle.pop()):
+            connection = self._idle.pop()
+            if not hung_up(connection):
                 return connection
             connection.close()
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)

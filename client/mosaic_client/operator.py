@@ -25,7 +25,8 @@ class OperatorClient(Operator, Link):
 
     def __init__(self, path: str | None = None, *, patience: float = 0.0) -> None:
         if path is None:
-            runtime.check(folder := runtime.folder())
+            folder = runtime.folder()
+            runtime.check(folder)
             path = str(runtime.operator_socket(folder))
         super().__init__(path, patience=patience)
 

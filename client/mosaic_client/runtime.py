@@ -11,7 +11,8 @@ _SOCKET_PATH_BYTES = 107
 
 
 def folder() -> Path:
-    given, usual = Path(os.environ.get("XDG_RUNTIME_DIR", "")), Path(f"/run/user/{os.getuid()}")
+    given = Path(os.environ.get("XDG_RUNTIME_DIR", ""))
+    usual = Path(f"/run/user/{os.getuid()}")
     if given.is_absolute():
         return given / APPLICATION
     import tempfile  # Slow to load.

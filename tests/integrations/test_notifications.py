@@ -13,7 +13,7 @@ import trio
 
 from mosaic_broker.config import loading
 from mosaic_broker.integrations import outbound
-from mosaic_broker.integrations.channels import Channel
+from mosaic_broker.integrations.channels import Arrived, Channel, Undelivered
 from mosaic_broker.mail import delivery
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.stores import open_stores
@@ -150,7 +150,9 @@ async def test_retries_back_off_and_one_bad_message_blocks_no_other(stopped, aut
     class Picky(Channel):
         async def attempt(self, tx, message):
             attempts.append((message.body, trio.current_time()))
-            return "refused" if message.body == "bad" else None
+            if message.body == "bad":
+                raise Undelivered("refused")
+            return Arrived()
 
     with open_stores(config.data_root, config.data_root) as stores:
         bus = Writer(stores.ledger, print)

@@ -39,7 +39,8 @@ def sync(business: str | None, project: str | None) -> None:
     source = checkout.remote_name if checkout.remote else str(team.path)
     listing = Listing.parse(_git(checkout.top, "ls-remote", "--symref", "--", source))
     branch = found.settings.landing_branch or listing.default_branch
-    before, theirs = _tip(checkout.top, branch), listing.refs.get(HEADS + branch)
+    before = _tip(checkout.top, branch)
+    theirs = listing.refs.get(HEADS + branch)
     if theirs:
         access = Access.operators(checkout, checkout.remote or str(team.path))
         timeout = seconds(found.settings.git_timeout)

@@ -46,7 +46,8 @@ async def check(session: Session, command: str) -> None:
 
 def _surroundings(caller: Holder, checkout: Checkout | None, data_root: Path) -> Surroundings:
     settings = caller.seat.settings
-    remote, addresses = None, {ADDRESS}
+    remote = None
+    addresses = {ADDRESS}
     if checkout:
         team = team_remote_path(data_root, caller.business.id, caller.project.id)
         remote = checkout.remote or str(team)

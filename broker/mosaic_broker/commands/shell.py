@@ -3,7 +3,8 @@
 The walk visits every branch, both sides of `&&` and `||`, and a loop's body twice, so it finds
 whatever might run. On the way it puts in the values of variables that the script itself sets, takes
 off wrappers such as `sudo`, and reads the text given to `eval` or to another shell as a script too.
-A value that only the running shell would know is marked as unknown.
+A value that only the running shell would know is marked as unknown. Parsing and walking share one
+budget of processor time, and a script that overruns it is `Unreadable`.
 """
 
 import os
@@ -61,9 +62,6 @@ _BRANCHES = names("case_item elif_clause else_clause")
 _ASSIGNERS = names("read mapfile readarray getopts")
 
 
-# Parses bash within a budget.
-
-
 class Unreadable(Exception):
     """The text is not bash that can be followed, or following it would take too long."""
 
@@ -91,8 +89,9 @@ def parse(text: str, budget: Budget) -> tuple[Node, bytes]:
     source = _mended(lines).encode(errors="replace") + b"\n"
     _limit_pipes(source, budget)
     root = _tree(source, budget)
-    if root.has_error and (swapped := _HEREDOC_FIRST.sub(rb"\2 \1", source)) != source:
-        root = _tree(source := swapped, budget)
+    if root.has_error and _HEREDOC_FIRST.search(source):
+        source = _HEREDOC_FIRST.sub(rb"\2 \1", source)
+        root = _tree(source, budget)
     while len(lines) > 1 and not root.has_error and (ends := _missed_ends(root, source)):
         spans = zip([0, *ends], [*ends, len(source)], strict=True)
         source = b";".join(source[start:end] for start, end in spans)
@@ -151,14 +150,6 @@ def _mended(lines: list[str]) -> str:
             line = f"{line} "
         mended.append(line)
     return _CONTINUATION.sub("", "\n".join(mended))
-
-
-# Follows a bash script, without running it, to the simple commands it would run.
-#
-# The walk visits every branch, both sides of `&&` and `||`, and a loop's body twice, so it finds
-# whatever might run. On the way it puts in the values of variables that the script itself sets,
-# takes off wrappers such as `sudo`, and reads the text given to `eval` or to another shell as a
-# script too. A value that only the running shell would know is marked as unknown.
 
 
 @dataclass
@@ -423,10 +414,11 @@ class _Walk:
             return scope.value(variable[1] or variable[2])
         before = len(self.calls)
         self._visit(node, scope)
-        if kind in _SUBSTITUTIONS and known(output := self._output(before)):
-            return output.rstrip("\n")
-        if kind in _SUBSTITUTIONS and len(self.calls) > before:
-            if self.calls[before].program == "git":
+        if kind in _SUBSTITUTIONS:
+            output = self._output(before)
+            if known(output):
+                return output.rstrip("\n")
+            if len(self.calls) > before and self.calls[before].program == "git":
                 return unknown(f"{GIT_OUTPUT}-{digest(text)}")
         # `$(which git)` still says which program it is.
         return unknown(f"{next(iter(mentioned(text)), 'output')}-{digest(text)}")

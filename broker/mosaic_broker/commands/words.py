@@ -1,4 +1,7 @@
-"""A command's words: their quoting, which are known, their options, and how to show them safely."""
+"""A command's words: their quoting, which are known, their options, and how to show them safely.
+
+The tables at the end list the programs that only run another, and where in their words that is.
+"""
 
 import hashlib
 import re
@@ -117,7 +120,8 @@ def read_options(
             found.operands.extend(rest)
         elif word.startswith("--"):
             name, equals, value = word.partition("=")
-            if name not in longs and len(full := [n for n in longs if n.startswith(name)]) == 1:
+            full = [long for long in longs if long.startswith(name)]
+            if len(full) == 1:
                 name = full[0]
             found.flags.append((name, next(rest, "") if name in valued and not equals else value))
         elif word.startswith("-") and word != "-":
@@ -146,9 +150,6 @@ def as_target(text: str) -> str:
         return shown
     tail = f"... <{digest(line)}>"
     return shown[: _TARGET_LENGTH - len(tail)] + tail
-
-
-# The programs that only run another program, and how to find that program in their words.
 
 
 SHELLS = names("ash bash dash ksh sh zsh")

@@ -1,4 +1,7 @@
-"""Business files, with the project files that they point to."""
+"""Reads a business file, with the project files that it points to, and resolves each role's seat.
+
+`place_of` goes the other way, from a folder to the business and project that it belongs to.
+"""
 
 import os
 from contextlib import suppress
@@ -80,25 +83,28 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
     instances = {role: _instance(role, raw, path, definitions) for role, raw in file.roles.items()}
     layers = [system, layer(variables.BUSINESS, file.vars, path, "vars")]
 
-    projects, retired = {}, [*system.retired, *layers[1].retired]
-    for role, instance in instances.items():
-        retired += _own_layer(role, instance, path).retired
+    own = {
+        role: layer(variables.AGENT, instance.vars, path, f"roles.{role}.vars")
+        for role, instance in instances.items()
+    }
+    retired = [words for each in (*layers, *own.values()) for words in each.retired]
+
+    def seat(role: str, *of_project: Layer) -> Seat:
+        definition = definitions[instances[role].definition]
+        return _seat(role, instances[role], definition, [*layers, *of_project, own[role]], path)
+
+    projects = {}
     for id, raw in file.projects.items():
         root = _project_root(id, raw, path)
         for_all, by_role = _project_layers(root, list(instances))
         for each in (for_all, *by_role.values()):
             retired += each.retired
-        seats = {
-            role: _seat(role, instance, definitions, [*layers, for_all, by_role[role]], path)
-            for role, instance in instances.items()
-        }
+        seats = {role: seat(role, for_all, by_role[role]) for role in instances}
         values = resolve([*layers, for_all]).values
         _check_tracker(values, id, path)
         if ("discord.userId" in values) != ("discord" in file.credentials):
-            problem = (
-                "Discord needs both this and the bot's token, as `credentials.discord`. Set both."
-            )
-            raise invalid(path, "vars.discord.userId", problem)
+            problem = "Discord needs both this and the bot's token, as `credentials.discord`."
+            raise invalid(path, "vars.discord.userId", f"{problem} Set both.")
         projects[id] = Project(id, root, variables.settings_of(values), seats)
     return Business(
         file.id,
@@ -106,16 +112,12 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
         file.human,
         _arbiters(file, path, definitions),
         variables.settings_of(resolve(layers).values),
-        {role: _seat(role, each, definitions, layers, path) for role, each in instances.items()},
+        {role: seat(role) for role in instances},
         projects,
         credentials.references(file.notifications, path, "notifications"),
         credentials.references(file.credentials, path, "credentials"),
         tuple(retired),
     )
-
-
-def _own_layer(role: str, instance: Instance, path: Path) -> Layer:
-    return layer(variables.AGENT, instance.vars, path, f"roles.{role}.vars")
 
 
 def _instance(role: str, raw: Any, path: Path, definitions: dict[str, Definition]) -> Instance:
@@ -166,19 +168,12 @@ def _project_layers(root: Path, roles: list[str]) -> tuple[Layer, dict[str, Laye
 
 
 def _seat(
-    role: str,
-    instance: Instance,
-    definitions: dict[str, Definition],
-    layers: list[Layer],
-    path: Path,
+    role: str, instance: Instance, definition: Definition, layers: list[Layer], path: Path
 ) -> Seat:
-    definition = definitions[instance.definition]
+    """The last of `layers` is the role's own."""
     within, cross = definition.authority.within_role, definition.authority.cross_role
     ceiling = {"tools": definition.tools, "network": definition.network}
-    own = _own_layer(role, instance, path)
-    values, provenance = resolve(
-        [Layer("role", ceiling | {"authority": within + cross}), *layers, own]
-    )
+    values, provenance = resolve([Layer("role", ceiling | {"authority": within + cross}), *layers])
     classes: dict[str, ActionClass] = {
         action: "within-role" if action in within else "cross-role"
         for action in values["authority"]
@@ -187,7 +182,7 @@ def _seat(
     beyond = [
         f"`{key}`: {item!r}"
         for key, allowed in (("tools", definition.tools), ("authority", within + cross))
-        for item in own.values.get(key, ())
+        for item in layers[-1].values.get(key, ())
         if item not in allowed
     ]
     return Seat(
@@ -210,9 +205,6 @@ def _check_tracker(values: dict[str, Any], project: str, path: Path) -> None:
             raise invalid(path, f"vars.{key}", problem)
 
 
-# Which business and project a folder belongs to.
-
-
 class Place(NamedTuple):
     business: BusinessFile
     project: str
@@ -227,8 +219,9 @@ def place_of(places: Places, folder: Path) -> Place | None:
             business = shaped(read_json(path), BusinessFile, path)
             for id, entry in business.projects.items():
                 root = Path(shaped(entry, ProjectEntry, path).root).expanduser().resolve()
-                around += [Place(business, id, root)] * folder.is_relative_to(root)
+                if folder.is_relative_to(root):
+                    around.append(Place(business, id, root))
     around.sort(key=lambda place: -len(place.root.parts))
-    return (
-        around[0] if around and around[0].root not in (each.root for each in around[1:]) else None
-    )
+    if not around or around[0].root in (each.root for each in around[1:]):
+        return None
+    return around[0]

@@ -1,4 +1,8 @@
-"""Changes to configuration files, which are shown first and then made whole or not at all."""
+"""Writes configuration files.
+
+A `Draft` collects changes, which can be shown first and are then made whole or not at all.
+`scaffold` writes a first configuration, and never overwrites a file.
+"""
 
 import difflib
 import json
@@ -41,17 +45,12 @@ class Draft:
         return [path for path, found in self._files.items() if as_text(found) != self._before[path]]
 
     def diff(self) -> str:
-        return "".join(
-            line
-            for path in self.changed
-            for line in difflib.unified_diff(
-                self._before[path].splitlines(True),
-                as_text(self._files[path]).splitlines(True),
-                str(path),
-                str(path),
-                n=1,
-            )
-        )
+        lines: list[str] = []
+        for path in self.changed:
+            old = self._before[path].splitlines(True)
+            new = as_text(self._files[path]).splitlines(True)
+            lines += difflib.unified_diff(old, new, str(path), str(path), n=1)
+        return "".join(lines)
 
     def apply(self, places: Places) -> None:
         """If the result does not load, every file is put back as it was."""
@@ -62,7 +61,10 @@ class Draft:
             loading.load(places)
         except BaseException:
             for path, content in saved.items():
-                path.unlink(missing_ok=True) if content is None else replace(path, content)
+                if content is None:
+                    path.unlink(missing_ok=True)
+                else:
+                    replace(path, content)
             raise
 
 
@@ -70,9 +72,6 @@ def replace(path: Path, content: bytes) -> None:
     """A link, as to a repository of dotfiles, stays a link. A new file gets mode 0600."""
     path = path.resolve()
     files.replace(path, content, mode=path.stat().st_mode & 0o777 if path.exists() else 0o600)
-
-
-# Writes a first configuration. It never overwrites a file.
 
 
 def name_for(root: Path) -> str:

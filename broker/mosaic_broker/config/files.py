@@ -1,4 +1,7 @@
-"""Reads one configuration file, and words whatever is wrong with it."""
+"""Reads one configuration file, and words whatever is wrong with it.
+
+It also has the forms that a text may be held to, each with its description for people.
+"""
 
 import json
 import re
@@ -15,39 +18,39 @@ from mosaic_schema.mistakes import explain
 T = TypeVar("T")
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
+_FORMS: dict[str, str] = {}
 
-_WORD = Meta(pattern=r"^[^\x00-\x20]+\Z", description="one word, without spaces")
-_ARGUMENT = Meta(pattern=r"^[^\x00]*\Z", description="text without a NUL character")
-_LOCATION = Meta(pattern=r"^(/|~/)[^\x00]*\Z", description="a path that starts with / or ~/")
-_URL = Meta(
-    pattern=r"^https?://[^\s@/?#]+(/[^\s?#]*)?\Z",
-    description="an address such as https://host:3456, with no password or query",
-)
-_ORIGIN = Meta(
-    pattern=r"^(https://[A-Za-z0-9.-]*[A-Za-z][A-Za-z0-9-]*|http://localhost)(:[0-9]{1,5})?/?\Z",
-    description="an address such as https://desk.example.org, with a name and no path",
-)
-_PREFIX = Meta(pattern=r"^\s*[\w./~]", description="the first words of a command")
-_ENV_NAME = Meta(
-    pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z", description="an environment variable's name alone"
-)
-_DURATION = Meta(
-    pattern=r"^ *[1-9][0-9]{0,4} ?[smhd] *\Z",
-    description="a duration such as 90s, 15m, 8h or 2d, or a number of seconds",
-)
-_SNOWFLAKE = Meta(pattern=r"^[0-9]{5,25}\Z", description="an id of digits, and not a user's name")
-_TIME = Meta(pattern=r"^ *([01]?[0-9]|2[0-3]):[0-5][0-9] *\Z", description="a time such as 07:00")
 
-Word = Annotated[str, _WORD]
-Argument = Annotated[str, _ARGUMENT]
+def _form(description: str, pattern: str) -> Meta:
+    """A validation error quotes only the pattern, so `shaped` looks its description up."""
+    _FORMS[pattern] = description
+    return Meta(pattern=pattern, description=description)
+
+
+_URL = _form(
+    "an address such as https://host:3456, with no password or query",
+    r"^https?://[^\s@/?#]+(/[^\s?#]*)?\Z",
+)
+_ORIGIN = _form(
+    "an address such as https://desk.example.org, with a name and no path",
+    r"^(https://[A-Za-z0-9.-]*[A-Za-z][A-Za-z0-9-]*|http://localhost)(:[0-9]{1,5})?/?\Z",
+)
+_DURATION = _form(
+    "a duration such as 90s, 15m, 8h or 2d, or a number of seconds",
+    r"^ *[1-9][0-9]{0,4} ?[smhd] *\Z",
+)
+Word = Annotated[str, _form("one word, without spaces", r"^[^\x00-\x20]+\Z")]
+Argument = Annotated[str, _form("text without a NUL character", r"^[^\x00]*\Z")]
 Command = Annotated[list[Argument], Meta(min_length=1)]
-Location = Annotated[str, _LOCATION]
-Prefix = Annotated[str, _PREFIX]
+Location = Annotated[str, _form("a path that starts with / or ~/", r"^(/|~/)[^\x00]*\Z")]
+Prefix = Annotated[str, _form("the first words of a command", r"^\s*[\w./~]")]
 Origin = Annotated[str, _ORIGIN]
 Url = Annotated[str, _URL]
-EnvName = Annotated[str, _ENV_NAME]
-Snowflake = Annotated[str, _SNOWFLAKE]
-TimeOfDay = Annotated[str, _TIME]
+EnvName = Annotated[
+    str, _form("an environment variable's name alone", r"^[A-Za-z_][A-Za-z0-9_]*\Z")
+]
+Snowflake = Annotated[str, _form("an id of digits, and not a user's name", r"^[0-9]{5,25}\Z")]
+TimeOfDay = Annotated[str, _form("a time such as 07:00", r"^ *([01]?[0-9]|2[0-3]):[0-5][0-9] *\Z")]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Duration = Annotated[str, _DURATION] | Annotated[float, Meta(gt=0, le=10**9)]
 
@@ -86,7 +89,8 @@ def read_json(path: Path) -> Any:
             raise invalid(path, key, "it is set twice in one object. Keep one.", "syntax")
         return dict(pairs)
 
-    if not (text := read_text(path)).strip():
+    text = read_text(path)
+    if not text.strip():
         raise invalid(path, "", "the file is empty. Restore it, or remove it.", "syntax")
     try:
         value = json.loads(text, object_pairs_hook=once_each)
@@ -105,7 +109,8 @@ def shaped(value: Any, kind: type[T], path: Path, field: str = "") -> T:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         inner, problem, fix = explain(kind, error)
-        if form := wanted(problem):
+        form = next((words for pattern, words in _FORMS.items() if repr(pattern) in problem), None)
+        if form:
             problem, fix = "this text has the wrong form", f"Give {form}."
         where = ".".join(filter(None, (field, inner))).replace(".[", "[")
         raise invalid(path, where, f"{problem}. {fix}".strip()) from None
@@ -130,23 +135,3 @@ def repeated(items: Iterable[str]) -> str | None:
 def files_in(folder: Path, suffix: str) -> list[Path]:
     """The files of one kind in `folder`, without the hidden ones that editors leave."""
     return sorted(folder.glob(f"[!.]*{suffix}"))
-
-
-# The forms that text in a configuration file can be held to, each with its words for people.
-
-
-def wanted(problem: str) -> str | None:
-    """The words for the form whose pattern a validation error quotes."""
-    forms = (
-        _WORD,
-        _ARGUMENT,
-        _LOCATION,
-        _URL,
-        _ORIGIN,
-        _PREFIX,
-        _ENV_NAME,
-        _DURATION,
-        _TIME,
-        _SNOWFLAKE,
-    )
-    return next((form.description for form in forms if repr(form.pattern) in problem), None)

@@ -37,7 +37,8 @@ class Resolved(NamedTuple):
 
 def layer(name: str, raw: dict[str, Any], path: Path, place: str = "") -> Layer:
     """Checks the variables that one file sets. `place` is where they stand in it."""
-    values, retired = {}, []
+    values = {}
+    retired = []
     for key, value in raw.items():
         where = f"{place}.{key}".lstrip(".")
         if key in RETIRED:
@@ -101,8 +102,7 @@ def resolve(layers: Iterable[Layer]) -> Resolved:
                 merge = override
             merged = merge(values.get(key), new)
             if merge is override or merged != values[key]:
-                provenance[key] = (
-                    f"{provenance[key]}+{name}" if merge in (union, union_by_key) else name
-                )
+                adds = merge in (union, union_by_key)
+                provenance[key] = f"{provenance[key]}+{name}" if adds else name
             values[key] = merged
     return Resolved(values, provenance)

@@ -1,4 +1,4 @@
-"""Loads the whole configuration folder."""
+"""Loads the whole configuration folder, and warns of settings that load but cannot be meant."""
 
 import os
 import re
@@ -32,12 +32,8 @@ def load(places: Places) -> Config:
         path.stem: load_business(path, system, definitions) for path in files_in(folder, ".json")
     }
     if not businesses:
-        raise invalid(
-            folder,
-            "",
-            "it holds no business file. Run `busctl setup`, or `busctl init`.",
-            "missing",
-        )
+        problem = "it holds no business file. Run `busctl setup`, or `busctl init`."
+        raise invalid(folder, "", problem, "missing")
     contracts = (read_text(path).strip() for path in files_in(places.config / "contracts", ".md"))
     return Config(places.config, data_root(places), "\n\n".join(contracts), businesses)
 
@@ -68,15 +64,11 @@ def _system_layer(places: Places) -> Layer:
     raw = shaped(read_json(path), dict[str, Any], path)
     version = raw.pop("configVersion", 1)
     if version != 1 or version is True:
-        raise invalid(
-            path, "configVersion", "only the number 1 is known. Set it, or upgrade Mosaic Bus."
-        )
+        problem = "only the number 1 is known. Set it, or upgrade Mosaic Bus."
+        raise invalid(path, "configVersion", problem)
     execution = shaped(raw.pop("execution", {}), dict[str, Any], path, "execution")
     raw |= {f"execution.{key}": value for key, value in execution.items()}
     return layer(variables.SYSTEM, raw, path)
-
-
-# Warnings about settings that load, and yet do not do what their writer must have meant.
 
 
 def warnings(config: Config) -> list[str]:
@@ -119,9 +111,8 @@ def _problems(seat: Seat) -> Iterator[str]:
     ):
         if any("\N{NO-BREAK SPACE}" in command for command in commands):
             yield f"`{key}` has a no-break space, at which a shell splits no words. Retype it."
-    if settings.tracker_kind == "local" and (
-        settings.tracker_base_url or settings.tracker_project_id
-    ):
+    names_tracker = settings.tracker_base_url or settings.tracker_project_id
+    if names_tracker and settings.tracker_kind == "local":
         yield "A tracker is named, but `tracker.kind` is local. Set it to vikunja to use that."
     for action in set(settings.discord_answerable) & set(settings.require_signature):
         yield f"{action} needs a passkey, so it cannot be answered in Discord. Take it out of one."

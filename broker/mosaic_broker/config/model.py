@@ -159,16 +159,12 @@ class Config(Struct, frozen=True):
 
     def references(self) -> list[Reference]:
         """Where every secret is."""
-        return [
-            reference
-            for business in self.businesses.values()
-            for held in (
-                business.notifications,
-                business.credentials,
-                *(seat.credentials for seat in business.seats.values()),
-            )
-            for reference in held.values()
-        ]
+        found: list[Reference] = []
+        for business in self.businesses.values():
+            found += [*business.notifications.values(), *business.credentials.values()]
+            for seat in business.seats.values():
+                found += seat.credentials.values()
+        return found
 
 
 def _pick(known: Mapping[str, T], name: str | None, what: str) -> T:

@@ -25,13 +25,14 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
     business = config.business(request.business)
     project = business.project(request.project)
     seat = project.seat(request.role)
-    routes = ("model", *credentials.FORGES)
+    routed = ("model", *credentials.FORGES)
     own = {
         service: reference
         for service, reference in seat.credentials.items()
-        if service not in (*credentials.DAEMON_ONLY, *routes)
+        if service not in (*credentials.DAEMON_ONLY, *routed)
     }
-    t3 = [pairing.home] if (pairing := Seats(config).pairing()) else []
+    pairing = Seats(config).pairing()
+    t3 = [pairing.home] if pairing else []
     plan = LaunchPlan(
         business=business.id,
         project=project.id,
@@ -45,7 +46,7 @@ def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan
         protected=[str(path) for path in (config.folder, config.data_root, *stores, *t3)],
         worked_in=[str(path) for path in config.worked_in()],
         digest="",
-        routed={name: seat.credentials[name] for name in routes if name in seat.credentials},
+        routed={name: seat.credentials[name] for name in routed if name in seat.credentials},
     )
     return msgspec.structs.replace(plan, digest=digest(plan))
 

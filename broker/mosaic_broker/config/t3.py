@@ -26,7 +26,8 @@ class Pairing(Struct, frozen=True):
 
 class Seats:
     def __init__(self, config: Config) -> None:
-        self._pairing, self._root = config.folder / "keys" / "t3", config.data_root / "t3"
+        self._pairing = config.folder / "keys" / "t3"
+        self._root = config.data_root / "t3"
 
     def pairing(self) -> Pairing | None:
         with suppress(OSError, msgspec.DecodeError):

@@ -168,7 +168,8 @@ def _mounts() -> str:
 def _exposure(path: Path, forbidden: int, problem: str, change: str) -> Finding | None:
     if not path.exists():
         return None
-    found, word = path.stat(), shlex.quote(str(path))
+    found = path.stat()
+    word = shlex.quote(str(path))
     if found.st_uid not in (0, os.geteuid()):
         fix = f"Run `chown {user_name()} {word}` as root."
         return Finding("permissions", "fail", f"{path} belongs to another user.", fix)

@@ -1,10 +1,13 @@
-"""The ways out. Each makes one attempt at one message, and returns what went wrong, if anything."""
+"""The ways out for mail. A `Channel` makes one attempt at one message, and `outbound` retries.
+
+In a notification, nothing that an agent wrote can ping anyone, link anywhere or be markup.
+"""
 
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +22,7 @@ from mosaic_broker.host import processes
 from mosaic_broker.host.processes import run_mark
 from mosaic_broker.integrations import notifier
 from mosaic_broker.passkeys import queries as passkey_queries
-from mosaic_broker.server.callers import Human, Run
+from mosaic_broker.server.callers import Human
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_client import rendering
 from mosaic_schema.decisions import Decision, Resolve
@@ -27,7 +30,7 @@ from mosaic_schema.errors import InvalidConfiguration
 from mosaic_schema.inert import inert, short
 from mosaic_schema.mail import Message
 from mosaic_schema.runs import Reference
-from mosaic_schema.wire import BUS, HUMAN
+from mosaic_schema.wire import BUS
 
 _SECONDS = 30
 _NOTIFIER_SAYS = {
@@ -44,11 +47,18 @@ _CHARACTERS, _LINES = 900, 15
 Resolver = Callable[[Ledger, Human, Resolve], object]
 
 
-class Arrived(NamedTuple):
-    """For a route that has more to record than that the message went."""
+class Undelivered(Exception):
+    """An attempt has failed. Its words go into the record, so they hold no secret and no path."""
 
-    detail: str | None
-    settle: Callable[[Ledger], object]
+    def __init__(self, words: str) -> None:
+        self.words = words
+
+
+class Arrived(NamedTuple):
+    """What else is to be recorded with a delivery: a `detail` in its row, and other rows."""
+
+    detail: str | None = None
+    settle: Callable[[Ledger], object] = lambda _: None
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,8 @@ class Channel:
         """What goes into each delivery's row."""
         return {"transport": self.transport, "address": self.address, "holder_run": self.holder_run}
 
-    async def attempt(self, tx: Ledger, message: Message) -> str | Arrived | None:
+    async def attempt(self, tx: Ledger, message: Message) -> Arrived:
+        """Raises `Undelivered`."""
         raise NotImplementedError
 
     def desk(self, tx: Ledger) -> str | None:
@@ -74,8 +85,8 @@ class Channel:
         desks = [*(key.origin for key in passkey_queries.enrolled(tx)), *filter(None, [named])]
         return desks[-1].rstrip("/") if desks else None
 
-    async def run(self, command: list[str], given: object) -> int | str:
-        """Its exit status, or why there is none.
+    async def run(self, command: list[str], given: object, statuses: Mapping[int, str]) -> Arrived:
+        """Delivers through a program, which reads `given`. `statuses` explains its failures.
 
         It handles agents' text, so it carries a run's mark and cannot act as the human.
         """
@@ -94,58 +105,40 @@ class Channel:
                     deliver_cancel=_kill_group,
                 )
             except OSError as error:
-                return f"it could not start: {error.strerror}"
-            return done.returncode
-        return f"it took over {_SECONDS} seconds"
+                raise Undelivered(f"it could not start: {error.strerror}") from None
+            if status := done.returncode:
+                raise Undelivered(statuses.get(status, f"it exited with status {status}"))
+            return Arrived()
+        raise Undelivered(f"it took over {_SECONDS} seconds")
 
 
 @dataclass(frozen=True)
 class Notification(Channel):
     url: Reference
 
-    @classmethod
-    def named(cls, config: Config, business: str, name: str, url: Reference) -> "Notification":
-        return cls("notification", name, None, business, HUMAN, config, url)
-
-    async def attempt(self, tx: Ledger, message: Message) -> str | None:
+    async def attempt(self, tx: Ledger, message: Message) -> Arrived:
         decision = decision_queries.get(tx, message.decision) if message.decision else None
         title, body = notification(message, decision, self.desk(tx))
         try:
             url = credentials.read(self.url, str(self.address), self.config.worked_in())
         except InvalidConfiguration:  # Its words hold a path, which the record must not.
-            return "its credential cannot be used; `busctl check` says why"
+            raise Undelivered("its credential cannot be used; `busctl check` says why") from None
         command = [*processes.module_command(notifier.__name__)]
-        outcome = await self.run(command, {"url": url, "title": title, "body": body})
-        return (
-            _NOTIFIER_SAYS.get(outcome, _failure(outcome)) if isinstance(outcome, int) else outcome
-        )
+        return await self.run(command, {"url": url, "title": title, "body": body}, _NOTIFIER_SAYS)
 
 
 @dataclass(frozen=True)
 class Command(Channel):
     argv: list[str]
 
-    @classmethod
-    def to(cls, config: Config, run: Run, argv: list[str]) -> "Command":
-        return cls("command", run.address, run.id, run.business, run.role, config, argv)
-
-    async def attempt(self, tx: Ledger, message: Message) -> str | None:
-        outcome = await self.run(
-            self.argv, msgspec.to_builtins(message) | {"address": self.address}
-        )
-        return _failure(outcome) if isinstance(outcome, int) else outcome
-
-
-def _failure(status: int) -> str | None:
-    return f"it exited with status {status}" if status else None
+    async def attempt(self, tx: Ledger, message: Message) -> Arrived:
+        given = msgspec.to_builtins(message) | {"address": self.address}
+        return await self.run(self.argv, given, {})
 
 
 async def _kill_group(process: trio.Process) -> None:
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-
-
-# A message as a notification, in which nothing can ping anyone, link anywhere or be markup.
 
 
 def notification(message: Message, decision: Decision | None, desk: str | None) -> tuple[str, str]:
@@ -158,7 +151,9 @@ def notification(message: Message, decision: Decision | None, desk: str | None) 
     text = inert("\n".join(filter(None, [message.body, decision.question if decision else None])))
     room = 2 if message.from_role == BUS and message.class_ == "INFO" else 1  # The brief.
     shown = "\n".join(text[: _CHARACTERS * room].split("\n")[: _LINES * room])
-    lines = [f"│ {line}" for line in (shown + "…" * (shown != text)).split("\n")]
+    if shown != text:
+        shown += "…"
+    lines = [f"│ {line}" for line in shown.split("\n")]
     if decision and decision.state == "open":
         lines.append(rendering.consequence(decision))
     way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"

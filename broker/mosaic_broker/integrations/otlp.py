@@ -56,7 +56,8 @@ def _project(events: list[Event], traces: set[str]) -> dict[str, Any]:
                 roots[trace] |= {"spanId": _digest(f"{trace} {part}", 16), "parentSpanId": first}
             traces.add(trace)
             scopes["bus"].append(roots[trace])
-        root, key = roots[trace], _key(event, trace)
+        root = roots[trace]
+        key = _key(event, trace)
         if key and key not in spans:
             family = event.kind if event.store == "reports" else key[0]
             facts = event.body if event.kind in _OPENS or event.store == "reports" else {}
@@ -99,9 +100,8 @@ def _span(trace: str, key: tuple[str, ...], name: str, first: Event, facts: dict
 def _extend(span: Span, event: Event, root: Span) -> None:
     at = span["endTimeUnixNano"] = root["endTimeUnixNano"] = _nanoseconds(event.at)
     facts = {"seq": event.seq, "role": event.actor_role} | event.body
-    span["events"].append(
-        {"timeUnixNano": at, "name": event.kind, "attributes": _attributes(facts)}
-    )
+    attributes = _attributes(facts)
+    span["events"].append({"timeUnixNano": at, "name": event.kind, "attributes": attributes})
     link = {"traceId": root["traceId"], "spanId": root["spanId"]}
     if event.actor_run and link["traceId"] != span["traceId"] and link not in span["links"]:
         span["links"].append(link)  # The run that read the mail, or answered the decision.
@@ -111,14 +111,12 @@ def _extend(span: Span, event: Event, root: Span) -> None:
 
 def _attributes(facts: dict[str, Any], prefix: str = "mosaic.") -> list[dict[str, Any]]:
     kinds = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
-    return [
-        {
-            "key": prefix + name,
-            "value": {kinds[type(value)]: str(value) if type(value) is int else value},
-        }
-        for name, value in facts.items()
-        if type(value) in kinds
-    ]
+    found = []
+    for name, value in facts.items():
+        if kind := kinds.get(type(value)):
+            spelled = str(value) if kind == "intValue" else value
+            found.append({"key": prefix + name, "value": {kind: spelled}})
+    return found
 
 
 def _nanoseconds(at: str) -> str:

@@ -1,4 +1,8 @@
-"""Keeps a sender on each configured route, and a listener on each way back."""
+"""Keeps a sender running for each configured channel, and a listener for each Discord bot.
+
+The log is the only queue: a sender takes each unacknowledged message along its channel until a row
+says that it has arrived. Discord's and T3's modules load only where a business uses them.
+"""
 
 import logging
 from collections import deque
@@ -9,11 +13,19 @@ from typing import Any, TypeVar
 
 import trio
 
+from mosaic_broker.config.model import Config
 from mosaic_broker.config.t3 import Seats
 from mosaic_broker.config.variables import T3
 from mosaic_broker.decisions.routing import UpdatePost
+from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.host.waiting import first_of
-from mosaic_broker.integrations.channels import Arrived, Channel, Command, Notification, Resolver
+from mosaic_broker.integrations.channels import (
+    Channel,
+    Command,
+    Notification,
+    Resolver,
+    Undelivered,
+)
 from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.runs import queries as run_queries
@@ -24,6 +36,7 @@ from mosaic_broker.server.features import Feature
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import Writer
 from mosaic_schema.errors import Refusal
+from mosaic_schema.wire import HUMAN
 
 T = TypeVar("T")
 
@@ -34,22 +47,25 @@ _PAGE = 50
 
 
 async def keep_senders(broker: Broker) -> None:
-    send = partial(carry, broker.bus)
-    await _keep_one_each(broker, _routes, send, CONFIGURATION, CLAIMS)
+    def wanted() -> list[Channel]:
+        return _channels(broker.config, broker.read())
+
+    await _keep_one_each(broker, wanted, partial(carry, broker.bus), CONFIGURATION, CLAIMS)
 
 
 async def keep_gateways(resolve: Resolver, broker: Broker) -> None:
     """One for each business that uses Discord. A reload keeps those whose bot is the same."""
-    await _keep_one_each(broker, _bots, partial(_listen, resolve, broker), CONFIGURATION)
+    listen = partial(_listen, resolve, broker)
+    await _keep_one_each(broker, lambda: _bots(broker.config), listen, CONFIGURATION)
 
 
 async def _keep_one_each(
     broker: Broker,
-    wanted: Callable[[Broker], list[T]],
+    wanted: Callable[[], list[T]],
     work: Callable[[T], Awaitable[None]],
     *topics: str,
 ) -> None:
-    """A task that has ended is started again when a topic is next touched."""
+    """Runs `work` for each wanted thing, and looks again whenever one of `topics` is touched."""
     running: list[tuple[T, trio.CancelScope]] = []
 
     async def outbound(thing: T, scope: trio.CancelScope) -> None:
@@ -57,10 +73,11 @@ async def _keep_one_each(
             with scope:
                 await work(thing)
         finally:
-            scope.cancel()
+            scope.cancel()  # So a task that has ended is started again at the next look.
 
     while True:
-        changes, things = [broker.bus.next_commit(topic) for topic in topics], wanted(broker)
+        changes = [broker.bus.next_commit(topic) for topic in topics]
+        things = wanted()
         for thing, scope in running:
             if thing not in things:
                 scope.cancel()
@@ -72,35 +89,38 @@ async def _keep_one_each(
         await first_of(*changes)
 
 
-def _routes(broker: Broker) -> list[Channel]:
-    config = broker.config
-    routes: list[Channel] = []
+def _channels(config: Config, tx: Ledger) -> list[Channel]:
+    channels: list[Channel] = []
     for business in config.businesses.values():
         for name, url in business.notifications.items():
-            routes.append(Notification.named(config, business.id, name, url))
+            channels.append(
+                Notification("notification", name, None, business.id, HUMAN, config, url)
+            )
         if "discord" in business.credentials:
             from mosaic_broker.integrations.discord.messages import DirectMessage
 
-            routes.append(DirectMessage.to(config, business))
+            user = str(business.settings.discord_user_id)
+            channels.append(DirectMessage("discord", user, None, business.id, HUMAN, config))
         for role, seat in business.default_project.seats.items():
             if seat.settings.harness == T3 and (thread := Seats(config).thread(business.id, role)):
                 from mosaic_broker.integrations.t3 import Turn
 
-                routes.append(Turn("t3", thread, None, business.id, role, config))
-            if argv := seat.settings.delivery_command:
-                if run := run_queries.holding_run(broker.read(), business.id, role):
-                    routes.append(Command.to(config, run, argv))
-    return routes
+                channels.append(Turn("t3", thread, None, business.id, role, config))
+            argv = seat.settings.delivery_command
+            if argv and (run := run_queries.holding_run(tx, business.id, role)):
+                command = Command("command", run.address, run.id, business.id, role, config, argv)
+                channels.append(command)
+    return channels
 
 
-def _bots(broker: Broker) -> list[tuple[str, Any]]:
+def _bots(config: Config) -> list[tuple[str, Any]]:
     bots = []
-    for business in broker.config.businesses.values():
+    for business in config.businesses.values():
         if "discord" in business.credentials:
             from mosaic_broker.integrations.discord.api import Failed, Rest
 
             with suppress(Failed):  # Each delivery records why.
-                bots.append((business.id, Rest.of(broker.config, business)))
+                bots.append((business.id, Rest.of(config, business)))
     return bots
 
 
@@ -110,48 +130,51 @@ async def _listen(resolve: Resolver, broker: Broker, bot: tuple[str, Any]) -> No
     await clicks.listen(resolve, broker, *bot)
 
 
-# Takes each unacknowledged message along a route until it arrives. The log is the only queue.
-
-
-async def carry(bus: Writer[Ledger], route: Channel) -> None:
+async def carry(bus: Writer[Ledger], channel: Channel) -> None:
     """Runs until cancelled. A message whose arrival was not yet recorded then is sent again.
 
     New mail is tried at once. What has failed takes turns, with growing pauses, so a message that
     can never arrive holds up no other.
     """
-    tx, after, pause, retry_at = bus.store, 0, FIRST_PAUSE, 0.0
+    tx = bus.store
+    backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
+    retry_at = 0.0
+    after = 0
     fresh, failed = deque[int](), deque[int]()
     while True:
         await trio.lowlevel.checkpoint()
-        arrived = bus.next_commit(delivery.mailbox(route.business, route.role))
+        arrived = bus.next_commit(delivery.mailbox(channel.business, channel.role))
         if not fresh:
-            fresh += (
-                m.seq for m in mail_queries.unread(tx, route.business, route.role, after, _PAGE)
-            )
+            unread = mail_queries.unread(tx, channel.business, channel.role, after, _PAGE)
+            fresh.extend(message.seq for message in unread)
             after = max(fresh, default=after)
         wait = retry_at - trio.current_time() if failed else None
         if not fresh and (wait is None or wait > 0):
             await first_of(arrived, seconds=wait)
             continue
         seq = (fresh or failed).popleft()
-        if mail_queries.needs_no_delivery(tx, seq, route.way):
+        if mail_queries.needs_no_delivery(tx, seq, channel.way):
             continue
-        if await _deliver(bus, route, seq):
-            pause, retry_at = FIRST_PAUSE, 0.0  # The route works, so the others may try now.
+        if await _deliver(bus, channel, seq):
+            backoff.reset()
+            retry_at = 0.0  # The channel works, so the others may try now.
         else:
             failed.append(seq)
-            retry_at, pause = trio.current_time() + pause, min(pause * 2, LONGEST_PAUSE)
+            retry_at = trio.current_time() + backoff.next()
 
 
-async def _deliver(bus: Writer[Ledger], route: Channel, seq: int) -> bool:
-    outcome = await route.attempt(bus.store, mail_queries.at(bus.store, seq))
-    problem = outcome if isinstance(outcome, str) else None
-    arrived = outcome if isinstance(outcome, Arrived) else None
+async def _deliver(bus: Writer[Ledger], channel: Channel, seq: int) -> bool:
+    """Makes one attempt, and records it. True if the message has arrived and that is stored."""
+    problem = None
+    try:
+        arrived = await channel.attempt(bus.store, mail_queries.at(bus.store, seq))
+    except Undelivered as failure:
+        problem = failure.words
 
     def record(tx: Ledger) -> None:
-        op, detail = "failed" if problem else "delivered", arrived.detail if arrived else problem
-        tx.append("deliveries", message=seq, op=op, detail=detail, **route.way)
-        if arrived:
+        op, detail = ("failed", problem) if problem else ("delivered", arrived.detail)
+        tx.append("deliveries", message=seq, op=op, detail=detail, **channel.way)
+        if not problem:
             arrived.settle(tx)
 
     try:
@@ -159,7 +182,7 @@ async def _deliver(bus: Writer[Ledger], route: Channel, seq: int) -> bool:
     except Refusal as refusal:
         problem = refusal.name
     if problem:
-        log.warning("%s for %s failed: %s", route.transport, route.role, problem)
+        log.warning("%s for %s failed: %s", channel.transport, channel.role, problem)
     return not problem
 
 

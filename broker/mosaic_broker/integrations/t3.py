@@ -1,4 +1,8 @@
-"""All that the bus knows of T3 Code's interface, which its makers are replacing."""
+"""T3 Code: all that the bus knows of its HTTP interface, which its makers are replacing.
+
+`reach` finds the running server and checks its version. `Turn` is the channel: mail for a role
+starts a turn in the role's thread, also while nobody holds the role.
+"""
 
 import json
 import os
@@ -16,7 +20,7 @@ import trio
 from mosaic_broker.config import editing
 from mosaic_broker.config.files import read_json
 from mosaic_broker.config.t3 import Pairing, Seats
-from mosaic_broker.integrations.channels import Arrived, Channel
+from mosaic_broker.integrations.channels import Arrived, Channel, Undelivered
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.runs import wakes
 from mosaic_broker.server.callers import Actor
@@ -31,6 +35,7 @@ KNOWN_VERSIONS = ("0.0.42",)
 _API, _OAUTH = "/api/orchestration", "urn:ietf:params:oauth"
 _DRIVERS = {"claude": "claudeAgent", "codex": "codex"}
 _SECONDS, _START_SECONDS, _LOOK_SECONDS = 10, 120, 0.3
+_START_FAILED = "provider.turn.start.failed"
 _AGAIN = "Run `busctl t3 setup`."
 
 #: Never the mail itself, because T3 presents each turn as the person's words.
@@ -76,26 +81,24 @@ class Server:
             "displayName": instance,
             "config": {"binaryPath": str(program)},
         }
-        if (
-            before := settings.setdefault("providerInstances", {}).get(instance, {})
-        ) != before | entry:
+        before = settings.setdefault("providerInstances", {}).get(instance, {})
+        if before != before | entry:
             settings["providerInstances"][instance] = before | entry
             editing.replace(file, json.dumps(settings, indent=2).encode())
 
     async def add_thread(self, title: str, folder: Path, instance: str, model: str) -> str:
-        projects = (await self._get("shell"))["projects"]
-        if not (
-            project := next((p["id"] for p in projects if p["workspaceRoot"] == str(folder)), None)
-        ):
+        projects = (await self._http.get(f"{_API}/shell")).raise_for_status().json()["projects"]
+        root = str(folder)
+        project = next((each["id"] for each in projects if each["workspaceRoot"] == root), None)
+        if not project:
+            project = _id()
             await self._dispatch(
-                "project.create",
-                projectId=(project := _id()),
-                title=title,
-                workspaceRoot=str(folder),
+                "project.create", projectId=project, title=title, workspaceRoot=root
             )
+        thread = _id()
         await self._dispatch(
             "thread.create",
-            threadId=(thread := _id()),
+            threadId=thread,
             projectId=project,
             title=title,
             modelSelection={"instanceId": instance, "model": model},
@@ -120,20 +123,15 @@ class Server:
         await self._dispatch(
             "thread.turn.start", commandId=id, threadId=thread, message=message, **modes
         )
+        earlier = (before["latestTurn"] or {}).get("turnId")
         with trio.move_on_after(_START_SECONDS):
             while now := await self._thread(thread):
-                at = next(
-                    (each["createdAt"] for each in now["messages"] if each["id"] == id), "later"
-                )
-                failures = (
-                    a for a in now["activities"] if a["kind"] == "provider.turn.start.failed"
-                )
+                at = next((m["createdAt"] for m in now["messages"] if m["id"] == id), "later")
+                failures = (each for each in now["activities"] if each["kind"] == _START_FAILED)
                 if any(failure["createdAt"] >= at for failure in failures):
                     break
                 turn = now["latestTurn"] or {}
-                joined = turn.get("state") == "running" and turn.get("turnId") == (
-                    before["latestTurn"] or {}
-                ).get("turnId")
+                joined = turn.get("state") == "running" and turn.get("turnId") == earlier
                 if joined or turn.get("requestedAt", "") >= at:
                     return
                 await trio.sleep(_LOOK_SECONDS)
@@ -142,9 +140,6 @@ class Server:
     async def _thread(self, id: str) -> dict[str, Any] | None:
         reply = await self._http.get(f"{_API}/threads/{id}")
         return None if reply.status_code == 404 else reply.raise_for_status().json()["thread"]
-
-    async def _get(self, path: str) -> Any:
-        return (await self._http.get(f"{_API}/{path}")).raise_for_status().json()
 
     async def _dispatch(self, type: str, **fields: object) -> None:
         command = {"type": type, "commandId": _id(), "createdAt": timestamp(time.time())} | fields
@@ -172,7 +167,8 @@ async def reach(
                 )
             if pairing and pairing.environment != server.environment:
                 raise RemoteUnavailable(f"Another T3 than the paired one answers. {_AGAIN}")
-            http.headers.update({"authorization": f"Bearer {pairing.token}"} if pairing else {})
+            if pairing:
+                http.headers["authorization"] = f"Bearer {pairing.token}"
             yield server
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
@@ -181,33 +177,30 @@ async def reach(
     except (OSError, httpx.HTTPError):
         raise RemoteUnavailable("T3 does not answer. Start it, as with `t3 serve`.") from None
     except (ValueError, LookupError, TypeError):
-        raise RemoteUnavailable(
-            f"T3 speaks otherwise than {KNOWN_VERSIONS[-1]} does. Install that."
-        ) from None
+        words = f"T3 speaks otherwise than {KNOWN_VERSIONS[-1]} does. Install that."
+        raise RemoteUnavailable(words) from None
 
 
 def _id() -> str:
     return str(uuid.uuid4())
 
 
-# Starts a turn in a role's T3 thread for its mail, also while nobody holds the role.
-
-
 @dataclass(frozen=True)
 class Turn(Channel):
-    async def attempt(self, tx: Ledger, message: Message) -> str | Arrived | None:
+    async def attempt(self, tx: Ledger, message: Message) -> Arrived:
         tx.begin_turn()
-        role, head = Actor(self.config.business(self.business), self.role), tx.head.seq
+        role = Actor(self.config.business(self.business), self.role)
+        head = tx.head.seq
         if wakes.is_covered(tx, role, message):
-            return None
+            return Arrived()
         if held := wakes.why_held(tx, role, message):
-            return held
+            raise Undelivered(held)
         if not (pairing := Seats(self.config).pairing()):
-            return "The bus is not paired with T3. Run `busctl t3 setup`."
+            raise Undelivered(f"The bus is not paired with T3. {_AGAIN}")
         key = f"{message.id}/{mail_queries.count_failures(tx, message.seq)}"
         try:
             async with reach(Path(pairing.home), pairing) as server:
                 await server.start_turn(self.address or "", _TEXT, key)
         except RemoteUnavailable as refusal:
-            return refusal.message
+            raise Undelivered(refusal.message) from None
         return Arrived(None, lambda tx: wakes.woke(tx, role, head))

@@ -33,11 +33,13 @@ _SHOWN = 5
 
 def hosts_wanted(ended: Ended, allowed: list[str]) -> list[RefuseHost]:
     """Those that the proxy refused, and servers on the machine's loopback, which go round it."""
-    wanted, entries = list(ended.traffic.refused), list(map(destinations.entry, allowed))
+    wanted = list(ended.traffic.refused)
+    entries = list(map(destinations.entry, allowed))
     if ended.traffic.used is not None and _NO_CONNECTION.search(ended.output):
         named = set(map(int, _ON_LOOPBACK.findall(ended.output)))
         for port in sorted(named & _ports_in_use()):
-            if not destinations.allows(entries, server := Destination("127.0.0.1", port)):
+            server = Destination("127.0.0.1", port)
+            if not destinations.allows(entries, server):
                 wanted.append(RefuseHost(str(server)))
     return wanted
 
@@ -77,10 +79,8 @@ def problems(
     found = [*_of_hosts(command, hosts, business), *_of_paths(ended, business, checkout, branch)]
     if ended.status is None:
         cause = f"{command} was still running at the deadline."
-        return [
-            *found,
-            Problem(cause, f"Raise `suites.deadline` in {business.path}, or shorten it."),
-        ]
+        fix = f"Raise `suites.deadline` in {business.path}, or shorten it."
+        return [*found, Problem(cause, fix)]
     found += _of_programs(ended, project)
     if ended.traffic.unreachable:
         cause = f"{command} failed, and {ended.traffic.unreachable}"
@@ -98,11 +98,9 @@ def problems(
 
 def other_commands(project: Project) -> str:
     """A sentence, if the project's files call for other commands than it has."""
-    found, settings = builds.find(project.root), project.settings
-    if not found.suites or (found.setup, found.suites) == (
-        settings.workspace_setup,
-        settings.suites,
-    ):
+    found = builds.find(project.root)
+    configured = (project.settings.workspace_setup, project.settings.suites)
+    if not found.suites or (found.setup, found.suites) == configured:
         return ""
     flags = [word for line in found.setup for word in ("--prepare", line)]
     flags += [word for line in found.suites for word in ("--suite", line)]

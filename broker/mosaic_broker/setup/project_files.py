@@ -43,9 +43,7 @@ class Folder:
         names = [name for name in tracked if name]
         if not names:
             for parent, folders, files in os.walk(root):
-                folders[:] = [
-                    name for name in folders if name not in (".git", ".venv", "node_modules")
-                ]
+                folders[:] = set(folders) - {".git", ".venv", "node_modules"}
                 names += (os.path.relpath(os.path.join(parent, name), root) for name in files)
         return cls(root, names)
 

@@ -43,7 +43,8 @@ class Source(NamedTuple):
 
 
 def uv(folder: Folder) -> Recipe | None:
-    pyproject, locked = folder.toml("pyproject.toml"), folder.has("uv.lock")
+    pyproject = folder.toml("pyproject.toml")
+    locked = folder.has("uv.lock")
     wanted = "project" in pyproject and (folder.has("uv.toml") or "uv" in table(pyproject, "tool"))
     if not (locked or (wanted and shutil.which("uv"))):
         return None
@@ -57,7 +58,8 @@ def uv(folder: Folder) -> Recipe | None:
     for source in chosen:
         if (source.kind, source.label) != ("group", "dev"):
             sync += [f"--{source.kind}", source.label]
-    setup, runner = [shlex.join(sync)], _runner(folder)
+    setup = [shlex.join(sync)]
+    runner = _runner(folder)
     if "pytest" in runner and not _brings_pytest(folder, chosen, "uv.lock"):
         setup.append("uv pip install pytest")
     return _recipe(setup, runner, shlex.join(["uv", "run", *frozen]) + " ")
@@ -76,7 +78,8 @@ def poetry(folder: Folder) -> Recipe | None:
         Source("extra", name, strings(own, "extras", name)) for name in table(own, "extras")
     )
     declared += (Source("group", name, [*table(groups, name, "dependencies")]) for name in groups)
-    chosen, install = _for_tests(declared), ["poetry", "install", "--no-interaction"]
+    chosen = _for_tests(declared)
+    install = ["poetry", "install", "--no-interaction"]
     for kind, label in dict.fromkeys((source.kind, source.label) for source in chosen):
         if kind == "extra":
             install += ["--extras", label]
@@ -84,7 +87,8 @@ def poetry(folder: Folder) -> Recipe | None:
             install += ["--with", label]
     if not _has_poetrys_package(folder, pyproject):
         install.append("--no-root")
-    setup, runner = [shlex.join(install)], _runner(folder)
+    setup = [shlex.join(install)]
+    runner = _runner(folder)
     if "pytest" in runner and not _brings_pytest(folder, chosen, "poetry.lock"):
         setup.append("poetry run python -m pip install --quiet pytest")
     return _recipe(setup, runner, "poetry run ")
@@ -104,7 +108,8 @@ def _has_poetrys_package(folder: Folder, pyproject: dict[str, Any]) -> bool:
 
 def pip(folder: Folder) -> Recipe | None:
     """Always in a virtual environment, since a system's Python may refuse to install anything."""
-    pyproject, runner = folder.toml("pyproject.toml"), _runner(folder)
+    pyproject = folder.toml("pyproject.toml")
+    runner = _runner(folder)
     is_package = _is_package(folder, pyproject)
     declared = [*_extras(pyproject), *_groups(pyproject), *_lists(pyproject), *_files(folder)]
     if is_package:
@@ -115,7 +120,8 @@ def pip(folder: Folder) -> Recipe | None:
     if not (is_package or chosen or runner):
         return None
 
-    setup, install = [f"{_interpreter(pyproject)} -m venv .venv"], []
+    setup = [f"{_interpreter(pyproject)} -m venv .venv"]
+    install = []
     lists: list[tuple[str, ...]] = []
     extras = dict.fromkeys(source.label for source in chosen if source.kind == "extra")
     if is_package:
@@ -149,9 +155,8 @@ def pip(folder: Folder) -> Recipe | None:
 
 def _interpreter(pyproject: dict[str, Any]) -> str:
     """`python3`, unless the project needs a later one and PATH has that."""
-    wanted = re.search(
-        r"(?:>=|~=|==)\s*3\.(\d\d?)", str(at(pyproject, "project", "requires-python"))
-    )
+    required = str(at(pyproject, "project", "requires-python"))
+    wanted = re.search(r"(?:>=|~=|==)\s*3\.(\d\d?)", required)
 
     def fits(name: str) -> bool:
         asking = [name, "-ISc", f"import sys; sys.exit(sys.version_info < (3, {oldest}))"]
@@ -226,7 +231,8 @@ def _included(pyproject: dict[str, Any], group: str) -> list[str]:
     def normal(name: object) -> str:
         return re.sub(r"[-_.]+", "-", str(name)).lower()
 
-    names, found = {normal(name): name for name in _named(pyproject, "dependency-groups")}, [group]
+    names = {normal(name): name for name in _named(pyproject, "dependency-groups")}
+    found = [group]
     for name in found:
         items = at(pyproject, "dependency-groups", name)
         for item in items if isinstance(items, list) else ():
@@ -267,9 +273,10 @@ def _setuptools_extras(folder: Folder) -> Iterator[Source]:
         yield Source("extra", name, strings(settings, "options.extras_require", name))
     if needed := strings(settings, "options", "tests_require"):
         yield Source("packages", "test", needed)
+    source = folder.text("setup.py")
     try:
         with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse(source := folder.text("setup.py"))))
+            nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
     values: dict[object, ast.AST] = {}

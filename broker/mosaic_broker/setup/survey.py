@@ -1,4 +1,9 @@
-"""What can be found out about a project and this machine without asking anyone."""
+"""What can be found out about a project and this machine without asking anyone.
+
+That includes the package registries and mirrors in use. We ship no list of hosts: a tool that can
+be asked tells its own, and the rest come from the operator's settings and the project's. The
+rehearsal shows any that this has missed.
+"""
 
 import os
 import re
@@ -48,17 +53,15 @@ def default_branch(root: Path) -> str:
         )
     if url := checkout.remote:
         with suppress(GitFailed):
-            if (remote := Access.operators(checkout, url).listing(_SECONDS)).refs:
+            remote = Access.operators(checkout, url).listing(_SECONDS)
+            if remote.refs:
                 return remote.default_branch
-    own, tracking = (
-        Listing.parse(Git.at().run_blocking("ls-remote", "--symref", checkout.top)),
-        f"refs/remotes/{checkout.remote_name}/",
-    )
+    own = Listing.parse(Git.at().run_blocking("ls-remote", "--symref", checkout.top))
+    tracking = f"refs/remotes/{checkout.remote_name}/"
     if fetched := own.aliases.get(f"{tracking}HEAD"):
         return fetched.removeprefix(tracking)
-    usual = Listing(
-        {ref: to for ref, to in own.refs.items() if ref.startswith(HEADS)}, {}
-    ).default_branch
+    branches = {ref: to for ref, to in own.refs.items() if ref.startswith(HEADS)}
+    usual = Listing(branches, {}).default_branch
     return usual if HEADS + usual in own.refs else own.default_branch
 
 
@@ -81,12 +84,6 @@ def is_checked_out(repository: Path, ref: str) -> bool:
     return on_it and rule in ("refuse", "true")
 
 
-# Finds the registries and mirrors that this machine's package managers use for a project.
-#
-# We ship no list of hosts. A tool that can be asked tells its own, and the rest come from the
-# operator's settings and the project's. The rehearsal shows any that this has missed.
-
-
 def _registry_addresses(root: Path) -> list[str]:
     """Their URLs, without passwords."""
     folder = Folder.of(root)
@@ -105,7 +102,8 @@ def _of_project(folder: Folder) -> list[object]:
     found: list[object] = []
     manifests = folder.named("pyproject.toml", "package.json", "Cargo.toml")
     for name in dict.fromkeys(["", *(name.rpartition("/")[0] for name in manifests)]):
-        path, tools = folder.path / name, table(folder.toml(f"{name}/pyproject.toml".lstrip("/")))
+        path = folder.path / name
+        tools = folder.toml(f"{name}/pyproject.toml".lstrip("/"))
         uv = table(tools, "tool", "uv")
         found += [uv.get(key) for key in ("index", "index-url", "extra-index-url", "find-links")]
         found += [at(tools, "tool", "poetry", "source"), package_mirrors.uv(path / "uv.toml")]

@@ -1,4 +1,8 @@
-"""Opens a database file, with the checks and settings that both stores need."""
+"""Opens a database file with the settings that both stores need, and guards its schema.
+
+Triggers make each table append-only. Comparing the schema with the one that the migrations build
+shows whether somebody has since dropped a trigger or altered a table.
+"""
 
 import hashlib
 import os
@@ -16,9 +20,7 @@ from mosaic_schema.errors import StoreRefused, TooCostly
 
 _SIDECARS = ("", "-wal", "-shm", "-journal")
 _BUSY_MILLISECONDS = 5000
-
 RESTORE = "Keep the file as evidence, run `busctl verify`, and restore a backup."
-
 _UNIQUE = ("seq", "sequence", "id", "event_id", "invitation", "nonce")
 # A string, a quoted name, a comment, a word, or any other sign.
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?(?:\*/|\Z)|\w+|\S""", re.DOTALL)
@@ -27,7 +29,7 @@ Schema = dict[tuple[str, str], str]
 
 
 def refuse_aliases(path: Path) -> None:
-    """Refuses a link to the folder, the database or a sidecar: a second name is a second door."""
+    """Refuses a link to the folder, the database or a sidecar: another name may be unguarded."""
     for candidate in (path.parent, *(Path(f"{path}{suffix}") for suffix in _SIDECARS)):
         try:
             found = os.lstat(candidate)
@@ -96,9 +98,6 @@ def deadline(seconds: float, *connections: apsw.Connection) -> Iterator[None]:
         yield
     except apsw.InterruptError:
         raise TooCostly(f"The read took over {seconds} seconds. Ask for less.") from None
-
-
-# Makes tables append-only, and notices when a database is no longer as we built it.
 
 
 def columns(db: apsw.Connection, table: str) -> list[str]:

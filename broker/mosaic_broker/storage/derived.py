@@ -1,4 +1,8 @@
-"""A database that is computed from bus.sqlite, and can be thrown away."""
+"""A database that is computed from bus.sqlite, and can be thrown away.
+
+It notes the last row that it has taken in, with that row's hash. If the ledger has another hash
+there, or the file is damaged or has an older schema, it is deleted and built again.
+"""
 
 import logging
 import threading
@@ -38,11 +42,8 @@ class Derived:
             self._connect()
             self.seq, hash = self.db.execute("SELECT seq, hash FROM progress").get
             current = self.db.pragma("user_version") == self._version
-            if (
-                current
-                and ledger.hash_at(self.seq) == hash
-                and not (examine and is_damaged(self.path))
-            ):
+            fits = current and ledger.hash_at(self.seq) == hash
+            if fits and not (examine and is_damaged(self.path)):
                 return
         except (*DAMAGE, TypeError):
             pass

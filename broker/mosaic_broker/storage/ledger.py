@@ -1,4 +1,8 @@
-"""bus.sqlite: opens it, upgrades it, and appends chained rows to it."""
+"""bus.sqlite: opens it, upgrades it, and appends chained rows to it.
+
+All its tables share one sequence and one hash chain, so the record has a single order. A rule gets
+the `Ledger` as `tx`, inside a transaction that the writer has begun.
+"""
 
 import time
 from collections.abc import Callable, Hashable
@@ -76,7 +80,8 @@ class Ledger(Store):
         _, insert = self._shapes.get(table) or self._shape(table)
         seq = self.head.seq + 1
         values: list[Field | bytes] = [seq, self.now, *fields]
-        values.append(hash := link(self.head.hash, table, values))
+        hash = link(self.head.hash, table, values)
+        values.append(hash)
         self._cursor.execute(insert, values)
         self.head = Head(seq, hash)
         if table in self._remembered:
@@ -88,9 +93,8 @@ class Ledger(Store):
         try:
             return self._remembered[table][sql, bindings]
         except KeyError:
-            found = self._remembered.setdefault(table, {})[sql, bindings] = self.value(
-                sql, bindings
-            )
+            found = self.value(sql, bindings)
+            self._remembered.setdefault(table, {})[sql, bindings] = found
             return found
 
     def rewind(self, head: Head) -> None:

@@ -1,4 +1,8 @@
-"""Keeps the index of what is still open, so that hot queries do not slow as the log grows."""
+"""The index of what is still open, so that hot queries do not slow down as the log grows.
+
+It lists unread mail, open decisions and effects, live runs and reservations. It may lag behind the
+ledger, so a query takes its `candidates`, which add the newer rows, and checks each in the ledger.
+"""
 
 from pathlib import Path
 
@@ -8,6 +12,7 @@ from mosaic_broker.storage import database
 from mosaic_broker.storage.derived import Derived
 
 FILE = "pending.sqlite"
+INDEXED = "(SELECT seq FROM pending.progress)"
 _NEW = "seq > :after AND {0}.seq <= :until"
 _READS = f"""
     FROM bus.deliveries d CROSS JOIN bus.messages m ON m.seq = d.message
@@ -47,9 +52,8 @@ _ADVANCE = f"""
 
 
 def pending_index(bus: Path) -> Derived:
-    return Derived(
-        bus.with_name(FILE), bus, Path(__file__).with_suffix(".sql").read_text("utf-8"), _ADVANCE
-    )
+    schema = Path(__file__).with_suffix(".sql").read_text("utf-8")
+    return Derived(bus.with_name(FILE), bus, schema, _ADVANCE)
 
 
 def attach(db: apsw.Connection) -> None:
@@ -61,9 +65,5 @@ def attach(db: apsw.Connection) -> None:
 
 def candidates(index: str, table: str) -> str:
     """A subquery for the `seq` of each row of `table` that may still be open."""
-    return (
-        f"SELECT seq FROM pending.{index} UNION ALL SELECT seq FROM {table} WHERE seq > {INDEXED}"
-    )
-
-
-INDEXED = "(SELECT seq FROM pending.progress)"
+    newer = f"SELECT seq FROM {table} WHERE seq > {INDEXED}"
+    return f"SELECT seq FROM pending.{index} UNION ALL {newer}"

@@ -1,4 +1,8 @@
-"""events.db: opens or adopts it, appends reports to it, and replays them."""
+"""events.db: opens or adopts it, appends reports to it, and replays them.
+
+Other programs may read and append to its one table, so the hash chain is in a table beside it. A
+row of theirs is foreign until the operator adopts it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +22,7 @@ NAMES = ("sequence", "event_id", *_ROUTING, "event_json")
 #: The kind of event, in bus.sqlite, that vouches for a foreign row.
 ADOPTED = "reports.adopted"
 COLUMNS = ", ".join(NAMES)
+_ROWS = f"SELECT {COLUMNS} FROM {TABLE}"
 
 
 class ReportStore(Store):
@@ -45,8 +50,10 @@ class ReportStore(Store):
             try:
                 found = database.schema(store.db)
                 ours = known or ("table", "regulatory_chain") in found
-                if found or known:
-                    check(store.db) if ours else _check_adoptable(store, found)
+                if ours:
+                    check(store.db)
+                elif found:
+                    _check_adoptable(store, found)
                 database.make_durable(store.db)
                 if not ours:
                     migrations.REPORTS.upgrade(store.db, 0, store._chain_all)
@@ -73,23 +80,20 @@ class ReportStore(Store):
         return _receipt(row)
 
     def replay(self, after: int = 0) -> Iterator[Filed]:
-        query = f"SELECT {COLUMNS} FROM {TABLE} WHERE sequence > ? ORDER BY sequence"
-        for row in self.scan(query, (after,)):
+        for row in self.scan(f"{_ROWS} WHERE sequence > ? ORDER BY sequence", (after,)):
             yield Filed(row[0], msgspec.json.decode(row[-1]), _receipt(row))
 
     def foreign_rows(self) -> dict[int, str]:
         """A digest of each row that another program has appended, by its sequence."""
         unchained = "sequence NOT IN (SELECT sequence FROM regulatory_chain)"
-        rows = self.rows(f"SELECT {COLUMNS} FROM {TABLE} WHERE {unchained} ORDER BY sequence")
+        rows = self.rows(f"{_ROWS} WHERE {unchained} ORDER BY sequence")
         for sequence, id, *_, text in rows:
             _require_event(self, sequence, id, text)
         return {row[0]: digest(row) for row in rows}
 
     def chain_up_to(self, last: int) -> None:
         """Takes in the foreign rows at the end. A row before one of ours stays out of the chain."""
-        query = (
-            f"SELECT {COLUMNS} FROM {TABLE} WHERE sequence > ? AND sequence <= ? ORDER BY sequence"
-        )
+        query = f"{_ROWS} WHERE sequence > ? AND sequence <= ? ORDER BY sequence"
         for row in self.rows(query, (self.head.seq, last)):
             self._chain(row)
 
@@ -98,7 +102,7 @@ class ReportStore(Store):
         self.rows("INSERT INTO regulatory_chain VALUES (?, ?)", (self.head.seq, self.head.hash))
 
     def _chain_all(self) -> None:
-        for row in self.scan(f"SELECT {COLUMNS} FROM {TABLE} ORDER BY sequence"):
+        for row in self.scan(f"{_ROWS} ORDER BY sequence"):
             self._chain(row)
 
 
@@ -109,16 +113,13 @@ def digest(row: Sequence[object]) -> str:
 def check(db: apsw.Connection) -> None:
     number = migrations.REPORTS.number_of(db)
     _check_columns(db)
-    # An adopted store keeps its author's wording of the table, and its author's indexes.
-    found, wanted = (
-        {
-            (kind, name): sql
-            for (kind, name), sql in schema.items()
-            if kind == "trigger" or name == "regulatory_chain"
-        }
-        for schema in (database.schema(db), migrations.REPORTS.schema(number))
-    )
-    database.check_schema(db, found, wanted)
+    wanted = migrations.REPORTS.schema(number)
+    database.check_schema(db, _guards(database.schema(db)), _guards(wanted))
+
+
+def _guards(schema: database.Schema) -> database.Schema:
+    """An adopted store keeps its author's wording of the table, and its author's indexes."""
+    return {k: sql for k, sql in schema.items() if k[0] == "trigger" or k[1] == "regulatory_chain"}
 
 
 def _check_columns(db: apsw.Connection) -> None:

@@ -1,4 +1,7 @@
-"""The full-text index. It holds words and row numbers only, and is filled off the send path."""
+"""The full-text index. It holds words and row numbers only, and is filled off the send path.
+
+`own_mail`, `in_bus` and `in_reports` each give rows of (kind, id, at, role, text), newest first.
+"""
 
 import re
 from collections.abc import Iterator
@@ -30,15 +33,14 @@ _ADVANCE = f"""
         FROM bus.task_cards {_NEW} AND card IS NOT NULL
     ORDER BY 1
 """
-_MAIL = "SELECT 'message', id, at, from_role, body FROM bus.messages WHERE seq = :seq"
 _OWN_MAIL = """
     SELECT 'message', id, at, from_role, body
     FROM bus_words w CROSS JOIN bus.messages ON seq = w.rowid
     WHERE bus_words MATCH :words AND business = :business AND :role IN (from_role, to_role)
     ORDER BY w.rowid DESC
 """
-_ANYTHING = f"""
-    {_MAIL}
+_ANYTHING = """
+    SELECT 'message', id, at, from_role, body FROM bus.messages WHERE seq = :seq
     UNION ALL SELECT 'decision', id, at, raised_by_role, question
         FROM bus.decisions WHERE seq = :seq
     UNION ALL SELECT 'task', ref, at, role, body FROM bus.task_comments WHERE seq = :seq
@@ -57,8 +59,10 @@ def search_index(bus: Path) -> Derived:
 def expression(words: str) -> str:
     """Each word as a quoted phrase, so that none is read as FTS5's own syntax."""
     terms = re.findall(r'"([^"]+)"|([^\s"]+)', words.replace("\0", " "))
-    quoted = (f'"{phrase or word}"{"*" * word.endswith("*")}' for phrase, word in terms)
-    if len(distinct := dict.fromkeys(quoted)) > limits.SEARCH_TERMS:
+    distinct = dict.fromkeys(
+        f'"{word}"*' if word.endswith("*") else f'"{phrase or word}"' for phrase, word in terms
+    )
+    if len(distinct) > limits.SEARCH_TERMS:
         raise ListTooLong(f"A search may have {limits.SEARCH_TERMS} words. Keep the rarest.")
     return " ".join(distinct) or '""'
 
@@ -81,13 +85,9 @@ def take_in_reports(index: Derived, reports: ReportStore) -> None:
         index.db.executemany(insert, reports.scan(fresh, (indexed,)))
 
 
-# Each gives rows of (kind, id, at, role, text), newest first.
-
-
 def own_mail(db: apsw.Connection, words: str, business: str, role: str) -> Iterator[Any]:
-    yield from db.execute(
-        _OWN_MAIL, {"words": expression(words), "business": business, "role": role}
-    )
+    bindings = {"words": expression(words), "business": business, "role": role}
+    yield from db.execute(_OWN_MAIL, bindings)
 
 
 def in_bus(db: apsw.Connection, words: str) -> Iterator[Any]:

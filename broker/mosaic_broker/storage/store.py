@@ -1,4 +1,7 @@
-"""What the two stores share: a connection, a chain, a clock and the transaction in progress."""
+"""What the two stores share: a connection, a hash chain, a clock and the current transaction.
+
+Each row's hash covers the row and the hash before it, so an edit breaks every later link.
+"""
 
 import hashlib
 import os
@@ -16,9 +19,6 @@ _pack = msgspec.msgpack.Encoder().encode
 _SHA256 = hashlib.sha256()
 
 _unused_ids: list[str] = []
-
-
-# The hash chain: each row's hash covers the row and the hash before it.
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -53,9 +53,6 @@ class Checkpoint(NamedTuple):
             cls(Head(int(seq), bytes.fromhex(hash)), Head(int(other), bytes.fromhex(its_hash)))
             for seq, hash, other, its_hash in found
         ]
-
-
-# What the two stores share: a connection, a chain, a clock and the transaction in progress.
 
 
 class Store:

@@ -1,4 +1,8 @@
-"""Opens everything that the daemon stores, in the order that keeps a second daemon out."""
+"""Opens everything that the daemon stores, and backs it up.
+
+A lock on each folder is taken first, which keeps a second daemon out. A backup is made while the
+daemon serves, and before each upgrade. It is laid out as a data root is.
+"""
 
 import fcntl
 import logging
@@ -71,15 +75,16 @@ def open_stores(
         root = "." if runtime_root == data_root else str(runtime_root)
         query = "SELECT 1 FROM meta WHERE key = ? AND value = ?"
         known = bool(ledger.value(query, (RUNTIME_ROOT, root))) and not adopt
-        store = stack.enter_context(
-            closing(ReportStore.open(reports, known=known, vfs=vfs, before_upgrade=back_up))
-        )
-        index, words = pending.pending_index(bus), search.search_index(bus)
+        store = ReportStore.open(reports, known=known, vfs=vfs, before_upgrade=back_up)
+        stack.callback(store.close)
+        index = pending.pending_index(bus)
+        words = search.search_index(bus)
         with database.opening(bus):
             if not known or ledger.recall(RUNTIME_ROOT) != root:
                 ledger.append("meta", key=RUNTIME_ROOT, value=root)
-            if (ledger.recall(_REPORTS_FORMAT) or "1") != (now := str(migrations.REPORTS.latest)):
-                ledger.append("meta", key=_REPORTS_FORMAT, value=now)
+            latest = str(migrations.REPORTS.latest)
+            if (ledger.recall(_REPORTS_FORMAT) or "1") != latest:
+                ledger.append("meta", key=_REPORTS_FORMAT, value=latest)
             for derived in (index, words):
                 derived.open(ledger, examine=derived is index)  # The other is too large for now.
                 stack.callback(derived.close)
@@ -93,7 +98,24 @@ def open_stores(
                 database.copy_log_in(db)
 
 
-# Copies both stores while the daemon serves. The copy is laid out as a data root is.
+@contextmanager
+def sole_owner(folder: Path) -> Iterator[None]:
+    """Holds the folder's lock. The kernel frees it when this process dies, however it does."""
+    path = private_folder(folder) / "daemon.lock"
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(descriptor, 20).decode(errors="replace").strip()
+            raise StoreRefused(
+                f"Another mosaic-busd (pid {holder}) already owns {folder}. "
+                "Use that one, or stop it first."
+            ) from None
+        os.pwrite(descriptor, b"%-10d\n" % os.getpid(), 0)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def backup_files(bus: Path, reports: Path, directory: Path) -> dict[Path, Path]:
@@ -133,7 +155,8 @@ def back_up_before_upgrade(bus: Path, reports: Path, directory: Path) -> None:
     if directory.exists():
         return
     log.info("upgrading the store; its backup goes to %s", directory)
-    shutil.rmtree(draft := directory.with_name(".unfinished"), ignore_errors=True)
+    draft = directory.with_name(".unfinished")
+    shutil.rmtree(draft, ignore_errors=True)
     try:
         back_up(backup_files(bus, reports, draft), draft)
     except Refusal as refusal:
@@ -143,26 +166,3 @@ def back_up_before_upgrade(bus: Path, reports: Path, directory: Path) -> None:
             f"first. {cause} Make room in {directory.parent}, then start again."
         ) from None
     draft.rename(directory)
-
-
-# One daemon for each folder that it owns.
-
-
-@contextmanager
-def sole_owner(folder: Path) -> Iterator[None]:
-    """Holds the folder's lock. The kernel frees it when this process dies, however it does."""
-    path = private_folder(folder) / "daemon.lock"
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.read(descriptor, 20).decode(errors="replace").strip()
-            raise StoreRefused(
-                f"Another mosaic-busd (pid {holder}) already owns {folder}. "
-                "Use that one, or stop it first."
-            ) from None
-        os.pwrite(descriptor, b"%-10d\n" % os.getpid(), 0)
-        yield
-    finally:
-        os.close(descriptor)

@@ -1,4 +1,8 @@
-"""Checks both stores from the files alone, so it works on a backup and without a daemon."""
+"""Checks both stores from the files alone, so it works on a backup and without a daemon.
+
+It compares each schema with ours, then recomputes the hash chain row by row, and names the first
+row that does not fit. A chain that was rewritten whole, or cut short, shows against a checkpoint.
+"""
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -92,12 +96,7 @@ def _ask(bus: Path, query: str, binding: str) -> list[Any]:
     return []
 
 
-def _examine(
-    path: Path,
-    kind: _Kind,
-    anchors: list[Head],
-    advance: Advance,
-) -> Finding:
+def _examine(path: Path, kind: _Kind, anchors: list[Head], advance: Advance) -> Finding:
     finding = Finding(str(path))
     try:
         # One transaction, so that a daemon that goes on writing changes nothing under us.
@@ -118,7 +117,8 @@ def _examine(
 def _walk(
     finding: Finding, last: int, rows: Iterator[Row], anchors: list[Head], advance: Advance
 ) -> None:
-    head, wanted = Head(), {anchor.seq for anchor in anchors}
+    head = Head()
+    wanted = {anchor.seq for anchor in anchors}
     for seq, table, values, hash in rows:
         if hash is None or seq <= head.seq:
             return finding.blame(seq, table, "was inserted")
@@ -130,9 +130,8 @@ def _walk(
             return finding.blame(seq, table, "was edited, inserted or moved")
         head = Head(seq, hash)
         if seq in wanted and any(anchor.seq == seq and anchor != head for anchor in anchors):
-            return finding.blame(
-                seq, table, "differs from the checkpoint: it or one before it was rewritten"
-            )
+            what = "differs from the checkpoint: it or one before it was rewritten"
+            return finding.blame(seq, table, what)
         finding.rows += 1
         if finding.rows % _PROGRESS_ROWS == 0:
             advance(seq, last)
@@ -147,13 +146,12 @@ def _bus_rows(db: apsw.Connection) -> tuple[int, Iterator[Row]]:
     tables = [table for table in database.tables(db) if table in formats[str(latest)]]
 
     def of(table: str) -> Iterator[Row]:
-        for *values, hash in _readable(
-            db, table, [*database.hashed_columns(db, table), "hash"], "seq"
-        ):
+        columns = [*database.hashed_columns(db, table), "hash"]
+        for *values, hash in _readable(db, table, columns, "seq"):
             yield values[0], table, values, hash
 
     def as_written() -> Iterator[Row]:
-        """A step only adds columns at the end. In an older row they are NULL, and not hashed."""
+        """A migration only adds columns at the end. In an older row they are NULL and unhashed."""
         hashed = formats["1"]
         for seq, table, values, hash in heapq.merge(*map(of, tables), key=lambda row: row[0]):
             if table == "meta" and values[2:3] == [ledger.FORMAT]:
@@ -183,7 +181,8 @@ def _report_rows(db: apsw.Connection, adopted: set[Any]) -> tuple[int, Iterator[
 
 def _readable(db: apsw.Connection, source: str, columns: list[str], key: str) -> Iterator[Any]:
     """Rows in order. One whose text is not UTF-8 comes last, with values that match no hash."""
-    names, before = ", ".join(f'"{column}"' for column in columns), -(2**63)
+    names = ", ".join(f'"{column}"' for column in columns)
+    before = -(2**63)
     try:
         for row in db.execute(f"SELECT {names} FROM {source} ORDER BY {key}"):
             before = row[0]

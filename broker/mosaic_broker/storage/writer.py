@@ -1,4 +1,10 @@
-"""The one writer: commits whatever is waiting as one transaction, and answers after COMMIT."""
+"""The one writer: commits whatever is waiting as one transaction, and answers after COMMIT.
+
+A job is a function of the store. Jobs that arrive together share a commit, and so one sync of the
+disk. If one refuses after it has written, the batch is rolled back and run again without it. A job
+may also park on a topic, and then runs inside each later transaction that touches that topic. A
+full disk refuses the batch, and any other fault of the disk stops the daemon.
+"""
 
 import errno
 import logging
@@ -102,7 +108,8 @@ class Writer(Generic[S]):
         """Runs `work` now, and then in each transaction that touches `topic`, until it gives a
         result. So the commit that stores a message also delivers it to a waiting reader.
         """
-        await self._wait(job := Job(work, topic))
+        job = Job(work, topic)
+        await self._wait(job)
         result: T = job.outcome()
         return result
 

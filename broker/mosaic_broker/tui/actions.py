@@ -1,14 +1,12 @@
-"""The screens on which the human reads a change, and gives a verdict on it."""
+"""The operator's actions: review tasks, answer decisions and mail, steer roles."""
 
 import os
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
+from typing import Any
 
 from textual.app import App
-from textual.binding import Binding, BindingType
-from textual.widget import Widget
 from textual.widgets import Input
 
 from mosaic_broker.host.bus import LocalBus
@@ -17,8 +15,9 @@ from mosaic_broker.launcher.detaching import detach
 from mosaic_broker.launcher.preparation import Options
 from mosaic_broker.launcher.screens import Screen, shown_by
 from mosaic_broker.tui import pages
-from mosaic_broker.tui.dialogs import Confirming, Dialog, Layout, Writing
+from mosaic_broker.tui.dialogs import Confirming, Dialog, Layout, Writing, bindings
 from mosaic_broker.tui.feed import Scope
+from mosaic_broker.views import phrases
 from mosaic_client import rendering
 from mosaic_client.blocking import all_messages
 from mosaic_schema.decisions import Decision, Option
@@ -31,123 +30,81 @@ from mosaic_schema.tasks import Task, Verdict
 from mosaic_schema.wire import BUS
 
 
-class Diffing(Dialog):
-    def __init__(self, places: Places, read: Callable[[LocalBus], Diff]) -> None:
-        super().__init__(places, "The change", partial(pages.sentence, "Reading…"))
-        self._read = read
-
-    def on_mount(self) -> None:
-        self.fill(lambda bus: partial(pages.diff, self._read(bus)))
+def diffing(places: Places, read: Callable[[LocalBus], Diff]) -> Dialog:
+    waiting = partial(pages.sentence, "Reading…")
+    return Dialog(places, "The change", waiting, lambda bus: partial(pages.diff, read(bus)))
 
 
 class Reviewing(Dialog):
     """A task. Its verdict is for the candidate that was under review when it was opened."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("d", "diff", "", priority=True),
-        Binding("a", "approve", "", priority=True),
-        Binding("c", "ask_for_changes", "", priority=True),
-    ]
+    BINDINGS = bindings({"d": "diff", "a": "approve", "c": "ask_for_changes"})
 
     def __init__(self, scope: Scope, task: Task) -> None:
-        super().__init__(scope.places, f"Task {task.ref}", partial(pages.task, task))
-        self._shown, self._project = task, scope.project
+        super().__init__(scope.places, f"Task {task.ref}", partial(pages.task, task), self._whole)
+        self._shown = task
+        self._where: dict[str, Any] = {"business": task.business, "project": scope.project}
         awaited = task.state == "in-review" and task.rounds and not task.rounds[-1].verdict
-        self._candidate = task.rounds[-1].candidate if awaited else None
-
-    def hints(self) -> dict[str, str]:
-        hints = {"d": "change"} if self._shown.rounds else {}
-        return (
-            hints
-            | ({"a": "approve", "c": "ask for changes"} if self._candidate else {})
-            | {"Esc": "close"}
-        )
-
-    def on_mount(self) -> None:
-        task, project = self._shown, self._project
-        self.fill(
-            lambda bus: partial(
-                pages.task, bus.get_task(task.ref, business=task.business, project=project)
-            )
-        )
+        self._candidate = task.rounds[-1].candidate if awaited else ""
+        self.hints = {"d": "change"} if task.rounds else {}
+        if self._candidate:
+            self.hints |= {"a": "approve", "c": "ask for changes"}
+        self.hints["Esc"] = "close"
 
     async def action_diff(self) -> None:
         if self._shown.rounds:
-            await self.app.push_screen(Diffing(self.places, self._diff))
+            ref = self._shown.ref
+            await self.hand_over(diffing(self.places, lambda bus: bus.diff(ref, **self._where)))
 
     async def action_approve(self) -> None:
         if self._candidate:
             words = f"Your verdict is for the candidate {one_line(self._candidate)}."
-            asking = Confirming(
-                self.places, "Approve it?", words, partial(self._give, "approve", None)
-            )
-            await self.app.push_screen(asking, self.finish)
+            approve = partial(self._give, "approve", None)
+            await self.hand_over(Confirming(self.places, "Approve it?", words, approve))
 
     async def action_ask_for_changes(self) -> None:
         if self._candidate:
             layout = partial(pages.task, self._shown)
-            asking = Writing(
-                self.places, "What must change?", layout, partial(self._give, "changes")
-            )
-            await self.app.push_screen(asking, self.finish)
+            send = partial(self._give, "changes")
+            await self.hand_over(Writing(self.places, "What must change?", layout, send))
 
-    def _diff(self, bus: LocalBus) -> Diff:
-        return bus.diff(self._shown.ref, business=self._shown.business, project=self._project)
+    def _whole(self, bus: LocalBus) -> Layout:
+        return partial(pages.task, bus.get_task(self._shown.ref, **self._where))
 
     def _give(self, verdict: Verdict, note: str | None, bus: LocalBus) -> str:
-        task, project = self._shown, self._project
-        candidate = self._candidate or ""
-        bus.give_verdict(
-            task.ref, verdict, candidate, note, business=task.business, project=project
-        )
-        return f"Verdict {verdict}: {one_line(task.title, 100)}"
-
-
-# The screens on which the human answers a decision, or a message.
+        bus.give_verdict(self._shown.ref, verdict, self._candidate, note, **self._where)
+        return f"Verdict {verdict}: {one_line(self._shown.title, 100)}"
 
 
 class Deciding(Dialog):
     """Bound to one decision for life: a digit answers the one shown, whatever the list does."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(digit), f"answer({digit})", "", priority=True) for digit in range(1, 10)),
-        Binding("n", "note", "", priority=True),
-        Binding("w", "write", "", priority=True),
-        Binding("d", "diff", "", priority=True),
-    ]
+    BINDINGS = bindings({str(digit): f"answer({digit})" for digit in range(1, 10)})
+    BINDINGS += bindings({"n": "note", "w": "write", "d": "diff"})
 
     def __init__(self, places: Places, decision: Decision) -> None:
         layout = partial(pages.decision, decision, ())
-        super().__init__(places, f"Decision {short(decision.id)}", layout)
-        self.decision, self._seen = decision, False
+        super().__init__(places, f"Decision {short(decision.id)}", layout, self._open)
+        self.decision = decision
+        self._takes_words = decision.kind == "question"
+        self._seen = False
         self._note = Input(placeholder="A note for whoever asked", select_on_focus=False)
         self._note.display = False
-
-    def hints(self) -> dict[str, str]:
-        advised = {self.decision.recommendation: " (recommended)"}
-        answers = {
-            str(digit): option.key + advised.get(option.key, "")
-            for digit, option in enumerate(self.decision.options, 1)
-        }
-        answers |= {"d": "change"} if self.decision.change else {}
-        answers |= {"w": "own words"} if self._takes_words else {}
-        return answers | {"n": "note", "Esc": "close"}
-
-    def controls(self) -> Iterable[Widget]:
-        return [self._note]
-
-    def on_mount(self) -> None:
-        self.fill(self._open)
+        self.controls = [self._note]
+        self.hints = {}
+        for digit, option in enumerate(decision.options, 1):
+            advised = " (recommended)" if option.key == decision.recommendation else ""
+            self.hints[str(digit)] = option.key + advised
+        if decision.change:
+            self.hints["d"] = "change"
+        if self._takes_words:
+            self.hints["w"] = "own words"
+        self.hints |= {"n": "note", "Esc": "close"}
 
     def _open(self, bus: LocalBus) -> Layout:
         opened = bus.open(self.decision.id)
         self._seen = True
-        # The daemon's notice of this very decision would only repeat the page.
-        related = [
-            message
-            for message in opened.related
-            if (message.class_, message.decision) != ("DECISION", self.decision.id)
-        ]
+        related = phrases.without_notice(opened.related, self.decision.id)
         return partial(pages.decision, self.decision, related)
 
     def outdate(self) -> None:
@@ -157,11 +114,7 @@ class Deciding(Dialog):
     async def action_diff(self) -> None:
         if self.decision.change and not self.busy:
             id = self.decision.id
-            await self.app.push_screen(Diffing(self.places, lambda bus: bus.diff(decision=id)))
-
-    @property
-    def _takes_words(self) -> bool:
-        return self.decision.kind == "question"
+            await self.hand_over(diffing(self.places, lambda bus: bus.diff(decision=id)))
 
     async def action_write(self) -> None:
         def send(text: str, bus: LocalBus) -> str:
@@ -170,9 +123,7 @@ class Deciding(Dialog):
 
         if self._takes_words and not self.busy:
             layout = partial(pages.decision, self.decision, ())
-            await self.app.push_screen(
-                Writing(self.places, "Your answer", layout, send), self.finish
-            )
+            await self.hand_over(Writing(self.places, "Your answer", layout, send))
 
     def action_note(self) -> None:
         self._note.display = True
@@ -202,21 +153,13 @@ class Deciding(Dialog):
 
 
 class Reading(Dialog):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("r", "reply", "", priority=True),
-        Binding("a", "acknowledge", "", priority=True),
-    ]
+    BINDINGS = bindings({"r": "reply", "a": "acknowledge"})
 
     def __init__(self, places: Places, message: Message) -> None:
         layout = partial(pages.letter, message, ())
-        super().__init__(places, f"Mail from {message.from_role}", layout)
+        super().__init__(places, f"Mail from {message.from_role}", layout, self._thread)
         self._message = message
-
-    def hints(self) -> dict[str, str]:
-        return mail_hints(self._message) | {"Esc": "close"}
-
-    def on_mount(self) -> None:
-        self.fill(self._thread)
+        self.hints = mail_hints(message) | {"Esc": "close"}
 
     def _thread(self, bus: LocalBus) -> Layout:
         thread = all_messages(partial(bus.thread, self._message.id))
@@ -224,7 +167,7 @@ class Reading(Dialog):
 
     async def action_reply(self) -> None:
         if not self.busy and self._message.from_role != BUS:
-            await self.app.push_screen(replying(self.places, self._message), self.finish)
+            await self.hand_over(replying(self.places, self._message))
 
     def action_acknowledge(self) -> None:
         self.carry_out(partial(acknowledge, self._message))
@@ -247,9 +190,6 @@ def replying(places: Places, message: Message) -> Writing:
         return f"Replied to {to}."
 
     return Writing(places, f"Reply to {message.from_role}", partial(pages.mail, [message]), send)
-
-
-# What the operator can do to a role. Each call returns the words for what it did.
 
 
 def launch(scope: Scope, role: RoleStatus, bus: LocalBus) -> str:

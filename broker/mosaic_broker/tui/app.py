@@ -1,21 +1,16 @@
-"""The main screen: four panels, and the keys that act on what is selected."""
+"""The application, and its main screen: four panels, and the keys that act on what is selected."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
 
 from rich.text import Text
 from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
-from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.tui import actions, pages, rows
-from mosaic_broker.tui.actions import Deciding, Reviewing
-from mosaic_broker.tui.dialogs import Dialog, Layout
+from mosaic_broker.tui.dialogs import Call, Dialog, bindings
 from mosaic_broker.tui.feed import Feed, Scope, Snapshot, explain, in_background
 from mosaic_broker.tui.widgets import Hints, Notice, Panel
 from mosaic_schema import mail
@@ -29,6 +24,7 @@ from mosaic_schema.wire import BUS, HUMAN
 
 _FAR = 1_000_000
 _MOST_ROLES = 4
+_AGE_SECONDS = 5
 _KEYS = {
     "tab": "app.focus_next",
     "shift+tab": "app.focus_previous",
@@ -45,18 +41,14 @@ _KEYS = {
     **{letter: f"act('{letter}')" for letter in "ralpsw"},
 }
 
-_AGE_SECONDS = 5
-
 
 class Overview(Screen[None]):
-    # With priority, a key has had its effect before the next one is routed, however fast it comes.
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(keys, action, "", priority=True) for keys, action in _KEYS.items()
-    ]
+    BINDINGS = bindings(_KEYS)
 
     def __init__(self, scope: Scope) -> None:
         super().__init__()
-        self._scope, self._now = scope, Snapshot()
+        self._scope = scope
+        self._now = Snapshot()
         self._banner, self._notice, self._hints = Static(id="banner"), Notice(), Hints()
         self._waiting = Panel("Waiting", id="waiting")
         self._roles = Panel("Roles", id="roles")
@@ -120,11 +112,11 @@ class Overview(Screen[None]):
                 await self._ask(actions.Reading(places, thing), settles=thing.id)
             case RoleStatus():
                 brief = partial(pages.role, thing, (), None)
-                await self._read(thing.role, brief, partial(actions.describe, thing))
+                await self._ask(Dialog(places, thing.role, brief, partial(actions.describe, thing)))
             case Task():
-                await self._ask(Reviewing(self._scope, thing))
+                await self._ask(actions.Reviewing(self._scope, thing))
             case Event():
-                await self._read("Event", partial(pages.event, thing))
+                await self._ask(Dialog(places, "Event", partial(pages.event, thing)))
 
     async def action_act(self, letter: str) -> None:
         places = self._scope.places
@@ -153,19 +145,12 @@ class Overview(Screen[None]):
                 self._notice.say("That key acts on a role. Tab goes to Roles.", "")
 
     async def action_write_to_all(self) -> None:
-        if isinstance(role := self._roles.selected, RoleStatus):
+        role = self._roles.selected
+        if isinstance(role, RoleStatus):
             await self._ask(actions.writing(self._scope.places, role.business, "all"))
 
     async def action_explain_keys(self) -> None:
-        await self._read("Keys", pages.keys)
-
-    async def _read(
-        self, heading: str, layout: Layout, fuller: Callable[[LocalBus], Layout] | None = None
-    ) -> None:
-        dialog = Dialog(self._scope.places, heading, layout)
-        await self._ask(dialog)
-        if fuller:
-            dialog.fill(fuller)
+        await self._ask(Dialog(self._scope.places, "Keys", pages.keys))
 
     async def _ask(self, dialog: Dialog, settles: str | None = None) -> None:
         def closed(words: str | None) -> None:
@@ -176,10 +161,9 @@ class Overview(Screen[None]):
         self._hints.visible = False  # The dialog has other keys.
         await self.app.push_screen(dialog, closed)
 
-    def _do(self, call: Callable[[LocalBus], str], settles: str | None = None) -> None:
-        in_background(
-            self, self._scope.places, call, partial(self._done, settles), self._notice.refuse
-        )
+    def _do(self, call: Call, settles: str | None = None) -> None:
+        done = partial(self._done, settles)
+        in_background(self, self._scope.places, call, done, self._notice.refuse)
 
     def _done(self, settles: str | None, words: str | None) -> None:
         if words:
@@ -205,15 +189,12 @@ def _banner(now: Snapshot) -> Text:
     )
 
 
-# Joins the feed to the screens.
-
-
 class Watch(App[None]):
     TITLE = "busctl watch"
     CSS_PATH = "watch.tcss"
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", "", priority=True)]
+    BINDINGS = bindings({"ctrl+c": "quit"})
 
     class Changed(Message):
         """The feed has a newer snapshot."""
@@ -246,5 +227,6 @@ class Watch(App[None]):
         self._shown = now = self._feed.snapshot
         self._overview.show(now)
         top = self.screen
-        if isinstance(top, Deciding) and top.decision.id not in {d.id for d in now.decisions}:
+        still_open = {decision.id for decision in now.decisions}
+        if isinstance(top, actions.Deciding) and top.decision.id not in still_open:
             top.outdate()

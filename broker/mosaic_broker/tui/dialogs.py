@@ -1,6 +1,6 @@
 """The screens that lie over the panels: one to read, one to write and one to confirm."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import ClassVar
 
@@ -22,7 +22,17 @@ from mosaic_broker.tui.feed import in_background
 from mosaic_broker.tui.widgets import Hints, Notice
 from mosaic_schema.inert import one_line
 
+#: Gives the lines of a page, for a width.
 Layout = Callable[[int], Iterable[Text]]
+#: Changes something, and returns the words for what it did.
+Call = Callable[[LocalBus], str]
+_SCROLLING = {"down,j": "scroll(1)", "up,k": "scroll(-1)"}
+_SCROLLING |= {"pagedown,space": "scroll(15)", "pageup": "scroll(-15)"}
+
+
+def bindings(actions: Mapping[str, str], *, priority: bool = True) -> list[BindingType]:
+    """With priority, a key has had its effect before the next is routed, however fast it comes."""
+    return [Binding(keys, action, "", priority=priority) for keys, action in actions.items()]
 
 
 class Page(Widget):
@@ -34,7 +44,8 @@ class Page(Widget):
         self._drawn: dict[int, Text] = {}
 
     def replace(self, layout: Layout) -> None:
-        self._lay_out, self._drawn = layout, {}
+        self._lay_out = layout
+        self._drawn.clear()
         self.refresh(layout=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
@@ -50,44 +61,47 @@ class Page(Widget):
 
 
 class Dialog(ModalScreen[str]):
-    """Shows a page. It is dismissed with words for what was done, or with nothing."""
+    """Shows `layout` at once, and the one from `fuller` when the daemon has given it.
+
+    It is dismissed with words for what was done, or with nothing.
+    """
 
     AUTO_FOCUS: ClassVar[str | None] = ""
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,q", "close", "", priority=True),
-        Binding("down,j", "scroll(1)", ""),
-        Binding("up,k", "scroll(-1)", ""),
-        Binding("pagedown,space", "scroll(15)", ""),
-        Binding("pageup", "scroll(-15)", ""),
-    ]
+    BINDINGS = bindings({"escape,q": "close"}) + bindings(_SCROLLING, priority=False)
 
-    def __init__(self, places: Places, heading: str, layout: Layout) -> None:
+    def __init__(
+        self,
+        places: Places,
+        heading: str,
+        layout: Layout,
+        fuller: Callable[[LocalBus], Layout] | None = None,
+    ) -> None:
         super().__init__()
-        self.places, self.busy = places, False
+        self.places, self._fuller = places, fuller
+        self.busy = False
         self.page, self.notice = Page(layout), Notice()
+        #: What each key does, and the widgets below the page. A subclass sets its own.
+        self.hints = {"Esc": "close"}
+        self.controls: list[Widget] = []
         self._scroller = VerticalScroll(self.page, can_focus=False)
         self._frame = Vertical(id="frame")
         self._frame.border_title = Text(one_line(heading))
 
-    def hints(self) -> dict[str, str]:
-        return {"Esc": "close"}
-
-    def controls(self) -> Iterable[Widget]:
-        return ()
-
     def compose(self) -> ComposeResult:
         hints = Hints()
-        hints.offer(self.hints())
+        hints.offer(self.hints)
         with self._frame:
             yield self._scroller
             with Vertical(id="foot"):
-                yield from self.controls()
+                yield from self.controls
                 yield self.notice
                 yield hints
 
     def on_mount(self) -> None:
         for attribute in ("scroll_y", "virtual_size", "show_vertical_scrollbar"):
             self.watch(self._scroller, attribute, self._scrolled)
+        if self._fuller:
+            in_background(self, self.places, self._fuller, self.page.replace, self.notice.refuse)
 
     def _scrolled(self) -> None:
         self.call_after_refresh(self._mark_more)
@@ -96,15 +110,15 @@ class Dialog(ModalScreen[str]):
         more = self._scroller.scroll_y < self._scroller.max_scroll_y
         self._frame.border_subtitle = Text("↓ more below") if more else ""
 
-    def fill(self, read: Callable[[LocalBus], Layout]) -> None:
-        """Replaces the page with a fuller one, once the daemon has given it."""
-        in_background(self, self.places, read, self.page.replace, self.notice.refuse)
-
-    def carry_out(self, call: Callable[[LocalBus], str]) -> None:
+    def carry_out(self, call: Call) -> None:
         """Closes with the call's words. On a refusal it stays, so that nothing typed is lost."""
         if not self.busy:
             self.busy = True
             in_background(self, self.places, call, self.finish, self._refused)
+
+    async def hand_over(self, dialog: "Dialog") -> None:
+        """Opens `dialog` over this one. If something is done there, both close."""
+        await self.app.push_screen(dialog, self.finish)
 
     def finish(self, words: str | None) -> None:
         if words and self.is_active:
@@ -147,12 +161,8 @@ class Writing(Dialog):
         self._send = send
         self.draft = Draft(highlight_cursor_line=False)
         self.draft.cursor_blink = False
-
-    def hints(self) -> dict[str, str]:
-        return {"Enter": "send", "Ctrl-j": "new line", "Esc": "cancel"}
-
-    def controls(self) -> Iterable[Widget]:
-        return [self.draft]
+        self.controls = [self.draft]
+        self.hints = {"Enter": "send", "Ctrl-j": "new line", "Esc": "cancel"}
 
     def on_mount(self) -> None:
         self.set_focus(self.draft)
@@ -163,19 +173,12 @@ class Writing(Dialog):
 
 
 class Confirming(Dialog):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y", "confirm", "", priority=True),
-        Binding("n", "close", "", priority=True),
-    ]
+    BINDINGS = bindings({"y": "confirm", "n": "close"})
 
-    def __init__(
-        self, places: Places, question: str, consequence: str, call: Callable[[LocalBus], str]
-    ) -> None:
+    def __init__(self, places: Places, question: str, consequence: str, call: Call) -> None:
         super().__init__(places, question, partial(pages.sentence, consequence))
         self._confirmed = call
-
-    def hints(self) -> dict[str, str]:
-        return {"y": "yes", "n": "no"}
+        self.hints = {"y": "yes", "n": "no"}
 
     def action_confirm(self) -> None:
         self.carry_out(self._confirmed)

@@ -1,4 +1,7 @@
-"""What the operator asked to watch."""
+"""Talks to the daemon from background threads, so that the view never waits for it.
+
+`Feed` keeps a `Snapshot` of the bus current, and `in_background` makes a single call.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -41,7 +44,19 @@ class Scope:
     unconfined: bool = False
 
 
-# Runs a blocking call on the daemon without holding up the view.
+@dataclass(frozen=True)
+class Snapshot:
+    roles: Sequence[RoleStatus] = ()
+    decisions: Sequence[Decision] = ()
+    mail: Sequence[Message] = ()
+    tasks: Sequence[Task] = ()
+    events: Sequence[Event] = ()
+    reload_needed: bool = False
+    #: False until the daemon has answered once: an empty list then says nothing.
+    known: bool = False
+    board_refusal: str | None = None
+    stream_trouble: str | None = None
+    state_trouble: str | None = None
 
 
 def explain(error: Exception) -> str:
@@ -69,24 +84,6 @@ def in_background(
 
     # Not one of Textual's workers, which the app waits for as it quits.
     threading.Thread(target=run, daemon=True).start()
-
-
-# Keeps a snapshot of the bus current, from the daemon's stream of events.
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    roles: Sequence[RoleStatus] = ()
-    decisions: Sequence[Decision] = ()
-    mail: Sequence[Message] = ()
-    tasks: Sequence[Task] = ()
-    events: Sequence[Event] = ()
-    reload_needed: bool = False
-    #: False until the daemon has answered once: an empty list then says nothing.
-    known: bool = False
-    board_refusal: str | None = None
-    stream_trouble: str | None = None
-    state_trouble: str | None = None
 
 
 class Feed:
@@ -120,24 +117,22 @@ class Feed:
         business = self._scope.business
         request = ReadLog(last=_FIRST_EVENTS, business=business)
         while not self._closed.is_set():
-            trouble, first = AWAY, True
+            trouble = AWAY
+            first = True
             try:
                 for page in LocalBus(self._scope.places).stream(Operator.follow, request):
                     request = ReadLog(page.after, page.after_report, business=business)
                     events = [*self.snapshot.events, *page.events][-_KEPT_EVENTS:]
                     self._publish(events=events, stream_trouble=None)
-                    self._heed(page.events, first=first)
+                    # A refusal changes nothing, and one of our own would set off the next.
+                    if first or any(event.kind != "action.refused" for event in page.events):
+                        self._stale.set()
                     first = False
             except Exception as error:  # A dead thread would leave a view that only looks live.
                 trouble = _trouble(error)
             if trouble != self.snapshot.stream_trouble:
                 self._publish(stream_trouble=trouble)
             self._closed.wait(_RETRY_SECONDS)
-
-    def _heed(self, events: Sequence[Event], *, first: bool) -> None:
-        # A refusal changes nothing, and one of our own would otherwise set off the next.
-        if first or any(event.kind != "action.refused" for event in events):
-            self._stale.set()
 
     def _refresh(self) -> None:
         with LocalBus(self._scope.places) as bus:

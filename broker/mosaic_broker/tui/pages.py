@@ -68,9 +68,7 @@ def decision(found: Decision, related: Sequence[Message], width: int) -> Lines:
         if option.key == found.recommendation:
             words.append(" (recommended)", "green")
         yield from _hanging(label, Text.assemble(words, ": ", one_line(option.text)), width)
-    if related:
-        yield Text("\nRelated mail", "bold underline")
-        yield from mail(related, width)
+    yield from _mail_under("Related mail", related, width)
 
 
 def mail(messages: Sequence[Message], width: int) -> Lines:
@@ -91,9 +89,8 @@ def mail(messages: Sequence[Message], width: int) -> Lines:
 
 def letter(message: Message, thread: Sequence[Message], width: int) -> Lines:
     yield from mail([message], width)
-    if rest := [other for other in thread if other.id != message.id]:
-        yield Text("\nThe rest of the thread", "bold underline")
-        yield from mail(rest, width)
+    rest = [other for other in thread if other.id != message.id]
+    yield from _mail_under("The rest of the thread", rest, width)
 
 
 def role(found: RoleStatus, unread: Sequence[Message], shown: str | None, width: int) -> Lines:
@@ -113,9 +110,7 @@ def role(found: RoleStatus, unread: Sequence[Message], shown: str | None, width:
     if shown and shown.strip():
         yield Text("\nThe end of its latest terminal", "bold underline")
         yield quotation("\n".join(shown.splitlines()[-_LAST_LINES:]), width)
-    if unread:
-        yield Text("\nIts unread mail", "bold underline")
-        yield from mail(unread, width)
+    yield from _mail_under("Its unread mail", unread, width)
 
 
 def task(found: Task, width: int) -> Lines:
@@ -136,9 +131,9 @@ def task(found: Task, width: int) -> Lines:
         yield Text()
         yield quotation(found.description, width)
     for each in found.rounds:
-        outcome = f"{each.verdict}, from {each.reviewer}" if each.verdict else "no verdict"
+        outcome = f"{each.round}: {rendering.verdict(each)}"
         yield Text()
-        yield from _facts(width, Round=f"{each.round}: {outcome}", Of=rendering.candidate(each))
+        yield from _facts(width, Round=outcome, Of=rendering.candidate(each))
         if each.note:
             yield quotation(each.note, width)
     if found.landing:
@@ -160,9 +155,8 @@ def diff(found: Diff, width: int) -> Lines:
         for piece in chop_cells(line[:2000], max(width - len(GUTTER), 10)) or [""]:
             yield Text.assemble((GUTTER, "dim"), (piece, phrases.diff_colour(line) or ""))
     if len(lines) > _DIFF_LINES or any(len(line) > 2000 for line in lines):
-        yield from sentence(
-            "Cut short. `busctl task diff` or `busctl open --diff` has more.", width
-        )
+        words = "Cut short. `busctl task diff` or `busctl open --diff` has more."
+        yield from sentence(words, width)
 
 
 def event(found: Event, width: int) -> Lines:
@@ -186,10 +180,16 @@ def sentence(words: str, width: int) -> Lines:
     yield from _hanging(Text(), Text(one_line(words)), width)
 
 
+def _mail_under(heading: str, messages: Sequence[Message], width: int) -> Lines:
+    if messages:
+        yield Text(f"\n{heading}", "bold underline")
+        yield from mail(messages, width)
+
+
 def _change(found: Changeset, width: int) -> Lines:
     for line in rendering.change(found):
         words = Text(line.lstrip(), GATED if line.startswith("Warning") else "")
-        yield from _hanging(Text("  " * line.startswith(" ")), words, width)
+        yield from _hanging(Text("  " if line.startswith(" ") else ""), words, width)
 
 
 def _facts(width: int, **facts: object) -> Lines:

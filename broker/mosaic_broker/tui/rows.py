@@ -84,32 +84,31 @@ def board(now: Snapshot) -> list[Row]:
 
 
 def timeline(now: Snapshot) -> list[Row]:
-    lines, several = list(sentences.folded(now.events))[::-1], _several(now)
+    lines = list(sentences.folded(now.events))[::-1]
+    several = _several(now)
     return _aligned([line.event for line in lines], [_event(line, several) for line in lines])
 
 
 def _waiting(thing: Decision | Message, several: bool) -> list[_Cell]:
     if isinstance(thing, Message):
         kind = (thing.class_.lower(), "bold") if thing.class_ == "BLOCKED" else ("mail", "blue")
-        sender, matter = thing.from_role, (" ".join(thing.body[:_LONGEST_CELL].split()), "")
+        sender = thing.from_role
+        matter = (" ".join(thing.body[:_LONGEST_CELL].split()), "")
     else:
         mine = thing.route_to == HUMAN
         kind = ("decide", "yellow") if mine else (f"for {thing.route_to}", "dim")
         kind = ("! GATED", GATED) if gated(thing) else kind
         sender = thing.raised_by_role
         matter = (rendering.matter(thing), ("" if thing.seen else "bold") if mine else "dim")
-    sender = f"{thing.business}/{sender}" if several else sender
+    sender = phrases.role_name(thing.business, sender, several)
     return [kind, (f"{phrases.age(thing.at):>3}", "dim"), (sender, "cyan"), matter]
 
 
 def _role(role: RoleStatus, several: bool) -> list[_Cell]:
-    mode: _Cell = (
-        ("ADVISORY", ADVISORY) if role.confinement == "advisory" else (role.confinement, "green")
-    )
     return [
         (key(role) if several else role.role, "bold" if role.run else ""),
         (short(role.run), "") if role.run else ("not held", "dim"),
-        mode,
+        ("ADVISORY", ADVISORY) if role.confinement == "advisory" else (role.confinement, "green"),
         _state(role.state),
         (f"{role.unread} unread" if role.unread else None, "blue"),
         (role.since and phrases.age(role.since), "dim"),

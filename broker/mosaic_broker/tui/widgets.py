@@ -1,4 +1,7 @@
-"""A list whose cursor stays on the thing it was put on, however the list changes."""
+"""The live view's own widgets: a panel, and the notice and the key hints at a screen's foot.
+
+A panel is a list whose cursor stays on the thing that it was put on, however the list changes.
+"""
 
 from typing import ClassVar
 
@@ -40,7 +43,8 @@ class Panel(Widget, can_focus=True):
     def show(self, rows: list[Row], empty: str) -> None:
         rows = [row for row in rows if row.key not in self._settled]
         if self._rows and not (self._follows_top and self._cursor == 0):
-            held, keys = self._rows[self._cursor].key, [row.key for row in rows]
+            held = self._rows[self._cursor].key
+            keys = [row.key for row in rows]
             if held in keys:
                 self._cursor = keys.index(held)
             else:
@@ -66,7 +70,8 @@ class Panel(Widget, can_focus=True):
         self.post_message(self.Moved())
 
     def _redraw(self) -> None:
-        count, height = len(self._rows), max(self.size.height, 1)
+        count = len(self._rows)
+        height = max(self.size.height, 1)
         self._top = max(min(self._top, self._cursor, count - height), self._cursor - height + 1, 0)
         part = f" {self._top + 1}-{self._top + height} of {count}" if count > height else ""
         self.border_title = Text.assemble(self._heading, (part, "not bold"))
@@ -101,9 +106,6 @@ class Panel(Widget, can_focus=True):
         self.move(-1)
 
 
-# The lines at the foot of a screen: what just happened, and which keys work.
-
-
 class Notice(Static):
     """Takes no room while it has nothing to say."""
 
@@ -121,9 +123,5 @@ class Notice(Static):
 
 class Hints(Static):
     def offer(self, hints: dict[str, str]) -> None:
-        self.update(
-            Text("  ").join(
-                Text.assemble((key, "bold cyan"), " ", one_line(meaning))
-                for key, meaning in hints.items()
-            )
-        )
+        parts = (Text.assemble((key, "bold cyan"), " ", one_line(hints[key])) for key in hints)
+        self.update(Text("  ").join(parts))

@@ -12,6 +12,7 @@ import click
 from mosaic_client.rendering import money, standing_of, tokens
 from mosaic_schema.egress import Spent
 from mosaic_schema.inert import one_line, short
+from mosaic_schema.mail import Message
 from mosaic_schema.runs import Guards, RoleStatus
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
@@ -125,6 +126,11 @@ def task_cells(task: Task) -> tuple[str, str | None, str | None]:
     last = task.rounds[-1] if task.rounds else None
     review = f"{last.round}: {last.verdict or 'asked'}" if last else None
     return task.state, task.assignee, standing_of(task) or review
+
+
+def without_notice(related: list[Message], decision: str) -> list[Message]:
+    """The daemon's own notice of a decision would only repeat the page that shows it."""
+    return [each for each in related if (each.class_, each.decision) != ("DECISION", decision)]
 
 
 def diff_colour(line: str) -> str | None:

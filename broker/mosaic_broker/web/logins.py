@@ -1,4 +1,7 @@
-"""Who may read. A login lives in memory, so a restart of the desk ends it."""
+"""Who may read: sessions that a passkey opens, or an OpenID provider (a public client with PKCE).
+
+A login lives in memory, so a restart of the desk ends it.
+"""
 
 import hashlib
 import hmac
@@ -24,7 +27,6 @@ from mosaic_schema.passkeys import Credential, Passkey
 SESSION_SECONDS = 7 * 24 * 3600
 _CHALLENGE_SECONDS = 300
 _ATTEMPTS_A_MINUTE, _SESSIONS = 20, 100
-
 _ALGORITHMS = ["RS256", "PS256", "ES256", "EdDSA"]
 _SECONDS = 10
 
@@ -39,7 +41,8 @@ class Logins:
     """A challenge is not stored until it is answered, so no flood can push the human's out."""
 
     def __init__(self) -> None:
-        self._secret, self._lock = os.urandom(32), threading.Lock()
+        self._secret = os.urandom(32)
+        self._lock = threading.Lock()
         self._sessions: dict[bytes, Login] = {}
         self._answered: dict[bytes, float] = {}
         self._attempts: deque[float] = deque(maxlen=_ATTEMPTS_A_MINUTE)
@@ -53,8 +56,9 @@ class Logins:
         return body + self.sealed(body)
 
     def spend(self, challenge: bytes) -> None:
-        body, now = challenge[:24], time.time()
+        body = challenge[:24]
         ends = int.from_bytes(body[:8])
+        now = time.time()
         with self._lock:
             self._answered = {old: until for old, until in self._answered.items() if until > now}
             is_ours = hmac.compare_digest(challenge[24:], self.sealed(body))
@@ -93,19 +97,16 @@ class Logins:
         self._sessions.pop(ceremonies.digest(token), None)
 
 
-# Login through an OpenID provider, as a public client with PKCE.
-
-
 class Provider:
     """The verifier and the nonce derive from the state, so nothing is stored meanwhile."""
 
     def __init__(self, site: Site, logins: Logins) -> None:
-        settings, self._logins = site.settings, logins
-        self._issuer, self._client = settings.oidc_issuer or "", settings.oidc_client_id or ""
-        self._subjects, self._callback = (
-            settings.oidc_subjects or [],
-            f"{site.origin}/login/oidc/back",
-        )
+        self._logins = logins
+        self._issuer = site.settings.oidc_issuer or ""
+        self._client = site.settings.oidc_client_id or ""
+        self._subjects = site.settings.oidc_subjects or []
+        #: Both requests name the client in this way.
+        self._about = {"client_id": self._client, "redirect_uri": f"{site.origin}/login/oidc/back"}
         local = urlsplit(self._issuer).hostname in ("localhost", "127.0.0.1")
         if not (self._client and self._subjects and (local or self._issuer.startswith("https"))):
             raise InvalidConfiguration(
@@ -116,12 +117,8 @@ class Provider:
     def begin(self) -> tuple[str, str]:
         """The state, which the browser is to keep, and the address to send it to."""
         state = encoded(self._logins.challenge())
-        query = {"response_type": "code", "scope": "openid", "client_id": self._client}
-        query |= {
-            "redirect_uri": self._callback,
-            "state": state,
-            "nonce": self._derived("nonce", state),
-        }
+        query = {"response_type": "code", "scope": "openid", **self._about}
+        query |= {"state": state, "nonce": self._derived("nonce", state)}
         proof = hashlib.sha256(self._derived("verifier", state).encode()).digest()
         query |= {"code_challenge": encoded(proof), "code_challenge_method": "S256"}
         endpoint = self._discovered("authorization_endpoint")
@@ -132,12 +129,8 @@ class Provider:
         if not kept or answer.get("state") != kept or "code" not in answer:
             raise HTTPException(403, "That login did not begin here, or was declined. Try again.")
         self._logins.spend(decoded(kept))
-        form = {
-            "grant_type": "authorization_code",
-            "code": answer["code"],
-            "client_id": self._client,
-        }
-        form |= {"redirect_uri": self._callback, "code_verifier": self._derived("verifier", kept)}
+        form = {"grant_type": "authorization_code", "code": answer["code"], **self._about}
+        form["code_verifier"] = self._derived("verifier", kept)
         issuer = self._discovered("issuer")
         if answer.get("iss", issuer) != issuer:
             raise HTTPException(403, "Another provider has answered. Try again.")

@@ -13,7 +13,7 @@ from mosaic_broker.config import loading
 from mosaic_broker.launcher.screens import shown_by
 from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_broker.views import phrases, sentences
-from mosaic_broker.web.visits import Visit
+from mosaic_broker.web.visits import T, Visit
 from mosaic_client.blocking import all_decisions
 from mosaic_schema.egress import Spent
 from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, NotFound, Refusal
@@ -33,8 +33,8 @@ def brief(visit: Visit) -> Response:
 def waiting(visit: Visit) -> Response:
     decisions = sorted(all_decisions(visit.bus.open_decisions), key=lambda d: d.route_to != HUMAN)
     reviews = [item for item in visit.bus.brief().needs_you if item.kind == "review"]
-    skip, standing = visit.number("skip"), visit.bus.list_standing().approvals
-    shown, more = decisions[skip : skip + PAGE], skip + PAGE if decisions[skip + PAGE :] else None
+    standing = visit.bus.list_standing().approvals
+    shown, more = _window(decisions, visit.number("skip"), PAGE)
     return visit.page("waiting", decisions=shown, more=more, reviews=reviews, standing=standing)
 
 
@@ -43,12 +43,13 @@ def decision(visit: Visit) -> Response:
     if not (found := story.decision):
         raise NotFound("That is no decision. The page Waiting lists them.")
     diff = _diff(visit, partial(visit.bus.diff, decision=found.id)) if found.change else None
-    related = [m for m in story.mail if (m.class_, m.decision) != ("DECISION", found.id)][-10:]
+    related = phrases.without_notice(story.mail, found.id)[-10:]
     return visit.page("decision", decision=found, diff=diff, related=related)
 
 
 def mail(visit: Visit) -> Response:
-    after, unread = visit.number("after"), []
+    after = visit.number("after")
+    unread = []
     for name in visit.team.projects:
         unread += visit.bus.inbox(None, PAGE + 1, after, business=name).messages
     unread.sort(key=lambda message: message.seq)
@@ -64,7 +65,8 @@ def all_mail(visit: Visit) -> Response:
 
 def thread(visit: Visit) -> Response:
     id = visit.word("id") or ""
-    page, message = visit.bus.thread(id, visit.number("after")), visit.bus.show(id).message
+    page = visit.bus.thread(id, visit.number("after"))
+    message = visit.bus.show(id).message
     shown = page.messages[:PAGE]
     more = shown[-1].seq if page.more or page.messages[PAGE:] else None
     return visit.page("thread", message=message, messages=shown, more=more)
@@ -76,19 +78,14 @@ def team(visit: Visit) -> Response:
 
 def role(visit: Visit) -> Response:
     found = visit.bus.role_status(visit.word("role") or "", visit.word("business"))
-    text = shown_by(visit.bus.places, found)
-    lines, back = (text or "").rstrip().splitlines(), visit.number("back")
-    end = max(len(lines) - back, 0)
-    shown, more = lines[max(end - _LINES, 0) : end], back + _LINES if end > _LINES else None
-    return visit.page("role", role=found, lines=shown, more=more)
+    lines = (shown_by(visit.bus.places, found) or "").rstrip().splitlines()
+    newest_first, more = _window(lines[::-1], visit.number("back"), _LINES)
+    return visit.page("role", role=found, lines=newest_first[::-1], more=more)
 
 
 def board(visit: Visit) -> Response:
-    tasks, skip = phrases.in_board_order(visit.bus.boards()), visit.number("skip")
-    shown, more = (
-        tasks[skip : skip + 2 * PAGE],
-        skip + 2 * PAGE if tasks[skip + 2 * PAGE :] else None,
-    )
+    tasks = phrases.in_board_order(visit.bus.boards())
+    shown, more = _window(tasks, visit.number("skip"), 2 * PAGE)
     return visit.page("board", tasks=shown, names=phrases.task_names(tasks), more=more)
 
 
@@ -121,26 +118,32 @@ def story(visit: Visit) -> Response:
     if found.message and found.kind == "message":
         return thread(visit)
     if found.task:
-        return RedirectResponse(
-            f"/tasks?{urlencode({'business': found.task.business, 'ref': found.id})}", 303
-        )
+        query = urlencode({"business": found.task.business, "ref": found.id})
+        return RedirectResponse(f"/tasks?{query}", 303)
     return visit.page("story", story=found, lines=list(sentences.folded(found.events)))
 
 
 def passkeys(visit: Visit) -> Response:
-    found, listed = visit.bus.list_passkeys(), None
+    found = visit.bus.list_passkeys()
+    listed = found.required
     with suppress(InvalidConfiguration):
         businesses = loading.load(visit.bus.places).businesses.items()
         listed = {name: each.settings.require_signature for name, each in businesses}
-    return visit.page("passkeys", found=found, listed=found.required if listed is None else listed)
+    return visit.page("passkeys", found=found, listed=listed)
 
 
 def more(visit: Visit) -> Response:
     return visit.page("more")
 
 
+def _window(items: list[T], skip: int, size: int) -> tuple[list[T], int | None]:
+    """One page of them, and where the next starts if there is one."""
+    end = skip + size
+    return items[skip:end], end if items[end:] else None
+
+
 def _diff(visit: Visit, read: Callable[..., Diff]) -> Diff | str:
-    """One page of it, or why there is none."""
+    """What the page shows of a change: a part of its diff, or the words for why there is none."""
     try:
         return read(offset=visit.number("offset"))
     except DaemonUnreachable:

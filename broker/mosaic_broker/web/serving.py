@@ -1,4 +1,4 @@
-"""Joins the views into an application, and serves it on loopback."""
+"""Serves the desk on loopback: its addresses, the guard on every request, and the change stream."""
 
 import errno
 import itertools
@@ -10,14 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import hypercorn.trio
 import trio
-from hypercorn import Config
-from hypercorn.trio import serve as hypercorn
 from starlette.applications import Starlette
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
-from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -77,11 +75,13 @@ def serve(site: Site, *, invite: bool) -> None:
     """Until SIGTERM or SIGINT."""
     logins = Logins()
     desk = Desk(site, logins, Provider(site, logins) if site.settings.oidc_issuer else None)
-    config = Config()
+    config = hypercorn.Config()
     config.bind = [f"fd://{listener.detach()}" for listener in _listeners(site.port)]
-    config.errorlog, config.graceful_timeout = logging.getLogger(__name__), 0.2
+    config.errorlog = logging.getLogger(__name__)
+    config.graceful_timeout = 0.2
     config.include_server_header = False
-    private_folder((file := Site.port_file(site.places)).parent)
+    file = Site.port_file(site.places)
+    private_folder(file.parent)
     file.write_text(str(site.port))
     with suppress(Refusal), LocalBus(site.places) as bus:  # The pages say if the daemon is away.
         if invite and all(key.origin != site.origin for key in bus.list_passkeys().passkeys):
@@ -91,7 +91,7 @@ def serve(site: Site, *, invite: bool) -> None:
     async def run() -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             app: Any = Guard(_application(desk), site)
-            await hypercorn(app, config, shutdown_trigger=lambda: _first(signals))
+            await hypercorn.trio.serve(app, config, shutdown_trigger=lambda: _first(signals))
 
     trio.run(run)
 
@@ -115,13 +115,13 @@ def _listeners(port: int) -> list[socket.socket]:
 
 
 def _application(desk: Desk) -> Starlette:
-    routes: list[BaseRoute] = [
-        Route(key.split()[1], endpoint(desk, view, public=key in _PUBLIC), methods=key.split()[:1])
-        for key, view in (_PUBLIC | _PRIVATE).items()
-    ]
-    routes.append(Route("/events", endpoint(desk, _changes, public=True)))
-    routes.append(Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")))
-    return Starlette(routes=routes, exception_handlers={HTTPException: failure, 500: failure})
+    app = Starlette(exception_handlers={HTTPException: failure, 500: failure})
+    for address, view in (_PUBLIC | _PRIVATE).items():
+        method, path = address.split()
+        app.add_route(path, endpoint(desk, view, public=address in _PUBLIC), [method])
+    app.add_route("/events", endpoint(desk, _changes, public=True))
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    return app
 
 
 class Guard:
@@ -140,16 +140,16 @@ class Guard:
         await (refusal or self._app)(scope, receive, marked)
 
     def _refusal(self, scope: Scope) -> PlainTextResponse | None:
-        headers, reads = Headers(scope=scope), scope["method"] in ("GET", "HEAD")
+        headers = Headers(scope=scope)
+        reads = scope["method"] in ("GET", "HEAD")
         if headers.get("host", "").lower() != self._origin.partition("://")[2]:
             return PlainTextResponse(f"This desk answers only at {self._origin}.", 421)
         if headers.get("origin", self._origin if reads else None) != self._origin:
             return PlainTextResponse("That request came from another site.", 403)
         length = headers.get("content-length", "0")
         if "transfer-encoding" in headers or not length.isdecimal() or int(length) > BODY_BYTES:
-            return PlainTextResponse(
-                f"A request may have {BODY_BYTES:,} bytes, and must say how many.", 413
-            )
+            words = f"A request may have {BODY_BYTES:,} bytes, and must say how many."
+            return PlainTextResponse(words, 413)
         return None
 
 
@@ -169,7 +169,9 @@ def _changes(visit: Visit) -> Response:
         for looks in itertools.count():
             if not desk.logins.find(token):
                 return
-            if last != (last := await trio.to_thread.run_sync(edition)):
+            now = await trio.to_thread.run_sync(edition)
+            if now != last:
+                last = now
                 yield f"retry: 1000\ndata: {'changed' if last else 'away'}\n\n"
             elif not looks % _QUIET_LOOKS:
                 yield ":\n\n"  # Or a proxy would close the stream.

@@ -1,4 +1,4 @@
-"""The ceremonies: enrolling, logging in, and signing a write."""
+"""The views behind WebAuthn and OpenID: enrolling a passkey, logging in, and signing a write."""
 
 import re
 from typing import Any
@@ -74,7 +74,8 @@ def login(visit: Visit) -> Response:
     """Without an assertion, gives the options for making one."""
     given, logins = visit.given(_Login), visit.desk.logins
     if not given.assertion:
-        options = _request(visit, challenge := logins.challenge())
+        challenge = logins.challenge()
+        options = _request(visit, challenge)
         return JSONResponse({"options": options, "challenge": msgspec.to_builtins(challenge)})
     keys = _keys(visit)
     return visit.keep(JSONResponse({}), logins.by_passkey(keys, given.challenge, given.assertion))
@@ -105,9 +106,11 @@ def oidc_finish(visit: Visit) -> Response:
 
 def draft(visit: Visit) -> Response:
     """Turns a form into the statement that is to be signed."""
-    form, more = visit.given(_Form), {}
+    form = visit.given(_Form)
+    more = {}
     if form.method == Operator.invite.name:
-        form.fields["digest"] = ceremonies.digest(token := ceremonies.new_token()).hex()
+        token = ceremonies.new_token()
+        form.fields["digest"] = ceremonies.digest(token).hex()
         more["link"] = link = visit.desk.site.enrolment_link(token)
         more["code"] = segno.make(link).svg_inline(omitsize=True, light="#fff", border=3)
     try:

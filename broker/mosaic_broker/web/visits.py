@@ -1,4 +1,7 @@
-"""One request to the desk: its login, its connection to the daemon, and its reply."""
+"""One request to the desk: its login, its connection to the daemon, and its reply.
+
+The templates are filled here too. Every value is escaped, with its control characters spelled out.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -48,7 +51,8 @@ class Desk:
 
     def cookie(self, name: str = "login") -> str:
         """Desks on other ports of one host share their cookies, so the port is in the name."""
-        return f"{'__Host-' * self.site.is_secure}mosaic-{name}-{self.site.port}"
+        prefix = "__Host-" if self.site.is_secure else ""
+        return f"{prefix}mosaic-{name}-{self.site.port}"
 
 
 @dataclass
@@ -113,9 +117,9 @@ def endpoint(desk: Desk, view: View, *, public: bool) -> Callable[[Request], Awa
             visiting = Visit(desk, request, bus, body)
             if public or visiting.is_logged_in():
                 return view(visiting)
-        if request.method != "GET" or request.url.path == "/events":
+        if request.method != "GET":
             raise HTTPException(401, "You are logged out. Reload the page, and log in.")
-        wanted = request.url.path + f"?{request.url.query}" * bool(request.url.query)
+        wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return RedirectResponse(f"/login?next={quote(wanted, safe='')}", 303)
 
     async def handle(request: Request) -> Response:
@@ -142,9 +146,6 @@ def failure(request: Request, error: Exception) -> Response:
     return HTMLResponse(render("failure", words=words, away=status == 503), status)
 
 
-# Fills the templates. Every value is escaped, and has its control characters spelled out.
-
-
 def render(name: str, **context: Any) -> str:
     return _TEMPLATES.get_template(f"{name}.html").render(context)
 
@@ -162,7 +163,8 @@ def _url(path: str, **query: object) -> str:
 
 def _diff_lines(text: str) -> list[tuple[str, str]]:
     """Each line with its kind, without those that only repeat a file's name."""
-    found, heading = [], False
+    found = []
+    heading = False
     for line in text.removesuffix("\n").split("\n") if text else ():
         kind = next((kind for start, kind in _LINES.items() if line.startswith(start)), "")
         heading = kind == "file" or (heading and kind != "hunk")
@@ -182,16 +184,5 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {
-    "phrases": phrases,
-    "wording": rendering,
-    "url": _url,
-    "BUS": BUS,
-    "HUMAN": HUMAN,
-}
-_TEMPLATES.filters |= {
-    "short": short,
-    "age": phrases.age,
-    "clock": phrases.clock,
-    "diff_lines": _diff_lines,
-}
+_TEMPLATES.globals.update(phrases=phrases, wording=rendering, url=_url, BUS=BUS, HUMAN=HUMAN)
+_TEMPLATES.filters.update(short=short, age=phrases.age, clock=phrases.clock, diff_lines=_diff_lines)

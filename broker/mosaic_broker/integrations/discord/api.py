@@ -1,4 +1,8 @@
-"""Discord's HTTP API, within its rate limits."""
+"""Discord's two interfaces, each within its limits.
+
+`Rest` makes HTTP calls. `Gateway` holds the WebSocket over which clicks arrive: it resumes a
+session where it can, and logs in sparingly.
+"""
 
 import json
 import logging
@@ -9,19 +13,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import httpx
 import trio
-import trio_websocket as websockets
+from trio_websocket import ConnectionClosed, HandshakeError, WebSocketConnection, open_websocket_url
 
 from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Business, Config
+from mosaic_broker.host.backoff import Backoff
+from mosaic_broker.integrations.channels import Undelivered
 from mosaic_schema import __version__
 from mosaic_schema.errors import InvalidConfiguration
 
 _SECONDS, _TRIES = 20, 5
 _UNREACHABLE = (50007, 50278)
+_BAD_TOKEN = "Discord refused the bot's token"
 trust = cache(ssl.create_default_context)
 
 log = logging.getLogger(__name__)
@@ -36,11 +43,12 @@ _RESUME_TRIES = 5
 _FIRST_PAUSE, _LOGIN_PAUSE, _LONGEST_PAUSE, _STABLE_SECONDS, _HELLO_SECONDS = 0.5, 5, 900, 60, 30
 
 
-class Failed(Exception):
+class Failed(Undelivered):
     """Its words hold no token. `status` is 0 if no answer came."""
 
     def __init__(self, words: str, status: int = 0) -> None:
-        self.words, self.status = words, status
+        super().__init__(words)
+        self.status = status
 
 
 @dataclass
@@ -54,10 +62,7 @@ class Rest:
         """Every caller with one token gets the same, and so shares its limits."""
         try:
             token = credentials.read(business.credentials["discord"], "discord", config.worked_in())
-        except (
-            InvalidConfiguration,
-            KeyError,
-        ):  # Its words hold a path, which the record must not.
+        except (InvalidConfiguration, KeyError):  # Its words hold a path, which the record may not.
             raise Failed("its credential cannot be used; `busctl check` says why") from None
         if not (token.isascii() and token.isprintable()):
             raise Failed("its credential is no token")
@@ -82,7 +87,7 @@ class Rest:
                 break
         words = f"Discord answered {reply.status_code}"
         if reply.status_code == 401:
-            words = "Discord refused the bot's token"
+            words = _BAD_TOKEN
         elif said.get("code") in _UNREACHABLE:
             words = "the bot cannot write to you; share a server with it, and allow direct messages"
         raise Failed(words, reply.status_code)
@@ -91,10 +96,9 @@ class Rest:
         """Waits for no limit, since Discord allows three seconds. A replayed click is too old."""
         private = {"content": refusal, "flags": 64, "allowed_mentions": {"parse": ()}}
         body = {"type": 4, "data": private} if refusal else {"type": 6}
+        path = f"/interactions/{click['id']}/{click['token']}/callback"
         with suppress(Failed):
-            await self._send(
-                "POST", f"/interactions/{click['id']}/{click['token']}/callback", body, {}
-            )
+            await self._send("POST", path, body, {})
 
     async def _send(
         self, method: str, path: str, body: object, headers: dict[str, str]
@@ -110,42 +114,36 @@ class Rest:
 _shared = cache(Rest)
 
 
-# Discord's Gateway, over which clicks arrive. It resumes where it can, and logs in sparingly.
-
-
 class Gateway:
     def __init__(self, rest: Rest, clicked: Callable[[dict[str, Any]], None]) -> None:
         self._rest, self._clicked = rest, clicked
         #: The id of the session that can be resumed, and where.
         self._session: tuple[str, str] | None = None
         self._seq: int | None = None
-        self._acknowledged, self._next_login, self._failures = True, 0.0, 0
+        self._acknowledged = True
+        self._next_login = 0.0
+        self._failures = 0
 
-    async def run(self) -> str:
-        """Returns only when trying again is pointless, with the reason."""
-        pause = _FIRST_PAUSE
+    async def run(self) -> NoReturn:
+        """Raises `Failed` when trying again is pointless."""
+        backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
         while True:
             began = trio.current_time()
+            code = None
             try:
-                code = await self._connect(
-                    self._session[1] if self._session else await self._address()
-                )
+                url = self._session[1] if self._session else await self._address()
+                code = await self._connect(url)
             except Failed as failure:
                 if failure.status == 401:
-                    return failure.words
+                    raise
                 log.warning("%s", failure.words)
-            else:
-                if code in _FATAL:
-                    return (
-                        "Discord refused the bot's token"
-                        if code == 4004
-                        else f"Discord closed with {code}"
-                    )
-                if code in _NEW_SESSION:
-                    self._session = None
-            stable = trio.current_time() > began + _STABLE_SECONDS
-            await trio.sleep(pause := _FIRST_PAUSE if stable else pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            if code in _FATAL:
+                raise Failed(_BAD_TOKEN if code == 4004 else f"Discord closed with {code}")
+            if code in _NEW_SESSION:
+                self._session = None
+            if trio.current_time() > began + _STABLE_SECONDS:
+                backoff.reset()
+            await trio.sleep(backoff.next())
 
     async def _address(self) -> str:
         """For a new session. Discord's own count also covers a daemon that keeps restarting."""
@@ -168,17 +166,18 @@ class Gateway:
         if self._rest.url.startswith("https") and not secure:
             self._session = None
             raise Failed("Discord's Gateway has an address without TLS")
-        address, code = f"{url.rstrip('/')}/?v=10&encoding=json", None
+        address = f"{url.rstrip('/')}/?v=10&encoding=json"
+        code = None
         try:
-            async with websockets.open_websocket_url(address, trust() if secure else None) as line:
+            async with open_websocket_url(address, trust() if secure else None) as line:
                 code = await self._converse(line)
-        except* (OSError, ValueError, trio.BrokenResourceError, websockets.HandshakeError):
+        except* (OSError, ValueError, trio.BrokenResourceError, HandshakeError):
             self._failures += 1
             if self._failures > _RESUME_TRIES:  # The address for resuming may be gone.
                 self._session = None
         return code
 
-    async def _converse(self, line: websockets.WebSocketConnection) -> int | None:
+    async def _converse(self, line: WebSocketConnection) -> int | None:
         code = None
         try:
             with trio.fail_after(_HELLO_SECONDS):
@@ -189,7 +188,7 @@ class Gateway:
                 while await self._take(line, json.loads(await line.get_message())):
                     pass
                 nursery.cancel_scope.cancel()
-        except* websockets.ConnectionClosed:
+        except* ConnectionClosed:
             code = line.closed.code if line.closed else None
         except* (trio.TooSlowError, ValueError, LookupError, TypeError):
             log.warning("Discord's Gateway said something that cannot be read")
@@ -197,19 +196,19 @@ class Gateway:
             await line.aclose(_KEEP_SESSION)
         return code
 
-    async def _introduce(self, line: websockets.WebSocketConnection) -> None:
-        token, self._acknowledged, self._failures = {"token": self._rest.token}, True, 0
+    async def _introduce(self, line: WebSocketConnection) -> None:
+        self._acknowledged = True
+        self._failures = 0
+        token = {"token": self._rest.token}
         if self._session:
             await _say(line, _RESUME, token | {"session_id": self._session[0], "seq": self._seq})
         else:
-            self._seq, properties = (
-                None,
-                {"os": "linux", "browser": "mosaic-bus", "device": "mosaic-bus"},
-            )
+            self._seq = None
+            properties = {"os": "linux", "browser": "mosaic-bus", "device": "mosaic-bus"}
             await _say(line, _IDENTIFY, token | {"intents": 0, "properties": properties})
 
     async def _beat(
-        self, line: websockets.WebSocketConnection, interval: float, scope: trio.CancelScope
+        self, line: WebSocketConnection, interval: float, scope: trio.CancelScope
     ) -> None:
         await trio.sleep(interval * random.random())
         while self._acknowledged:
@@ -218,7 +217,7 @@ class Gateway:
             await trio.sleep(interval)
         scope.cancel()
 
-    async def _take(self, line: websockets.WebSocketConnection, frame: dict[str, Any]) -> bool:
+    async def _take(self, line: WebSocketConnection, frame: dict[str, Any]) -> bool:
         """False if this connection is over."""
         op, data = frame["op"], frame.get("d")
         if op == _DISPATCH:
@@ -236,5 +235,5 @@ class Gateway:
         return op not in (_RECONNECT, _INVALID)
 
 
-async def _say(line: websockets.WebSocketConnection, op: int, data: object) -> None:
+async def _say(line: WebSocketConnection, op: int, data: object) -> None:
     await line.send_message(json.dumps({"op": op, "d": data}))

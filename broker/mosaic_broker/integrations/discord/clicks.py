@@ -26,12 +26,14 @@ _BUTTON_CLICKED = 3
 
 async def listen(resolve: Resolver, broker: Broker, name: str, rest: Rest) -> None:
     """Ends if Discord refuses the bot. A reload tries again."""
-    why = await Gateway(rest, partial(broker.spawn, _answer, resolve, broker, name, rest)).run()
+    try:
+        await Gateway(rest, partial(broker.spawn, _answer, resolve, broker, name, rest)).run()
+    except Failed as failure:
+        why = failure.words
     body = f"No click in Discord can arrive: {why}. Mend the credential `discord`, and reload."
     business = broker.config.even_if_removed(name)
-    await broker.insist(
-        lambda tx: delivery.alert(tx, business, f"discord/{name}/{tx.now[:10]}", body)
-    )
+    key = f"discord/{name}"
+    await broker.insist(lambda tx: delivery.alert(tx, business, f"{key}/{tx.now[:10]}", body))
 
 
 async def _answer(
@@ -49,13 +51,10 @@ async def _answer(
         case _:
             return
     recorded = f"{click.get('channel_id')}/{message}" in mail_queries.posts_about(broker.read(), id)
-    # Another business may share the bot, and answers for its own.
-    if (
-        click.get("type") != _BUTTON_CLICKED
-        or not recorded
-        or decision_queries.get(broker.read(), id).business != name
-    ):
+    if click.get("type") != _BUTTON_CLICKED or not recorded:
         return
+    if decision_queries.get(broker.read(), id).business != name:
+        return  # Another business may share the bot, and answers for its own.
     user = (click.get("user") or click.get("member", {}).get("user") or {}).get("id")
     origin = {"via": "discord", "user": user, "message": message, "interaction": click["id"]}
     try:
@@ -75,27 +74,31 @@ def _resolve(resolve: Resolver, tx: Ledger, human: Human, id: str, number: str) 
         raise NotPermitted("This decision is not yours to answer.")
     option = {str(n): each for n, each in enumerate(decision.options)}.get(number)
     offered = option and (messages.fits(decision) or not option.approves)
-    if (why_not := messages.why_not_here(tx, business, decision)) or not (option and offered):
+    why_not = messages.why_not_here(tx, business, decision)
+    if why_not or not (option and offered):
         raise NotPermitted(f"{why_not or 'That answer is not offered here.'} Use `busctl open`.")
     resolve(tx, human, Resolve(id, option.key))
 
 
 class Posts:
-    """The performer."""
+    """Performs each stored `UpdatePost`: edits a closed decision's messages to show its outcome."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
 
     async def perform(self, pending: Pending, *, awaited: bool) -> None:
         assert isinstance(pending.effect, routing.UpdatePost)
-        tx, config, id = self._broker.read(), self._broker.config, pending.effect.decision
+        config = self._broker.config
         business = config.even_if_removed(pending.business)
+        if "discord" not in business.credentials:
+            return
+        tx = self._broker.read()
+        id = pending.effect.decision
         body = messages.decision(decision_queries.get(tx, id), None, None)
-        for where in mail_queries.posts_about(tx, id) if "discord" in business.credentials else ():
+        for where in mail_queries.posts_about(tx, id):
+            path = f"/channels/{where.replace('/', '/messages/')}"
             try:
-                await Rest.of(config, business).call(
-                    "PATCH", f"/channels/{where.replace('/', '/messages/')}", body
-                )
+                await Rest.of(config, business).call("PATCH", path, body)
             except Failed as failure:
                 if failure.status != 404:  # The human has deleted the message.
                     outage = failure.status not in (400, 403)

@@ -1,10 +1,10 @@
-"""Takes the human's mail to Discord."""
+"""Takes the human's mail and decisions to Discord. What an agent wrote stands in a code block."""
 
 import json
 from dataclasses import dataclass
 from typing import Any
 
-from mosaic_broker.config.model import Business, Config
+from mosaic_broker.config.model import Business
 from mosaic_broker.config.variables import QUESTION
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
@@ -16,7 +16,6 @@ from mosaic_client import rendering
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.mail import Message
-from mosaic_schema.wire import HUMAN
 
 Body = dict[str, Any]
 
@@ -28,13 +27,9 @@ _BLUE, _GREY, _GREEN = 1, 2, 3
 
 @dataclass(frozen=True)
 class DirectMessage(Channel):
-    @classmethod
-    def to(cls, config: Config, business: Business) -> "DirectMessage":
-        user = str(business.settings.discord_user_id)
-        return cls("discord", user, None, business.id, HUMAN, config)
-
-    async def attempt(self, tx: Ledger, message: Message) -> str | Arrived:
-        business, id = self.config.business(self.business), message.decision
+    async def attempt(self, tx: Ledger, message: Message) -> Arrived:
+        business = self.config.business(self.business)
+        id = message.decision
         if id:
             found = decision_queries.get(tx, id)
             body = decision(found, why_not_here(tx, business, found), self.desk(tx))
@@ -42,27 +37,20 @@ class DirectMessage(Channel):
             body = letter(message, self.desk(tx))
         # With this, a second try after a lost answer or a crash makes no second message.
         body |= {"nonce": message.id.replace("-", "")[:25], "enforce_nonce": True}
+        rest = Rest.of(self.config, business)
+        opened = await rest.call("POST", "/users/@me/channels", {"recipient_id": self.address})
         try:
-            rest = Rest.of(self.config, business)
-            channel = (
-                await rest.call("POST", "/users/@me/channels", {"recipient_id": self.address})
-            )["id"]
+            channel = opened["id"]
             posted = (await rest.call("POST", f"/channels/{channel}/messages", body))["id"]
-        except Failed as failure:
-            return failure.words
         except KeyError:
-            return "Discord's answer cannot be read"
+            raise Failed("Discord's answer cannot be read") from None
 
         def settle(tx: Ledger) -> None:
-            if (
-                id and (now := decision_queries.get(tx, id)).state != "open"
-            ):  # It has closed meanwhile.
+            now = decision_queries.get(tx, id) if id else None
+            if now and now.state != "open":  # It has closed meanwhile.
                 routing._update_posts(tx, now)
 
         return Arrived(f"{channel}/{posted}", settle)
-
-
-# Mail and decisions as Discord's messages. What an agent wrote stands in a block of code.
 
 
 def letter(message: Message, desk: str | None) -> Body:
@@ -77,11 +65,12 @@ def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
     target = _target(found)[:_LONGEST_TARGET] if found.action else ""
     if found.action:
         lines.append(f"`{found.action}` on\n```\n{target}\n```")
-    said = [found.question[:600] + "…" * bool(found.question[600:])]
+    said = [f"{found.question[:600]}…" if len(found.question) > 600 else found.question]
     options = [
         f"{each.key}: {one_line(each.text, 70)}" for each in found.options if not found.action
     ]
-    said += rendering.change(found.change) if found.change else []
+    if found.change:
+        said += rendering.change(found.change)
     listed = _block("\n".join(options), _ROOM // 2 + 300) if options else ""
     consequence = plain(rendering.consequence(found))
     lines += [_block("\n".join(said), _ROOM - _size(target + listed + consequence)), listed]
@@ -90,20 +79,13 @@ def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
         how = f"`{found.choice}`, by `{found.closed_by}`" if found.choice else found.state
         return _body([*lines, f"**Closed:** {how}"], [])
     cut = None if fits(found) else "The target is too long to show, so approve it elsewhere."
-    buttons = [
-        {
-            "type": _BUTTON,
-            "style": _GREEN
-            if option.approves
-            else _BLUE
-            if option.key == found.recommendation
-            else _GREY,
-            "label": option.key,
-            "custom_id": f"{found.id}/{number}",
-        }
-        for number, option in enumerate(found.options)
-        if not why_not and not (cut and option.approves)
-    ]
+    buttons = []
+    for number, option in enumerate(found.options):
+        if not why_not and not (cut and option.approves):
+            usual = _BLUE if option.key == found.recommendation else _GREY
+            style = _GREEN if option.approves else usual
+            id = f"{found.id}/{number}"
+            buttons.append({"type": _BUTTON, "style": style, "label": option.key, "custom_id": id})
     return _body([*lines, consequence, why_not or cut or "", way], buttons)
 
 
@@ -119,7 +101,7 @@ def _target(found: Decision) -> str:
 def _block(text: str, room: int) -> str:
     whole = plain(inert(text[: 2 * room]))
     shown = whole.encode("utf-16-le")[: 2 * room].decode("utf-16-le", "ignore")
-    return f"```\n{shown}{'…' * (shown != whole)}\n```"
+    return f"```\n{shown}{'' if shown == whole else '…'}\n```"
 
 
 def _size(text: str) -> int:

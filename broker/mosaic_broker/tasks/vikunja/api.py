@@ -1,4 +1,7 @@
-"""The routes that the bus calls, and the scope that a token needs for each."""
+"""The endpoints that the bus calls, with the token scope that each needs, and their replies.
+
+A reply's type has only the fields that the bus reads. An empty list arrives as null.
+"""
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -21,7 +24,7 @@ class Endpoint(NamedTuple):
 
     @property
     def actions(self) -> list[str]:
-        """Of the bucket routes that share a name, all but the first get their verb as a suffix.
+        """Of the bucket endpoints with one name, all but the first get their verb as a suffix.
 
         Which is first depends on the server's build, so a token needs both where both exist.
         """
@@ -62,22 +65,20 @@ FOR_OPERATOR = (*FOR_ROLES, NEW_BUCKET, SCOPES)
 
 
 def for_roles(*, comments: bool) -> list[Endpoint]:
-    return [route for route in FOR_ROLES if comments or route not in (COMMENT, COMMENTS)]
+    return [each for each in FOR_ROLES if comments or each not in (COMMENT, COMMENTS)]
 
 
 def scopes(
-    routes: Iterable[Endpoint], offered: Mapping[str, Mapping[str, object]] | None = None
+    endpoints: Iterable[Endpoint], offered: Mapping[str, Mapping[str, object]] | None = None
 ) -> dict[str, list[str]]:
     """A token's `permissions`. Without what the server offers, they have every possible name."""
     groups: dict[str, list[str]] = {}
-    for route in routes:
-        known = [name for name in route.actions if name in (offered or {}).get(route.group, ())]
-        held = groups.setdefault(route.group, [])
-        held += [name for name in known or route.actions if name not in held]
+    for endpoint in endpoints:
+        group = (offered or {}).get(endpoint.group, ())
+        known = [name for name in endpoint.actions if name in group]
+        held = groups.setdefault(endpoint.group, [])
+        held += [name for name in known or endpoint.actions if name not in held]
     return groups
-
-
-# The parts of Vikunja's replies that the bus reads. An empty list arrives as null.
 
 
 class Page(Struct, Generic[T]):
@@ -100,7 +101,7 @@ class Problem(Struct):
 
 class Info(Struct):
     version: str
-    #: If not, the routes for comments are not there.
+    #: If not, the endpoints for comments are not there.
     task_comments_enabled: bool = True
 
 

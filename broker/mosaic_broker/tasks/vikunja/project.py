@@ -1,4 +1,8 @@
-"""The project's kanban view, and which of its buckets stands for which state."""
+"""A Vikunja project: which bucket of its kanban view stands for which state, and its changes.
+
+A change to a task takes several requests. Each does only what is still to do, so a change that
+was cut off can be made again.
+"""
 
 import re
 from collections.abc import Collection
@@ -76,9 +80,6 @@ def _plain(title: str) -> str:
     return re.sub(r"[\W_]", "", title.casefold())
 
 
-# The steps that a change to a task is made of. Each does only what is still to do.
-
-
 class Project:
     def __init__(self, session: Session, board: Board) -> None:
         self.session, self.board, self.id = session, board, session.project
@@ -143,7 +144,8 @@ class Project:
                 await self.session.write(api.UNLABEL, task.id, label.id)
 
     async def move(self, task: Task, state: CardState) -> None:
-        done, view, bucket = state == "done", self.board.view, self.board.buckets[state]
+        done = state == "done"
+        view, bucket = self.board.view, self.board.buckets[state]
         if done and task.repeats and not task.done:
             raise TrackerRefused(
                 f"Task {task.id} repeats, so Vikunja would reopen it at once. "
@@ -153,7 +155,8 @@ class Project:
         crosses = here != bucket and view.done_bucket_id in (here, bucket)
         # Only a move into or out of the view's done bucket sets the flag. Setting it by hand may
         # move the card, so that comes first.
-        if by_hand := task.done != done and not crosses:
+        by_hand = task.done != done and not crosses
+        if by_hand:
             await self.session.write(api.EDIT, task.id, done=done)
         if by_hand or here != bucket:
             await self.session.write(api.MOVE, self.id, view.id, bucket, task_id=task.id)

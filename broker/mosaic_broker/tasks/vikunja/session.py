@@ -1,17 +1,22 @@
-"""HTTP to Vikunja: bounded in time and size, and repeated only where that is safe."""
+"""HTTP to Vikunja.
+
+`Transport` bounds each request in time and size, and repeats it only where that is safe. `Session`
+makes one role's requests to one project: typed replies, paging, and what each failure means.
+"""
 
 import ipaddress
 import itertools
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
 import msgspec
 import trio
 
+from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.tasks.vikunja import api
 from mosaic_broker.tasks.vikunja.api import Endpoint, Info, Page, Problem
 from mosaic_schema.errors import NotFound, Refusal, TrackerRefused, TrackerUnavailable
@@ -20,7 +25,7 @@ Pause = Callable[[float], Awaitable[None]]
 
 CALL_SECONDS = 20
 MAX_REPLY_BYTES = 32 << 20
-_PAUSES = (0.25, 0.5, 1, 2, 4)
+_RETRIES = 5
 #: A server that is down is seldom back within seconds, and somebody is waiting.
 _RECONNECTS = 2
 _UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
@@ -42,7 +47,8 @@ class Reply(NamedTuple):
 
 class Transport:
     def __init__(self, base_url: str, pause: Pause = trio.sleep) -> None:
-        self.url, self._pause = base_url.rstrip("/"), pause
+        self.url = base_url.rstrip("/")
+        self._pause = pause
         try:
             address = httpx.URL(self.url)
         except httpx.InvalidURL as error:
@@ -69,7 +75,7 @@ class Transport:
 
     async def send(
         self,
-        route: Endpoint,
+        method: str,
         path: str,
         token: str | None,
         query: Mapping[str, str | int],
@@ -79,38 +85,38 @@ class Transport:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         content = None if body is None else msgspec.json.encode(body)
         if content:
-            kind = "merge-patch+json" if route.method == "PATCH" else "json"
+            kind = "merge-patch+json" if method == "PATCH" else "json"
             headers["Content-Type"] = f"application/{kind}"
         request = self._client.build_request(
-            route.method, f"{self.url}/api{path}", params=query, headers=headers, content=content
+            method, f"{self.url}/api{path}", params=query, headers=headers, content=content
         )
-        for attempt, pause in enumerate((*_PAUSES, None)):
-            again, wait = route.method in _REPEATABLE, 0.0
+        backoff = Backoff(first=0.25, longest=4)
+        while True:
+            again = method in _REPEATABLE
+            wait = 0.0
             try:
                 reply = await self._exchange(request)
             except _UNSENT as error:
-                again, cause = (
-                    attempt < _RECONNECTS,
-                    f"cannot be reached ({str(error) or 'no reply'})",
-                )
+                again = backoff.failures < _RECONNECTS
+                cause = f"cannot be reached ({str(error) or 'no reply'})"
             except httpx.HTTPError as error:
                 cause = f"broke off its answer ({type(error).__name__})"
             else:
                 if reply.status == 429:
-                    again, cause, wait = True, "is limiting the rate of requests", _reset(reply)
+                    again, wait = True, _reset(reply)
+                    cause = "is limiting the rate of requests"
                 elif reply.status >= 500 or reply.status == 408:
                     cause = f"failed with status {reply.status}"
                 else:
                     return reply
             left = min(trio.current_effective_deadline() - trio.current_time(), CALL_SECONDS)
-            if not again or pause is None or max(pause, wait) >= left:
-                break
-            await self._pause(max(pause, wait))
-        raise self._unavailable(cause)
+            pause = max(backoff.next(), wait)
+            if not again or backoff.failures > _RETRIES or pause >= left:
+                raise self._unavailable(cause)
+            await self._pause(pause)
 
     async def _exchange(self, request: httpx.Request) -> Reply:
-        response = await self._client.send(request, stream=True)
-        try:
+        async with aclosing(await self._client.send(request, stream=True)) as response:
             content = bytearray()
             async for chunk in response.aiter_raw():
                 content += chunk
@@ -120,8 +126,6 @@ class Transport:
                         "The operator must shorten the project's longest descriptions or comments."
                     )
             return Reply(response.status_code, response.headers, bytes(content))
-        finally:
-            await response.aclose()
 
     def _unavailable(self, cause: str) -> TrackerUnavailable:
         return TrackerUnavailable(
@@ -144,9 +148,6 @@ def _is_loopback(host: str) -> bool:
         return host.rpartition(".")[2] == "localhost"
 
 
-# One role's requests to one project: typed replies, paging, and what each failure means.
-
-
 class Session:
     """It holds the role's token, and so lives no longer than one call."""
 
@@ -158,34 +159,36 @@ class Session:
             )
         self._transport, self.project, self.role, self._token = transport, project, role, token
 
-    async def write(self, route: Endpoint, *ids: int, **body: object) -> None:
-        await self._send(route, ids, {}, body or None)
+    async def write(self, endpoint: Endpoint, *ids: int, **body: object) -> None:
+        await self._send(endpoint, ids, {}, body or None)
 
-    async def make(self, shape: type[T], route: Endpoint, *ids: int, **body: object) -> T:
-        return _decode(await self._send(route, ids, {}, body), shape, self._transport)
+    async def make(self, shape: type[T], endpoint: Endpoint, *ids: int, **body: object) -> T:
+        return _decode(await self._send(endpoint, ids, {}, body), shape, self._transport)
 
-    async def read(self, shape: type[T], route: Endpoint, *ids: int, **query: str | int) -> T:
-        return _decode(await self._send(route, ids, query, None), shape, self._transport)
+    async def read(self, shape: type[T], endpoint: Endpoint, *ids: int, **query: str | int) -> T:
+        return _decode(await self._send(endpoint, ids, query, None), shape, self._transport)
 
-    async def every(self, shape: type[Page[T]], route: Endpoint, *ids: int) -> list[T]:
+    async def every(self, shape: type[Page[T]], endpoint: Endpoint, *ids: int) -> list[T]:
         found: list[T] = []
         for number in itertools.count(1):
-            page = await self.read(shape, route, *ids, page=number, per_page=PAGE_SIZE)
+            page = await self.read(shape, endpoint, *ids, page=number, per_page=PAGE_SIZE)
             found += page.items or []
             if not page.items or len(found) >= page.total:
                 break
         return found
 
-    async def may(self, route: Endpoint) -> bool:
+    async def may(self, endpoint: Endpoint) -> bool:
         """Whether the token has the scope. Vikunja checks that first, and no id is 0."""
-        path = route.path.replace("{}", "0")
-        body = None if route.method in ("GET", "DELETE") else dict[str, Any]()
-        return (await self._transport.send(route, path, self._token, {}, body)).status != 401
+        path = endpoint.path.replace("{}", "0")
+        body = None if endpoint.method in ("GET", "DELETE") else dict[str, Any]()
+        reply = await self._transport.send(endpoint.method, path, self._token, {}, body)
+        return reply.status != 401
 
     async def _send(
-        self, route: Endpoint, ids: tuple[int, ...], query: dict[str, str | int], body: object
+        self, endpoint: Endpoint, ids: tuple[int, ...], query: dict[str, str | int], body: object
     ) -> Reply:
-        reply = await self._transport.send(route, route.path.format(*ids), self._token, query, body)
+        path = endpoint.path.format(*ids)
+        reply = await self._transport.send(endpoint.method, path, self._token, query, body)
         if reply.status < 300 or reply.status == 304:  # A PATCH that changes nothing gives 304.
             return reply
         try:
@@ -194,15 +197,15 @@ class Session:
             problem = Problem()
         if problem.code in (_ASSIGNED, _LABELLED):
             return reply
-        raise self._refusal(route, reply.status, problem)
+        raise self._refusal(endpoint, reply.status, problem)
 
-    def _refusal(self, route: Endpoint, status: int, problem: Problem) -> Refusal:
+    def _refusal(self, endpoint: Endpoint, status: int, problem: Problem) -> Refusal:
         where = f"Vikunja's project {self.project}"
         if problem.code == _NO_TASK:
             return NotFound(f"The task is not in {where}. List the tasks to find its number.")
         if status == 401:
             cause = f"The Vikunja token of {self.role} is wrong, has expired, or lacks the scope"
-            words = f"{cause} {route.scope}. {SEE_SETUP}"
+            words = f"{cause} {endpoint.scope}. {SEE_SETUP}"
         elif problem.code == _NO_ACCESS:
             words = f"{where} is not shared with the assignee's user. {SEE_SETUP}"
         elif status == 403:
@@ -213,7 +216,7 @@ class Session:
             fields = (f"{each.location}: {each.message}" for each in problem.errors or [])
             said = "; ".join([problem.detail or problem.message, *fields])
             said = said.replace(self._token, "")[:300]
-            words = f"Vikunja answered {route.method} with {status} {said!r}. " + (
+            words = f"Vikunja answered {endpoint.method} with {status} {said!r}. " + (
                 "The operator must check `tracker.baseUrl` and `tracker.projectId`."
                 if status < 400 or status == 404
                 else "Correct the value that it names."
@@ -222,7 +225,7 @@ class Session:
 
 
 async def require_version(transport: Transport) -> Info:
-    reply = await transport.send(api.INFO, api.INFO.path, None, {}, None)
+    reply = await transport.send(api.INFO.method, api.INFO.path, None, {}, None)
     info = _decode(reply, Info, transport)
     # A build from source may have no number, and gets the benefit of the doubt.
     number = re.match(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})", info.version)

@@ -42,8 +42,8 @@ def spelled(scopes: dict[str, list[str]]) -> list[str]:
 
 async def set_up(config: Config, business: Business, project: Project) -> Readiness:
     token = _operators_token(config, business)
-    id = project.vikunja()[1]
-    async with aclosing(Transport(project.vikunja()[0])) as transport:
+    url, id = project.vikunja()
+    async with aclosing(Transport(url)) as transport:
         operator = Session(transport, id, HUMAN, token)
         with transport.deadline():
             info = await require_version(transport)
@@ -90,10 +90,10 @@ async def _problem(
     try:
         token = credentials.read(reference, f"vikunja of {role}", config.worked_in())
         session = Session(transport, project.vikunja()[1], role, token)
-        # A new label is under no id, so trying that route might make one.
-        tried = [route for route in needed if route is not api.NEW_LABEL]
+        # A new label is under no id, so trying that endpoint might make one.
+        tried = [endpoint for endpoint in needed if endpoint is not api.NEW_LABEL]
         with transport.deadline():
-            lacking = [route.scope for route in tried if not await session.may(route)]
+            lacking = [each.scope for each in tried if not await session.may(each)]
             if len(lacking) == len(tried):
                 return "Its token is wrong or has expired. Mint another."
             if lacking:

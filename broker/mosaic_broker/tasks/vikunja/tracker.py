@@ -186,7 +186,8 @@ class VikunjaTracker:
 
 
 def _edits(task: Task, patch: Patch) -> dict[str, object]:
-    old, markup = prose.from_html(task.description), None
+    old = prose.from_html(task.description)
+    markup = None
     requirement = patch.requirement_ref or old.requirement
     if patch.description not in (None, old.text):
         markup = prose.to_html(Prose(patch.description or "", requirement, old.key))
