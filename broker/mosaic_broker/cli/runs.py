@@ -19,7 +19,7 @@ from mosaic_broker.launcher.environment import credential_variable
 from mosaic_broker.launcher.harness_commands import log_role_in, log_team_in
 from mosaic_broker.launcher.harnesses import HARNESSES
 from mosaic_broker.launcher.launch import launch
-from mosaic_broker.launcher.preparation import Options, work_out
+from mosaic_broker.launcher.preparation import Options, Preparation
 from mosaic_broker.launcher.saved_launch import as_last_time
 from mosaic_broker.launcher.screens import Screen, last_shown
 from mosaic_broker.launcher.transcript import Transcript
@@ -92,7 +92,7 @@ def _plan_from_files(places: Places, options: Options) -> LaunchPlan:
 def _describe(options: Options, detached: bool) -> None:
     places = Places.from_environment()
     plan = _plan_from_files(places, options)
-    preparation = work_out(places, plan, options, detached=detached)
+    preparation = Preparation(places, plan, options, detached=detached)
     command, run_files = preparation.command, preparation.run_files
     # Only what the launcher itself sets is shown. An inherited value could be a secret.
     secrets = set(map(credential_variable, plan.credentials | plan.routed))

@@ -10,6 +10,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path, PurePath
 
 from mosaic_broker.host.places import private_folder
@@ -54,22 +55,26 @@ def below(top: Path, name: str | PurePath, *, make: bool = False) -> Iterator[Pa
         os.close(held)
 
 
+def open_below(top: Path, name: str | PurePath) -> BufferedReader:
+    """For reading. Raises OSError if it is a link, or no plain and readable file."""
+    with below(top, name) as path:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(f"{name} is no plain file")
+    return open(descriptor, "rb")
+
+
 def read_below(top: Path, name: str | PurePath) -> bytes | None:
-    """Empty if there is no such file. None if it is a link, or no plain and readable file."""
+    """Empty if there is no such file. None if it is too long, or `open_below` refuses it."""
     try:
-        with below(top, name) as path:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with open_below(top, name) as file:
+            fits = os.fstat(file.fileno()).st_size <= _LONGEST_BYTES
+            return file.read(_LONGEST_BYTES) if fits else None
     except FileNotFoundError:
         return b""
     except OSError:
         return None
-    try:
-        found = os.fstat(descriptor)
-        if stat.S_ISREG(found.st_mode) and found.st_size <= _LONGEST_BYTES:
-            return os.read(descriptor, _LONGEST_BYTES)
-        return None
-    finally:
-        os.close(descriptor)
 
 
 def write_below(top: Path, name: str | PurePath, content: bytes, *, mode: int = 0o600) -> None:

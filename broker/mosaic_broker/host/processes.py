@@ -8,6 +8,7 @@ import resource
 import select
 import signal
 import site
+import subprocess
 import sys
 import sysconfig
 import time
@@ -15,7 +16,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -116,10 +117,6 @@ def pidfd_open(pid: int) -> int:
     return _system_call(_PIDFD_OPEN, pid, 0)
 
 
-def pidfd_send_signal(descriptor: int, number: int) -> None:
-    _system_call(_PIDFD_SEND_SIGNAL, descriptor, number, 0, 0)
-
-
 def _system_call(*words: int) -> int:
     if (result := int(_LIBC.syscall(*map(ctypes.c_long, words)))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -162,7 +159,7 @@ class Process:
 
     def signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
-            pidfd_send_signal(self.descriptor, number)
+            _system_call(_PIDFD_SEND_SIGNAL, self.descriptor, number, 0, 0)
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -174,6 +171,13 @@ def user_name() -> str:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         return str(os.geteuid())
+
+
+def captured(argv: Sequence[str], **options: Any) -> subprocess.CompletedProcess[str]:
+    """Runs a short command with no input, and keeps what it prints."""
+    return subprocess.run(
+        argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", **options
+    )
 
 
 def module_command(name: str) -> tuple[str, ...]:

@@ -15,11 +15,10 @@ import msgspec
 from mosaic_broker.host import processes, scopes
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import private_folder
-from mosaic_broker.host.processes import await_exit
 from mosaic_broker.launcher.launch import launch
 from mosaic_broker.launcher.preparation import Options
 from mosaic_broker.launcher.saved_launch import remember_shell
-from mosaic_broker.launcher.screens import Screen, find_tmux, run_tmux
+from mosaic_broker.launcher.screens import Screen, find_tmux
 from mosaic_client.console import guarded
 from mosaic_schema import errors
 
@@ -51,10 +50,10 @@ def detach(bus: LocalBus, options: Options) -> str:
             launcher = [*processes.module_command(__name__), str(server)]
             if scopes.has_manager():  # Else a logout, or a stop of the service, would end the run.
                 holder, launcher = scopes.apart() + holder, scopes.for_run(plan.role) + launcher
-            started = run_tmux(holder + launcher)
+            started = processes.captured(holder + launcher)
             if not started.stdout.strip().isdigit():
                 raise errors.LaunchRefused(f"tmux failed: {started.stderr.strip()}. Mend that.")
-            await_exit(int(started.stdout), or_readable=[line.fileno()])
+            processes.await_exit(int(started.stdout), or_readable=[line.fileno()])
             if not select.select([line], [], [], 0)[0]:
                 raise errors.LaunchRefused("The launcher died. Launch without --detach to see why.")
             reply = msgspec.json.decode(line.read(65536))

@@ -22,13 +22,14 @@ import trio
 from msgspec.structs import replace
 
 from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.processes import captured
 from mosaic_broker.host.scopes import Limits
 from mosaic_broker.host.spools import Spool, spools
 from mosaic_broker.host.waiting import blocking
 from mosaic_broker.launcher.environment import secret
 from mosaic_broker.launcher.harnesses.interface import Harness
 from mosaic_broker.launcher.headless import Driver, Hosted
-from mosaic_broker.launcher.preparation import Options, Preparation, work_out
+from mosaic_broker.launcher.preparation import Options, Preparation
 from mosaic_broker.launcher.proxy.metering import Meter
 from mosaic_broker.launcher.proxy.policies import Daemon
 from mosaic_broker.launcher.proxy.server import Proxy, open_proxy
@@ -55,7 +56,7 @@ def launch(
     `detached` is told the run's id, and whether it is headless, just before the command starts.
     """
     plan = bus.plan(options.role, options.project, business=options.business)
-    preparation = work_out(bus.places, plan, options, detached=detached is not None)
+    preparation = Preparation(bus.places, plan, options, detached=detached is not None)
     if not detached:
         remember_shell(plan, options)
     return trio.run(_Launch(bus, options, preparation, detached).run)
@@ -202,16 +203,8 @@ class _Launch:
         command = self.preparation.running([harness.name, "--version"])
         version = ""
         with suppress(OSError, subprocess.TimeoutExpired):
-            version = subprocess.run(
-                command.argv,
-                env=command.env,
-                cwd=command.cwd,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                timeout=_VERSION_SECONDS,
-                start_new_session=True,
-            ).stdout.strip()
+            where = {"env": command.env, "cwd": command.cwd, "start_new_session": True}
+            version = captured(command.argv, timeout=_VERSION_SECONDS, **where).stdout.strip()
         return (
             f"{harness.name} did not start. Its version is {one_line(version, 80) or 'unknown'}, "
             f"and Mosaic Bus was tested with {harness.tested_version}. "

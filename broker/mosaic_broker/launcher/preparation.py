@@ -1,20 +1,19 @@
 """Works out the exact command of a run from its plan, and refuses what cannot be run safely.
 
-There are two steps. `work_out` writes nothing, so it serves a dry run and a launch that may yet
-lose the race for its role. `Preparation.prepare` then makes the clone, the home and the run's
-files, and runs the project's set-up.
+There are two steps. Making a `Preparation` writes nothing, so it serves a dry run and a launch that
+may yet lose the race for its role. `prepare` then makes the clone, the home and the run's files,
+and runs the project's set-up.
 """
 
 import json
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
 import trio
 from msgspec.structs import replace
 
 from mosaic_broker.config import credentials
-from mosaic_broker.config.variables import Settings, seconds, settings_of
+from mosaic_broker.config.variables import seconds, settings_of
 from mosaic_broker.host import children
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places, private_folder, role_home
@@ -55,26 +54,44 @@ class Options(Request, kw_only=True):
     clone: bool = False
 
 
-@dataclass(frozen=True)
 class Preparation:
-    """Nothing exists on disk until `prepare`, which is for the launch that won the role."""
+    def __init__(
+        self, places: Places, plan: LaunchPlan, options: Options, *, detached: bool
+    ) -> None:
+        mode = {"harness.mode": "headless" if detached else "interactive"}
+        self.plan = plan = replace(plan, variables=mode | plan.variables)
+        self.settings = settings = settings_of(plan.variables)
+        self.confined = not options.unconfined
+        self._places = places
+        for service, reference in plan.credentials.items():
+            credentials.check(reference, f"{service} of {plan.role}", [*map(Path, plan.worked_in)])
+        shared = bool(options.command and not options.clone) or settings.workspace == "shared"
+        self.workspace = Workspace.of(plan, shared=shared)
+        self.cwd = (self.workspace.path / (options.cwd or "")).resolve()
+        self.home = Path.home()
+        if self.confined:
+            self.home = role_home(Path(plan.data_root), plan.business, plan.role)
+        self.run_files = RunFiles.of(places, plan)
 
-    plan: LaunchPlan
-    command: Command
-    #: The command as the run sees it, without the sandbox around it.
-    inner: list[str]
-    #: None for a plain command.
-    harness: Harness | None
-    workspace: Workspace
-    run_files: RunFiles
-    #: The role's own. An unconfined run has none.
-    home: Path | None
-    setup: scripts.Job
-    egress: Egress | None
-
-    @property
-    def settings(self) -> Settings:
-        return settings_of(self.plan.variables)
+        env = self._environment()
+        given = (options.command or settings.command) if options.hosted is None else None
+        remote = self.workspace.remote
+        self.egress = Egress.of(
+            plan, remote, self.home, env, confined=self.confined, is_harness=not given
+        )
+        if self.egress:
+            env |= self.egress.env
+        #: None for a plain command.
+        self.harness = None if given else self._harness(options)
+        #: The command as the run sees it, without the sandbox around it.
+        self.inner = list(given or ())
+        if self.harness:
+            self.inner = self.harness.command() + self.harness.for_host(options.hosted or ())
+            self.harness.adjust(env)
+        program = self._locate(self.inner[0])
+        self.command = Command(self.inner, env, str(self.cwd), self.confined)
+        if self.confined:
+            self.command = self._in_sandbox(self.command, program)
 
     @property
     def headless(self) -> bool:
@@ -83,36 +100,49 @@ class Preparation:
     def running(self, inner: list[str]) -> Command:
         """Another command in the same sandbox, with no terminal."""
         argv = self.command.argv
-        sandbox = argv[: argv.index("--") + 1] if self.command.confined else []
+        sandbox = argv[: argv.index("--") + 1] if self.confined else []
         return self.command._replace(argv=[*sandbox, *inner])
 
     async def prepare(self, bus: LocalBus) -> None:
         await self.workspace.prepare(seconds(self.settings.git_timeout))
         self.run_files.write()
-        if self.home:
+        if self.confined:
             move_logins_out(self.plan, self.home)
             for folder in self.workspace.folders():
                 private_folder(folder)
             prepare_homes(self.home, self.workspace.packages, sealed=self.command.guards.sealed)
             if self.harness:
                 self.harness.prepare_home()
-        if self.setup.scripts and not self.workspace.shared:
+        if self.settings.workspace_setup and not self.workspace.shared:
             await self._set_up(bus)
-        if not await trio.Path(self.command.cwd).is_dir():
-            raise LaunchRefused(f"--cwd {self.command.cwd} is not a folder. Name one that is.")
+        if not await trio.Path(self.cwd).is_dir():
+            raise LaunchRefused(f"--cwd {self.cwd} is not a folder. Name one that is.")
 
     async def _set_up(self, bus: LocalBus) -> None:
         """In a new clone, and again whenever `workspace.setup` has changed."""
-        stamp = self.workspace.setup_stamp
-        wanted = json.dumps([self.setup.scripts, self.setup.home])
+        workspace, settings = self.workspace, self.settings
+        packages = str(workspace.packages) if self.confined else None
+        stamp = workspace.setup_stamp
+        wanted = json.dumps([settings.workspace_setup, packages])
         if stamp.exists() and stamp.read_text() == wanted:
             return
         stamp.unlink(missing_ok=True)
-        allowed = bus.permits().hosts if self.settings.is_sealed else []
-        job = replace(self.setup, allowed=allowed).encoded()
+        job = scripts.Job(
+            plan=self.plan,
+            scripts=settings.workspace_setup,
+            seconds=seconds(settings.suites_deadline),
+            allowed=bus.permits().hosts if settings.is_sealed else [],
+            tree=str(workspace.top),
+            cwd=str(workspace.path),
+            checkout=str(workspace.operators_top),
+            home=packages,
+            writable=[str(workspace.top)],
+            runtime=str(self._places.runtime),
+            remote=str(workspace.local_remote) if workspace.local_remote else None,
+        )
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         async with children.started(scripts.RUNNER, **pipes) as runner:
-            out, _ = await trio.to_thread.run_sync(runner.communicate, job)
+            out, _ = await trio.to_thread.run_sync(runner.communicate, job.encoded())
         last = scripts.endings(out, runner.returncode)[-1]
         if last.status != 0:
             how = "outlasted `suites.deadline`" if last.status is None else "failed"
@@ -124,75 +154,51 @@ class Preparation:
             )
         stamp.write_text(wanted)
 
+    def _environment(self) -> dict[str, str]:
+        plan, workspace, run_files = self.plan, self.workspace, self.run_files
+        env = environment.inherited(plan, confined=self.confined)
+        env["MOSAIC_BUS_SOCKET"] = str(self._places.agent_socket)
+        env["MOSAIC_SYSTEM_PROMPT"] = run_files.add("prompt.md", plan.prompt)
+        path = environment.search_path(workspace.operators_top, workspace.top)
+        env["PATH"] = f"{run_files.mosaic.parent}:{path}"
+        env |= environment.credentials(plan, _CREDENTIALS if self.confined else None)
+        return env | environment.git(plan, workspace, run_files)
 
-def work_out(places: Places, plan: LaunchPlan, options: Options, *, detached: bool) -> Preparation:
-    mode = {"harness.mode": "headless" if detached else "interactive"}
-    plan = replace(plan, variables=mode | plan.variables)
-    confined = not options.unconfined
-    settings = settings_of(plan.variables)
-    for service, reference in plan.credentials.items():
-        credentials.check(reference, f"{service} of {plan.role}", list(map(Path, plan.worked_in)))
-    shared = bool(options.command and not options.clone) or settings.workspace == "shared"
-    workspace = Workspace.of(plan, shared=shared)
-    cwd = (workspace.path / (options.cwd or "")).resolve()
-    home = role_home(Path(plan.data_root), plan.business, plan.role) if confined else Path.home()
-
-    run_files = RunFiles.of(places, plan)
-    env = environment.inherited(plan, confined=confined)
-    env["MOSAIC_BUS_SOCKET"] = str(places.agent_socket)
-    env["MOSAIC_SYSTEM_PROMPT"] = run_files.add("prompt.md", plan.prompt)
-    checkout = workspace.checkout.top if workspace.checkout else workspace.top
-    env["PATH"] = f"{run_files.mosaic.parent}:{environment.search_path(checkout, workspace.top)}"
-    env |= environment.credentials(plan, _CREDENTIALS if confined else None)
-    env |= environment.git(plan, workspace, run_files)
-    harness = None
-    inner = list(options.command or settings.command or ()) if options.hosted is None else []
-    egress = Egress.of(plan, workspace.remote, home, env, confined=confined, is_harness=not inner)
-    if egress:
-        env |= egress.env
-    if not inner:
-        model_url = egress.model_url if egress else None
-        borrows_login = bool(egress and egress.lends_login)
-        harness = harness_of(plan)(
-            plan, run_files, places.agent_socket, cwd, home, confined, model_url, borrows_login
+    def _harness(self, options: Options) -> Harness:
+        harness = harness_of(self.plan)(
+            self.plan, self.run_files, self._places.agent_socket, self.cwd, self.home, self.confined
         )
+        if self.egress:
+            harness.route_url = self.egress.model_url
+            harness.borrows_login = self.egress.lends_login
         if harness.hosted and options.hosted is None:
             raise LaunchRefused(
-                f"{plan.role} is seated in T3 Code, which starts it when mail comes. Run "
+                f"{self.plan.role} is seated in T3 Code, which starts it when mail comes. Run "
                 "`busctl t3 setup` once, and write to it."
             )
-        inner = harness.command() + harness.for_host(options.hosted or ())
-        harness.adjust(env)
-    program = _locate(inner[0], workspace, cwd, run_files)
-    setup = scripts.Job(
-        plan=plan,
-        scripts=settings.workspace_setup,
-        seconds=seconds(settings.suites_deadline),
-        allowed=[],
-        tree=str(workspace.top),
-        cwd=str(workspace.path),
-        checkout=str(checkout),
-        home=str(workspace.packages) if confined else None,
-        writable=[str(workspace.top)],
-        runtime=str(places.runtime),
-        remote=str(workspace.local_remote) if workspace.local_remote else None,
-    )
-    if not confined:
-        command = Command(inner, env, str(cwd), False)
-        return Preparation(plan, command, inner, harness, workspace, run_files, None, setup, egress)
+        return harness
 
-    private = [] if shared else [Path(plan.project_root)]
-    sandbox = sandbox_for(places.runtime, plan, private, workspace.local_remote)
-    workspace.expose(sandbox, run_files)
-    sandbox.mount(places.agent_socket.parent, writable=False)
-    sandbox.mount(run_files.folder, writable=False)
-    for service, reference in plan.credentials.items():
-        if reference.file:
-            sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
-    argv = inner if harness and harness.headless else on_own_terminal(inner)
-    command = Command(argv, env, str(cwd), True)
-    command = confine(sandbox, plan, command, home, workspace.packages, program)
-    return Preparation(plan, command, inner, harness, workspace, run_files, home, setup, egress)
+    def _locate(self, name: str) -> Path | None:
+        """The program, where the sandbox has to be told about it."""
+        if name in ("mosaic", str(self.run_files.mosaic)):
+            return None
+        if "/" in name and not name.startswith("/") and not self.workspace.shared:
+            return None  # In the clone, which may not exist yet.
+        return find_program(name, self.cwd)
+
+    def _in_sandbox(self, command: Command, program: Path | None) -> Command:
+        plan, workspace = self.plan, self.workspace
+        private = [] if workspace.shared else [Path(plan.project_root)]
+        sandbox = sandbox_for(self._places.runtime, plan, private, workspace.local_remote)
+        workspace.expose(sandbox, self.run_files)
+        sandbox.mount(self._places.agent_socket.parent, writable=False)
+        sandbox.mount(self.run_files.folder, writable=False)
+        for service, reference in plan.credentials.items():
+            if reference.file:
+                sandbox.place(_CREDENTIALS / service, "--ro-bind", reference.file)
+        if not self.headless:
+            command = command._replace(argv=on_own_terminal(command.argv))
+        return confine(sandbox, plan, command, self.home, workspace.packages, program)
 
 
 def move_logins_out(plan: LaunchPlan, home: Path) -> None:
@@ -220,12 +226,3 @@ def harness_of(plan: LaunchPlan) -> type[Harness]:
 
 def on_own_terminal(argv: list[str]) -> list[str]:
     return ["setsid", "--ctty", "--wait", "--", *argv] if interactive() else argv
-
-
-def _locate(name: str, workspace: Workspace, cwd: Path, run_files: RunFiles) -> Path | None:
-    """The program, where the sandbox has to be told about it."""
-    if name in ("mosaic", str(run_files.mosaic)):
-        return None
-    if "/" in name and not name.startswith("/") and not workspace.shared:
-        return None  # In the clone, which may not exist yet.
-    return find_program(name, cwd)

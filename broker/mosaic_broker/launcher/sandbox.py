@@ -10,10 +10,10 @@ top down. A mount is always at its real path, and each link on the way there is 
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from mosaic_broker.host.processes import captured
 from mosaic_schema.errors import LaunchRefused
 
 SYSTEM = (
@@ -214,7 +214,7 @@ def require_bubblewrap() -> str:
     if not (bwrap := shutil.which("bwrap")):
         raise LaunchRefused(f"bubblewrap is not installed. Install the package bubblewrap, {_OR}")
     trial = [bwrap, *NAMESPACES, "--ro-bind", "/", "/", "--proc", "/proc", bwrap, "--version"]
-    tried = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    tried = captured(trial)
     if tried.returncode:
         raise LaunchRefused(
             f"bubblewrap cannot make a sandbox here ({tried.stderr.strip()}). "
@@ -225,7 +225,7 @@ def require_bubblewrap() -> str:
 
 def can_bound_folders(bwrap: str) -> bool:
     """It can from version 0.7 on."""
-    return b"--size" in subprocess.run([bwrap, "--help"], capture_output=True).stdout
+    return "--size" in captured([bwrap, "--help"]).stdout
 
 
 def _remedy(bwrap: Path) -> str:

@@ -2,11 +2,11 @@
 
 import hashlib
 import shutil
-import subprocess
 from pathlib import Path
 
 from mosaic_broker.config import loading
 from mosaic_broker.host.places import Places
+from mosaic_broker.host.processes import captured
 from mosaic_broker.launcher.transcript import Transcript
 from mosaic_schema import errors
 from mosaic_schema.runs import RoleStatus
@@ -55,14 +55,10 @@ def shown_by(places: Places, role: RoleStatus) -> str | None:
 
 
 def _capture(server: Path) -> str | None:
-    captured = run_tmux([find_tmux(), "-u", "-S", str(server), "capture-pane", "-pJS-"])
-    return None if captured.returncode else captured.stdout.rstrip() + "\n"
-
-
-def run_tmux(command: list[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+    shown = captured(
+        [find_tmux(), "-u", "-S", str(server), "capture-pane", "-pJS-"], encoding="utf-8"
     )
+    return None if shown.returncode else shown.stdout.rstrip() + "\n"
 
 
 def find_tmux() -> str:

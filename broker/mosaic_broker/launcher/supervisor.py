@@ -271,9 +271,11 @@ def _sandbox_itself(outer: int) -> set[int]:
 
     Stopped any sooner, the inner one would not yet be set to die with its supervisor.
     """
-    while len(inside := processes.descendants(outer)) < 2 and processes.stat(outer).state != "Z":
+    while True:
+        inside = processes.descendants(outer)
+        if len(inside) >= 2 or processes.stat(outer).state == "Z":
+            return {outer, *inside[:1]}
         time.sleep(0.002)
-    return {outer, *inside[:1]}
 
 
 def _freeze(frozen: set[int]) -> None:

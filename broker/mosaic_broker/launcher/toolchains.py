@@ -250,7 +250,7 @@ class Toolchains:
     def _may_leave_system(self, link: os.DirEntry[str]) -> bool:
         """Most links in /usr/bin name a neighbour, which is looked at by itself."""
         with suppress(OSError):
-            return "/" in os.readlink(link) and not self._is_system(os.path.realpath(link))
+            return "/" in os.readlink(link) and not self._is_system(_resolved(link))
         return False
 
     def _leads_out(self, links: Iterable[Path], real: Path) -> bool:
@@ -329,6 +329,15 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as entries:
         return list(entries)
     return []
+
+
+def _resolved(link: os.DirEntry[str]) -> str:
+    """The kernel does it several times as fast as `realpath`, and /usr/bin has hundreds."""
+    descriptor = os.open(link, os.O_PATH)
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
 
 
 def _mode(folder: Path) -> int:

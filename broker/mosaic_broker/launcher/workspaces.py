@@ -60,6 +60,10 @@ class Workspace:
         return cls(top, top / checkout.folder, checkout, shared, packages, team)
 
     @property
+    def operators_top(self) -> Path:
+        return self.checkout.top if self.checkout else self.top
+
+    @property
     def remote(self) -> str | None:
         """A URL without a password, or a path."""
         if self.team:

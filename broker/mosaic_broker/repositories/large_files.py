@@ -13,7 +13,6 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -153,14 +152,10 @@ class Store:
         """Returns those still lacking. A run may have left anything in `other`."""
         for pointer in await self.lacking(pointers):
             try:
-                with files.below(other.path, pointer.place) as path:
-                    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                file = files.open_below(other.path, pointer.place)
             except OSError:
                 continue
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                os.close(descriptor)
-                continue
-            async with await trio.open_file(descriptor, "rb") as source:
+            async with trio.wrap_file(file) as source:
                 await self.add(pointer, source.read)
         return await self.lacking(pointers)
 

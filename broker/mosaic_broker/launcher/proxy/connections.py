@@ -60,7 +60,7 @@ class Connections:
                 await self._answer(client, request)
         except Refused as refusal:
             if isinstance(refusal, Unreachable):
-                self._permits.unreachable = refusal.cause
+                self._permits.traffic.unreachable = refusal.cause
             await client.refuse(refusal)
         except httpx.InvalidURL:
             await client.refuse(Refused(400, "This is no valid address. Correct it."))

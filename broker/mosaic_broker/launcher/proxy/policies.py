@@ -59,7 +59,7 @@ class Policy(Struct, frozen=True):
     placeholder: str = ""
 
 
-class Traffic(Struct, frozen=True):
+class Traffic(Struct):
     """What the proxy has seen of one of a project's own commands."""
 
     refused: list[RefuseHost] = []
@@ -113,20 +113,15 @@ class Permits:
 
     def __init__(self, policy: Policy, daemon: Daemon | None) -> None:
         self._daemon = daemon
-        #: Where no daemon is told: the hosts that were refused, and whether any was let through.
-        self.refused: list[RefuseHost] = []
-        self.used = False
-        self.unreachable: str | None = None
+        #: Kept for a caller that has no daemon to tell.
+        self.traffic = Traffic(used=False)
         self._allowed = list(map(destinations.entry, policy.allowed))
         self._trusted = list(map(destinations.entry, policy.trusted))
         self._chatter = list(map(destinations.entry, policy.chatter))
 
     def take_traffic(self) -> Traffic:
         """Since the last call."""
-        traffic = Traffic(self.refused, self.used, self.unreachable)
-        self.refused = []
-        self.used = False
-        self.unreachable = None
+        traffic, self.traffic = self.traffic, Traffic(used=False)
         return traffic
 
     @property
@@ -147,7 +142,7 @@ class Permits:
                 advice = await self._refuse(wanted, RefuseHost(str(wanted.as_entry)))
                 raise Refused(403, f"{wanted.as_entry} is not an allowed host. {advice}")
         if wanted.address or not resolve:
-            self.used = True
+            self.traffic.used = True
             return [wanted]
         try:
             found = await trio.socket.getaddrinfo(wanted.host, 0, type=socket.SOCK_STREAM)
@@ -163,12 +158,13 @@ class Permits:
             private = Destination(str(addresses[0]), wanted.port)
             advice = await self._refuse(wanted, RefuseHost(str(private), wanted.host))
             raise Refused(403, f"{wanted.host} leads to the private address {private}. {advice}")
-        self.used = True
+        self.traffic.used = True
         return ways
 
     async def _refuse(self, wanted: Destination, refusal: RefuseHost) -> str:
-        if not self._daemon and refusal not in self.refused and len(self.refused) < _REMEMBERED:
-            self.refused.append(refusal)
+        refused = self.traffic.refused
+        if not self._daemon and refusal not in refused and len(refused) < _REMEMBERED:
+            refused.append(refusal)
         if not self._daemon or destinations.allows(self._chatter, wanted):
             return _LISTED
         recorded = await self._daemon.ask(Operator.refuse_host, refusal)

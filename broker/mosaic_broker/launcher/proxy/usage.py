@@ -64,7 +64,8 @@ class Reader:
         self._is_stream: bool | None = None
         #: What has come of the next frame. None unless the reply is in frames.
         self._frame: bytearray | None = None
-        self._line, self._event, self._after_cr = bytearray(), bytearray(), False
+        self._line, self._event = bytearray(), bytearray()
+        self._after_cr = False
         self._model: str | None = None
         self._counts: dict[str, int] = {}
         self._final = False
