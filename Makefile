@@ -8,8 +8,9 @@ MACHINE := systemd systemd-sysv dbus dbus-user-session libpam-systemd polkitd ud
 demo: .venv/ready
 	$(BIN)/busctl demo
 
+# More workers than processors, since many tests wait. Without bytecode, each would compile them all.
 test: .venv/ready
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist worksteal
 
 test-collector: .venv/ready .tools/collector
 	PATH="$(CURDIR)/.tools/collector/bin:$$PATH" $(BIN)/pytest -m collector

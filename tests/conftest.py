@@ -1,13 +1,47 @@
+import gc
+import os
 import subprocess
 
 import pytest
 
 from mosaic_broker.storage.stores import open_stores
+from tests.support import ordinary
 from tests.support.bare_bus import BareBus
 from tests.support.packages import need
 from tests.support.servers import Server
 from tests.support.teams import LANDING, Team
 from tests.support.world import World
+
+
+def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):
+        ordinary.compile_product()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing makes no garbage, and what it loads need never be searched for any."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """As root, one test runs the boundary tests as an ordinary user. It is long, so it is first."""
+    runner = next((item for item in items if item.path.name == "test_ordinary_user.py"), None)
+    if not runner or os.geteuid() != 0:
+        return
+    theirs = [
+        item
+        for item in items
+        if item.get_closest_marker("boundary") and not item.get_closest_marker("as_root")
+    ]
+    config.stash[ordinary.HANDED_OVER] = [item.nodeid for item in theirs]
+    items[:] = [runner, *(item for item in items if item is not runner and item not in theirs)]
 
 
 @pytest.fixture
@@ -21,7 +55,7 @@ def stopped():
 
 @pytest.fixture
 def from_scratch(stopped):
-    """Nothing is forked from here on. List it before `world`, for that to cover the daemon."""
+    """Nothing is forked from here on. Ask for it before `world`, to cover the daemon too."""
     stopped.popen = subprocess.Popen
 
 

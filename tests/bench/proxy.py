@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.bench.figures import Figure
 from tests.bench.harnesses import peak_mb
-from tests.launcher.proxy.test_usage import STREAMS
+from tests.support.replies import STREAMS
 from tests.support.servers import Server, events
 from tests.support.world import World
 

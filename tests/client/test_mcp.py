@@ -9,16 +9,7 @@ import trio
 from mcp import Client, StdioServerParameters
 
 from mosaic_client.mcp_server import RESULT_BYTES
-
-UNCERTAINTY = {
-    "subject": "Rounding",
-    "decision": "Round each line.",
-    "reason": "The requirement is silent.",
-    "alternatives": [],
-    "consequence": "Totals may be a cent off.",
-    "impact": "low",
-    "evidence": [{"class": "file", "ref": "cart.py"}],
-}
+from tests.support.reports import UNCERTAINTY
 
 
 @asynccontextmanager

@@ -8,11 +8,11 @@ from contextlib import suppress
 import apsw
 
 from mosaic_broker.daemon import entry
+from mosaic_broker.host.processes import module_command
 from mosaic_broker.storage import database
 from mosaic_broker.storage.derived import Derived
 from mosaic_broker.storage.store import Store
 from tests.faults.faulty_disk import FaultyDisk
-from tests.support.fork_server import Fork
 
 _WAIT_SECONDS = 60
 
@@ -28,7 +28,7 @@ class FaultyDaemon:
 
         A `careless` daemon runs with synchronous=OFF.
         """
-        return self.world.try_daemon(Fork, [__name__, json.dumps([disk, careless])])
+        return self.world.try_daemon([*module_command(__name__), json.dumps([disk, careless])])
 
     def stop(self, number=signal.SIGTERM):
         return self.world.stop_daemon(number)
@@ -57,3 +57,7 @@ def _ignoring(error, close):
             close(self)
 
     return quietly
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -175,4 +175,8 @@ def test_a_first_start_that_the_disk_interrupts_is_finished_by_the_next(rig, mod
 
 
 def test_a_full_disk_refuses_writes_serves_reads_and_recovers():
-    assert trials.with_own_mounts("tests.faults.full_disk") == 0
+    assert trials.with_own_mounts("tests.faults.full_disk", "refused_writes") == 0
+
+
+def test_a_configuration_that_cannot_be_recorded_does_not_come_into_force():  # Field case 78.
+    assert trials.with_own_mounts("tests.faults.full_disk", "unrecorded_start") == 0

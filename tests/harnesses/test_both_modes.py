@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tests.client.test_mcp import UNCERTAINTY
 from tests.harnesses.model import KEY
+from tests.support.reports import UNCERTAINTY
 
 pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(300)]
 

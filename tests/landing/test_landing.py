@@ -5,9 +5,8 @@ import pytest
 from mosaic_schema import errors
 from tests.support.screens import Screen
 from tests.support.teams import LANDING, Latch, Team, hook
-from tests.support.vikunja import Vikunja
+from tests.support.vikunja import Vikunja, wire_to
 from tests.support.world import until
-from tests.tasks.test_tracker_sync import wire_to
 
 
 def latched_suites(world):

@@ -28,7 +28,7 @@ _TIME = r"\d{4}-[\d-]{5}T[\d:.]+Z|\d\d-\d\d [\d:]{8}|\w{3} \d\d \w{3} [\d:]{5}|\
 _PIECE = re.compile(rf"(?P<id>{_ID})|(?P<time>{_TIME})|(?P<any>\s*\.\.\.\s*)|(?P<gap>\s+)|.")
 #: A person would look again until the bus has got there.
 _LOOKS = re.compile(r"(busctl|mosaic) (inbox|tasks|task show|status|log|brief|hosts list)\b")
-_END, _PATIENCE_SECONDS = "-- the command has ended", 40
+_END, _PATIENCE_SECONDS, _PAUSE_SECONDS = "-- the command has ended", 40, 0.3
 
 
 def steps(text):
@@ -62,6 +62,7 @@ class Reader(Stage):
         gives_up = time.monotonic() + _PATIENCE_SECONDS * bool(_LOOKS.match(command))
         while not self._agrees(printed, output := self.type(shell, command)):
             assert time.monotonic() < gives_up, f"{shell}$ {command}\n{output}\nNot:\n{printed}"
+            time.sleep(_PAUSE_SECONDS)
 
     def type(self, name, command):
         if name not in self._shells:

@@ -26,7 +26,7 @@ def test_two_globs_overlap_exactly_when_some_name_matches_both(one, other):
     assert globs.overlap(one, other) == shared
 
 
-def test_large_comparisons_are_right_and_leave_the_daemon(world, coder, cto):
+def test_large_comparisons_are_right_and_leave_the_daemon(from_scratch, world, coder, cto):
     for batch in range(4):
         cto.reserve([f"*{'a' * 280}{batch}-{n}" for n in range(50)])
     assert processes.descendants(world.daemon.pid) == []
@@ -64,7 +64,9 @@ def _has_unread_input(pid):
         return select.select([pipe], [], [], 0)[0]
 
 
-def test_a_search_that_hangs_is_refused_and_the_operator_reads_meanwhile(world, coder):
+def test_a_search_that_hangs_is_refused_and_the_operator_reads_meanwhile(
+    from_scratch, world, coder
+):
     coder.send("pm", "apples and avocados")
     assert len(coder.search_mail("a* " * 330).hits) == 1
     with pytest.raises(errors.ListTooLong):

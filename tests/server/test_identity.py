@@ -104,6 +104,7 @@ def test_a_caller_with_no_run_gets_no_role_even_with_a_runs_environment(world, c
     assert (refusal.actor_role, refusal.actor_run) == (None, None)
 
 
+@pytest.mark.as_root
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 def test_another_user_is_stopped_by_the_modes_and_then_by_the_daemon(world):
     stranger = probe(world, "os.setgroups([]); os.setgid(65534); os.setuid(65534)")

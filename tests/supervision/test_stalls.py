@@ -87,7 +87,8 @@ def test_work_that_waits_for_the_human_and_a_busy_tool_are_no_stall(world, coder
     cto.nudge("idle")
     world.desk.pause("reviewer", True)
     coder.check_tool(command="make test")
-    busy = coder.start("sh", "-c", "while [ ! -e enough ]; do :; done")
+    spin = "n=0; while [ $n -lt 15000 ]; do n=$((n + 1)); done"
+    busy = coder.start("sh", "-c", f"while [ ! -e enough ]; do {spin}; sleep 0.1; done")
     world.set_variables(QUICK | {"supervision.stallAfter": 2, "supervision.restart": True})
     for count in (1, 2):  # Each takes as long as a stall does.
         sent = world.desk.send("pm", "Are you there?").id

@@ -5,6 +5,7 @@ network that has only loopback. With `--toolchains` first, it also gets those in
 and a host name for a server of packages.
 """
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -13,12 +14,22 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.packages import missing, need
 
 CHECKOUT = Path(__file__).parents[2]
 NOBODY = 65534
 #: The address leads to loopback, but is not one that a sandbox forwards. Only a proxy gets there.
 PACKAGES_HOST, PACKAGES_ADDRESS = "packages.test", "0.0.0.0"
+#: The ids of the tests that root's session has left to the ordinary user.
+HANDED_OVER = pytest.StashKey[list[str]]()
+
+
+def compile_product():
+    """Neither a sandbox nor another user can cache bytecode, and would compile at every start."""
+    for part in ("schema", "client", "broker"):
+        compileall.compile_dir(CHECKOUT / part, quiet=2)
 
 
 def link_or_copy(source, target):
@@ -38,6 +49,7 @@ def install_for_everyone(root):
     copying = {"copy_function": link_or_copy, "dirs_exist_ok": True}
     skipped = shutil.ignore_patterns("*.pth", "mypy*", "pip*", "atheris*", "*.pyi")
     shutil.copytree(sysconfig.get_path("purelib"), packages, ignore=skipped, **copying)
+    compile_product()
     for part in ("schema", "client", "broker"):
         shutil.copytree(CHECKOUT / part, packages, dirs_exist_ok=True)
     for name in ("mosaic", "busctl", "mosaic-busctl", "mosaic-busd"):

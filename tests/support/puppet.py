@@ -2,36 +2,60 @@
 
 It hands the test connections that it opened, and starts commands as its own children. To the
 daemon, both are that run: a connection belongs to the process that connected.
+
+Most tests start one, so it loads next to nothing: `socket` and `subprocess` would treble its start.
 """
 
-import json
+import _signal
+import _socket
+import _thread
+import marshal
 import os
-import socket
-import subprocess
-import threading
+import sys
+
+RIGHTS = _socket.SOL_SOCKET, _socket.SCM_RIGHTS
 
 
 def start(order, descriptors):
-    stdin, stdout, stderr, status = descriptors
+    if not (child := os.fork()):
+        become(order, descriptors[:3])
+    _thread.start_new_thread(report, (child, descriptors))
+
+
+def become(order, streams):
     try:
-        streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
-        env = os.environ | order["env"]
-        code = subprocess.call(order["start"], cwd=order["cwd"], env=env, **streams)
+        for own, given in enumerate(streams):
+            os.dup2(given, own)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        for number in _signal.SIGPIPE, _signal.SIGXFSZ:
+            _signal.signal(number, _signal.SIG_DFL)
+        os.chdir(order["cwd"] or ".")
+        os.execvpe(order["start"][0], order["start"], os.environ | order["env"])
     except OSError as error:
-        os.write(stderr, str(error).encode())
-        code = 127
-    os.write(status, b"%d" % code)
+        os.write(2, str(error).encode())
+    finally:
+        os._exit(127)
+
+
+def report(child, descriptors):
+    os.write(descriptors[3], b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     for descriptor in descriptors:
         os.close(descriptor)
 
 
-control = socket.socket(fileno=0)
+def connect(path):
+    connection = _socket.socket(_socket.AF_UNIX)
+    error = connection.connect_ex(path or os.environ["MOSAIC_BUS_SOCKET"])
+    descriptor = connection.fileno().to_bytes(4, sys.byteorder)
+    control.sendmsg([b"%d" % error], [] if error else [(*RIGHTS, descriptor)])
+    connection.close()
+
+
+control = _socket.socket(fileno=0)
 control.send(b"ready")
-while (received := socket.recv_fds(control, 1 << 18, 4))[0]:
-    order = json.loads(received[0])
+while (received := control.recvmsg(1 << 18, _socket.CMSG_LEN(16)))[0]:
+    order = marshal.loads(received[0])
     if "connect" in order:
-        with socket.socket(socket.AF_UNIX) as connection:
-            error = connection.connect_ex(order["connect"] or os.environ["MOSAIC_BUS_SOCKET"])
-            socket.send_fds(control, [b"%d" % error], [] if error else [connection.fileno()])
+        connect(order["connect"])
     else:
-        threading.Thread(target=start, args=(order, received[1]), daemon=True).start()
+        start(order, list(memoryview(received[1][0][2]).cast("i")))

@@ -1,6 +1,7 @@
 """A test's end of a launched run."""
 
 import json
+import marshal
 import os
 import socket
 import subprocess
@@ -31,7 +32,7 @@ class Child:
         self.stdin, self.stdout = os.fdopen(ours_in, "wb", 0), os.fdopen(ours_out, "rb")
         self._status = os.fdopen(ours_status, "rb")
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        order = {"start": self.argv, "cwd": cwd and str(cwd), "env": env or {}}
+        order = {"start": self.argv, "cwd": cwd and str(cwd), "env": dict(env or {})}
         run.order(order, [stdin, stdout, self._stderr.fileno(), status])
         for theirs in (stdin, stdout, status):
             os.close(theirs)
@@ -69,7 +70,7 @@ class Run(Client):
         self.id = self.who_am_i().run
 
     def order(self, order, descriptors=()):
-        socket.send_fds(self._control, [json.dumps(order).encode()], descriptors)
+        socket.send_fds(self._control, [marshal.dumps(order)], descriptors)
 
     def connect(self, path=None):
         """A new raw connection of this run's, by default to the agent socket."""

@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 from tests.support.packages import need
 
+#: For `openssl req`. An RSA key takes a hundred times as long to make.
+NEW_KEY = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
+
 
 class Request(NamedTuple):
     method: str
@@ -21,10 +24,38 @@ class Request(NamedTuple):
     body: bytes
 
 
-class _Handler(BaseHTTPRequestHandler):
+class QuietHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def log_message(self, *_):
+        pass
+
+
+class Loopback(ThreadingHTTPServer):
+    """Serves on a free port from `start` until its `with` block ends."""
+
+    block_on_close, request_queue_size = False, 1024
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+
+    def start(self, *certificate_and_key):
+        if certificate_and_key:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate_and_key)
+            self.socket = context.wrap_socket(self.socket, True, do_handshake_on_connect=False)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        pass  # A client has hung up.
+
+
+class _Handler(QuietHandler):
     def serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         while self.headers.get("Transfer-Encoding") and (size := int(self.rfile.readline(), 16)):
@@ -47,38 +78,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = serve
 
-    def log_message(self, *_):
-        pass
 
-
-class Server(ThreadingHTTPServer):
+class Server(Loopback):
     """`answer` gives a request's status, headers and pieces. A `certificate` gives it TLS."""
 
-    block_on_close, request_queue_size = False, 1024
-
     def __init__(self, answer=lambda _: (200, {}, [b"served"]), certificate=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.answer, self.requests = answer, []
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http{'s' * bool(certificate)}://{self.address}"
         if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
-            self.socket = context.wrap_socket(self.socket, True, do_handshake_on_connect=False)
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_):
-        pass
+            self.start(certificate, certificate.with_suffix(".key"))
+        else:
+            self.start()
 
 
-class Forwarder(ThreadingHTTPServer):
+class Forwarder(Loopback):
     """An operator's own proxy, for which every host is one of the test's two servers."""
-
-    block_on_close = False
 
     def __init__(self, plain, secure):
         forwarder = self
@@ -94,12 +110,10 @@ class Forwarder(ThreadingHTTPServer):
                         other[ready].sendall(data)
                 self.close_connection = True
 
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.tunnels, self.requests = [], plain.requests
         self.answer = lambda request: plain.answer(request)
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    __exit__ = Server.__exit__
+        self.start()
 
 
 def certificate(folder, *names):
@@ -108,7 +122,7 @@ def certificate(folder, *names):
         folder / "server.pem",
         ",".join(["IP:127.0.0.1", *(f"DNS:{n}" for n in names)]),
     )
-    making = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    making = ["req", "-x509", *NEW_KEY, "-subj", "/CN=test"]
     making += ["-addext", f"subjectAltName={alternatives}", "-out", file]
     # conda-forge's openssl has its settings in the checkout, which may be closed to this user.
     making += ["-config", os.devnull, "-addext", "basicConstraints=critical,CA:TRUE"]

@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from urllib.parse import parse_qsl
 
 from tests.support.packages import need
-from tests.support.servers import Forwarder, Server
+from tests.support.servers import NEW_KEY, Forwarder, Server
 
 HOSTS = ("api.anthropic.com", "platform.claude.com", "auth.openai.com", "chatgpt.com")
 #: In every token, so that a search for it finds any of them.
@@ -44,7 +44,7 @@ def _signed_certificate(folder):
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", f"subjectAltName={names}"]
     authority = ["-addext", "basicConstraints=critical,CA:TRUE", "-addext", "keyUsage=keyCertSign"]
     for name, more in (("ca", authority), ("server", signed)):
-        making = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-config", os.devnull, *more]
+        making = ["req", "-x509", *NEW_KEY, "-config", os.devnull, *more]
         making += ["-subj", f"/CN={name}", "-out", f"{name}.pem", "-keyout", f"{name}.key"]
         subprocess.run([need("openssl"), *making], cwd=folder, check=True, capture_output=True)
     return folder / "server.pem"

@@ -50,7 +50,7 @@ class World(Stage):
 
     def __init__(self, *, forked=False):
         super().__init__()
-        self.popen = fork_server.popen if forked else subprocess.Popen
+        self.popen = fork_server.Popen if forked else subprocess.Popen
         self.env["PATH"] = os.pathsep.join(filter(_is_shared, self.env["PATH"].split(os.pathsep)))
         scaffold(self.places, "acme", "shop", self.project, "operator")
         self.business_file = self.places.config / "businesses" / "acme.json"
@@ -74,18 +74,18 @@ class World(Stage):
         super().close()
 
     def start_daemon(self, *arguments, program=DAEMON):
-        if not self.try_daemon(self.popen, [*program, *arguments]):
+        if not self.try_daemon([*program, *arguments]):
             self.stop_daemon()
             raise DaemonUnreachable(f"The daemon did not start:\n{self.log.read_text()}")
 
-    def try_daemon(self, popen, argv):
+    def try_daemon(self, argv):
         """Whether the daemon got ready."""
         (address := self.root / "ready.sock").unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as ready, self.log.open("ab") as log:
             ready.bind(str(address))
             env = self.env | {"NOTIFY_SOCKET": str(address)}
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.daemon = popen(argv, env=env, cwd=self.root, **streams)
+            self.daemon = self.popen(argv, env=env, cwd=self.root, **streams)
             await_exit(self.daemon.pid, 60, [ready.fileno()])
             return bool(select.select([ready], [], [], 0)[0])
 

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from mosaic_schema import errors
-from tests.support.vikunja import Vikunja
-from tests.tasks.test_tracker_sync import wire_to
+from tests.support.vikunja import Vikunja, wire_to
 
 
 @pytest.fixture

@@ -7,23 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mosaic_schema import errors
-from tests.support.vikunja import Vikunja
-
-
-def wire_to(world, vikunja):
-    vikunja.add_buckets()
-    with world.editing() as business:
-        business["vars"] |= {
-            "tracker.kind": "vikunja",
-            "tracker.baseUrl": vikunja.url,
-            "tracker.projectId": vikunja.project_id,
-            "tracker.pollInterval": 0.2,
-        }
-        for role, instance in business["roles"].items():
-            token = world.home / f"{role}.token"
-            token.write_text(vikunja.add_user(f"bot-{role}") + "\r\n")
-            token.chmod(0o600)
-            instance["credentials"] = {"vikunja": {"file": str(token)}}
+from tests.support.vikunja import Vikunja, wire_to
 
 
 @pytest.fixture

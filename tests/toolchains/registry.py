@@ -10,12 +10,9 @@ import hashlib
 import io
 import json
 import re
-import ssl
 import tarfile
-import threading
 import zipfile
 from functools import cache
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -24,6 +21,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.ordinary import PACKAGES_HOST
+from tests.support.servers import Loopback, QuietHandler
 
 #: Where `tests.support.ordinary --toolchains` puts them.
 TOOLS = Path(__file__).parents[2] / "toolchains"
@@ -120,10 +118,7 @@ def _gradle(path, _):
 _KINDS = {kind.__name__[1:]: kind for kind in (_pypi, _npm, _cargo, _go, _maven, _gradle)}
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
+class _Handler(QuietHandler):
     def do_GET(self):
         kind, _, path = unquote(urlsplit(self.path).path).lstrip("/").partition("/")
         try:
@@ -148,33 +143,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def log_message(self, *_):
-        pass
 
-
-class Registry(ThreadingHTTPServer):
+class Registry(Loopback):
     """`downloads` are the packages that it has served. `authority` vouches for a `named` one."""
 
-    block_on_close, request_queue_size = False, 256
-
     def __init__(self, folder, named):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.downloads, self.named = [], named
         self.host = f"{PACKAGES_HOST if named else '127.0.0.1'}:{self.server_port}"
         self.url = f"{'https' if named else 'http'}://{self.host}"
         self.authority, own = _certificates(folder)
         if named:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(own)
-            self.socket = context.wrap_socket(self.socket, True, do_handshake_on_connect=False)
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_):
-        pass  # A client has hung up.
+            self.start(own)
+        else:
+            self.start()
 
 
 def _certificates(folder):

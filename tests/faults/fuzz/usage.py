@@ -5,7 +5,7 @@ import msgspec
 
 from mosaic_schema.egress import Use
 from tests.faults.fuzz.engine import fuzz
-from tests.launcher.proxy.test_usage import REPLIES
+from tests.support.replies import REPLIES
 
 with atheris.instrument_imports(include=["mosaic_broker.launcher.proxy.usage"]):
     from mosaic_broker.launcher.proxy.usage import Reader

@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mosaic_broker.host.places import role_home
-from tests.launcher.proxy.test_routes import TOKENS, used
-from tests.launcher.proxy.test_usage import STREAMS
+from tests.support.replies import STREAMS, TOKENS, used
 from tests.support.servers import events
 from tests.support.vendors import FILES, MARK, Vendors, files_with_tokens, search_for_tokens
 

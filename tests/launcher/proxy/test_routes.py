@@ -7,14 +7,13 @@ import threading
 
 import pytest
 
-from tests.launcher.proxy.test_usage import STREAMS
+from tests.support.replies import STREAMS, TOKENS, used
 from tests.support.servers import Server, events
 from tests.support.world import until
 
 KEY = "sk-the-real-key-0123456789"
 ASK = 'curl -sS -N "$MOSAIC_MODEL_URL/v1/messages" -H "x-api-key: $MOSAIC_CREDENTIAL_MODEL" -d "{}"'
 STATUS = f"{ASK} -o /dev/null -w '%{{http_code}} '"
-TOKENS = 1007
 
 
 @pytest.fixture
@@ -27,10 +26,6 @@ def model(world, server):
     assert not any(
         KEY.encode() in f.read_bytes() for f in world.places.data.rglob("*") if f.is_file()
     )
-
-
-def used(world, tokens):
-    return until(lambda: (found := world.desk.usage()).total.tokens >= tokens and found)
 
 
 def held_stream(server):

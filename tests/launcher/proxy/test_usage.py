@@ -7,43 +7,8 @@ import pytest
 from mosaic_broker.launcher.proxy.routes import Scrubber
 from mosaic_broker.launcher.proxy.usage import Reader
 from tests.support import bedrock
+from tests.support.replies import REPLIES, STREAMS
 from tests.support.servers import events
-
-ANTHROPIC = {"input_tokens": 60, "cache_creation_input_tokens": 40, "cache_read_input_tokens": 900}
-RESPONSES = {
-    "input_tokens": 1000,
-    "input_tokens_details": {"cached_tokens": 900},
-    "output_tokens": 7,
-}
-CHAT = {
-    "prompt_tokens": 1000,
-    "prompt_tokens_details": {"cached_tokens": 900},
-    "completion_tokens": 7,
-}
-TEXT = 'a "usage": {"input_tokens": 1} '.ljust(40)
-STREAMS = {
-    "messages": [
-        {
-            "type": "message_start",
-            "message": {"model": "m", "usage": ANTHROPIC | {"output_tokens": 1}},
-        },
-        {"type": "content_block_delta", "delta": {"type": "text_delta", "text": TEXT}},
-        {"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 7}},
-    ],
-    "responses": [
-        {"type": "response.created", "response": {"model": "m", "usage": None}},
-        {"type": "response.output_text.delta", "delta": TEXT},
-        {"type": "response.completed", "response": {"usage": RESPONSES}},
-    ],
-    "chat": [
-        {"model": "m", "choices": [], "usage": None},
-        {"choices": [{"delta": {"content": TEXT}}]},
-        {"choices": [], "usage": CHAT},
-    ],
-}
-WHOLE = [ANTHROPIC | {"output_tokens": 7}, RESPONSES, CHAT]
-REPLIES = [b"".join(events(*parts)) + b"data: [DONE]\n\n" for parts in STREAMS.values()]
-REPLIES += [json.dumps({"model": "m", "usage": usage}, indent=1).encode() for usage in WHOLE]
 
 
 def read(reply, size=10**9, whole=True):
