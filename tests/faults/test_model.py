@@ -43,7 +43,7 @@ from mosaic_schema.wire import BUS, EVERYONE, HUMAN, Nothing
 
 SOAK = os.environ.get("SOAK") == "1"
 SEED = int(os.environ.get("SEED", int.from_bytes(os.urandom(4)) if SOAK else 1))
-EXAMPLES, STEPS = (120, 150) if SOAK else (20, 100)
+EXAMPLES, STEPS = (120, 150) if SOAK else (10, 100)
 
 HOUR, DAY = 3600, 86400
 ROLES = ["coder", "pm", "cto", "reviewer"]

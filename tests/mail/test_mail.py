@@ -26,10 +26,10 @@ def test_a_misspelt_role_is_refused_with_the_valid_ones(world, pm):  # Field cas
     assert world.sql("SELECT * FROM messages") == []
 
 
-def test_all_reaches_each_other_role_once_even_when_repeated(world, pm):
-    sent = pm.send("all", "Freeze.", key="freeze")
-    assert pm.send("all", "Freeze.", key="freeze") == sent
-    assert world.sql("SELECT id, to_role FROM messages") == list(
+def test_all_reaches_each_other_role_once_even_when_repeated(bare):
+    sent = bare.send("pm", "all", "Freeze.", key="freeze")
+    assert bare.send("pm", "all", "Freeze.", key="freeze") == sent
+    assert bare.tx.rows("SELECT id, to_role FROM messages") == list(
         zip(sent.ids, ["cto", "coder", "reviewer"], strict=True)
     )
 
@@ -119,14 +119,14 @@ def test_a_reply_acknowledges_and_threads(world, pm, coder, cto):
         cto.thread(question.id)
 
 
-def test_only_the_senders_role_corrects_and_only_the_recipient_acknowledges(pm, coder):
-    wrong = pm.send("coder", "Use port 80.")
+def test_only_the_senders_role_corrects_and_only_the_recipient_acknowledges(bare):
+    wrong = bare.send("pm", "coder", "Use port 80.")
     with pytest.raises(errors.NotPermitted):
-        coder.send("pm", "Use port 22.", corrects=wrong.id)
+        bare.send("coder", "pm", "Use port 22.", corrects=wrong.id)
     with pytest.raises(errors.NotPermitted):
-        pm.ack([wrong.id])
-    pm.send("coder", "Use port 8080.", corrects=wrong.id)
-    assert [message.corrects for message in coder.inbox().messages] == [None, wrong.id]
+        bare.ack("pm", [wrong.id])
+    bare.send("pm", "coder", "Use port 8080.", corrects=wrong.id)
+    assert [message.corrects for message in bare.inbox("coder").messages] == [None, wrong.id]
 
 
 def test_each_link_of_a_message_is_stored_under_its_own_name(world, pm, coder):

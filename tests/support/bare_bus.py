@@ -6,10 +6,12 @@ import pytest
 
 from mosaic_broker.config import loading
 from mosaic_broker.daemon import outcomes
+from mosaic_broker.mail import messages
 from mosaic_broker.runs import control, lifecycle
 from mosaic_broker.server.callers import Holder, Human
 from mosaic_schema import errors
 from mosaic_schema.decisions import Act, Resolve
+from mosaic_schema.mail import Ack, Fetch, Send
 from mosaic_schema.runs import Launch
 
 
@@ -44,6 +46,15 @@ class BareBus:
                 self.tx, human, request, lifecycle.Supervisor("", 0, 0), {}
             )
         return Holder.of(self._runs[role], human.config)
+
+    def send(self, role, *request, **options):
+        return messages.send(self.tx, self.holder(role), Send(*request, **options))
+
+    def inbox(self, role, **options):
+        return messages.fetch(self.tx, self.holder(role), Fetch(**options))
+
+    def ack(self, role, ids):
+        return messages.ack(self.tx, self.holder(role), Ack(ids))
 
     def act(self, role, *request, **options):
         return control.act(self.tx, self.holder(role), Act(*request, **options))
