@@ -25,6 +25,7 @@ _CONSEQUENCES = {
     "rounds": "With block, the bus ends the review and blocks the task. Otherwise it goes on.",
     "stall": "With restart, the bus ends the run and starts a new one. Otherwise it does nothing.",
 }
+_REASON_WIDTH = 160
 
 
 def header(message: Message) -> str:
@@ -75,7 +76,11 @@ def consequence(found: Decision) -> str:
 
 
 def change(found: Changeset) -> list[str]:
-    """Each line starts with the bus's own words, or is indented."""
+    return [f"Verdict: {one_line(found.verdict)}", *evidence(found)]
+
+
+def evidence(found: Changeset) -> list[str]:
+    """Each line starts with the bus's own words, or is indented or quoted."""
 
     def listed(rows: list[str], count: int) -> list[str]:
         if count > len(rows):
@@ -87,15 +92,19 @@ def change(found: Changeset) -> list[str]:
         f"{'binary' if each.added is None else f'+{each.added} -{each.removed}':<12}{each.path}"
         for each in found.files
     ]
-    warnings = []
-    if found.policy:
+    warnings = [f"Warning: {one_line(concern.text)}" for concern in found.concerns or ()]
+    if found.policy and not warnings:
         warnings.append("Warning: it changes .mosaic/, the team's own rules.")
     if found.dropped:
         warnings.append(f"Warning: it drops {found.dropped} of the ref's commits.")
+    tests = [f"Suites: {one_line(found.suites)}"]
+    if found.own_tests:
+        result, _, output = found.own_tests.partition("\n")
+        tests.append(f"The branch's own tests: {one_line(result)}")
+        tests += [quoted(output)] if output else []
     return [
         *warnings,
-        f"Verdict: {one_line(found.verdict)}",
-        f"Suites: {one_line(found.suites)}",
+        *tests,
         f"Commits: {found.commit_count}",
         *listed(commits, found.commit_count),
         f"Files: {found.file_count}, +{found.added} -{found.removed}",
@@ -112,7 +121,12 @@ def standing_of(found: Task) -> str | None:
     state = found.landing.state
     if (found.state, state) == ("cancelled", "returned"):  # Called off, and back with nobody.
         return None
-    return state if state in ("landed", "returned") else f"landing: {state}"
+    if state in ("landed", "undone", "returned"):
+        return state
+    words = f"{'undoing' if found.landing.undoes else 'landing'}: {state}"
+    if state in ("blocked", "retrying", "refused") and found.landing.note:
+        return f"{words}. {one_line(found.landing.note.splitlines()[0], _REASON_WIDTH)}"
+    return words
 
 
 def task_line(found: Task) -> str:
@@ -135,6 +149,7 @@ def verdict(found: Round) -> str:
 def landing(found: Landing) -> str:
     facts = (
         found.state,
+        found.undoes and f"undoes {short(found.undoes)}",
         found.branch and f"branch {found.branch}",
         found.commit and f"commit {short(found.commit)}",
         found.decision and f"decision {short(found.decision)}",
@@ -167,6 +182,7 @@ def task(found: Task) -> str:
     if found.landing:
         lines.append(f"Landing: {landing(found.landing)}")
         quote(found.landing.note)
+        lines += evidence(found.landing.change) if found.landing.change else []
     for remark in found.comments or ():
         lines.append(f"Comment from {one_line(remark.role)}, {one_line(remark.at)}")
         lines.append(quoted(remark.text))

@@ -185,7 +185,7 @@ class WrongTaskState(Refusal):
 
 
 class WrongCandidate(Refusal):
-    """The verdict is for another candidate than the one under review."""
+    """The candidate cannot be offered, or a verdict is for another than the one under review."""
 
 
 class ReviewRequired(Refusal):
@@ -222,6 +222,10 @@ class InvalidConfiguration(Refusal):
 
 class RemoteUnavailable(Refusal):
     """The project's git remote is missing, down or slow, or lets nobody in."""
+
+
+class SigningFailed(Refusal):
+    """The operator's git signs commits, and its key cannot sign unattended."""
 
 
 class GitFailed(Refusal):

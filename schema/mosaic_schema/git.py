@@ -21,6 +21,13 @@ class ChangedFile(Reply):
     removed: int | None = None
 
 
+class Concern(Reply):
+    """Why a change is put to the human, although a standing approval is in force."""
+
+    kind: Literal["guarded", "large", "restored", "changed-tests", "untested"]
+    text: str
+
+
 class Changeset(Reply):
     """What moving a ref from `base` to `commit` does. The two lists may be cut short."""
 
@@ -36,6 +43,11 @@ class Changeset(Reply):
     policy: Annotated[bool, Meta(description="It changes something in `.mosaic/`.")]
     verdict: str = "not reviewed"
     suites: str = "not run"
+    own_tests: (
+        Annotated[str, Meta(description="How the branch's own tests fare, if it alters any.")]
+        | None
+    ) = None
+    concerns: list[Concern] | None = None
 
 
 class ConnectGit(Request):

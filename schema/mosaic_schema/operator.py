@@ -186,6 +186,10 @@ class Operator(Interface):
     give_verdict = Method(
         tasks.GiveVerdictIn, tasks.Task, "operator", "write", "Reviews a task's candidate."
     )
+    retry_task = Method(
+        tasks.GetTaskIn, tasks.Task, "operator", "write", "Tries a task's candidate again."
+    )
+    undo_task = Method(tasks.UndoTask, tasks.Task, "operator", "write", "Lands a task's revert.")
     diff = Method(
         git.ReadDiff, git.Diff, "operator", "read", "The change of a task, a push or a landing."
     )

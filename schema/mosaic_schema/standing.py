@@ -1,11 +1,14 @@
 """Approvals that the human gives ahead of time."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from mosaic_schema.decisions import ActionName, DecisionState, Lifetime
 from mosaic_schema.wire import Id, Line, Reply, Scoped, Text
+
+#: What a standing approval of landings can cover, besides the ordinary change.
+Also = Literal["changed-tests", "untested"]
 
 
 class GrantStanding(Scoped):
@@ -15,6 +18,7 @@ class GrantStanding(Scoped):
     uses: Annotated[int, Meta(ge=1, le=10_000)]
     seconds: Lifetime
     note: Text | None = None
+    also: Annotated[list[Also], Meta(max_length=2, description="For landings.")] | None = None
 
 
 class Standing(Reply):
@@ -29,6 +33,7 @@ class Standing(Reply):
     used: int
     until: str
     state: DecisionState
+    also: list[Also] | None = None
 
 
 class Standings(Reply):

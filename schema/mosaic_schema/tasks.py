@@ -4,14 +4,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from mosaic_schema.git import Changeset
 from mosaic_schema.mail import Approval, Key
 from mosaic_schema.wire import Id, Reply, Request, Seq, Text
 
 State = Literal["todo", "in-progress", "in-review", "blocked", "done", "cancelled"]
 #: `waiting` is for the answer to a decision, and `refused` for a remote that takes the push.
 LandingState = Literal[
-    "queued", "checking", "waiting", "approved", "pushing", "refused", "landed", "returned"
-]
+    "queued", "checking", "tested", "waiting", "blocked", "approved", "pushing", "retrying",
+    "refused", "landed", "undone", "returned",
+]  # fmt: skip
 Verdict = Literal["approve", "changes"]
 
 Ref = Annotated[Id, Meta(description="The task's number, or its whole reference.")]
@@ -49,14 +51,19 @@ class Round(Reply):
 
 
 class Landing(Reply):
-    """How far the bus has got with merging an approved candidate."""
+    """How far the bus has got with testing and merging a candidate."""
 
     state: LandingState
     candidate: str
     branch: str | None = None
-    commit: Annotated[str, Meta(description="The merge that the suites passed on.")] | None = None
+    commit: (
+        Annotated[str, Meta(description="The tested commit, and at last the one on the branch.")]
+        | None
+    ) = None
     decision: str | None = None
     note: str | None = None
+    undoes: Annotated[str, Meta(description="The commit that is being reverted.")] | None = None
+    change: Annotated[Changeset, Meta(description="The evidence. Not in a listing.")] | None = None
 
 
 class Task(Reply):
@@ -197,6 +204,13 @@ class Reservations(Reply):
 
 
 class CreateTaskIn(CreateTask, kw_only=True):
+    business: Id | None = None
+    project: Id | None = None
+
+
+class UndoTask(GetTask, kw_only=True):
+    reopen: Annotated[bool, Meta(description="Reopens the task once it is undone.")] | None = None
+    note: Annotated[Text, Meta(description="What was wrong, for its assignee.")] | None = None
     business: Id | None = None
     project: Id | None = None
 

@@ -5,8 +5,10 @@ import sys
 from tests.bench import (
     breakdown,
     git,
+    guards,
     harnesses,
     landings,
+    long_run,
     neighbours,
     proxy,
     scale,
@@ -24,6 +26,8 @@ PARTS = {
     "neighbours": neighbours.measure,
     "git": git.measure,
     "landings": landings.measure,
+    "long-run": long_run.measure,
+    "guards": guards.measure,
     "proxy": proxy.measure,
     "harnesses": harnesses.measure,
 }

@@ -34,6 +34,7 @@ def test_a_push_has_arrived_only_if_the_ref_contains_it(world, remote, team, spe
         'git switch -qc $step; git commit -q --allow-empty -m "$step"; done\n'
         "git push -q origin cart next side"
     )
+    world.set_variables({"git.workingBranch": "none"})
     decision = decision_in(team.coder.sh(f"git push origin {spec}"))
     world.desk.resolve(decision, "approve")
     latch = stall(world, remote, taken=taken)

@@ -51,8 +51,9 @@ def test_a_held_push_shows_its_change_and_stays_readable(world, team):
 
 
 def test_force_deletion_tags_and_other_refs_are_held_and_the_rest_of_a_push_goes(world, team):
-    cart, coder = team.push("cart"), team.coder
-    coder.must("git tag v1; git commit -q --amend -m Reworded")
+    team.push("cart")
+    cart, coder = team.person_pushes("notes", "cart"), team.coder
+    coder.must("git fetch -q; git tag v1; git commit -q --amend -m Reworded")
     for words in ("-f origin cart", "origin :cart", "origin v1", "origin HEAD:refs/notes/commits"):
         decision_in(coder.sh(f"git push {words}"))
     targets = [each.target for each in world.desk.open_decisions().decisions]

@@ -38,7 +38,9 @@ def code(_, tasks):
 
 
 def review(_, tasks):
-    for task in (t for t in tasks if t["state"] == "in-review" and not t["rounds"][-1]["verdict"]):
+    for task in tasks:
+        if task.get("landing", {}).get("state") != "tested" or task["rounds"][-1]["verdict"]:
+            continue
         candidate = task["rounds"][-1]["candidate"]
         sh(f"git fetch -q; git switch -qd {candidate}; make test")
         mosaic(f"review verdict {task['ref']} approve --candidate {candidate}")

@@ -48,6 +48,7 @@ def test_a_task_goes_from_assignment_to_a_pushed_branch_and_a_review_request(wor
     if prefix := {"claude": "toolu_", "codex": "exec"}.get(seat.harness):  # Pi gives none.
         assert world.desk.reports().reports[0].event["tool"]["callId"].startswith(prefix)
     assert world.git("-C", seat.remote, "show", "cart:cart.py") == "items = []"
+    world.wait_for("landing.tested")
     assert [m.class_ for m in world.desk.waiting_mail("reviewer")] == ["REVIEW-REQUEST"]
     assert world.execute("grep", "-rlsF", KEY, world.places.data).stdout == ""
 

@@ -31,7 +31,7 @@ def test_a_task_lands_and_only_the_agents_own_refused_host_reaches_the_human(wor
     world.desk.resolve(world.wait_for("landing.asked").body["decision"], "approve")
     world.wait_for("task.closed")
 
-    assert seat.remote_head("main") == seat.remote_head("cart")
+    assert seat.remote_head("main") == world.desk.get_task(task).landing.commit
     assert [event.subject for event in world.events("host.refused")] == ["files.test"]
     total = world.desk.usage().total
     assert (total.estimated_tokens, total.reported_tokens) == (0, 0)

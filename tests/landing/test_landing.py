@@ -21,7 +21,7 @@ def test_one_answer_lands_the_tested_commit_and_closes_the_task(world, landing, 
     coder.reserve(["cart"])
     cart, moved = landing.push("cart"), landing.person_pushes("notes")
     coder.request_review(ref, cart[:7])
-    assert '"cart"' in reviewer.inbox().messages[-1].body
+    assert '"cart"' in reviewer.inbox(wait_seconds=60).messages[-1].body
     assert "+++ b/cart" in (diff := world.busctl("task", "diff", ref).stdout)
     assert "notes" not in diff
     reviewer.give_verdict(ref, "approve", cart[:7])
@@ -62,7 +62,7 @@ def test_a_candidate_is_one_pushed_commit_whatever_its_branch_does(world, landin
     landing.question(ref)
     world.git("push", "--force", "origin", "main:cart")
     landing.land(ref)
-    assert landing.tip("main") == reviewed
+    assert landing.files("main") == ["README.md", "cart"]
 
 
 def test_two_changes_that_pass_alone_and_fail_together_do_not_both_land(world, landing):
@@ -87,7 +87,7 @@ def test_a_conflict_returns_the_task_and_its_resolution_needs_a_new_review(world
     assert not world.desk.open_decisions().decisions
     world.desk.give_verdict(second, "approve", resolved)
     landing.land(second)
-    assert landing.tip("main") == resolved
+    assert landing.main("show", "origin/main:README.md") == "ab"
 
 
 def test_a_standing_approval_skips_the_question_but_never_for_the_teams_rules(world, landing):
@@ -98,7 +98,10 @@ def test_a_standing_approval_skips_the_question_but_never_for_the_teams_rules(wo
         landing.approved("cheat", f"{edit}; touch broken")
     )
     rules = landing.approved("rules", edit)
-    assert "it changes .mosaic/" in world.busctl("open", landing.question(rules).id).stdout
+    assert (
+        "guarded path: .mosaic/project.json"
+        in world.busctl("open", landing.question(rules).id).stdout
+    )
 
     for name in "ab":
         world.wait_for("task.closed", subject=landing.approved(name))
@@ -118,7 +121,7 @@ def test_suites_run_after_the_setup_with_no_secret_no_bus_and_no_way_to_main(
     checks += [*(f"test ! -e {path}" for path in hidden), "! git push origin HEAD:main"]
     world.set_variables({"workspace.setup": ["touch ~/built"], "suites": checks})
     ref = landing.approved("cart")
-    until(lambda: world.desk.get_task(ref).landing.state not in ("queued", "checking"))
+    until(lambda: world.desk.get_task(ref).landing.state not in ("queued", "checking", "tested"))
     assert (found := world.desk.get_task(ref).landing).state == "waiting", found.note
     assert landing.files("main") == ["README.md"]
 
@@ -146,16 +149,6 @@ def test_a_branch_that_a_person_moves_is_merged_and_tested_again(world, landing,
     assert landing.files("main") == ["README.md", "cart", "notes"]
     assert len(world.events("landing.checking")) == 2
     assert len(world.events("landing.asked")) == 1
-
-
-def test_a_branch_that_is_rewound_after_the_question_needs_a_new_answer(world, landing):
-    first = landing.tip("main")
-    landing.person_pushes("secret")
-    landing.question(ref := landing.approved("cart"))
-    world.git("push", "--force", "origin", f"{first}:main")
-    landing.answer(ref)
-    assert [file.path for file in landing.question(ref, 2).change.files] == ["cart", "secret"]
-    assert landing.tip("main") == first
 
 
 def test_starting_again_or_cancelling_calls_a_landing_off(world, landing):

@@ -56,7 +56,11 @@ def test_what_the_branch_needs_is_not_downloaded_again(sealed, downloads, step):
 @pytest.mark.boundary
 def test_no_candidate_changes_what_a_later_one_is_tested_with(sealed, downloads):
     world = sealed.world
-    checks = ["grep genuine ~/.cache/left", "test ! -e ~/.profile -a ! -e ../extra", "sh ./mess"]
+    checks = [
+        "grep genuine ~/.cache/left",
+        "test ! -e ~/.profile -a ! -e ../extra",
+        "test ! -e mess || . ./mess",
+    ]
     world.set_variables(
         {"workspace.setup": [INSTALL], "suites": checks, "network.allow": ["index.invalid"]}
     )
@@ -73,7 +77,8 @@ def test_a_changed_setup_starts_from_an_empty_cache(landing):
     landing.world.set_variables({"workspace.setup": ["touch ~/old"], "suites": ["ls ~/old"]})
     landing.land(landing.approved("a"))
     landing.world.set_variables({"workspace.setup": ["touch ~/new"]})
-    assert "`ls ~/old` failed" in landing.returned(landing.approved("b"))
+    landing.world.wait_for("landing.blocked", subject=(ref := landing.approved("b")))
+    assert "`ls ~/old` failed" in landing.landing(ref).note
 
 
 def host_question(world, ref, count=1):

@@ -122,7 +122,8 @@ def test_a_role_and_a_project_are_added_and_each_file_fits_its_schema(fresh):
 
     config = fresh.places.config
     files = {"system": config / "config.json", "role": config / "roles/pm.json"}
-    files |= {"business": config / "businesses/shop.json", "project": till / ".mosaic/project.json"}
+    files |= {"business": config / "businesses/shop.json", "project": till / "project.json"}
+    files["project"].write_text('{"projectVersion": 1, "vars": {"suites": ["true"]}}')
     for kind, file in files.items():
         schema = fresh.busctl("schema", kind).json
         assert schema == json.loads((config / "schemas" / f"{kind}.json").read_text())

@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 
+from mosaic_schema.errors import WrongTaskState
 from tests.support.packages import need
 from tests.support.runs import Run
 from tests.support.world import until
@@ -88,7 +89,40 @@ class Team:
         """A task whose candidate has just been approved."""
         ref, commit = ref or self.started(branch), self.push(branch, script, **options)
         self.coder.request_review(ref, branch)
-        return self.judge.give_verdict(ref, "approve", commit).ref
+        try:
+            self.judge.give_verdict(ref, "approve", commit)
+        except WrongTaskState:  # The bus was quicker.
+            assert self.world.desk.get_task(ref).landing.state == "returned"
+        return ref
+
+    def offered(self, branch, script=None, ref=None, **options):
+        """A task whose candidate has just been put up for review."""
+        ref = ref or self.started(branch)
+        self.push(branch, script, **options)
+        return self.coder.request_review(ref, branch).ref
+
+    def verdict(self, ref, verdict="approve"):
+        self.judge.give_verdict(ref, verdict, self.world.desk.get_task(ref).rounds[-1].candidate)
+        return ref
+
+    def grant(self, uses=50, also=None):
+        return self.world.desk.grant_standing(
+            "bus", "git.merge.protected", "*", uses, 3600, also=also
+        ).id
+
+    def landed(self, branch, script=None, **options):
+        """Under a grant."""
+        ref = self.approved(branch, script, **options)
+        self.world.wait_for("task.closed", subject=ref)
+        return ref
+
+    def landing(self, ref):
+        return self.world.desk.get_task(ref).landing
+
+    def main(self, *arguments):
+        """What git says in the operator's checkout, once it has fetched."""
+        self.world.git("fetch", "-q", "--prune", "origin")
+        return self.world.git(*arguments)
 
     def question(self, ref, count=1):
         asked = self.world.wait_for("landing.asked", subject=ref, count=count)
@@ -108,10 +142,11 @@ class Team:
         until(lambda: self.world.desk.get_task(ref).state == "in-progress")
         return self.coder.inbox().messages[-1].body
 
-    def person_pushes(self, name, branch="main"):
+    def person_pushes(self, name, branch="main", text="by hand\n"):
         git = self.world.git
         git("pull", "-q", "origin", branch)
-        (self.world.project / name).write_text("by hand\n")
+        (self.world.project / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.world.project / name).write_text(text)
         git("add", name)
         git("commit", "-qm", f"Add {name} by hand")
         git("push", "-q", "origin", f"HEAD:{branch}")

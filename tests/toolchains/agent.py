@@ -29,7 +29,11 @@ for task in mosaic("task list")["tasks"]:
         sh(f"git fetch -q; git switch -qC {name} origin/main; {name}")
         sh(f"git add -A; git commit -qm {name}; git push -q origin {name}")
         mosaic(f"review request {ref} --candidate {name}")
-    elif role == "reviewer" and task["state"] == "in-review" and not rounds[-1]["verdict"]:
+    elif (
+        role == "reviewer"
+        and task.get("landing", {}).get("state") == "tested"
+        and not rounds[-1]["verdict"]
+    ):
         mosaic(f"review verdict {ref} approve --candidate {rounds[-1]['candidate']}")
 if messages:
     mosaic("ack " + " ".join(message["id"] for message in messages))

@@ -1,7 +1,7 @@
 """The verbs for approvals that last: standing approvals, and the hosts that roles may reach."""
 
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -10,7 +10,7 @@ from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
 from mosaic_broker.views import phrases
 from mosaic_schema.actions import ACTIONS, LANDING
 from mosaic_schema.inert import short
-from mosaic_schema.standing import Standing
+from mosaic_schema.standing import Also, Standing
 from mosaic_schema.wire import BUS
 
 _GRANT_EXAMPLE = "standing grant coder deploy --target 'staging@*' --uses 20 --for 8h"
@@ -45,12 +45,21 @@ def grant(**fields: Any) -> None:
 @verb("standing landings --uses 20 --for 10h", group=standing)
 @_uses_option
 @_time_option
+@click.option(
+    "--also",
+    multiple=True,
+    type=click.Choice(get_args(Also)),
+    callback=lambda _, __, kinds: sorted(set(kinds)) or None,
+    help="Cover these changes too. It can be repeated.",
+)
 @click.option("--note", metavar="TEXT")
 @params.business
 def landings(**fields: Any) -> None:
     """Let reviewed work that passes the suites land without asking.
 
-    A change to .mosaic/ is still put to you.
+    You are still asked about a change that touches a guarded path, such as .mosaic/ or a CI
+    definition, or adds a file of over 5 MB. Without --also, you are asked about one that removes a
+    test file, fails the branch's own tests, or has no suite to pass.
     """
     granted = connection().grant_standing(BUS, LANDING, "*", **fields)
     tell(granted, partial(_draw_standing, [granted]))
@@ -73,11 +82,12 @@ def withdraw(id: str) -> None:
 
 
 def _draw_standing(approvals: list[Standing]) -> None:
+    rows = []
+    for each in approvals:
+        target = f"{each.target}, also {' and '.join(each.also)}" if each.also else each.target
+        used, until = f"{each.used}/{each.uses}", phrases.clock(each.until)
+        rows.append((short(each.id), each.role, each.action, used, until, target))
     headings = ("Id", "Role", "Action", "Used", "Until", "Target")
-    rows = [
-        (short(a.id), a.role, a.action, f"{a.used}/{a.uses}", phrases.clock(a.until), a.target)
-        for a in approvals
-    ]
     phrases.table(headings, rows, empty="None is in force.")
 
 

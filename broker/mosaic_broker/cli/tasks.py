@@ -9,12 +9,17 @@ from msgspec.structs import replace
 
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
+from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.views import phrases
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
 from mosaic_schema.git import Diff
-from mosaic_schema.inert import inert
+from mosaic_schema.inert import inert, quoted
+from mosaic_schema.operator import Operator
 from mosaic_schema.tasks import State, Task, Verdict
+from mosaic_schema.timeline import ReadLog
+
+_UNDER_WAY = ("queued", "checking", "tested", "approved", "pushing")
 
 
 def local_time(text: str) -> str:
@@ -165,3 +170,35 @@ def cancel(ref: str, reason: str | None, **where: Any) -> None:
 def reopen(ref: str, reason: str | None, **where: Any) -> None:
     """Take up a closed or cancelled task again."""
     _told(connection().move_task(ref, "todo", reason, **where))
+
+
+@verb("task retry 7", group=task)
+@click.argument("ref")
+@params.business_and_project
+def retry(ref: str, **where: Any) -> None:
+    """Try a stuck or returned candidate again, with no new review."""
+    _told(connection().retry_task(ref, **where))
+
+
+@verb("task undo 7", "task undo 7 --reopen --note 'It rounds the total wrongly.'", group=task)
+@click.argument("ref")
+@click.option("--reopen", is_flag=True, help="Give the task back to its assignee afterwards.")
+@click.option("--note", metavar="TEXT", help="What was wrong. It implies --reopen.")
+@click.option("--no-wait", is_flag=True, help="Return before the revert has been tested.")
+@params.business_and_project
+def undo(ref: str, reopen: bool, note: str | None, no_wait: bool, **where: Any) -> None:
+    """Take a landed task off the branch again.
+
+    The revert is tested like any change, and needs no review. If it conflicts or fails, it becomes
+    a task of its own.
+    """
+    bus = connection()
+    found = bus.undo_task(ref, reopen=reopen or bool(note), note=note, **where)
+    if not no_wait:
+        with LocalBus() as listener:
+            for _ in listener.stream(Operator.follow, ReadLog(subject=found.ref, last=1)):
+                found = bus.get_task(ref, **where)
+                if not found.landing or found.landing.state not in _UNDER_WAY:
+                    break
+    note = found.landing.note if found.landing else None
+    tell(found, "\n".join(filter(None, [rendering.task_line(found), note and quoted(note)])))

@@ -49,6 +49,8 @@ class BusinessFile(Request):
 
 class ProjectEntry(Request):
     root: Location
+    #: What its project file could set, kept where no change to the checkout can take it away.
+    vars: dict[str, Any] = field(default_factory=dict)
 
 
 class Instance(Request):
@@ -96,11 +98,12 @@ def load_business(path: Path, system: Layer, definitions: dict[str, Definition])
     projects = {}
     for id, raw in file.projects.items():
         root = _project_root(id, raw, path)
+        entry = layer(variables.PROJECT, raw.get("vars", {}), path, f"projects.{id}.vars")
         for_all, by_role = _project_layers(root, list(instances))
-        for each in (for_all, *by_role.values()):
+        for each in (entry, for_all, *by_role.values()):
             retired += each.retired
-        seats = {role: seat(role, for_all, by_role[role]) for role in instances}
-        values = resolve([*layers, for_all]).values
+        seats = {role: seat(role, entry, for_all, by_role[role]) for role in instances}
+        values = resolve([*layers, entry, for_all]).values
         _check_tracker(values, id, path)
         if ("discord.userId" in values) != ("discord" in file.credentials):
             problem = "Discord needs both this and the bot's token, as `credentials.discord`."

@@ -41,7 +41,7 @@ def _business() -> Schema:
     instance = _of(businesses.Instance, vars=_variables(variables.AGENT), credentials=secrets)
     return _of(
         businesses.BusinessFile,
-        projects=_each(_of(businesses.ProjectEntry)),
+        projects=_each(_of(businesses.ProjectEntry, vars=_variables(variables.PROJECT))),
         roles=_each(instance),
         vars=_variables(variables.BUSINESS),
         credentials=secrets,

@@ -191,6 +191,15 @@ class Settings(Struct, frozen=True):
     landing_branch: Word | None = _variable(
         "landing.branch", _SHARED, override, None,
         "Where work lands, if not on the remote's default branch.")
+    landing_method: Literal["squash", "merge"] = _variable(
+        "landing.method", _SHARED, override, "squash",
+        "Whether a task lands as one commit, or as its own commits under one merge.")
+    landing_guarded: list[str] = _variable(
+        "landing.guarded", _SHARED, union, [],
+        "More globs for the paths that no standing approval lets a landing touch.")
+    tests_paths: list[str] | None = _variable(
+        "tests.paths", _SHARED, override, None,
+        "Globs for the tests and the files that run them, if not the usual ones.")
     working_branch: Word | None = _variable(
         "git.workingBranch", _TEAM, override, None,
         "A glob for the branches that count as working. Unset, any unprotected one does.")

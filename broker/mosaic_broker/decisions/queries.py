@@ -152,15 +152,27 @@ def carried_out_on(tx: Ledger, decision: str, role: str) -> str | None:
 
 def standing(tx: Ledger, id: str) -> Standing | None:
     row = tx.row(
-        "SELECT role, uses, until, (SELECT count(*) FROM approval_uses WHERE decision = ?1) "
-        "FROM standing_approvals WHERE decision = ?1",
+        "SELECT role, uses, until, also, (SELECT count(*) FROM approval_uses WHERE decision = ?1) "
+        "FROM standing_approvals WHERE decision = ?1 AND op = 'granted'",
         (id,),
     )
     if row is None:
         return None
-    (role, uses, until, used), decision = row, get(tx, id)
+    role, uses, until, also, used = row
+    decision = get(tx, id)
     action, target = decision.action or "", decision.target or ""
-    return Standing(id, decision.business, role, action, target, uses, used, until, decision.state)
+    return Standing(
+        id,
+        decision.business,
+        role,
+        action,
+        target,
+        uses,
+        used,
+        until,
+        decision.state,
+        also and msgspec.json.decode(also),
+    )
 
 
 def standing_in_force(tx: Ledger, business: str) -> list[Standing]:

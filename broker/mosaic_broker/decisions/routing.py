@@ -112,7 +112,7 @@ def close(
         keys.require_for(tx, by, decision.action)
     mark(tx, by, decision, op, **columns)
     tx.topics.update((DECISIONS, decision.id))
-    _update_posts(tx, decision)
+    update_posts(tx, decision)
     # Nobody needs the request for an answer any more.
     for seq, reader in mail_queries.notices_of(tx, decision.id, decision.route_to):
         delivery.mark_read(tx, by.run_id if reader == by.role else None, seq, op)
@@ -164,6 +164,6 @@ class UpdatePost(Effect, frozen=True):
         return f"updating decision {short(self.decision)} in Discord"
 
 
-def _update_posts(tx: Ledger, decision: Decision) -> None:
+def update_posts(tx: Ledger, decision: Decision) -> None:
     if mail_queries.posts_about(tx, decision.id):
         effects.add(tx, decision.business, UpdatePost(decision.business, decision.id))

@@ -1,5 +1,7 @@
 """Standing approvals: one role, one action, a pattern of targets, bounded in count and time."""
 
+import json
+from collections.abc import Sequence, Set
 from fnmatch import fnmatchcase
 
 from mosaic_broker.decisions import lifecycle, queries, routing
@@ -8,7 +10,7 @@ from mosaic_broker.server.callers import Actor, Human
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.actions import LANDING, require_action
 from mosaic_schema.decisions import Decision, Withdraw
-from mosaic_schema.errors import NotFound
+from mosaic_schema.errors import InvalidParameter, NotFound
 from mosaic_schema.standing import GrantStanding, Standing, Standings
 from mosaic_schema.wire import BUS, Scoped
 
@@ -19,8 +21,12 @@ def grant(tx: Ledger, human: Human, request: GrantStanding) -> Standing:
     if (role, request.action) != (BUS, LANDING):
         actor.business.seat(role)
     require_action(request.action)
+    if request.also and role != BUS:
+        raise InvalidParameter("`also` is for landings only. Leave it out.", parameter="also")
     until = tx.later(request.seconds)
     question = f"May {role} do this {request.uses} times before {until}, without asking?"
+    if request.also:
+        question += f" That includes: {', '.join(request.also)}."
     decision = routing.approve_at_once(
         tx,
         actor,
@@ -31,7 +37,7 @@ def grant(tx: Ledger, human: Human, request: GrantStanding) -> Standing:
         lapses_at=until,
         note=request.note,
     )
-    _append(tx, decision, "granted", role, request.uses)
+    _append(tx, decision, "granted", role, request.uses, request.also)
     events.human_input(tx, human, "answer", "grant", decision.business, decision.id)
 
     # The requests that it covers need no answer of their own any more.
@@ -61,10 +67,12 @@ def listing(tx: Ledger, human: Human, request: Scoped) -> Standings:
     )
 
 
-def covering(tx: Ledger, caller: Actor, action: str, target: str) -> str | None:
+def covering(
+    tx: Ledger, caller: Actor, action: str, target: str, concerns: Set[str] = frozenset()
+) -> str | None:
     """The standing approval that allows this now. Of several, the one that ends first."""
     for found in queries.standing_in_force(tx, caller.business.id):
-        if _covers(found, caller.role, action, target):
+        if _covers(found, caller.role, action, target) and concerns <= set(found.also or ()):
             return found.id
     return None
 
@@ -85,6 +93,15 @@ def _view(tx: Ledger, id: str) -> Standing:
     raise NotFound(f"{id} is no standing approval. `busctl standing list` shows them.")
 
 
-def _append(tx: Ledger, decision: Decision, op: str, role: str, uses: int) -> None:
+def _append(
+    tx: Ledger, decision: Decision, op: str, role: str, uses: int, also: Sequence[str] | None = None
+) -> None:
     where = {"decision": decision.id, "business": decision.business, "until": decision.lapses_at}
-    tx.append("standing_approvals", op=op, role=role, uses=uses, **where)
+    tx.append(
+        "standing_approvals",
+        op=op,
+        role=role,
+        uses=uses,
+        also=json.dumps(also) if also else None,
+        **where,
+    )

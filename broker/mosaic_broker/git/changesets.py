@@ -1,6 +1,7 @@
 """Puts a change into words and numbers that a person can judge."""
 
 import shlex
+from collections.abc import Sequence
 
 from mosaic_broker.repositories.git import Git
 from mosaic_schema import limits
@@ -13,13 +14,21 @@ _PAGE_BYTES = 64 * 1024
 _PLAIN = ("-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 
 
-async def summarise(git: Git, base: str | None, commit: str) -> Changeset | None:
-    """None if either is no commit. With no `base`, everything in `commit` is new."""
+async def summarise(
+    git: Git, base: str | None, commit: str, own: Sequence[str] = ()
+) -> Changeset | None:
+    """None if either is no commit. With no `base`, everything in `commit` is new.
+
+    If `commit` is a squash, `own` are the commits that it stands for, the newest first.
+    """
     span = f"{base}...{commit}" if base else commit
     counts = await git.ask("rev-list", "--left-right", "--count", span)
-    log = await git.ask("rev-list", "--right-only", f"-{_COMMITS}", "--format=%an%x00%s", span)
+    listed = (
+        ["--no-walk=unsorted", *own[:_COMMITS]] if own else ["--right-only", f"-{_COMMITS}", span]
+    )
+    log = await git.ask("rev-list", "--format=%an%x00%s", *listed)
     stat = await git.ask(
-        "diff-tree", *_PLAIN, "--no-renames", "--numstat", "-z", await _before(git, base), commit
+        "diff-tree", *_PLAIN, "--no-renames", "--numstat", "-z", await before(git, base), commit
     )
     if counts is None or log is None or stat is None:
         return None
@@ -41,7 +50,7 @@ async def summarise(git: Git, base: str | None, commit: str) -> Changeset | None
         base,
         commit,
         commits,
-        count,
+        len(own) or count,
         [ChangedFile(one_line(file.path, _WIDTH), file.added, file.removed) for file in shown],
         len(files),
         sum(file.added or 0 for file in files),
@@ -53,7 +62,7 @@ async def summarise(git: Git, base: str | None, commit: str) -> Changeset | None
 
 async def diff(git: Git, change: Changeset, offset: int | None) -> Diff:
     """With an `offset`, one page."""
-    ends = await _before(git, change.base), change.commit
+    ends = await before(git, change.base), change.commit
     size = limits.DIFF_BYTES if offset is None else _PAGE_BYTES
     asked = ("-c", "core.quotePath=false", "diff-tree", *_PLAIN, "-p", "-M", *ends)
     ran = await git.attempt(*asked, limit=size, skip=offset or 0)
@@ -68,7 +77,8 @@ async def diff(git: Git, change: Changeset, offset: int | None) -> Diff:
     return Diff(change, shown, (offset or 0) + end)
 
 
-async def _before(git: Git, base: str | None) -> str:
+async def before(git: Git, base: str | None) -> str:
+    """The empty tree, where there is no base."""
     return base or await git.ask("hash-object", "-t", "tree", "/dev/null") or ""
 
 

@@ -13,7 +13,7 @@ import trio
 
 from mosaic_broker.config.model import Business, Project
 from mosaic_broker.decisions import authority
-from mosaic_broker.git import changesets, pushes, serving
+from mosaic_broker.git import changesets, pushes, queries, screening, serving
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.git.pushes import Update
 from mosaic_broker.mail import delivery
@@ -21,8 +21,9 @@ from mosaic_broker.repositories.checkouts import common_dir_of, git_dir_of
 from mosaic_broker.repositories.large_files import Pointer, named
 from mosaic_broker.repositories.remotes import HEADS, Listing
 from mosaic_broker.repositories.team_remote import team_remote_path
+from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.server.broker import Broker
-from mosaic_broker.server.callers import Actor
+from mosaic_broker.server.callers import CLAIMS, Actor, Holder
 from mosaic_broker.server.effect_runner import Settle, TryAgain
 from mosaic_broker.server.effects import Pending
 from mosaic_broker.server.features import (
@@ -93,6 +94,9 @@ class _Gate:
     def __init__(self, session: Session, origin: Origin, remote: Listing) -> None:
         self._session, self._origin, self._remote = session, origin, remote
         self._large_files: set[Pointer] = set()
+        #: For each ref, the commits that are new to the remote, and whether they would do harm.
+        self._commits: dict[str, list[str]] = {}
+        self._harmful: set[str] = set()
 
     async def judge(self, updates: list[Update], atomic: bool) -> dict[str, str]:
         try:
@@ -117,14 +121,21 @@ class _Gate:
         if not (atomic and held):
             lane = pushes.lane_of(id)
             async with broker.effects.lock(lane):
-                admit = partial(pushes.admit, id=id, requests=requests, atomic=atomic)
+                admit = partial(
+                    pushes.admit, id=id, requests=requests, commits=self._commits, atomic=atomic
+                )
                 effect, more = await self._session.write(admit)
                 held |= more
                 if effect:
                     refused = await broker.effects.drain(lane, Pushes(broker), effect)
         if atomic and held:
             refused = {each.ref: "Another ref of this atomic push is held." for each in updates}
-        for refusal in held.values():
+        for ref, refusal in held.items():
+            if ref in self._harmful:
+                refusal.message += (
+                    " If that is not meant, take it out of the commits that have it, and push "
+                    "again. A later commit that removes it is not enough."
+                )
             await self._record(refusal)
         return refused | {ref: refusal.message for ref, refusal in held.items()}
 
@@ -135,20 +146,33 @@ class _Gate:
         forced = bool(
             update.old and update.new and not await mirror.contains(update.new, update.old)
         )
-        request = pushes.request_for(caller, self._origin.url, remote, update, forced=forced)
+        harms = await self._screen(update)
+        tx, url = self._session.broker.read(), self._origin.url
+        request = pushes.request_for(tx, caller, url, remote, update, forced=forced, harms=harms)
         if caller.seat.class_of(request.action) == "within-role":
             return request
         # A new ref adds what the default branch lacks, and a deletion drops that.
-        tip, default = (
-            update.new or update.old or "",
-            remote.refs.get(HEADS + remote.default_branch),
-        )
+        tip = update.new or update.old or ""
+        default = remote.refs.get(HEADS + remote.default_branch)
         fork = await mirror.git.ask("merge-base", default, tip) if default else None
         await mirror.keep(tip)
         change = await changesets.summarise(
             mirror.git, update.old or fork, update.new or fork or tip
         )
-        return request._replace(change=change)
+        return request._replace(change=change and screening.scrubbed(change, self._origin.config))
+
+    async def _screen(self, update: Update) -> list[str]:
+        """A commit that a run has pushed before is no news, also if its branch has gone since."""
+        broker, git = self._session.broker, self._origin.mirror.git
+        unknown = ("rev-list", update.new, "--not", "--branches", "--tags", "--")
+        commits = (await git.run(*unknown)).split() if update.new else []
+        known = queries.first_pushes(broker.read(), self._origin.business.id, commits)
+        commits = [commit for commit in commits if commit not in known]
+        self._commits[update.ref] = commits[: limits.COMMITS_PER_CANDIDATE]
+        harms = await screening.harms(git, commits, screening.known_secrets(broker.config))
+        if harms:
+            self._harmful.add(update.ref)
+        return harms
 
     async def _take_large_files(self, update: Update) -> None:
         """Into the bus's own store. They go on to the remote only with a push that is admitted."""
@@ -207,6 +231,29 @@ class Pushes:
         """Its approvals are free again, and nothing else follows."""
 
 
+async def look_when_cloned(broker: Broker) -> None:
+    """A first clone comes straight from the remote. So the mirror looks too, or it might never see
+    a commit that the clone has and a person then forces off the branch."""
+    seen = {
+        (run.record.business, run.record.project, run.record.role) for run in broker.runs.values()
+    }
+    while True:
+        await broker.bus.next_commit(CLAIMS).wait()
+        while runs := [
+            run
+            for run in run_queries.live_runs(broker.read())
+            if (run.business, run.project, run.role) not in seen
+        ]:
+            run = runs[0]
+            seen.add((run.business, run.project, run.role))
+            with suppress(Refusal):
+                holder = Holder.of(run, broker.config)
+                if Path(run.workspace) != holder.project.root:
+                    await (await Origin.of(broker.config, holder.business, holder.project)).refresh(
+                        None
+                    )
+
+
 async def follow_checkouts(broker: Broker) -> None:
     tops: dict[Path, Path] = {}
     seen: dict[Path, list[int]] = {}
@@ -249,6 +296,6 @@ async def _hand_over(broker: Broker, business: Business, project: Project) -> Pa
 
 FEATURE = Feature(
     {Agent.connect_git: connect, Agent.read_large_file: read_large_file},
-    [follow_checkouts],
+    [follow_checkouts, look_when_cloned],
     {pushes.Push: Pushes},
 )

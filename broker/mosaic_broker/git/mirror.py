@@ -20,6 +20,8 @@ from mosaic_schema.errors import RemoteUnavailable, WrongCandidate
 
 #: Under this, a ref for each commit that a decision or a review is about. No run is shown these.
 KEPT = "refs/mosaic/"
+#: Under this, each tip that a person has forced off the branch on which work lands.
+REMOVED = f"{KEPT}removed/"
 
 _MIRRORED = (HEADS, TAGS, "refs/notes/")
 _STALE_LOCK_SECONDS = 60
@@ -45,7 +47,7 @@ class Mirror:
         listed = await self._remote(access, timeout, "ls-remote", "--symref", "--", access.url)
         return Listing.parse(listed)
 
-    async def refresh(self, access: Access, timeout: float) -> Listing:
+    async def refresh(self, access: Access, timeout: float, landing_branch: str | None) -> Listing:
         """Takes on the remote's state. Each caller asks for itself, so none waits out another."""
         remote = await self.list_remote(access, timeout)
         refs = {ref: to for ref, to in remote.refs.items() if ref.startswith(_MIRRORED)}
@@ -54,8 +56,16 @@ class Mirror:
                 await trio.to_thread.run_sync(self._remove_stale_locks)
                 specs = (f"+{prefix}*:{prefix}*" for prefix in _MIRRORED)
                 options = ("--prune", "--progress", "--update-shallow", "--no-recurse-submodules")
+                watched = HEADS + (landing_branch or remote.default_branch)
+                # Before the fetch, so that no crash can lose it.
+                if old := (await self._refs()).get(watched):
+                    await self.git.run("update-ref", REMOVED + old, old)
                 await self._remote(access, timeout, "fetch", *options, "--", access.url, *specs)
                 refs = await self._refs()
+                if old and (
+                    refs.get(watched) == old or await self.contains(refs.get(watched), old)
+                ):
+                    await self.git.run("update-ref", "-d", REMOVED + old)
         head = HEADS + remote.default_branch
         if (self.path / "HEAD").read_text(errors="replace") != f"ref: {head}\n":
             await self.git.ask("symbolic-ref", "HEAD", head)
@@ -124,7 +134,7 @@ class Mirror:
             ] or found
         holders = []
         if len(found) == 1:
-            listing = ("for-each-ref", "--format=%(refname)", "--contains", found[0])
+            listing = ("for-each-ref", "--format=%(refname)", "--contains", found[0], HEADS)
             holders = (await self.git.run(*listing)).splitlines()
         if not holders:
             problem = (
@@ -136,7 +146,7 @@ class Mirror:
             )
         await self.keep(found[0])
         holders.sort(key=lambda ref: (ref != branch, remote.refs.get(ref) != found[0]))
-        return found[0], [ref.removeprefix(HEADS) for ref in holders if ref.startswith(HEADS)]
+        return found[0], [ref.removeprefix(HEADS) for ref in holders]
 
     async def shows_arrival(self, tip: str | None, update: Update) -> bool:
         """Whether a ref that is now at `tip` has had this update, and perhaps others since."""

@@ -55,7 +55,9 @@ class Origin:
         await self.mirror.create(self.checkout)
         if team := self.team:
             await trio.to_thread.run_sync(lambda: team.create() or team.take_in())
-        return await self.mirror.refresh(self.access(seat), self.timeout)
+        return await self.mirror.refresh(
+            self.access(seat), self.timeout, self.project.settings.landing_branch
+        )
 
     async def push(
         self, seat: Seat | None, updates: list[Update], *, atomic: bool = False

@@ -1,18 +1,26 @@
-"""Judges each ref of a push that the bus carries, and records what came of it."""
+"""Judges each ref of a push that the bus carries, and records what came of it.
+
+A push to a working branch is the action `git.push.working`, which most roles may take. Any other is
+`git.push.protected`, which the human must approve: one to a protected branch or a tag, a deletion,
+a forced push over somebody else's, and one in which `screening` has found harm.
+"""
 
 import re
 from fnmatch import fnmatchcase
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from mosaic_broker.decisions import authority
+from mosaic_broker.config.variables import Settings
+from mosaic_broker.decisions import authority, routing
 from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.git import queries
 from mosaic_broker.repositories.remotes import HEADS, TAGS, Listing
 from mosaic_broker.server import effects, events
 from mosaic_broker.server.callers import Actor, Holder
 from mosaic_broker.server.effects import Effect
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks import queue
 from mosaic_schema.decisions import Allowed
 from mosaic_schema.errors import InvalidParameter, Refusal
@@ -42,6 +50,8 @@ class Push(Effect, frozen=True):
     allowed: dict[str, Allowed]
     #: Until then nothing else may use these.
     approvals: list[str]
+    #: For each ref, the commits that it brings to the remote.
+    commits: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def lane(self) -> str:
@@ -69,33 +79,59 @@ def check(update: Update, remote: Listing) -> None:
         raise InvalidParameter("The remote has moved it. Fetch first.", parameter="ref")
 
 
-def request_for(
-    caller: Holder, url: str, remote: Listing, update: Update, *, forced: bool
-) -> authority.ActionRequest:
-    settings, branch = caller.seat.settings, update.ref.removeprefix(HEADS)
+def is_protected(settings: Settings, remote: Listing, ref: str) -> bool:
     # A remote on a file system that ignores case would take Main for main.
-    globs = [glob.lower() for glob in settings.protected_branches]
-    protected = (
-        update.ref in remote.aliases
-        or branch.lower() == remote.default_branch.lower()
-        or any(fnmatchcase(branch.lower(), glob) for glob in globs)
+    branch = ref.removeprefix(HEADS).lower()
+    return (
+        ref in remote.aliases
+        or branch == remote.default_branch.lower()
+        or any(fnmatchcase(branch, glob.lower()) for glob in settings.protected_branches)
     )
-    reasons = [
-        *[f"force, over {update.old}"] * forced,
-        *[f"delete, at {update.old}"] * (update.new is None),
-        *["tag"] * update.ref.startswith(TAGS),
-    ]
-    working = (
-        update.ref.startswith(HEADS)
-        and not (protected or reasons)
-        and any(fnmatchcase(branch, glob) for glob in settings.working_branches)
+
+
+def pushers_to(tx: Ledger, business: str, project: str, ref: str, tip: str | None) -> set[str]:
+    """The roles that have made the ref what it is. Empty if anybody else has moved it too."""
+    roles = set()
+    for role, old, new in queries.moves_of(tx, business, project, ref):
+        if new != tip:
+            break
+        roles.add(role)
+        if old is None:
+            return roles
+        tip = old
+    return set()
+
+
+def request_for(
+    tx: Ledger,
+    caller: Holder,
+    url: str,
+    remote: Listing,
+    update: Update,
+    *,
+    forced: bool,
+    harms: list[str],
+) -> authority.ActionRequest:
+    settings, ref = caller.seat.settings, update.ref
+    is_working = (
+        ref.startswith(HEADS)
+        and not is_protected(settings, remote, ref)
+        and any(fnmatchcase(ref.removeprefix(HEADS), glob) for glob in settings.working_branches)
     )
-    target = f"{url} {update.ref} {update.new or '-'}" + (
-        f" ({', '.join(reasons)})" if reasons else ""
-    )
-    return authority.ActionRequest(
-        f"git.push.{'working' if working else 'protected'}", target, layer="gate"
-    )
+    reasons = []
+    if forced:
+        pushers = pushers_to(tx, caller.business.id, caller.project.id, ref, update.old)
+        if not is_working or pushers != {caller.role}:
+            reasons.append(f"force, over {update.old}")
+    if update.new is None:
+        reasons.append(f"delete, at {update.old}")
+    if ref.startswith(TAGS):
+        reasons.append("tag")
+    target = f"{url} {ref} {update.new or '-'}"
+    if reasons or harms:
+        target += f" ({', '.join(reasons + harms)})"
+    action = "git.push.working" if is_working and not (reasons or harms) else "git.push.protected"
+    return authority.ActionRequest(action, target, layer="gate")
 
 
 def admit(
@@ -103,6 +139,7 @@ def admit(
     caller: Holder,
     id: str,
     requests: dict[Update, authority.ActionRequest],
+    commits: dict[str, list[str]],
     *,
     atomic: bool,
 ) -> tuple[int | None, dict[str, Refusal]]:
@@ -125,7 +162,15 @@ def admit(
         return None, held
     approvals = [right.decision for right in allowed.values() if right.decision]
     push = Push(
-        id, caller.project.id, caller.role, caller.run_id, updates, atomic, allowed, approvals
+        id,
+        caller.project.id,
+        caller.role,
+        caller.run_id,
+        updates,
+        atomic,
+        allowed,
+        approvals,
+        commits,
     )
     return effects.add(tx, caller.business.id, push), held
 
@@ -145,4 +190,32 @@ def settle(tx: Ledger, by: Actor, push: Push, refused: dict[str, str]) -> dict[s
         if right := push.allowed.get(update.ref):
             authority.use_held(tx, by, right, "gate")
         events.record(tx, by, "git.pushed", None, **facts)
+        _withdraw_held(tx, by, push.project, update.ref)
+    arrived = {
+        each: None for ref in push.commits if ref not in refused for each in push.commits[ref]
+    }
+    task = _only_task(tx, by) if arrived else None
+    for commit in arrived:
+        tx.append(
+            "commits",
+            business=by.business.id,
+            op="pushed",
+            commit_id=commit,
+            role=by.role,
+            ref=task,
+        )
     return refused
+
+
+def _withdraw_held(tx: Ledger, by: Actor, project: str, ref: str) -> None:
+    """An earlier push of the role's to this ref, which is held, can no longer be made."""
+    for asked in decision_queries.unclosed_from(tx, by.business.id, by.role, "approval"):
+        is_push = asked.action == "git.push.protected" and asked.change and asked.state == "open"
+        if is_push and asked.project == project and f" {ref} " in (asked.target or ""):
+            routing.close(tx, by, asked, "withdrawn", note="A later push has replaced it.")
+
+
+def _only_task(tx: Ledger, by: Actor) -> str | None:
+    """The task that the role is working on, unless it has started several."""
+    started = [ref for _, ref in task_queries.locked_by(tx, by.business.id, by.role)]
+    return started[0] if len(started) == 1 else None

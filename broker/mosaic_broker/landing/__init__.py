@@ -1,1 +1,15 @@
-"""x"""
+"""Takes a task's work from the request for its review to one commit on the default branch.
+
+The commit that an author offers is the *candidate*. A landing goes through these files in order:
+
+1. `handlers` takes the request, and `candidates` checks that it is the task's own work.
+2. `driver` merges it onto the branch in a `merge_check`, and runs the suites. A failure goes back
+   to the author. Otherwise the reviewers get the evidence.
+3. Once a reviewer has approved, `commits` makes the commit. A standing approval covers it, unless
+   `concerns` has found something that the human must see.
+4. `driver` pushes it and the task closes. `cleanup` then removes the working branch.
+
+`lifecycle` has the stages as one table, and `transitions` what follows from each thing that
+happens. Every step is a row, so after a crash the driver goes on from the latest. An undo is a
+landing too.
+"""

@@ -39,7 +39,7 @@ class _State(Struct, frozen=True):
 
 
 class Cache:
-    """Whoever uses it holds the project's `Trial`."""
+    """Whoever uses it holds the project's `MergeCheck`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._file = folder, folder / "state.json"
@@ -69,7 +69,8 @@ class Cache:
     async def make_spare(self) -> None:
         """If the disk has no room for it, a candidate starts with an empty home."""
         if self._home.is_dir() and not self._spare.exists():
-            await remove(draft := self._folder / "draft")
+            draft = self._folder / "draft"
+            await remove(draft)
             if await _succeeds("cp", "-a", "--reflink=auto", "--", self._home, draft):
                 draft.rename(self._spare)
             await remove(draft)

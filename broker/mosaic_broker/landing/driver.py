@@ -1,225 +1,365 @@
-"""Lands approved candidates one at a time, and watches for those that a person merges."""
+"""Takes each landing as far as it can go, one at a time in each project.
+
+Each turn starts from the latest step and from what the remote has now, so any turn may be the first
+after a crash. `watch_branches` looks after the landings that wait: a person may merge one by hand,
+or mend the branch that blocks it.
+"""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import trio
 from msgspec.structs import replace
 
 from mosaic_broker.config import plans
-from mosaic_broker.git import changesets
-from mosaic_broker.git.mirror import KEPT
+from mosaic_broker.git import changesets, screening
 from mosaic_broker.git.origins import Origin, lands_work
 from mosaic_broker.git.pushes import Update
+from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.host.waiting import first_of
-from mosaic_broker.landing import lifecycle, rehearsals, transitions
-from mosaic_broker.landing.lifecycle import Step
+from mosaic_broker.landing import (
+    cleanup,
+    commits,
+    concerns,
+    lifecycle,
+    queries,
+    rehearsals,
+    transitions,
+)
+from mosaic_broker.landing.candidates import Ancestry, Candidate
+from mosaic_broker.landing.commits import Committer
+from mosaic_broker.landing.lifecycle import LANDINGS, ClearUp, Failure, Land, Step
 from mosaic_broker.landing.merge_check import Failed, MergeCheck
+from mosaic_broker.landing.transitions import report
+from mosaic_broker.launcher.saved_launch import Shell
 from mosaic_broker.network import hosts
 from mosaic_broker.repositories.remotes import HEADS, Listing
 from mosaic_broker.server.broker import CONFIGURATION, Broker
-from mosaic_broker.server.effect_runner import Settle, TryAgain
 from mosaic_broker.server.effects import Pending
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.tasks import intents, queue
+from mosaic_broker.storage.writer import as_refusal
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_schema import errors
 from mosaic_schema.git import Changeset
-from mosaic_schema.inert import one_line, short
+from mosaic_schema.inert import short
 from mosaic_schema.runs import Prepare
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+#: Of the output of the branch's own tests, which every view of the change shows.
+_OUTPUT_CHARACTERS = 1000
 
 
 class Landings:
-    """The performer. Each turn starts from the store and the remote, so any may be the first."""
+    """Performs the effects `Land` and `ClearUp`."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
 
-    async def perform(self, pending: Pending, *, awaited: bool) -> Settle | None:
-        try:
-            while step := _step_of(self._broker.read(), pending):
-                if not await self._advance(step):
-                    break
-        except errors.RemoteUnavailable as refusal:
-            raise TryAgain(refusal, outage=True) from None
-        except errors.GitFailed as refusal:
-            raise TryAgain(refusal) from None
-        return None
+    async def perform(self, pending: Pending, *, awaited: bool) -> None:
+        broker, effect = self._broker, pending.effect
+        assert isinstance(effect, Land | ClearUp)
+        business = broker.config.even_if_removed(effect.business)
+        if isinstance(effect, ClearUp):
+            with suppress(errors.Refusal):
+                origin = await Origin.of(broker.config, business, business.project(effect.project))
+                await cleanup.clear_up(origin, broker.bus)
+            return
+        while step := _drivers_step(broker.read(), effect):
+            try:
+                await self._advance(step)
+            except Exception as error:  # None of these is the candidate's fault.
+                refusal = as_refusal(error)
+                if step := _drivers_step(broker.read(), effect):
+                    await broker.bus.submit(report(transitions.failed, business, step, refusal))
 
     def abandon(
         self, tx: Ledger, pending: Pending, refusal: errors.Refusal, *, awaited: bool
     ) -> None:
-        if step := _step_of(tx, pending):
-            business = self._broker.config.even_if_removed(step.business)
-            transitions.send_back(tx, business, step, "The bus could not land it.", refusal.message)
+        """A landing records its own failures. If even that fails, a reload takes it up again."""
 
-    async def _advance(self, step: Step) -> bool:
-        """Takes one step. False if the next is the human's."""
+    async def _advance(self, step: Step) -> None:
         broker = self._broker
         business = broker.config.business(step.business)
-        project, write = business.project(step.project), broker.bus.submit
-        review = queue.entry(broker.read(), step.business, step.ref).rounds[step.round - 1]
-        if review.nothing_to_merge or not await lands_work(broker.config, business, project):
-            await write(
-                lambda tx: transitions.arrived(
-                    tx, business, step, None, "There was nothing to merge."
-                )
-            )
-            return True
+        project = business.project(step.project)
+        nothing_to_merge = transitions.review_of(broker.read(), step).nothing_to_merge
+        if nothing_to_merge or not await lands_work(broker.config, business, project):
+            how = "There was nothing to merge."
+            await broker.bus.submit(report(transitions.arrived, business, step, None, None, how))
+            return
         origin = await Origin.of(broker.config, business, project)
         remote = await origin.refresh(None)
-        branch = step.branch or origin.landing_branch(remote)
-        head = remote.refs.get(HEADS + branch)
-        if not await origin.mirror.git.ask("show-ref", "--verify", KEPT + step.candidate):
-            why = "Its review was requested for no commit that the bus has."
-            await write(lambda tx: transitions.send_back(tx, business, step, why))
-        elif commit := await _arrival(origin, step, head):
-            how = f"It has landed on {branch}, in {short(commit)}."
-            await write(lambda tx: transitions.arrived(tx, business, step, branch, how))
-        elif step.stage == "asked":
+        branch = step.branch if step.may_have_arrived else origin.landing_branch(remote)
+        await _Turn(broker, origin, step, branch or "", remote.refs.get(f"{HEADS}{branch}")).take()
+
+
+@dataclass
+class _Turn:
+    """One step of one landing. `head` is where its `branch` is now."""
+
+    broker: Broker
+    origin: Origin
+    step: Step
+    branch: str
+    head: str | None
+
+    async def take(self) -> None:
+        step, details = self.step, self.step.details
+        is_reviewed = transitions.is_reviewed(self.broker.read(), step)
+        checked = step.branch, details.head, details.settings, details.after
+        is_current = checked == (self.branch, self.head, self._settings, [])
+        if is_reviewed and await self.see_arrival():
+            return
+        if step.may_have_arrived:
+            await self._report(transitions.missed)
+        elif step.stage == "checking" or not (is_reviewed and is_current and step.change):
+            if await self._report(transitions.begin_check, self.branch):
+                await self._check_until_called_off()
+        elif step.stage == "queued":
+            change = step.change if details.committed else await self._commit(step.change)
+            await self._report(transitions.decide, change)
+        elif await self._report(transitions.begin_push):
+            await self._push(step.change)
+
+    async def see_arrival(self) -> bool:
+        """Whether the work is on the branch. A forge's squash keeps only its tree."""
+        mirror, step, head = self.origin.mirror, self.step, self.head
+        change, found = step.change, None
+        if change and head == step.details.head:
             return False
-        elif not step.change or step.change.base != head:
-            if begun := await write(
-                lambda tx: transitions.go_on(tx, business, step, "check", branch)
-            ):
-                await self._check(origin, begun, head)
-                latest = lifecycle.latest_step(broker.read(), step.business, step.ref)
-                return not latest or latest.stage != "held"
-        else:
-            return await self._push(origin, step, step.change, branch)
-        return True
+        if change and await mirror.contains(head, change.commit):
+            found = change.commit
+        elif not step.details.undo and await mirror.contains(head, step.candidate):
+            found = step.candidate
+        elif change and change.base and head not in (None, change.base) and not step.details.after:
+            tree = await mirror.git.ask("rev-parse", f"{change.commit}^{{tree}}")
+            since = ("log", "--first-parent", "--format=%T %H", f"{change.base}..{head}")
+            trees = (await mirror.git.ask(*since) or "").splitlines()
+            found = dict(map(str.split, trees)).get(tree or "")
+        if found:
+            await self._arrive(found)
+        return bool(found)
 
-    async def _check(self, origin: Origin, step: Step, head: str | None) -> None:
-        """Ends early if the landing is called off."""
-        broker, business = self._broker, origin.business
+    async def _arrive(self, commit: str) -> None:
+        what = "was undone" if self.step.details.undo else "has landed"
+        how = f"It {what} on {self.branch}, in {short(commit)}."
+        await self._report(transitions.arrived, self.branch, commit, how)
 
-        async def watch(scope: trio.CancelScope) -> None:
-            while lifecycle.latest_step(broker.read(), step.business, step.ref) == step:
-                await broker.bus.next_commit(lifecycle.LANDINGS).wait()
-            scope.cancel()
+    async def _report(self, rule: Callable[..., object], *arguments: Any, **fields: Any) -> bool:
+        """Whether the landing is still the driver's, and at the step that the rule has taken."""
+        work = report(rule, self.origin.business, self.step, *arguments, **fields)
+        taken = await self.broker.bus.submit(work)
+        self.step = taken or self.step
+        return bool(taken and taken.is_the_drivers)
 
-        outcome: Changeset | Exception | None = None
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(watch, nursery.cancel_scope)
-            try:
-                outcome = await self._try(origin, step, head)
-            except (Failed, errors.Refusal) as error:  # Out of a nursery it would come in a group.
-                outcome = error
+    @property
+    def _settings(self) -> str:
+        """A digest of those on which a check depends."""
+        found = self.origin.project.settings
+        guards = found.tests_paths, found.landing_guarded, found.landing_method
+        return plans.digest([found.workspace_setup, found.suites, *guards])[-16:]
+
+    async def _check_until_called_off(self) -> None:
+        bus, step = self.broker.bus, self.step
+
+        async def watch() -> None:
+            while lifecycle.latest_step(bus.read(), step.business, step.ref) == step:
+                await bus.next_commit(LANDINGS).wait()
             nursery.cancel_scope.cancel()
-        match outcome:
-            case Changeset() as change:
-                before = step.change.base if step.change else None
-                rewound = bool(before and not await origin.mirror.contains(head, before))
-                await broker.bus.submit(
-                    lambda tx: transitions.passed(tx, business, step, change, rewound=rewound)
-                )
-            case Failed(why=why, details=details, refused=refused):
-                rehearsal = rehearsals.last(broker.config.data_root, step.business, step.project)
-                unneeded = rehearsal.unneeded if rehearsal else []
-                needed = [each for each in refused if each.host not in unneeded]
-                await broker.bus.submit(
-                    lambda tx: transitions.failed(tx, business, step, why, details, needed)
-                )
-            case Exception():
-                raise outcome
 
-    async def _try(self, origin: Origin, step: Step, head: str | None) -> Changeset:
-        broker, project, tx = self._broker, origin.project, self._broker.read()
-        title = task_queries.require(tx, step.business, step.ref).title
-        review = queue.entry(tx, step.business, step.ref).rounds[step.round - 1]
-        message = f"Land task {step.ref}: {one_line(title)}\n\nReviewed-by: {review.reviewer}"
-        role = (
-            review.requested_by
-            if review.requested_by in project.seats
-            else next(iter(project.seats))
-        )
-        asked = Prepare(role, project.id, business=step.business)
-        plan = plans.plan_for(broker.config, asked, [broker.stores.reports_path.parent])
-        allowed = hosts.allowed_for_landing(tx, step.business, project.seat(role))
-        trial = MergeCheck(
-            origin, broker.places.runtime, plan, allowed, os.environ | broker.shell_secrets
-        )
         try:
-            async with trial.turn():
-                await trial.warm_up(head)
-                commit = await trial.merge(head, step.candidate, message)
-                if not (change := await changesets.summarise(origin.mirror.git, head, commit)):
-                    raise Failed("The change is too large to be listed. Split it.")
-                return replace(change, suites=await trial.test())
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(watch)
+                await self._check()
+                nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    async def _check(self) -> None:
+        check = self._merge_check()
+        try:
+            ancestry = await self._inspect()
+            async with check.turn():
+                await check.warm_up(self.head)
+                await self._merge_and_test(check, ancestry)
+        except errors.WrongCandidate as refusal:
+            await self._report(transitions.send_back, Failure(refusal.message))
+        except Failed as failed:
+            await self._report(transitions.send_back, failed.failure)
         finally:
-            broker.spawn(trial.tidy)
+            self.broker.spawn(check.tidy)
 
-    async def _push(self, origin: Origin, step: Step, change: Changeset, branch: str) -> bool:
-        business, write = origin.business, self._broker.bus.submit
+    async def _inspect(self) -> Ancestry:
+        step, mirror = self.step, self.origin.mirror
+        if step.details.undo:
+            return Ancestry()
+        if not await mirror.git.ask("cat-file", "-t", "--end-of-options", step.candidate):
+            raise Failed("Its review was requested for no commit that the bus has.")
+        await mirror.keep(step.candidate)
+        where = step.business, step.ref, step.candidate
+        ancestry = await Candidate(
+            mirror, self.broker.read, *where, self.branch, self.head
+        ).inspect()
+        offered = queries.offered(self.broker.read(), *where)
+        if offered and not ancestry.own.keys() <= offered:
+            raise Failed(
+                f"It would now bring commits to {self.branch} that were not offered with it."
+            )
+        return ancestry
 
-        def begin(tx: Ledger) -> Step | None:
-            if intents.is_changing(tx, step.business, step.project, step.ref):
-                raise errors.RemoteUnavailable("A change to the task still waits for the tracker.")
-            return transitions.go_on(tx, business, step, "push", branch)
-
-        if not (begun := await write(begin)):
-            return True
-        if refused := await origin.push(None, [Update(HEADS + branch, change.base, change.commit)]):
-            if (await origin.refresh(None)).refs.get(HEADS + branch) == change.base:
-                await write(
-                    lambda tx: transitions.refused(tx, business, begun, refused[HEADS + branch])
-                )
-                return False
-            await write(lambda tx: transitions.go_on(tx, business, begun, "miss", branch))
-        return True
-
-
-def _step_of(tx: Ledger, pending: Pending) -> Step | None:
-    assert isinstance(pending.effect, lifecycle.Land)
-    step = lifecycle.latest_step(tx, pending.business, pending.effect.ref)
-    return step if step and not step.is_over else None
-
-
-async def _arrival(origin: Origin, step: Step, head: str | None) -> str | None:
-    """The commit in which the work is on the branch. A forge's squash keeps only its tree."""
-    mirror, tested = origin.mirror, step.change
-    if tested and await mirror.contains(head, tested.commit):
-        return tested.commit
-    if await mirror.contains(head, step.candidate):
-        return head
-    if tested and tested.base and head and tested.file_count:
-        tree = await mirror.git.run("rev-parse", f"{tested.commit}^{{tree}}")
-        since = await mirror.git.run(
-            "log", "--first-parent", "--format=%T %H", f"{tested.base}..{head}"
+    async def _merge_and_test(self, check: MergeCheck, ancestry: Ancestry) -> None:
+        step, git, settings = self.step, self.origin.mirror.git, self.origin.project.settings
+        if undo := step.details.undo:
+            base, commit = await check.revert(self.head, undo.change)
+        else:
+            base, commit = await check.merge(self.head, step.candidate, ancestry)
+        before = await changesets.before(git, base)
+        if not (changed := await concerns.entries(git, before, commit)):
+            return await self._changes_nothing()
+        if not (change := await changesets.summarise(git, base, commit, list(ancestry.own))):
+            raise Failed("The change is too large to be listed. Split it.")
+        change = screening.scrubbed(change, self.origin.config)
+        folder, altered = str(self.origin.checkout.folder), []
+        if not undo:
+            change.concerns = await concerns.of(git, changed, settings, folder, self.head)
+            altered = await concerns.altered_tests(git, changed, settings, folder)
+        results: dict[str, str] = {}
+        found: dict[str, Any] = {"change": change, "head": self.head}
+        found |= {"after": ancestry.after, "results": results}
+        found |= {"may_merge": not (undo or ancestry.landed)}
+        try:
+            change.suites = await self._result(check, commit, results)
+        except Failed as failed:
+            change.suites = f"failed: {failed.failure.why}"
+            return await self._find_fault(check, failed, found)
+        flaky = check.flaky
+        if altered and settings.suites:
+            try:
+                theirs = await check.with_the_branchs_tests(commit, altered)
+                change.own_tests = await self._result(check, theirs, results)
+            except Failed as failed:
+                output = failed.failure.details[-_OUTPUT_CHARACTERS:]
+                change.own_tests = f"failed: {Failure(failed.failure.why, output)}"
+                change.concerns = [*(change.concerns or ()), concerns.failing_own_tests(altered)]
+        await self._report(
+            transitions.passed, flaky or check.flaky, settings=self._settings, **found
         )
-        return dict(map(str.split, since.splitlines())).get(tree)
-    return None
+        return None
+
+    async def _result(self, check: MergeCheck, commit: str, results: dict[str, str]) -> str:
+        """A tree that has passed is not tested again."""
+        tree = await self.origin.mirror.git.run("rev-parse", f"{commit}^{{tree}}")
+        key = f"{tree} {self._settings}"
+        results[key] = self.step.details.results.get(key) or await check.test(commit)
+        return results[key]
+
+    async def _find_fault(self, check: MergeCheck, failed: Failed, found: dict[str, Any]) -> None:
+        step = self.step
+        where = "On the revert" if step.details.undo else "On the merge"
+        failure = replace(failed.failure, why=f"{where}, {failed.failure.why}")
+        if failed.refused:
+            await self._report(transitions.lacked_hosts, failure, failed.refused, **found)
+            return
+        try:
+            if self.head:
+                await check.test(self.head)
+        except Failed as alone:
+            await self._report(transitions.blocked, alone.failure, **found)
+        else:
+            await self._report(transitions.to_blame, failure)
+
+    async def _changes_nothing(self) -> None:
+        """If it did change something at an earlier check, somebody has put that on the branch."""
+        step = self.step
+        was_a_change = step.change and transitions.is_reviewed(self.broker.read(), step)
+        if not (self.head and (step.details.undo or (was_a_change and not step.details.after))):
+            raise Failed(
+                f"All that it changes is on {self.branch} already. If that completes the task, "
+                "request the review with `--nothing-to-merge`."
+            )
+        what = "gone from" if step.details.undo else "on"
+        how = f"Its change is {what} {self.branch} already, as of {short(self.head)}."
+        await self._report(transitions.arrived, self.branch, self.head, how)
+
+    def _merge_check(self) -> MergeCheck:
+        """In the sandbox of the author's role."""
+        broker, project, step = self.broker, self.origin.project, self.step
+        role = transitions.review_of(broker.read(), step).requested_by
+        seat = project.seats.get(role) or next(iter(project.seats.values()))
+        asked = Prepare(seat.role, project.id, business=step.business)
+        plan = plans.plan_for(broker.config, asked, [broker.stores.reports_path.parent])
+        allowed = hosts.allowed_for_landing(broker.read(), step.business, seat)
+        rehearsal = rehearsals.last(broker.config.data_root, step.business, step.project)
+        env = os.environ | broker.shell_secrets
+        unneeded = rehearsal.unneeded if rehearsal else []
+        return MergeCheck(self.origin, broker.places.runtime, plan, allowed, env, unneeded)
+
+    async def _commit(self, change: Changeset) -> Changeset:
+        """The tested tree, as the one commit that is to land."""
+        step, origin, tx = self.step, self.origin, self.broker.read()
+        card, review = (
+            task_queries.require(tx, step.business, step.ref),
+            transitions.review_of(tx, step),
+        )
+        trailers = {"Task": step.ref, "Requirement": card.requirement_ref}
+        if undo := step.details.undo:
+            lines = [f"This reverts commit {undo.commit}."]
+            text = commits.message(f'Revert "{card.title}"', lines, trailers)
+        else:
+            trailers |= {"Role": review.requested_by, "Reviewed-by": review.reviewer}
+            lines = [f"* {each.subject}" for each in reversed(change.commits)]
+            text = commits.message(card.title, lines if lines[1:] else [], trailers)
+        parents = [self.head] if self.head else []
+        if origin.project.settings.landing_method == "merge" and step.details.may_merge:
+            parents.append(step.candidate)
+        committer = await Committer.of(
+            origin, os.environ | Shell.recall(origin.config.data_root).env
+        )
+        commit = await committer.commit(f"{change.commit}^{{tree}}", parents, text)
+        await origin.mirror.keep(commit)
+        return replace(change, commit=commit)
+
+    async def _push(self, change: Changeset) -> None:
+        ref = HEADS + self.branch
+        refused = await self.origin.push(None, [Update(ref, self.head, change.commit)])
+        if not refused:
+            await self._arrive(change.commit)
+        elif (await self.origin.refresh(None)).refs.get(ref) == self.head:
+            await self._report(transitions.refused, refused[ref])
+        # Otherwise the branch has moved, and the next turn sees whether that was this push.
+
+
+def _drivers_step(tx: Ledger, effect: Land) -> Step | None:
+    step = lifecycle.latest_step(tx, effect.business, effect.ref)
+    return step if step and step.is_the_drivers else None
 
 
 async def watch_branches(broker: Broker) -> None:
-    """Looks for what a person has merged by hand. A start or a reload tries each landing again."""
-    config, pause = None, _FIRST_PAUSE
+    config, backoff = None, Backoff(1, 60, factor=1.2)
     while True:
-        commits = [broker.bus.next_commit(topic) for topic in (lifecycle.LANDINGS, CONFIGURATION)]
-        again, config = config is not broker.config, broker.config
-        heads: dict[tuple[str, str], tuple[Origin, Listing]] = {}
-        for step in (waiting := lifecycle.waiting_steps(broker.read())):
-            if again or (pause > _FIRST_PAUSE and await _has_arrived(broker, step, heads)):
-                await broker.insist(partial(lifecycle.schedule, step=step))
-        await first_of(*commits, seconds=pause if waiting else None)
-        moved = any(commit.is_set() for commit in commits)
-        pause = _FIRST_PAUSE if moved else min(pause * 1.2, _LONGEST_PAUSE)
+        changes = [broker.bus.next_commit(topic) for topic in (LANDINGS, CONFIGURATION)]
+        if config is not broker.config:
+            config = broker.config
+            await broker.insist(lambda tx: transitions.resume_troubled(tx, broker.config))
+        steps = lifecycle.unfinished_steps(broker.read())
+        waiting = [step for step in steps if step.stage in ("asked", "refused", "blocked", "held")]
+        await first_of(*changes, seconds=backoff.next() if waiting else None)
+        if any(change.is_set() for change in changes):
+            backoff.reset()
+            continue
+        remotes: dict[tuple[str, str], tuple[Origin, Listing]] = {}
+        for step in waiting:
+            with suppress(errors.Refusal):
+                if (step.business, step.project) not in remotes:
+                    business = config.business(step.business)
+                    origin = await Origin.of(config, business, business.project(step.project))
+                    remotes[step.business, step.project] = origin, await origin.refresh(None)
+                await _look_at(broker, step, *remotes[step.business, step.project])
 
 
-async def _has_arrived(
-    broker: Broker, step: Step, seen: dict[tuple[str, str], tuple[Origin, Listing]]
-) -> bool:
-    """`seen` saves asking one remote once for each of its landings."""
-    with suppress(errors.Refusal):
-        if (key := (step.business, step.project)) not in seen:
-            business = broker.config.business(step.business)
-            origin = await Origin.of(broker.config, business, business.project(step.project))
-            seen[key] = origin, await origin.refresh(None)
-        origin, remote = seen[key]
-        head = remote.refs.get(f"{HEADS}{step.branch}")
-        moved = not step.change or head != step.change.base
-        return bool(moved and await _arrival(origin, step, head))
-    return False
+async def _look_at(broker: Broker, step: Step, origin: Origin, remote: Listing) -> None:
+    turn = _Turn(broker, origin, step, step.branch or "", remote.refs.get(f"{HEADS}{step.branch}"))
+    has_arrived = transitions.is_reviewed(broker.read(), step) and await turn.see_arrival()
+    if step.stage == "blocked" and not has_arrived and turn.head != step.details.head:
+        await broker.bus.submit(report(lifecycle.resume, origin.business, step))

@@ -1,94 +1,143 @@
-"""The handler that shows the change of a task, a push or a landing."""
+"""The calls that start a landing, show its change, try it again or undo it."""
+
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from mosaic_broker.config.model import Project
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.git import changesets
+from mosaic_broker.git import queries as git_queries
 from mosaic_broker.git.origins import Origin, lands_work
+from mosaic_broker.landing import transitions
+from mosaic_broker.landing.candidates import Candidate
 from mosaic_broker.landing.driver import Landings, watch_branches
-from mosaic_broker.landing.lifecycle import Land
+from mosaic_broker.landing.lifecycle import LANDINGS, ClearUp, Land
 from mosaic_broker.repositories.remotes import HEADS, Listing
-from mosaic_broker.server.features import (
-    Feature,
-)
+from mosaic_broker.server.callers import Actor
+from mosaic_broker.server.features import Feature, repeating
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.tasks import handlers as task_handlers
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks import queue, reviews
-from mosaic_broker.tasks.boards import Board
-from mosaic_broker.tasks.handlers import Caller
+from mosaic_broker.tasks.cards import Card, Change, Offer
+from mosaic_broker.tasks.handlers import Caller, changing
 from mosaic_schema import errors
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import WrongCandidate
 from mosaic_schema.git import Changeset, Diff, ReadDiff
 from mosaic_schema.inert import one_line
 from mosaic_schema.operator import Operator
-from mosaic_schema.tasks import RequestReview
+from mosaic_schema.tasks import GetTaskIn, RequestReview, Task, UndoTask
 from mosaic_schema.wire import Reply
 
 
 async def request_review(session: Session, request: RequestReview) -> Reply:
     """The candidate is pinned to one commit here. Where nothing lands, it is any text."""
-    caller = Caller.agent(session, request)
-    holder, name = caller.session.stamp().within(caller.board.project), request.candidate.strip()
-    config, branches = caller.session.broker.config, list[str]()
-    if not request.nothing_to_merge and await lands_work(config, holder.business, holder.project):
-        origin = await Origin.of(config, holder.business, holder.project)
-        request.candidate, branches = await origin.mirror.pin(
-            await origin.refresh(holder.seat), name
-        )
+    caller, broker = Caller.agent(session, request), session.broker
+    holder, offer = session.stamp().within(caller.board.project), None
+    business, project = holder.business, holder.project
+    if not request.nothing_to_merge and await lands_work(broker.config, business, project):
+        origin = await Origin.of(broker.config, business, project)
+        remote = await origin.refresh(holder.seat)
+        request.candidate, branches = await origin.mirror.pin(remote, request.candidate.strip())
         if request.branch and request.branch not in branches:
-            raise WrongCandidate(
+            raise errors.WrongCandidate(
                 f"{request.branch!r} lacks that commit. Push it, or name no branch."
             )
-    request.branch = request.branch or (one_line(branches[0], 200) if branches else None)
-    return await task_handlers.changing(reviews.request_review)(caller, request)
+        request.branch = request.branch or one_line(branches[0], 200)
+        branch, ref = origin.landing_branch(remote), caller.board.ref(request.ref)
+        where = business.id, ref, request.candidate, branch, remote.refs.get(HEADS + branch)
+        own = (await Candidate(origin.mirror, broker.read, *where).inspect()).own
+        pushes = git_queries.first_pushes(broker.read(), business.id, list(own))
+        offer = Offer(own, sorted({each.role for each in pushes.values()}))
+
+    def plan(tx: Ledger, by: Actor, project: Project, card: Card, request: RequestReview) -> Change:
+        return reviews.request_review(tx, by, project, card, request, offer)
+
+    return await changing(plan)(caller, request)
+
+
+async def retry_or_undo(session: Session, request: GetTaskIn | UndoTask) -> Task:
+    _, by, board, _ = Caller.operator(session, request)
+    human, ref = session.human(), board.ref(request.ref)
+    async with board.turn() as tracker:
+        card = await board.current(tracker, board.watcher(), ref)
+
+        def start(tx: Ledger) -> None:
+            if isinstance(request, UndoTask):
+                transitions.undo(
+                    tx, human, by.business, card, request.note, reopen=bool(request.reopen)
+                )
+            else:
+                transitions.retry(tx, human, by.business, card)
+
+        await session.broker.bus.submit(start)
+        await board.drain(tracker)
+    tx = session.broker.read()
+    return queue.view(tx, by.business.id, task_queries.require(tx, by.business.id, ref))
 
 
 async def diff(session: Session, request: ReadDiff) -> Diff:
-    broker, human = session.broker, session.human()
+    broker, config = session.broker, session.human().config
     if request.decision:
         decision = decision_queries.find(broker.read(), None, request.decision)
         if not (change := decision.change):
             raise errors.NotFound("That decision is about no commits. `busctl open` shows it.")
-        business = human.config.business(decision.business)
-        origin = await Origin.of(broker.config, business, business.project(decision.project))
+        business = config.business(decision.business)
+        origin = await Origin.of(config, business, business.project(decision.project))
     else:
-        business = human.config.business(request.business)
-        project = business.project_of(request.ref) or business.project(request.project)
-        origin = await Origin.of(broker.config, business, project)
-        change = await _of_task(
-            broker.read(), origin, Board(broker, business, origin.project).ref(request.ref or "")
-        )
+        board = Caller.operator(session, request).board
+        origin = await Origin.of(config, board.business, board.project)
+        change = await _change_of(broker.read(), origin, board.ref(request.ref or ""))
     return await changesets.diff(origin.mirror.git, change, request.offset)
 
 
-async def _of_task(tx: Ledger, origin: Origin, ref: str) -> Changeset:
-    """The merge that has passed, else the candidate against where it left the branch."""
+async def _change_of(tx: Ledger, origin: Origin, ref: str) -> Changeset:
+    """What the last check has found, else the candidate against where it left other work."""
     business, mirror = origin.business.id, origin.mirror
     card, queued = task_queries.require(tx, business, ref), queue.entry(tx, business, ref)
     if not queued.rounds or queued.rounds[-1].nothing_to_merge:
         raise errors.NotFound(f"{ref} has no candidate to show. Its author names one for a review.")
     step, review = queue.landing_of(tx, business, card, queued), queued.rounds[-1]
-    if step and step.change and step.stage != "returned":
-        return step.change
-    try:
-        remote = await origin.refresh(None)
-    except errors.RemoteUnavailable:  # A pinned candidate is in the mirror all the same.
-        if not await mirror.git.ask("cat-file", "-t", "--end-of-options", review.candidate):
-            raise
-        remote = Listing.parse(await mirror.git.run("ls-remote", "--symref", str(mirror.path)))
-    commit, _ = await mirror.pin(remote, review.candidate)
-    head = remote.refs.get(HEADS + origin.landing_branch(remote))
-    fork = await mirror.git.ask("merge-base", head, commit) if head else None
+    change = step.change if step and step.stage != "returned" else None
+    if step and step.details.undo:
+        change = step.details.undo.change
+    if not change:
+        try:
+            remote = await origin.refresh(None)
+        except errors.RemoteUnavailable:  # A pinned candidate is in the mirror all the same.
+            remote = Listing.parse(await mirror.git.ask("ls-remote", "--symref", mirror.path) or "")
+        change = await _against_the_branch(tx, origin, remote, ref, review.candidate)
+    return replace(change, verdict=queue.verdict_in(ref, review))
+
+
+async def _against_the_branch(
+    tx: Ledger, origin: Origin, remote: Listing, ref: str, name: str
+) -> Changeset:
+    mirror, branch = origin.mirror, origin.landing_branch(remote)
+    commit = await mirror.git.ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    commit = commit or (await mirror.pin(remote, name))[0]
+    head = remote.refs.get(HEADS + branch)
+    under = [head] if head else []
+    with suppress(errors.WrongCandidate):
+        candidate = Candidate(mirror, lambda: tx, origin.business.id, ref, commit, branch, head)
+        ancestry = await candidate.inspect()
+        under += [*ancestry.landed, *ancestry.open]
+    fork = await mirror.git.ask("merge-base", commit, *under) if under else None
     if fork == commit:  # It is on the branch already, so all that can be told is its own change.
         fork = await mirror.git.ask("rev-parse", "--verify", f"{commit}^")
     if not (change := await changesets.summarise(mirror.git, fork, commit)):
         raise errors.GitFailed(f"git cannot compare {commit}. Run `git fsck` in {mirror.path}.")
-    return replace(change, verdict=queue.verdict_in(ref, review))
+    return change
 
 
 FEATURE = Feature(
-    {Operator.diff: diff, Agent.request_review: request_review}, [watch_branches], {Land: Landings}
+    {
+        Agent.request_review: request_review,
+        Operator.diff: diff,
+        Operator.retry_task: retry_or_undo,
+        Operator.undo_task: retry_or_undo,
+    },
+    [watch_branches, repeating(transitions.resume_due, LANDINGS)],
+    {Land: Landings, ClearUp: Landings},
 )

@@ -1,4 +1,8 @@
-"""A landing's life, and the row that each of its steps is."""
+"""A landing's life: its stages as one table, and the row that each of its steps is.
+
+This is the one module of the folder that `tasks` uses, so that a landing starts, and is called
+off, in the same transaction as the change to its task.
+"""
 
 from typing import Any, Literal
 
@@ -20,33 +24,86 @@ from mosaic_schema.git import Changeset
 from mosaic_schema.tasks import Landing, LandingState
 from mosaic_schema.wire import BUS
 
+#: The topic that each step touches.
+LANDINGS = "landings"
+
 Stage = Literal[
-    "queued", "checking", "held", "asked", "approved", "pushing", "refused", "landed", "returned"
-]
+    "queued", "checking", "tested", "held", "blocked", "asked", "approved", "pushing", "retrying",
+    "refused", "landed", "undone", "returned",
+]  # fmt: skip
 Event = Literal[
-    "check", "hold", "resume", "ask", "approve", "push", "miss", "refuse", "arrive", "return"
-]
+    "check", "pass", "hold", "block", "resume", "ask", "approve", "push", "miss", "fail", "refuse",
+    "arrive", "revert", "return", "undo", "retry",
+]  # fmt: skip
 
 #: A person may merge the candidate by hand, and its author may withdraw it, at any stage.
-_ENDS: dict[Event, Stage] = {"arrive": "landed", "return": "returned"}
-#: After a crash a check or a push starts again. A check follows whenever the branch has moved.
-_GOES_ON: dict[Event, Stage] = {"check": "checking", "push": "pushing"}
+_ENDS: dict[Event, Stage] = {"arrive": "landed", "revert": "undone", "return": "returned"}
+#: At these stages the driver is at work. A check follows whenever the branch has moved.
+_WORKS: dict[Event, Stage] = {"check": "checking", "fail": "retrying", **_ENDS}
+_WAITS: dict[Event, Stage] = {"resume": "queued", **_ENDS}
 LANDING = Lifecycle[Stage, Event](
     {
-        "queued": _GOES_ON | _ENDS,
-        "checking": {"hold": "held", "ask": "asked", "approve": "approved", **_GOES_ON, **_ENDS},
-        "held": {"resume": "queued", **_GOES_ON, **_ENDS},
+        "queued": {"ask": "asked", "approve": "approved", "miss": "queued", **_WORKS},
+        "checking": {"pass": "tested", "hold": "held", "block": "blocked", **_WORKS},
+        "tested": _WAITS,
+        "held": _WAITS,
+        "blocked": _WAITS,
         "asked": {"approve": "approved", **_ENDS},
-        "approved": _GOES_ON | _ENDS,
-        "pushing": {"miss": "approved", "refuse": "refused", **_GOES_ON, **_ENDS},
-        "refused": _GOES_ON | _ENDS,
-        "landed": {},
-        "returned": {},
+        "approved": {"push": "pushing", "ask": "asked", **_WORKS},
+        "pushing": {"miss": "queued", "refuse": "refused", "fail": "retrying", **_ENDS},
+        "retrying": _WAITS,
+        "refused": _WAITS,
+        "landed": {"undo": "queued"},
+        "undone": {},
+        "returned": {"retry": "queued"},
     }
 )
 
-#: Touched by each step.
-LANDINGS = "landings"
+
+class Failure(Struct, frozen=True):
+    why: str
+    #: Somebody else's words, such as the names of files or a suite's output.
+    details: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.why}\n{self.details}".strip()
+
+
+class Undo(Struct, frozen=True):
+    """The landing that is being taken back, as it is to stand again if that fails."""
+
+    change: Changeset
+    commit: str
+    reopens: bool
+    note: str | None
+
+
+class Details(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """What the driver needs to go on from a step."""
+
+    #: The roles that are to review, until they have been asked, and the run that offered it.
+    reviewers: list[str] = []
+    run: str | None = None
+    #: Of the last check: the branch's head, a digest of the settings if it has passed, and the
+    #: tasks that are to land first.
+    head: str | None = None
+    settings: str | None = None
+    after: list[str] = []
+    #: For each tree that was tested, with that digest, the result in words.
+    results: dict[str, str] = {}
+    #: Whether the commits may be kept under a merge, and whether the final commit has been made.
+    may_merge: bool = False
+    committed: bool = False
+    #: The concerns that the approval was given for.
+    accepted: list[str] = []
+    #: The failures that were no fault of the candidate's, and when it is tried again.
+    tries: int = 0
+    retry_at: str | None = None
+    #: A push was begun, and nobody has seen how it ended.
+    in_doubt: bool = False
+    #: The commit in which the work is on the branch.
+    arrived: str | None = None
+    undo: Undo | None = None
 
 
 class Step(Struct, frozen=True):
@@ -57,15 +114,29 @@ class Step(Struct, frozen=True):
     candidate: str
     stage: Stage = "queued"
     branch: str | None = None
-    #: At any stage after `asked`, the approval that has been spent on it.
+    #: The question to the human. After that, the approval that has been spent on it.
     decision: str | None = None
     note: str | None = None
-    #: The merge that has passed the suites.
+    #: What the last check has found.
     change: Changeset | None = None
+    details: Details = Details()
 
     @property
     def is_over(self) -> bool:
-        return not LANDING.table[self.stage]
+        return not LANDING.allows(self.stage, "arrive")
+
+    @property
+    def is_the_drivers(self) -> bool:
+        """At the other stages it waits for a person, a reviewer, the branch or its next try."""
+        return LANDING.allows(self.stage, "fail")
+
+    @property
+    def may_have_arrived(self) -> bool:
+        return self.stage == "pushing" or self.details.in_doubt
+
+    @property
+    def has_landed(self) -> bool:
+        return self.stage == "landed" or self.details.undo is not None
 
     @property
     def view(self) -> Landing:
@@ -75,15 +146,15 @@ class Step(Struct, frozen=True):
                 state = "waiting"
             case stage:
                 state = stage
-        commit = self.change.commit if self.change else None
-        return Landing(state, self.candidate, self.branch, commit, self.decision, self.note)
-
-
-# Starts a landing, records its steps, and calls it off.
+        commit = self.details.arrived or (self.change.commit if self.change else None)
+        undoes = self.details.undo.commit if self.details.undo else None
+        return Landing(
+            state, self.candidate, self.branch, commit, self.decision, self.note, undoes=undoes
+        )
 
 
 class Land(Effect, frozen=True):
-    """Takes the task's landing as far as it can go without the human."""
+    """Takes the task's landing as far as it can go without anybody else."""
 
     business: str
     project: str
@@ -98,54 +169,19 @@ class Land(Effect, frozen=True):
         return f"the landing of task {self.ref}"
 
 
-def begin(tx: Ledger, step: Step) -> None:
-    _write(tx, step)
-    schedule(tx, step)
+class ClearUp(Effect, frozen=True):
+    """Follows a landing, in the same lane."""
 
+    business: str
+    project: str
 
-def schedule(tx: Ledger, step: Step) -> None:
-    effects.add(tx, step.business, Land(step.business, step.project, step.ref))
+    @property
+    def lane(self) -> str:
+        return f"landings {self.business}/{self.project}"
 
-
-def take(tx: Ledger, business: Business, step: Step, event: Event, **fields: Any) -> Step:
-    """A step beyond `asked` withdraws the question, if that is still open."""
-    if step.decision and (asked := decision_queries.get(tx, step.decision)).state == "open":
-        routing.close(tx, Actor(business, BUS), asked, "withdrawn", note=fields.get("note"))
-    step = replace(step, stage=LANDING.after(step.stage, event), **{"note": None} | fields)
-    _write(tx, step)
-    if step.stage not in ("checking", "held"):
-        _withdraw_hosts(tx, business)
-    return step
-
-
-def call_off(tx: Ledger, business: Business, ref: str, why: str) -> None:
-    """A push that is under way cannot be called back, and its outcome is recorded later."""
-    step = latest_step(tx, business.id, ref)
-    if step and not step.is_over and step.stage != "pushing":
-        take(tx, business, step, "return", note=f"It was called off: {why}.")
-
-
-def held_steps(tx: Ledger, business: Business) -> list[Step]:
-    waiting = waiting_steps(tx)
-    return [step for step in waiting if (step.business, step.stage) == (business.id, "held")]
-
-
-def _withdraw_hosts(tx: Ledger, business: Business) -> None:
-    """The questions about hosts, once no landing waits for one."""
-    bus = Actor(business, BUS)
-    if (asked := hosts.open_questions(tx, bus)) and not held_steps(tx, business):
-        for decision in asked:
-            routing.close(tx, bus, decision, "withdrawn", note="No landing needs it any more.")
-
-
-def _write(tx: Ledger, step: Step) -> None:
-    change = msgspec.json.encode(step.change).decode() if step.change else None
-    tx.append("landings", **asdict(step) | {"change": change})
-    tx.topics.add(LANDINGS)
-    view = step.view
-    body = {"candidate": step.candidate, "branch": step.branch, "commit": view.commit}
-    body |= {"decision": step.decision, "excerpt": step.note and step.note[:200]}
-    events.write(tx, f"landing.{step.stage}", step.business, BUS, None, step.ref, body)
+    @property
+    def matter(self) -> str:
+        return f"clearing up after a landing in {self.project}"
 
 
 def latest_step(tx: Ledger, business: str, ref: str) -> Step | None:
@@ -153,11 +189,111 @@ def latest_step(tx: Ledger, business: str, ref: str) -> Step | None:
     return _step(row) if row else None
 
 
-def waiting_steps(tx: Ledger) -> list[Step]:
-    """The landings that the bus cannot take further by itself."""
-    return list(map(_step, queries.waiting(tx)))
+def unfinished_steps(tx: Ledger, business: str | None = None) -> list[Step]:
+    return [_step(row) for row in queries.unfinished(tx) if business in (None, row[0])]
+
+
+def arrival_of(tx: Ledger, business: str, ref: str, candidate: str) -> Step | None:
+    row = queries.arrival(tx, business, ref, candidate)
+    return _step(row) if row else None
+
+
+def pushers_of(tx: Ledger, business: str, ref: str, candidate: str) -> set[str]:
+    """The roles that have pushed any of the candidate's own commits."""
+    return queries.pushers(tx, business, ref, candidate)
+
+
+def offer(tx: Ledger, step: Step, commits: dict[str, str | None]) -> None:
+    """Starts a landing. `commits` are the candidate's own, each with its fingerprint."""
+    where = {"business": step.business, "ref": step.ref, "candidate": step.candidate}
+    for commit, fingerprint in commits.items():
+        tx.append("commits", op="offered", commit_id=commit, fingerprint=fingerprint, **where)
+    if before := latest_step(tx, step.business, step.ref):
+        step = replace(step, details=replace(step.details, results=before.details.results))
+    write(tx, step)
+    schedule(tx, step)
+
+
+def approved_in_review(tx: Ledger, business: Business, step: Step) -> None:
+    """A task that has nothing to merge has no landing until now."""
+    begun = latest_step(tx, step.business, step.ref)
+    if not begun or begun.round != step.round:
+        offer(tx, step, {})
+    elif begun.stage == "tested":
+        resume(tx, business, begun)
+
+
+def schedule(tx: Ledger, step: Step) -> None:
+    effects.add(tx, step.business, Land(step.business, step.project, step.ref))
+
+
+def resume(tx: Ledger, business: Business, step: Step, **fields: Any) -> None:
+    schedule(tx, take(tx, business, step, "resume", **fields))
+
+
+def take(tx: Ledger, business: Business, step: Step, event: Event, **fields: Any) -> Step:
+    """Records the next step. The `fields` are those of a step, or of its details."""
+    bus = Actor(business, BUS)
+    if step.stage == "asked" and step.decision:
+        asked = decision_queries.get(tx, step.decision)
+        if asked.state == "open":
+            routing.close(tx, bus, asked, "withdrawn", note=fields.get("note"))
+        fields.setdefault("decision", None)
+    details = {name: fields.pop(name) for name in Details.__struct_fields__ if name in fields}
+    fields = {
+        "note": None,
+        "details": replace(step.details, **{"retry_at": None} | details),
+    } | fields
+    step = replace(step, stage=LANDING.after(step.stage, event), **fields)
+    write(tx, step)
+    if step.is_over:
+        _wake_followers(tx, business, step.ref)
+    if step.stage not in ("queued", "checking", "held"):
+        _withdraw_hosts(tx, bus)
+    return step
+
+
+def call_off(tx: Ledger, business: Business, ref: str, why: str) -> None:
+    """A push that is under way cannot be called back, and an undo does not depend on its task."""
+    step = latest_step(tx, business.id, ref)
+    if not step or step.is_over:
+        _wake_followers(tx, business, ref)
+    elif not (step.may_have_arrived or step.details.undo):
+        take(tx, business, step, "return", note=f"It was called off: {why}.")
+
+
+def write(tx: Ledger, step: Step, kind: str | None = None) -> None:
+    """`kind` names its event, where the stage does not."""
+    change = msgspec.json.encode(step.change).decode() if step.change else None
+    details = msgspec.json.encode(step.details).decode()
+    tx.append("landings", **asdict(step) | {"change": change, "details": details})
+    tx.topics.add(LANDINGS)
+    view = step.view
+    body = {"candidate": step.candidate, "branch": step.branch, "commit": view.commit}
+    body |= {"decision": step.decision, "excerpt": step.note and step.note[:200]}
+    body |= {"undoes": view.undoes}
+    events.write(tx, kind or f"landing.{step.stage}", step.business, BUS, None, step.ref, body)
+
+
+def _wake_followers(tx: Ledger, business: Business, ref: str) -> None:
+    """Work that builds on this task's may now land, or has to return with it."""
+    for step in unfinished_steps(tx, business.id):
+        if ref in step.details.after and LANDING.allows(step.stage, "resume"):
+            resume(tx, business, step)
+
+
+def _withdraw_hosts(tx: Ledger, bus: Actor) -> None:
+    """The questions about hosts, once no landing waits for one."""
+    asked = hosts.open_questions(tx, bus)
+    if asked and all(step.stage != "held" for step in unfinished_steps(tx, bus.business.id)):
+        for decision in asked:
+            routing.close(tx, bus, decision, "withdrawn", note="No landing needs it any more.")
 
 
 def _step(row: tuple[Any, ...]) -> Step:
-    *facts, change = row
-    return replace(Step(*facts), change=change and msgspec.json.decode(change, type=Changeset))
+    *facts, change, details = row
+    return replace(
+        Step(*facts),
+        change=change and msgspec.json.decode(change, type=Changeset),
+        details=msgspec.json.decode(details or "{}", type=Details),
+    )

@@ -1,10 +1,12 @@
 """Runs a project's set-up and suites in a fresh tree: on a candidate's merge, or on the branch.
 
-A landing and a rehearsal are the same trial, in the same folder, with the sandbox of one role and
-the environment of the operator's shell. A project has one at a time, among all processes.
+A landing and a rehearsal are the same check, in the same folder, with the sandbox of one role and
+the environment of the operator's shell. A project has one at a time, among all processes. Once a
+project's commands have run in a tree, git is never run there again: the tree is made anew.
 """
 
 import os
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -12,20 +14,24 @@ from pathlib import Path
 import trio
 
 from mosaic_broker.config.variables import seconds
-from mosaic_broker.git.mirror import KEPT
+from mosaic_broker.git import changesets
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.host import children
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.waiting import locked
 from mosaic_broker.landing.caches import Cache, remove
+from mosaic_broker.landing.candidates import Ancestry
+from mosaic_broker.landing.concerns import Entry
+from mosaic_broker.landing.lifecycle import Failure
 from mosaic_broker.launcher import clones, scripts
 from mosaic_broker.launcher.saved_launch import Shell
 from mosaic_broker.launcher.scripts import Ended
 from mosaic_broker.repositories import working_trees
-from mosaic_broker.repositories.git import Git, environment
+from mosaic_broker.repositories.git import Git, environment, last_words
 from mosaic_broker.repositories.remotes import is_local, local_path
 from mosaic_schema.egress import RefuseHost
-from mosaic_schema.errors import LargeFilesRefused, RemoteUnavailable
+from mosaic_schema.errors import GitFailed, LargeFilesRefused, RemoteUnavailable
+from mosaic_schema.git import Changeset
 from mosaic_schema.runs import LaunchPlan
 
 _OUTPUT_CHARACTERS = 6000
@@ -36,10 +42,10 @@ HOOK = 'cd "./$(git rev-parse --show-cdup)" && "$(git rev-parse --git-path hooks
 
 
 class Failed(Exception):
-    """The candidate cannot land as it is. `details` are the files or the output."""
+    """The commit does not merge, or does not pass. It may have been `refused` hosts."""
 
     def __init__(self, why: str, details: str = "", refused: Sequence[RefuseHost] = ()) -> None:
-        self.why, self.details, self.refused = why, details, refused
+        self.failure, self.refused = Failure(why, details), list(refused)
 
 
 class MergeCheck:
@@ -50,10 +56,12 @@ class MergeCheck:
         plan: LaunchPlan,
         hosts: list[str],
         env: Mapping[str, str],
+        unneeded: Sequence[str] = (),
     ) -> None:
         """The sandbox is that of `plan`, less its secrets. `runtime` is the sockets' folder.
 
-        The operator's saved shell is laid over `env`.
+        The operator's saved shell is laid over `env`. The branch passes without the `unneeded`
+        hosts.
         """
         self._origin, self._runtime, self._plan, self._hosts = origin, runtime, plan, hosts
         self._settings = settings = origin.project.settings
@@ -63,8 +71,18 @@ class MergeCheck:
         self._folder = origin.mirror.path.with_suffix(".trial")
         self._tree, self._home = self._folder / "tree", self._folder / "home"
         committer = ("user.name", "Mosaic Bus"), ("user.email", f"bus@{origin.business.id}.invalid")
-        settled = environment(*committer, ("gc.auto", "0"), ("maintenance.auto", "false"))
+        settled = environment(
+            *committer, ("gc.auto", "0"), ("maintenance.auto", "false"), ("core.fsync", "committed")
+        )
         self._git = Git.at(self._tree, settled, self._shell.umask)
+        objects = {"GIT_OBJECT_DIRECTORY": str(origin.mirror.path / "objects")}
+        #: What this makes is in the mirror at once.
+        self._maker = Git.at(self._tree, settled | objects, self._shell.umask)
+        #: The commit in the tree, for as long as nothing has run there.
+        self._untouched: str | None = None
+        self._unneeded = unneeded
+        #: A command that has passed only on its second try.
+        self.flaky: str | None = None
         self._cache = Cache(origin.mirror.path.with_suffix(".cache"))
         #: A sentence for each submodule or large file that the last tree lacked.
         self.lacking: list[str] = []
@@ -76,7 +94,7 @@ class MergeCheck:
             yield
 
     async def tidy(self) -> None:
-        """What can wait until the result is out. The next trial does it if this has not."""
+        """What can wait until the result is out. The next check does it if this has not."""
         with suppress(OSError):
             async with self.turn():
                 await remove(self._folder)
@@ -100,39 +118,102 @@ class MergeCheck:
             more.append(HOOK)
         return await self._run_for_cache(head, self._commands, more, watch)
 
-    async def merge(self, head: str | None, candidate: str, message: str) -> str:
-        """The commit, which is in the mirror before anything of the candidate's has run."""
-        await self._check_out(head or candidate)
-        merged = await self._git.attempt("merge", "--quiet", "--ff", "-m", message, candidate)
-        if merged.status != 0:
-            files = await self._git.read("diff", "--name-only", "--diff-filter=U", "-z")
-            if not files:
-                raise Failed("It cannot be merged.", merged.err)
-            names = files.decode(errors="replace").replace("\0", "\n")[:_OUTPUT_CHARACTERS]
-            raise Failed("It conflicts with the branch, in these files.", names)
-        commit = await self._git.run("rev-parse", "HEAD")
-        if commit != candidate:
-            options = ("--no-tags", "--no-auto-gc", "--no-write-fetch-head")
-            await self._origin.mirror.git.run(
-                "fetch", *options, str(self._tree), f"HEAD:{KEPT}{commit}"
-            )
-        return commit
+    async def merge(
+        self, head: str | None, candidate: str, ancestry: Ancestry
+    ) -> tuple[str | None, str]:
+        """The branch with any open work that it builds on, and on that its change as a commit."""
+        try:
+            return await self._merge(head, [*ancestry.landed], [*ancestry.open], candidate)
+        except Failed:
+            # With both a landed commit and its squash under it, git can see a conflict that the
+            # author has resolved already.
+            if not ancestry.merged_again:
+                raise
+        landed = [tip for tip in ancestry.landed if tip not in ancestry.merged_again]
+        return await self._merge(head, landed, [*ancestry.open], candidate)
 
-    async def test(self) -> str:
-        """Runs the commands on the merge. Returns the result in words, or raises `Failed`."""
-        settings, began = self._settings, trio.current_time()
-        if not settings.suites:
+    async def revert(self, head: str | None, change: Changeset) -> tuple[str | None, str]:
+        """The branch, and on it one commit that takes the change back."""
+        git = self._origin.mirror.git
+        await self._check_out(head or change.commit)
+        before = f"{await changesets.before(git, change.base)}^{{tree}}"
+        return await self._merge(
+            head, [change.commit], [], await self._commit(before, change.commit)
+        )
+
+    async def with_the_branchs_tests(self, commit: str, altered: list[Entry]) -> str:
+        """A commit like this one, with each of those paths as it was before."""
+        await self._check_out(commit)
+        self._untouched = None
+        entries = "".join(f"{each.old_mode} {each.old}\t{each.path}\0" for each in altered)
+        await self._maker.run("update-index", "-z", "--index-info", input=os.fsencode(entries))
+        return await self._commit(await self._maker.run("write-tree"), commit)
+
+    async def _merge(
+        self, head: str | None, landed: list[str], under: list[str], candidate: str
+    ) -> tuple[str | None, str]:
+        base = head or next(iter(under), None)
+        await self._check_out(base or candidate)
+        self._untouched = None
+        if base and landed:  # A squash has no parent that says so, and the merge would bring them.
+            await self._maker.run(
+                "reset", "--soft", await self._commit("HEAD^{tree}", base, *landed)
+            )
+        for tip in under:
+            await self._merge_in(tip, "The work that it builds on conflicts with the branch")
+            base = await self._maker.run("rev-parse", "HEAD")
+        await self._merge_in(candidate, "It conflicts with the branch")
+        commit = await self._commit("HEAD^{tree}", *filter(None, [base]))
+        await self._maker.run("reset", "--soft", commit)
+        await self._origin.mirror.keep(commit)
+        self._untouched = commit
+        return base, commit
+
+    async def _merge_in(self, commit: str, conflict: str) -> None:
+        merged = await self._maker.attempt("merge", "--quiet", "--ff", "-m", "Merge", commit)
+        if merged.status == 0:
+            return
+        files = await self._maker.read("diff", "--name-only", "--diff-filter=U", "-z")
+        if files:
+            names = files.decode(errors="replace").replace("\0", "\n")[:_OUTPUT_CHARACTERS]
+            raise Failed(f"{conflict}, in these files.", names)
+        if re.search("No space left|quota exceeded|Input/output error|Read-only file", merged.err):
+            raise GitFailed(f"git merge failed: {last_words(merged.err)}")
+        raise Failed("It cannot be merged.", merged.err)
+
+    async def _commit(self, tree: str, *parents: str) -> str:
+        named = (word for parent in parents for word in ("-p", parent))
+        return await self._maker.run("commit-tree", tree, *named, "-m", "Check a candidate")
+
+    async def test(self, commit: str) -> str:
+        """Runs the commands, and again if they fail. Gives the result in words, or raises."""
+        suites = self._settings.suites
+        if not suites:
             return "none is configured"
+        try:
+            return f"passed in {await self._test_once(commit):.0f} s: {'; '.join(suites)}"
+        except Failed as first:
+            if first.refused:
+                raise
+            took = await self._test_once(commit)
+            self.flaky = first.failure.why
+            return f"passed in {took:.0f} s on the second try. On the first, {self.flaky}"
+
+    async def _test_once(self, commit: str) -> float:
+        await self._check_out(commit)
+        began = trio.current_time()
         ended = await self._run(self._commands)
         await self._cache.note_downloads(self._home, self._downloading(ended))
-        if (last := ended[-1]).status != 0:
-            how = f"failed with status {last.status}"
-            if last.status is None:
-                limit = seconds(settings.suites_deadline)
-                how = f"was stopped at the deadline of {limit:g} s (`suites.deadline`)"
-            why = " ".join([f"On the merge, `{last.script}` {how}.", *self.lacking])
-            raise Failed(why, last.output[-_OUTPUT_CHARACTERS:], last.traffic.refused)
-        return f"passed in {trio.current_time() - began:.0f} s: {'; '.join(settings.suites)}"
+        last = ended[-1]
+        if last.status == 0:
+            return trio.current_time() - began
+        how = f"failed with status {last.status}"
+        if last.status is None:
+            limit = seconds(self._settings.suites_deadline)
+            how = f"was stopped at the deadline of {limit:g} s (`suites.deadline`)"
+        refused = [each for each in last.traffic.refused if each.host not in self._unneeded]
+        why = " ".join([f"`{last.script}` {how}.", *self.lacking])
+        raise Failed(why, last.output[-_OUTPUT_CHARACTERS:], refused)
 
     def _downloading(self, ended: list[Ended]) -> int:
         """How many commands it takes to reach the last that may have downloaded something."""
@@ -141,11 +222,14 @@ class MergeCheck:
         return max((count for count, each in enumerate(ended, 1) if each.traffic.used), default=0)
 
     async def _check_out(self, commit: str) -> None:
+        if commit == self._untouched:
+            return
         await remove(self._folder)
         private_folder(self._tree)
         mirror = str(self._origin.mirror.path)
         await self._git.run("clone", "--shared", "--no-checkout", "--template=", mirror, ".")
         await self._git.run("checkout", "--quiet", "--detach", commit)
+        self._untouched = commit
 
     async def _run_for_cache(
         self,
@@ -162,6 +246,7 @@ class MergeCheck:
 
     async def _run(self, commands: list[str], watch: children.Watch | None = None) -> list[Ended]:
         checkout, limit = self._origin.checkout, seconds(self._settings.suites_deadline)
+        self._untouched = None
         self.lacking = await trio.to_thread.run_sync(
             working_trees.add_submodules, self._tree, checkout.top
         )

@@ -1,200 +1,521 @@
-"""What follows from each thing that happens to a landing.
+"""What follows from each thing that happens to a landing, and who hears of it.
 
-The daemon works on a landing between transactions, and it may be called off meanwhile. So a rule
-that is given a step does nothing unless that is still the latest.
+The driver works on a landing between transactions, and it may be called off meanwhile. So it
+reports through `report`, which does nothing unless the step that it started from is still the
+latest.
+
+A failure goes to whoever can mend it. One of the candidate's goes to its author (`send_back`), and
+one of the branch's to the human and the delivery arbiter (`blocked`). After any other the landing
+keeps its approvals, and is tried again (`failed`, `refused`).
 """
+
+from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
-from mosaic_broker.config.model import Business
+from mosaic_broker.config.model import Business, Config
 from mosaic_broker.decisions import authority, routing, standing
-from mosaic_broker.landing import lifecycle
-from mosaic_broker.landing.lifecycle import Event, Step
+from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.host.backoff import Backoff
+from mosaic_broker.landing import lifecycle, queries
+from mosaic_broker.landing.lifecycle import LANDING, ClearUp, Details, Failure, Step, Undo, take
 from mosaic_broker.mail import delivery
+from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.network import hosts
-from mosaic_broker.server.callers import Actor
+from mosaic_broker.passkeys import queries as passkey_queries
+from mosaic_broker.server import effects, events
+from mosaic_broker.server.callers import Actor, Human
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.tasks import conflicts, intents, queue
-from mosaic_broker.tasks import lifecycle as task_lifecycle
+from mosaic_broker.storage.store import epoch
+from mosaic_broker.tasks import conflicts, intents, queue, reviews
 from mosaic_broker.tasks import queries as task_queries
-from mosaic_broker.tasks.cards import Change
-from mosaic_schema.actions import LANDING
+from mosaic_broker.tasks.cards import Card, Change
+from mosaic_schema import actions, errors
 from mosaic_schema.decisions import Allowed, Decision
 from mosaic_schema.egress import RefuseHost
 from mosaic_schema.git import Changeset
-from mosaic_schema.inert import quoted, short
+from mosaic_schema.inert import one_line, quoted, short
+from mosaic_schema.tasks import Round
 from mosaic_schema.wire import BUS, HUMAN
 
-
-def go_on(tx: Ledger, business: Business, step: Step, event: Event, branch: str) -> Step | None:
-    """A check or a push begins, or a push has missed. None if the landing is called off."""
-    if not _is_latest(tx, step):
-        return None
-    if not _is_wanted(tx, step):
-        lifecycle.take(
-            tx, business, step, "return", note="It was called off: the task has changed."
-        )
-        return None
-    return lifecycle.take(tx, business, step, event, branch=branch)
+_AFTER_A_FAILURE, _AFTER_A_REFUSAL = Backoff(1, 60), Backoff(2, 1800, factor=4)
+#: A branch can also fail for a reason outside it, such as a service that its tests call.
+_AFTER_A_BLOCK = Backoff(900, 4 * 3600)
+#: The human hears of a failure that may pass by itself after about two minutes.
+_TRIES_BEFORE_TELLING = 8
+_NEEDS_A_PERSON = (errors.InvalidConfiguration, errors.SigningFailed, errors.InternalError)
 
 
-def passed(tx: Ledger, business: Business, step: Step, change: Changeset, *, rewound: bool) -> None:
-    """The merge has passed. `rewound`: the branch has lost commits since an earlier one did."""
-    if not _is_latest(tx, step):
-        return
-    review = queue.entry(tx, step.business, step.ref).rounds[-1]
-    change = replace(change, verdict=queue.verdict_in(step.ref, review))
-    # An approval holds while the merge brings nothing that its giver could not have seen.
-    if step.change and not rewound and change.policy <= step.change.policy:
-        lifecycle.take(tx, business, step, "approve", change=change)
-    elif granted := _standing_for(tx, business, step, change):
-        _spend(tx, business, step, granted, change)
-    else:
-        title = delivery.cited(task_queries.require(tx, step.business, step.ref).title)
-        asked = routing.enter(
-            tx,
-            Actor(business, BUS),
-            "landing",
-            "gated",
-            HUMAN,
-            f"May task {step.ref} {title}, by {review.requested_by}, land on {step.branch}?",
-            routing.APPROVE_OR_DENY,
-            change,
-            action=LANDING,
-            target=_target(step),
-            task_ref=step.ref,
-            project=step.project,
-        )
-        lifecycle.take(tx, business, step, "ask", change=change, decision=asked.id)
+def report(
+    rule: Callable[..., object], business: Business, step: Step, *arguments: Any, **fields: Any
+) -> Callable[[Ledger], Step | None]:
+    """The work for a transaction, which gives the step that follows."""
+
+    def work(tx: Ledger) -> Step | None:
+        if lifecycle.latest_step(tx, step.business, step.ref) != step:
+            return None
+        rule(tx, business, step, *arguments, **fields)
+        return lifecycle.latest_step(tx, step.business, step.ref)
+
+    return work
 
 
-def failed(
-    tx: Ledger, business: Business, step: Step, why: str, details: str, refused: list[RefuseHost]
+def review_of(tx: Ledger, step: Step) -> Round:
+    return queue.entry(tx, step.business, step.ref).rounds[step.round - 1]
+
+
+def is_reviewed(tx: Ledger, step: Step) -> bool:
+    return review_of(tx, step).verdict == "approve"
+
+
+def begin_check(tx: Ledger, business: Business, step: Step, branch: str) -> None:
+    if _goes_on(tx, business, step):
+        take(tx, business, step, "check", branch=branch, settings=None, committed=False)
+
+
+def passed(tx: Ledger, business: Business, step: Step, flaky: str | None, **found: Any) -> None:
+    """`flaky` names a command that has passed only on its second try."""
+    if flaky:
+        events.record(tx, Actor(business, BUS), "landing.flaky", step.ref, excerpt=flaky[:200])
+    note = f"It lands after task {', '.join(found['after'])}." if found["after"] else None
+    step = _call_reviewers(tx, business, step, "pass", note=note, **found)
+    # The work under it may have left its review during the check.
+    in_review = [queue.entry(tx, step.business, ref).in_review for ref in step.details.after]
+    if not all(in_review) or (is_reviewed(tx, step) and not in_review):
+        take(tx, business, step, "resume")
+
+
+def lacked_hosts(
+    tx: Ledger,
+    business: Business,
+    step: Step,
+    failure: Failure,
+    wanted: list[RefuseHost],
+    **found: Any,
 ) -> None:
-    """The merge has not passed. If it was `refused` a host, that is not its author's to mend."""
-    if not _is_latest(tx, step):
-        return
-    asked = hosts.ask_for_landing(tx, Actor(business, BUS), step.project, step.ref, refused)
+    """The suites have failed after the proxy refused them hosts, which only the human can allow."""
+    asked = hosts.ask_for_landing(tx, Actor(business, BUS), step.project, step.ref, wanted)
     if waiting := [short(each.id) for each in asked.values() if each.state == "open"]:
-        note = (
-            f"{why} It was refused {', '.join(asked)}. It is tested again once the human has "
-            f"answered decision {', '.join(waiting)}.\n{details}"
+        why = (
+            f"{failure.why} It was refused {', '.join(asked)}. It is tested again once the human "
+            f"has answered decision {', '.join(waiting)}."
         )
-        lifecycle.take(tx, business, step, "hold", note=note.strip())
+        _call_reviewers(tx, business, step, "hold", note=str(replace(failure, why=why)), **found)
     else:
         denied = f" The human has denied it {', '.join(asked)}." if asked else ""
-        send_back(tx, business, step, why + denied, details)
+        send_back(tx, business, step, replace(failure, why=failure.why + denied))
 
 
 def host_answered(tx: Ledger, by: Actor, decision: Decision) -> None:
     """Once the project's last question about a host is answered, its held landings go on."""
-    business = by.business
     if decision.state == "approved":
         hosts.grant(tx, by, decision)
-    if not hosts.open_questions(tx, Actor(business, BUS), decision.project):
-        for held in lifecycle.held_steps(tx, business):
-            if held.project == decision.project:
-                lifecycle.schedule(tx, lifecycle.take(tx, business, held, "resume"))
+    if not hosts.open_questions(tx, Actor(by.business, BUS), decision.project):
+        _resume_all(tx, by.business, decision.project, "held")
+
+
+def blocked(tx: Ledger, business: Business, step: Step, failure: Failure, **found: Any) -> None:
+    """The branch fails without the candidate too."""
+    bus, tries = Actor(business, BUS), step.details.tries + 1
+    why = f"{step.branch} fails by itself, at {short(found['head'])}: {failure.why}"
+    retry_at = tx.later(_AFTER_A_BLOCK.after(tries))
+    note = str(replace(failure, why=f"{why} It goes on once that is mended."))
+    _call_reviewers(tx, business, step, "block", note=note, tries=tries, retry_at=retry_at, **found)
+    if not queries.branch_was_failing(tx, business.id, step.project):
+        events.record(
+            tx, bus, "branch.failed", step.project, branch=step.branch, commit=found["head"]
+        )
+        lines = (
+            f"In {step.project}, {why}",
+            f"Task {step.ref}, and any other that fails with it, waits and keeps its approvals. "
+            "A task that mends the branch still lands, and frees the rest.",
+            failure.details and quoted(failure.details),
+        )
+        for role in dict.fromkeys([HUMAN, business.lead]):
+            key = f"{_notices(step)}/failing/{tx.head.seq}"
+            delivery.notify(tx, bus, role, "BLOCKED", "\n".join(filter(None, lines)), key=key)
+
+
+def to_blame(tx: Ledger, business: Business, step: Step, failure: Failure) -> None:
+    """The candidate has failed twice, and the branch alone passes."""
+    send_back(tx, business, step, failure)
+    _branch_passes(tx, business, step)
+
+
+def send_back(tx: Ledger, business: Business, step: Step, failure: Failure) -> None:
+    if step.details.undo:
+        return _give_up_undo(tx, business, step, step.details.undo, failure)
+    wanted, bus = _is_wanted(tx, step), Actor(business, BUS)
+    if wanted:
+        queue.append(tx, step.business, step.ref, "return", BUS, round=step.round)
+        card = task_queries.require(tx, step.business, step.ref)
+        intents.store(tx, bus, step.project, Change(card, state="in-progress", restores=True))
+        reviews.withdraw_requests(tx, business.id, step.ref)
+        lines = (
+            f"Task {step.ref} is back with you: {short(step.candidate)} did not land.",
+            failure.why,
+            failure.details and quoted(failure.details),
+            "Mend that, push, and request a new review.",
+        )
+        author, body = review_of(tx, step).requested_by, "\n".join(filter(None, lines))
+        delivery.notify(tx, bus, author, "REVIEW-RESULT", body, task_ref=step.ref)
+    take(tx, business, step, "return", note=str(failure))
+    return None
+
+
+def decide(tx: Ledger, business: Business, step: Step, change: Changeset) -> None:
+    """The commit is made. It needs an approval, unless it has one that still holds."""
+    change = replace(change, verdict=queue.verdict_in(step.ref, review_of(tx, step)))
+    step = replace(step, change=change, details=replace(step.details, committed=True))
+    if _has_approval(tx, step):
+        take(tx, business, step, "approve")
+    elif _grant_for(tx, business, step):
+        take(tx, business, step, "approve", decision=None)
+    else:
+        _ask(tx, business, step)
 
 
 def answered(tx: Ledger, by: Actor, decision: Decision) -> None:
-    business = by.business
-    step = lifecycle.latest_step(tx, business.id, decision.task_ref or "")
+    step = lifecycle.latest_step(tx, by.business.id, decision.task_ref or "")
     if not step or (step.stage, step.decision) != ("asked", decision.id):
         return
     if decision.state == "approved":
-        lifecycle.schedule(tx, _spend(tx, business, step, decision.id, step.change))
+        step = take(tx, by.business, step, "approve", **_spend(tx, by.business, step, decision.id))
+        lifecycle.schedule(tx, step)
     else:
-        send_back(tx, business, step, "The human denied its landing.", decision.note or "")
+        send_back(
+            tx, by.business, step, Failure("The human denied its landing.", decision.note or "")
+        )
 
 
 def take_up_standing(tx: Ledger, business: Business) -> None:
     """The landings that a new standing approval covers need no answer of their own any more."""
-    for step in lifecycle.waiting_steps(tx):
-        if (step.business, step.stage) == (business.id, "asked") and step.change:
-            if granted := _standing_for(tx, business, step, step.change):
-                lifecycle.schedule(tx, _spend(tx, business, step, granted, step.change))
+    uses_left = {
+        each.id: each.uses - each.used
+        for each in decision_queries.standing_in_force(tx, business.id)
+    }
+    for step in lifecycle.unfinished_steps(tx, business.id):
+        granted = _grant_for(tx, business, step) if step.stage == "asked" else None
+        if granted and uses_left[granted]:
+            uses_left[granted] -= 1
+            lifecycle.schedule(tx, take(tx, business, step, "approve"))
 
 
-def send_back(tx: Ledger, business: Business, step: Step, why: str, details: str = "") -> None:
-    """`details` are somebody else's words, such as the names of files or a suite's output."""
-    if not _is_latest(tx, step):
+def begin_push(tx: Ledger, business: Business, step: Step) -> None:
+    """A use of a standing approval is spent only now, so one that is withdrawn lands no more."""
+    if intents.is_changing(tx, step.business, step.project, step.ref):
+        raise errors.TrackerUnavailable("A change to the task still waits for the tracker.")
+    if not _goes_on(tx, business, step):
         return
-    wanted, bus = _is_wanted(tx, step), Actor(business, BUS)
-    lifecycle.take(tx, business, step, "return", note=f"{why}\n{details}".strip())
-    if wanted:
-        card, author = task_queries.require(tx, step.business, step.ref), author_of(tx, step)
-        queue.append(tx, step.business, step.ref, "return", BUS, round=step.round)
-        state = task_lifecycle.state_after("approved", "return")
-        intents.store(tx, bus, step.project, Change(card, state=state, restores=True))
-        lines = (
-            f"Task {step.ref} is back with you: {short(step.candidate)} did not land.",
-            why,
-            details and quoted(details),
-            "Mend that, push, and request a new review.",
-        )
-        delivery.notify(
-            tx, bus, author, "REVIEW-RESULT", "\n".join(filter(None, lines)), task_ref=step.ref
-        )
+    if _has_approval(tx, step):
+        take(tx, business, step, "push")
+    elif granted := _grant_for(tx, business, step):
+        take(tx, business, step, "push", **_spend(tx, business, step, granted))
+    else:
+        _ask(tx, business, step)
+
+
+def missed(tx: Ledger, business: Business, step: Step) -> None:
+    """The push has not arrived."""
+    take(tx, business, step, "miss", in_doubt=False)
 
 
 def refused(tx: Ledger, business: Business, step: Step, reason: str) -> None:
-    """The remote does not let the bus push."""
-    review = queue.entry(tx, step.business, step.ref).rounds[step.round - 1]
-    source = f" of the branch {delivery.cited(review.branch)}" if review.branch else ""
-    note = (
-        f"Task {step.ref} has passed and is approved, but the remote refused the push: "
-        f"{delivery.cited(reason)}\nMerge the commit {step.candidate}{source} into {step.branch} "
-        "yourself, and the task closes when it arrives. Or give the business a `git` credential "
-        "that may push there, and run `busctl reload`."
-    )
-    lifecycle.take(tx, business, step, "refuse", note=note)
-    key = f"landing/{step.business}/{step.ref}/{step.round}"
-    delivery.alert(tx, business, key, note, task_ref=step.ref)
-
-
-def arrived(tx: Ledger, business: Business, step: Step, branch: str | None, how: str) -> None:
-    """The work is on the branch, or there was none to merge."""
-    if not _is_latest(tx, step):
+    """The remote has refused the push. A single refusal is mostly a lock that somebody held."""
+    tries = step.details.tries + 1
+    fields = {"tries": tries, "retry_at": tx.later(_AFTER_A_REFUSAL.after(tries))}
+    if tries == 1:
+        take(tx, business, step, "fail", note=one_line(reason, 1000), **fields)
         return
+    branch = review_of(tx, step).branch
+    source = f" of the branch {delivery.cited(branch)}" if branch else ""
+    by_hand = f"Merge the commit {step.candidate}{source} into {step.branch}"
+    if step.details.undo:
+        by_hand = f"Revert {step.details.undo.commit} on {step.branch}"
+    note = (
+        f"The remote refused the push of task {step.ref}, which is approved: "
+        f"{delivery.cited(reason)}\n{by_hand} yourself, and the bus sees it arrive. Or give the "
+        f"business a `git` credential that may push there, and run `busctl task retry {step.ref}`."
+    )
+    take(tx, business, step, "refuse", note=note, **fields)
+    delivery.alert(
+        tx, business, f"{_notices(step)}/{step.ref}/{step.round}", note, task_ref=step.ref
+    )
+
+
+def failed(tx: Ledger, business: Business, step: Step, refusal: errors.Refusal) -> None:
+    """The remote, a credential, the disk or the bus itself has failed."""
+    tries = step.details.tries + 1
+    fields = {"tries": tries, "retry_at": tx.later(_AFTER_A_FAILURE.after(tries))}
+    take(tx, business, step, "fail", note=refusal.message, in_doubt=step.may_have_arrived, **fields)
+    if tries >= _TRIES_BEFORE_TELLING or isinstance(refusal, _NEEDS_A_PERSON):
+        body = (
+            f"Nothing can land in {step.project}. Task {step.ref} keeps its approvals, and the bus "
+            f"keeps trying.\n{refusal.message}"
+        )
+        delivery.alert(tx, business, f"{_notices(step)}/{refusal.name}/{tx.now[:10]}", body)
+
+
+def arrived(
+    tx: Ledger, business: Business, step: Step, branch: str | None, commit: str | None, how: str
+) -> None:
+    """The work is on the branch in `commit`, or there was none to merge."""
     bus, card = Actor(business, BUS), task_queries.latest(tx, step.business, step.ref)
-    lifecycle.take(tx, business, step, "arrive", branch=branch, note=how)
+    undo = step.details.undo
+    take(
+        tx,
+        business,
+        step,
+        "revert" if undo else "arrive",
+        branch=branch,
+        note=how,
+        arrived=commit,
+        in_doubt=False,
+    )
+    if commit:
+        effects.add(tx, business.id, ClearUp(business.id, step.project))
+    if step.may_have_arrived:
+        _branch_passes(tx, business, step)
+    _settle_notices(tx, f"{_notices(step)}/{step.ref}/")
+    if undo:
+        if undo.reopens and card and card.state == "done":
+            way = f"Its landing was undone. To build on it, start from {step.branch}"
+            way += f" and run `git revert {short(commit)}`." if commit else "."
+            note = "\n\n".join(filter(None, [undo.note, way]))
+            intents.store(
+                tx, Actor(business, HUMAN), step.project, Change(card, state="todo", note=note)
+            )
+        return
     if conflict := conflicts.open_conflict(tx, step.business, step.ref):
         routing.close(tx, bus, conflict, "withdrawn", note="The task has landed.")
     if card and card.state != "done":
-        state = task_lifecycle.state_after("approved", "land")
-        intents.store(tx, bus, step.project, Change(card, state=state, note=how))
+        intents.store(tx, bus, step.project, Change(card, state="done", note=how))
     else:
         queue.unlock(tx, business, step.ref, "closed")
 
 
-def author_of(tx: Ledger, step: Step) -> str:
-    return queue.entry(tx, step.business, step.ref).rounds[step.round - 1].requested_by
+def resume_due(tx: Ledger, config: Config) -> float | None:
+    """Tries again each landing whose time has come. Returns the seconds until the next."""
+    waits = []
+    for step in lifecycle.unfinished_steps(tx):
+        if not step.details.retry_at or step.business not in config.businesses:
+            continue
+        if step.details.retry_at > tx.now:
+            waits.append(epoch(step.details.retry_at) - tx.time)
+        else:
+            lifecycle.resume(tx, config.business(step.business), step)
+    return min(waits, default=None)
 
 
-def _is_latest(tx: Ledger, step: Step) -> bool:
-    return lifecycle.latest_step(tx, step.business, step.ref) == step
+def resume_troubled(tx: Ledger, config: Config) -> None:
+    """A start or a reload may have brought what they lack."""
+    for business in config.businesses.values():
+        for step in lifecycle.unfinished_steps(tx, business.id):
+            if step.is_the_drivers:
+                lifecycle.schedule(tx, step)
+        _resume_all(tx, business, None, "held", "blocked", "retrying", "refused")
+
+
+def retry(tx: Ledger, human: Human, business: Business, card: Card) -> None:
+    """Tries the task's latest candidate again. The verdict that it has still counts."""
+    queued = queue.entry(tx, business.id, card.ref)
+    step = queue.landing_of(tx, business.id, card, queued)
+    if step and step.stage in ("held", "blocked", "retrying", "refused"):
+        lifecycle.resume(tx, business, step, tries=0)
+    elif step and step.stage == "returned" and queued.returned:
+        conflicts.require_none(tx, business.id, card.ref)
+        queue.append(tx, business.id, card.ref, "retry", HUMAN, round=step.round)
+        change = Change(card, state="in-review", restores=True)
+        intents.store(tx, Actor(business, BUS), step.project, change)
+        asked = step.details.reviewers or reviews.asked_before(tx, business, card.ref)
+        details = Details(reviewers=asked, run=step.details.run, accepted=step.details.accepted)
+        lifecycle.schedule(tx, take(tx, business, step, "retry", details=details))
+        body = f"The human is trying task {card.ref} again as it is. Leave it for now."
+        delivery.notify(
+            tx,
+            Actor(business, BUS),
+            queued.rounds[-1].requested_by,
+            "INFO",
+            body,
+            task_ref=card.ref,
+        )
+    else:
+        state = f"its landing is {step.view.state}" if step else "it has no landing"
+        raise errors.WrongTaskState(
+            f"{card.ref} has nothing to try again: {state}. That is for a candidate which is "
+            "stuck, or which the bus has returned. Otherwise its author requests a review."
+        )
+    events.human_input(tx, human, "admin", "task retry", business.id, card.ref)
+
+
+def undo(
+    tx: Ledger, human: Human, business: Business, card: Card, note: str | None, *, reopen: bool
+) -> None:
+    """Starts to land the revert. The human's word is its approval, unless that needs a passkey."""
+    step = lifecycle.latest_step(tx, business.id, card.ref)
+    if not step or not LANDING.allows(step.stage, "undo"):
+        state = f"its latest landing is {step.view.state}" if step else "it has not landed"
+        raise errors.WrongTaskState(
+            f"{card.ref} cannot be undone: {state}. `busctl task show` says more."
+        )
+    if not step.change or not step.view.commit or not step.branch:
+        raise errors.WrongTaskState(
+            f"The bus has merged nothing for {card.ref}. If a person has, they revert it with git."
+        )
+    if queue.entry(tx, business.id, card.ref).in_review and card.state != "done":
+        raise errors.WrongTaskState(
+            f"{card.ref} is in review. Wait for that, or cancel the task first."
+        )
+    approval = None
+    if actions.LANDING not in passkey_queries.required(tx).get(business.id, ()):
+        question, by = f"May task {card.ref} be undone?", human.within(business.id)
+        approval = routing.approve_at_once(
+            tx, by, "landing", question, actions.LANDING, _target(step)
+        ).id
+        authority.spend(tx, approval, HUMAN, None, _target(step))
+    details = Details(undo=Undo(step.change, step.view.commit, reopen, note))
+    step = take(tx, business, step, "undo", decision=approval, change=None, details=details)
+    lifecycle.schedule(tx, step)
+    events.human_input(tx, human, "instruction", "task undo", business.id, card.ref)
+
+
+def _give_up_undo(tx: Ledger, business: Business, step: Step, undo: Undo, failure: Failure) -> None:
+    """The task stays landed. Unless the human has denied it, the revert becomes a task."""
+    note = f"It is still on {step.branch}, because its undo did not land."
+    if step.stage != "asked":
+        note += f" That is now a task of its own. {failure}"
+    stands = replace(step, stage="landed", note=note, change=undo.change, decision=None)
+    lifecycle.write(
+        tx, replace(stands, details=Details(arrived=undo.commit)), "landing.undo-failed"
+    )
+    if step.stage == "asked":
+        return
+    old, author = (
+        task_queries.require(tx, step.business, step.ref),
+        review_of(tx, step).requested_by,
+    )
+    parts = (
+        f"The human wants task {step.ref} undone, and the bus could not do that by itself. "
+        f"Take the change of {undo.commit} off {step.branch}, and keep what has landed since.",
+        undo.note,
+        failure.why,
+        failure.details and quoted(failure.details),
+    )
+    title, description = one_line(f"Undo {old.title}", 250), "\n\n".join(filter(None, parts))
+    card = Card(
+        "", title, description, old.requirement_ref, author if author in business.roles else None
+    )
+    intents.store(tx, Actor(business, BUS), step.project, Change(card))
+    body = f"Task {step.ref} could not be undone, so that is now a task of its own. {failure.why}"
+    body += f"\n{quoted(failure.details)}" if failure.details else ""
+    delivery.notify(tx, Actor(business, BUS), HUMAN, "INFO", body, task_ref=step.ref)
+
+
+def _call_reviewers(
+    tx: Ledger, business: Business, step: Step, event: lifecycle.Event, **fields: Any
+) -> Step:
+    """Takes the step that ends a check. Reviewers who still wait for its evidence get that."""
+    reviewers, run = step.details.reviewers, step.details.run
+    step = take(tx, business, step, event, reviewers=[], **fields)
+    review = review_of(tx, step)
+    if reviewers and not review.verdict:
+        card = task_queries.require(tx, step.business, step.ref)
+        author = Actor(business, review.requested_by, run)
+        reviews.ask_reviewers(
+            tx, author, reviewers, card, review, replace(step.view, change=step.change)
+        )
+    return step
+
+
+def _ask(tx: Ledger, business: Business, step: Step) -> None:
+    assert step.change
+    title = delivery.cited(task_queries.require(tx, step.business, step.ref).title)
+    author = review_of(tx, step).requested_by
+    question = f"May task {step.ref} {title}, by {author}, land on {step.branch}?"
+    if step.details.undo:
+        question = f"May task {step.ref} {title} be undone on {step.branch}?"
+    asked = routing.enter(
+        tx,
+        Actor(business, BUS),
+        "landing",
+        "gated",
+        HUMAN,
+        " ".join([question, *_concerns(step)]),
+        routing.APPROVE_OR_DENY,
+        step.change,
+        action=actions.LANDING,
+        target=_target(step),
+        task_ref=step.ref,
+        project=step.project,
+    )
+    take(tx, business, step, "ask", decision=asked.id, tries=0)
+
+
+def _has_approval(tx: Ledger, step: Step) -> bool:
+    """One that was spent on it holds while the change raises nothing that its giver did not see."""
+    if not step.decision or not set(_concerns(step)) <= set(step.details.accepted):
+        return False
+    return decision_queries.get(tx, step.decision).state != "withdrawn"
+
+
+def _grant_for(tx: Ledger, business: Business, step: Step) -> str | None:
+    assert step.change
+    kinds = {concern.kind for concern in step.change.concerns or ()}
+    if step.change.policy and not step.details.undo:  # Before format 9, a change had no concerns.
+        kinds.add("guarded")
+    return standing.covering(tx, Actor(business, BUS), actions.LANDING, _target(step), kinds)
+
+
+def _spend(tx: Ledger, business: Business, step: Step, approval: str) -> dict[str, Any]:
+    """Returns what the next step is to keep of it."""
+    allowed = Allowed(actions.LANDING, _target(step), "gated", approval)
+    authority.use(tx, Actor(business, BUS), allowed, "gate")
+    return {"decision": approval, "accepted": _concerns(step)}
+
+
+def _goes_on(tx: Ledger, business: Business, step: Step) -> bool:
+    """Calls it off, if its task has changed while it could not be."""
+    if step.details.undo or _is_wanted(tx, step):
+        return True
+    take(tx, business, step, "return", note="It was called off: the task has changed.")
+    return False
 
 
 def _is_wanted(tx: Ledger, step: Step) -> bool:
     queued = queue.entry(tx, step.business, step.ref)
     disputed = conflicts.open_conflict(tx, step.business, step.ref)
-    return queued.approved and len(queued.rounds) == step.round and not disputed
+    return queued.in_review and len(queued.rounds) == step.round and not disputed
+
+
+def _branch_passes(tx: Ledger, business: Business, step: Step) -> None:
+    if queries.branch_was_failing(tx, business.id, step.project):
+        events.record(tx, Actor(business, BUS), "branch.passed", step.project, branch=step.branch)
+        _resume_all(tx, business, step.project, "blocked")
+    _settle_notices(tx, f"{_notices(step)}/failing/")
+    if step.may_have_arrived:
+        for kind in (*_NEEDS_A_PERSON, errors.RemoteUnavailable, errors.GitFailed):
+            _settle_notices(tx, f"{_notices(step)}/{kind.__name__}/")
+
+
+def _resume_all(tx: Ledger, business: Business, project: str | None, *stages: str) -> None:
+    for step in lifecycle.unfinished_steps(tx, business.id):
+        if step.stage in stages and project in (None, step.project):
+            lifecycle.resume(tx, business, step)
+
+
+def _settle_notices(tx: Ledger, prefix: str) -> None:
+    for seq in mail_queries.keyed(tx, prefix):
+        delivery.mark_read(tx, None, seq, "mended")
+
+
+def _notices(step: Step) -> str:
+    return f"landing/{step.business}/{step.project}"
+
+
+def _concerns(step: Step) -> list[str]:
+    return [concern.text for concern in (step.change.concerns if step.change else None) or ()]
 
 
 def _target(step: Step) -> str:
     return f"{step.ref} {step.candidate} refs/heads/{step.branch}"
-
-
-def _standing_for(tx: Ledger, business: Business, step: Step, change: Changeset) -> str | None:
-    bus = Actor(business, BUS)
-    return None if change.policy else standing.covering(tx, bus, LANDING, _target(step))
-
-
-def _spend(
-    tx: Ledger, business: Business, step: Step, approval: str, change: Changeset | None
-) -> Step:
-    authority.use(
-        tx, Actor(business, BUS), Allowed(LANDING, _target(step), "gated", approval), "gate"
-    )
-    return lifecycle.take(tx, business, step, "approve", decision=approval, change=change)

@@ -67,10 +67,12 @@ def lock_changes(tx: Store, kind: str) -> list[Any]:
 
 
 def human_answers(tx: Store) -> list[Any]:
-    """With the role and the uses of each that is a standing approval."""
+    """With the terms of each that is a standing approval. A backup may have an older format."""
+    also = tx.value("SELECT name FROM pragma_table_info('standing_approvals') WHERE name = 'also'")
     return tx.rows(
-        """SELECT e.seq, e.at, d.id, d.business, d.action, d.target, e.choice, e.approves, e.note,
-            e.via, s.role, s.uses FROM decision_events e CROSS JOIN decisions d ON d.id = e.decision
+        f"""SELECT e.seq, e.at, d.id, d.business, d.action, d.target, e.choice, e.approves, e.note,
+            e.via, s.role, s.uses, {also or "NULL"}
+        FROM decision_events e CROSS JOIN decisions d ON d.id = e.decision
         LEFT JOIN standing_approvals s ON s.decision = d.id AND s.op = 'granted'
         WHERE e.op = 'resolved' AND e."by" = 'human' ORDER BY e.seq"""
     )

@@ -144,11 +144,14 @@ class Audit:
 
     def _answers(self) -> Iterator[str]:
         for row in queries.human_answers(self._tx):
-            seq, at, id, business, action, target, choice, approves, note, via, role, uses = row
+            seq, at, id, business, action, target, choice, approves, note, via, *terms = row
+            role, uses, also = terms
             if via != WEB and not (approves and self._needed(seq, at, business, action)):
                 continue
             if role:
                 facts = {"role": role, "action": action, "target": target, "uses": uses}
+                if also:
+                    facts["also"] = msgspec.json.decode(also)
                 sound = self._is_signed(id, "GrantStanding", **facts)
             elif choice:
                 sound = self._is_signed(id, "Resolve", id=id, choice=choice, note=note)

@@ -121,7 +121,7 @@ def _task(tx: Ledger, business: str, ref: str) -> Story:
     letters = [message for message in _mail(tx, "task_ref", ref) if message.business == business]
     story = Story("task", ref, events, letters)
     if card := task_queries.latest(tx, business, ref):
-        story.task = queue.view(tx, business, card)
+        story.task = queue.view(tx, business, card, evidence=True)
         story.task.comments = lookup.page(task_queries.comments(tx, business, ref))[0]
     return story
 

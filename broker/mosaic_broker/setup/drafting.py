@@ -21,6 +21,7 @@ from mosaic_broker.landing import rehearsals
 from mosaic_broker.launcher.harnesses import HARNESSES, cloud_providers
 from mosaic_broker.setup import builds, survey
 
+_COMMANDS = ("workspace.setup", "suites")
 NO_SUITE = "With no suite nothing tests a change, and a review alone lets it land."
 _USUAL_CAP = REGISTRY["limits.tokensPerDay"].default
 #: What each definition gains, so that it can do by itself what its contract asks of it.
@@ -116,14 +117,23 @@ def for_project(
     *,
     first: bool,
 ) -> None:
-    """Where a business has several projects, each keeps its own settings in its project file."""
+    """Where a business has several projects, each has its own `vars` in the business file.
+
+    A project's own file has the last word, and git can take that away: a stash does, if it is
+    untracked. So its commands are kept in the business file as well.
+    """
     shared = values = business.setdefault("vars", {})
+    projects = business["projects"].values()
+    entry = next(
+        each for each in projects if Path(each["root"]).expanduser().resolve() == root.resolve()
+    )
     file = project_file(root)
-    alone = len(business["projects"]) == 1
-    own = read_json(file).get("vars", {}) if file.exists() else {}
+    in_file = (read_json(file).get("vars", {}) if file.exists() else {}).keys() & _COMMANDS
     came_first = "suites" in shared and not first
-    if own.keys() & {"suites", "workspace.setup"} or not (alone or came_first):
-        values = proposal.draft.open(file, {"projectVersion": 1}).setdefault("vars", {})
+    if in_file:
+        values = proposal.draft.open(file).setdefault("vars", {})
+    elif "vars" in entry or not (len(projects) == 1 or came_first):
+        values = entry.setdefault("vars", {})
     if first and "landing.branch" not in values:
         values["landing.branch"] = survey.default_branch(root)
     if choices.suites:
@@ -132,6 +142,10 @@ def for_project(
         values["workspace.setup"] = list(choices.setup)
     if first or "suites" not in values:
         _find_commands(values, root, choices, inherits=values is not shared)
+    if in_file:
+        entry.setdefault("vars", {}).update(
+            {key: values[key] for key in _COMMANDS if key in values}
+        )
 
     hosts = [*shared.get("network.allow", ()), *choices.allow]
     if first:  # A tool asks no proxy for these, so a rehearsal could not see it try.

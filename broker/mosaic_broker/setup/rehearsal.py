@@ -25,19 +25,21 @@ from mosaic_broker.config import loading, plans
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.model import Business, Project, Seat
 from mosaic_broker.git.origins import Origin
-from mosaic_broker.host import destinations
+from mosaic_broker.host import destinations, processes
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_broker.landing import rehearsals
+from mosaic_broker.landing.commits import Committer
 from mosaic_broker.landing.merge_check import HOOK, MergeCheck
 from mosaic_broker.landing.rehearsals import Problem, Rehearsal
 from mosaic_broker.launcher import scripts
+from mosaic_broker.launcher.saved_launch import Shell
 from mosaic_broker.launcher.scripts import Ended
 from mosaic_broker.repositories.checkouts import Checkout
 from mosaic_broker.repositories.remotes import HEADS, is_local, local_path
 from mosaic_broker.setup import diagnosis, drafting, starting, survey
 from mosaic_schema.egress import RefuseHost
-from mosaic_schema.errors import Refusal
+from mosaic_schema.errors import Refusal, SigningFailed
 from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.runs import Prepare
 from mosaic_schema.wire import BUS
@@ -180,6 +182,7 @@ class Rehearser:
                 return []
             if refusal := await _push_refusal(origin, branch):
                 result.problems.append(refusal)
+            await self._try_signing(origin, head, result)
             if not settings.workspace_setup and not settings.suites:
                 return []
             asked = Prepare(result.role, self.project_id, business=self.business_id)
@@ -194,6 +197,22 @@ class Rehearser:
         else:
             result.problems += lacks
         return ended
+
+    async def _try_signing(self, origin: Origin, head: str, result: Rehearsal) -> None:
+        """In the daemon's environment, which may lack the agent that this shell has."""
+        env = dict(os.environ)
+        with suppress(Refusal), LocalBus(self.places) as bus:
+            env = processes.environment(bus.status().pid) or env
+        committer = await Committer.of(origin, env | Shell.recall(self._config.data_root).env)
+        try:
+            await committer.commit(f"{head}^{{tree}}", [head], "A rehearsal")
+        except SigningFailed as refusal:
+            result.problems.append(Problem(refusal.message, "Then run `busctl rehearse`."))
+        else:
+            if await committer.needs_passphrase():
+                cause = "Your GPG key signs only while its agent remembers the passphrase."
+                fix = "Let it remember for the whole night (`max-cache-ttl`), or use another key."
+                result.warnings.append(Problem(cause, fix))
 
     def _mend(self, failed: Ended) -> bool:
         """Returns whether a setting has changed."""

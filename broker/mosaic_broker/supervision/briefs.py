@@ -6,6 +6,7 @@ from datetime import datetime
 
 from mosaic_broker.config.model import Business
 from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.runs import status
@@ -30,6 +31,8 @@ _TROUBLES = {
     "turn.failed": "failed turns",
     "loop.seen": "loops",
     "landing.returned": "returned landings",
+    "landing.flaky": "flaky test runs",
+    "landing.undone": "undone landings",
     "host.refused": "refused hosts",
     "cap.reached": "caps reached",
 }
@@ -106,20 +109,27 @@ def _waiting(tx: Ledger, business: Business) -> Iterator[Item]:
 
 
 def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Item]:
+    """What was undone since does not count."""
+    flaky = {
+        ref: body for _, ref, body in queries.events_since(tx, business.id, "landing.flaky", since)
+    }
     for at, ref, body in queries.events_since(tx, business.id, "landing.landed", since):
-        card, rounds = (
-            task_queries.latest(tx, business.id, ref),
-            queue.entry(tx, business.id, ref).rounds,
-        )
-        title = delivery.cited(card.title if card else "", 60)
-        where = (
-            f"{short(body['commit'] or body['candidate'])} on {body['branch']}"
-            if body["branch"]
-            else "nothing to merge"
-        )
-        yield Item(
-            business.id, "task", ref, at, f"{title}: {where}, reviewed by {rounds[-1].reviewer}"
-        )
+        step = landing.arrival_of(tx, business.id, ref, body["candidate"])
+        if not step or step.stage == "undone":
+            continue
+        review = queue.entry(tx, business.id, ref).rounds[step.round - 1]
+        where = "nothing to merge"
+        if body["branch"]:
+            where = f"{short(body['commit'] or body['candidate'])} on {body['branch']}"
+        words = f"{_title(tx, business, ref)}: {where}, reviewed by {review.reviewer}"
+        if ref in flaky:
+            words += f". Flaky, since it passed only on a second try: {flaky[ref]['excerpt']}"
+        yield Item(business.id, "task", ref, at, words)
+
+
+def _title(tx: Ledger, business: Business, ref: str) -> str:
+    card = task_queries.latest(tx, business.id, ref)
+    return delivery.cited(card.title if card else "", 60)
 
 
 def _stuck(tx: Ledger, business: Business, activities: Mapping[str, Activity]) -> Iterator[Item]:
@@ -138,6 +148,12 @@ def _stuck(tx: Ledger, business: Business, activities: Mapping[str, Activity]) -
         if troubled and role.role not in named:
             words = ": ".join(filter(None, [f"{role.role} is {role.state}", role.state_note]))
             yield Item(business.id, "role", role.role, role.active_at or tx.now, words)
+    for step in landing.unfinished_steps(tx, business.id):
+        if step.stage in ("blocked", "retrying", "refused"):
+            why = one_line((step.note or "").partition("\n")[0], 2 * _WIDTH)
+            words = f"{_title(tx, business, step.ref)} cannot land: {why}"
+            at = queries.last_change(tx, business.id, step.ref)[1]
+            yield Item(business.id, "task", step.ref, at, words)
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
             if card.state == "blocked":
@@ -157,7 +173,8 @@ def _progress(tx: Ledger, business: Business, since: str) -> Iterator[Progress]:
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
             state, name = task_queries.state_of(tx, business.id, card), card.requirement_ref
-            is_done = state == "done"
+            step = landing.latest_step(tx, business.id, card.ref)
+            is_done = state == "done" and not (step and step.stage == "undone")
             if name and state != "cancelled":
                 progress = found.setdefault(name, Progress(business.id, one_line(name, 60), 0, 0))
                 progress.done, progress.tasks = progress.done + is_done, progress.tasks + 1

@@ -14,11 +14,11 @@ from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs import restarts, turns
 from mosaic_broker.runs.status import state_of
 from mosaic_broker.server.activity import Activity
-from mosaic_broker.server.callers import Actor, Run
+from mosaic_broker.server.callers import Run
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
 from mosaic_broker.supervision import queries
-from mosaic_broker.tasks import conflicts, dependencies, queue
+from mosaic_broker.tasks import conflicts, dependencies, queue, reviews
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks.cards import Card
 from mosaic_schema.inert import short
@@ -67,15 +67,15 @@ def _of_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str
     if card.state == "done" or conflicts.open_conflict(tx, business.id, card.ref):
         return None
     lead, queued = [business.lead], queue.entry(tx, business.id, card.ref)
+    step = queue.landing_of(tx, business.id, card, queued)
     if queued.approved:
-        step = queue.landing_of(tx, business.id, card, queued)
         return (
             None if step else ([queued.rounds[-1].requested_by], "task", "request a new review of")
         )
     if queued.in_review:
-        asked = (Actor(business, role) for role in (*business.roles, HUMAN))
-        reviewers = [by.role for by in asked if task_queries.was_asked_to_review(tx, by, card.ref)]
-        return reviewers or [HUMAN], "review", "review"
+        if step and step.details.reviewers:  # The bus has yet to test it.
+            return None
+        return reviews.asked_before(tx, business, card.ref) or [HUMAN], "review", "review"
     if card.state == "blocked":
         unread = list(mail_queries.unread(tx, business.id, HUMAN, 0, _LOOKED_AT))
         passed_on = any(message.from_role in (business.lead, card.assignee) for message in unread)

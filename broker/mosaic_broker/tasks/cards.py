@@ -70,6 +70,14 @@ class Patch(Struct, omit_defaults=True):
         return fields | {"due": None} if self.due == "" else fields
 
 
+class Offer(Struct):
+    """What a candidate in a repository is made of."""
+
+    #: Its own commits, each with its fingerprint, and the roles that have pushed them.
+    commits: dict[str, str | None]
+    pushers: list[str]
+
+
 class Change(Struct, omit_defaults=True):
     """What is to be done to a task. With no `ref` on its card, the task is to be created."""
 
@@ -91,8 +99,7 @@ class Change(Struct, omit_defaults=True):
     #: The tasks that it is to wait for, in place of those that it did.
     after: list[str] | None = None
     cancels: bool = False
-    #: An approval is to start a landing.
-    lands: bool = False
+    offer: Offer | None = None
 
     def touched(self) -> set[str]:
         moved = {name for name in ("assignee", "state") if getattr(self, name)}

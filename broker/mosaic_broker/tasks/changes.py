@@ -62,10 +62,15 @@ def propose(
     if plan is not comment:
         conflicts.require_none(tx, by.business.id, card.ref)
     change = plan(tx, by, project, card, request)
-    if (change.state or change.assignee) and not human:
+    if change.state or change.assignee:
         step = queue.landing_of(tx, by.business.id, card, queue.entry(tx, by.business.id, card.ref))
-        if step and step.stage == "pushing":
-            raise WrongTaskState(f"{card.ref} is being pushed right now. Wait for the outcome.")
+        if step and step.may_have_arrived:
+            way = (
+                "`busctl task undo` takes it back once it has landed"
+                if human
+                else "Wait for the outcome"
+            )
+            raise WrongTaskState(f"It is too late: {card.ref} is being pushed right now. {way}.")
     if human:
         kind: events.Input = "admin" if change.state == "done" else "instruction"
         verb = f"task {plan.__name__}"
@@ -212,7 +217,7 @@ def _lack(tx: Ledger, by: Actor, project: Project, card: Card, *, unreviewed: bo
     if project.is_repository:
         queued = queue.entry(tx, by.business.id, card.ref)
         step = queue.landing_of(tx, by.business.id, card, queued)
-        if not step or step.stage != "landed":
+        if not step or not step.has_landed:
             way = "Wait for that." if step and not step.is_over else "It needs a new review first."
             return f"{card.ref} has not landed, and the bus closes it when it has. {way}"
     elif unreviewed and project.settings.review_required:

@@ -5,8 +5,7 @@ import json
 from mosaic_broker.config.model import Business
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
-from mosaic_broker.landing import lifecycle as landing_lifecycle
-from mosaic_broker.landing.lifecycle import Step
+from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.mail import delivery
 from mosaic_broker.server import events
 from mosaic_broker.server.callers import Actor
@@ -51,13 +50,13 @@ def report(
     if not _disagree(queued, card):
         if open_one:
             routing.close(tx, bus, open_one, "withdrawn", note="The two agree again.")
-            _land_again(tx, business, project, ref)
+            _land_again(tx, business, ref)
         if card and card.assignee in business.roles and {"assignee", "created"} & set(fields):
             body = f"A person assigned task {ref} to you in the tracker."
             delivery.notify(tx, bus, card.assignee or "", "ASSIGNMENT", body, task_ref=ref)
     elif not open_one and {"state", "assignee", "deleted"} & set(fields):
         theirs = {"state": card.state, "assignee": card.assignee} if card else {"deleted": True}
-        landing_lifecycle.call_off(tx, business, ref, "a person changed the task in the tracker")
+        landing.call_off(tx, business, ref, "a person changed the task in the tracker")
         ours = {"state": _queue_state(queued), "assignee": queued.lock}
         decision = routing.enter(
             tx,
@@ -92,7 +91,7 @@ def settle(tx: Ledger, by: Actor, decision: Decision) -> None:
         holder = queued.lock if queued.lock != card.assignee else None
         change = Change(card, assignee=holder, state=_queue_state(queued), restores=True)
         intents.store(tx, by, decision.project or "", change)
-        _land_again(tx, by.business, decision.project or "", ref)
+        _land_again(tx, by.business, ref)
     elif queued.lock:
         queue.unlock(tx, by.business, ref, f"freed by decision {decision.id}")
         body = (
@@ -101,14 +100,11 @@ def settle(tx: Ledger, by: Actor, decision: Decision) -> None:
         delivery.notify(tx, by, queued.lock, "INFO", body, task_ref=ref)
 
 
-def _land_again(tx: Ledger, business: Business, project: str, ref: str) -> None:
+def _land_again(tx: Ledger, business: Business, ref: str) -> None:
     """After a disagreement that called a landing off."""
-    queued, step = (
-        queue.entry(tx, business.id, ref),
-        landing_lifecycle.latest_step(tx, business.id, ref),
-    )
-    if queued.approved and step and (step.stage, step.round) == ("returned", len(queued.rounds)):
-        landing_lifecycle.begin(tx, Step(business.id, project, ref, step.round, step.candidate))
+    queued, step = queue.entry(tx, business.id, ref), landing.latest_step(tx, business.id, ref)
+    if queued.in_review and step and (step.stage, step.round) == ("returned", len(queued.rounds)):
+        landing.schedule(tx, landing.take(tx, business, step, "retry", decision=None))
 
 
 def _disagree(queued: queue.Entry, card: Card | None) -> bool:

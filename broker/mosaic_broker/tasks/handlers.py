@@ -109,7 +109,7 @@ async def get(caller: Caller, request: GetTask) -> Task:
     role = board.watcher() if human else by.role
     async with board.turn() as tracker:
         card = await board.current(tracker, role, board.ref(request.ref))
-        task = queue.view(session.broker.read(), by.business.id, card)
+        task = queue.view(session.broker.read(), by.business.id, card, evidence=True)
         task.comments = list(await tracker.comments(role, card.ref))[-SHOWN_COMMENTS:]
         return task
 

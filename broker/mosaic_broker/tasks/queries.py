@@ -97,6 +97,13 @@ def queue_rows(tx: Ledger, business: str, ref: str) -> list[Any]:
     )
 
 
+def request_note(tx: Ledger, business: str, ref: str) -> str | None:
+    """What the author said with the task's latest request for a review."""
+    query = "SELECT note FROM task_queue WHERE business = ? AND ref = ? AND op = 'request'"
+    note: str | None = tx.value(f"{query} ORDER BY seq DESC LIMIT 1", (business, ref))
+    return note
+
+
 def was_asked_to_review(tx: Ledger, reviewer: Actor, ref: str) -> bool:
     """Whether the task's latest request for a review was mailed to this role."""
     return bool(

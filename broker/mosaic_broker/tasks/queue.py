@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from mosaic_broker.config.model import Business
-from mosaic_broker.landing import lifecycle as landing_lifecycle
+from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing.lifecycle import Step
 from mosaic_broker.reservations import reserving
 from mosaic_broker.storage.ledger import Ledger
@@ -21,6 +23,8 @@ class Entry:
     rounds: list[Round] = field(default_factory=list)
     #: Awaiting a verdict, or approved and awaiting its close.
     in_review: bool = False
+    #: The bus has returned its latest candidate, and nothing has happened to it since.
+    returned: bool = False
 
     @property
     def approved(self) -> bool:
@@ -30,13 +34,14 @@ class Entry:
 def entry(tx: Ledger, business: str, ref: str) -> Entry:
     found = Entry()
     for op, role, number, candidate, verdict, note, *more in queries.queue_rows(tx, business, ref):
-        found.in_review = op == "request" or verdict == "approve"
+        found.in_review = op in ("request", "retry") or verdict == "approve"
+        found.returned = op == "return"
         if op == "verdict":
             last = found.rounds[-1]
             last.verdict, last.reviewer, last.note = verdict, role, note
         elif op == "unlock":
             found.lock = None
-        elif op != "return":
+        elif op not in ("return", "retry"):
             found.authors.add(role)
             found.lock = role
         if op == "request":
@@ -56,7 +61,7 @@ def append(
 
 
 def unlock(tx: Ledger, business: Business, ref: str, why: str) -> None:
-    landing_lifecycle.call_off(tx, business, ref, f"the task was {why}")
+    landing.call_off(tx, business, ref, f"the task was {why}")
     if holder := entry(tx, business.id, ref).lock:
         append(tx, business.id, ref, "unlock", holder, note=why)
 
@@ -89,13 +94,13 @@ def verdict_in(ref: str, review: Round) -> str:
 
 def landing_of(tx: Ledger, business: str, card: Card, queued: Entry) -> Step | None:
     """That of the latest candidate. A task that was reopened has none yet."""
-    step = landing_lifecycle.latest_step(tx, business, card.ref) if queued.rounds else None
+    step = landing.latest_step(tx, business, card.ref) if queued.rounds else None
     if not step or step.round != len(queued.rounds):
         return None
     return step if step.stage != "landed" or queued.in_review or card.state == "done" else None
 
 
-def view(tx: Ledger, business: str, card: Card) -> Task:
+def view(tx: Ledger, business: str, card: Card, *, evidence: bool = False) -> Task:
     queued = entry(tx, business, card.ref)
     fields = {name: getattr(card, name) for name in (*Card.__struct_fields__, "updated")}
     fields["state"] = queries.state_of(tx, business, card)
@@ -106,7 +111,7 @@ def view(tx: Ledger, business: str, card: Card) -> Task:
         business=business,
         lock=queued.lock,
         rounds=queued.rounds,
-        landing=step.view if step else None,
+        landing=replace(step.view, change=step.change if evidence else None) if step else None,
         after=after or None,
         waiting_for=dependencies.unfinished(tx, business, after) or None,
     )

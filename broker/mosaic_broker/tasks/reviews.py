@@ -2,23 +2,29 @@
 
 import re
 
-from mosaic_broker.config.model import Project
+from mosaic_broker.config.model import Business, Project
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
+from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.mail import delivery
+from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.tasks import intents, lifecycle, queries, queue
-from mosaic_broker.tasks.cards import Card, Change
+from mosaic_broker.tasks.cards import Card, Change, Offer
 from mosaic_broker.tasks.changes import clear, filled, require_assignee, require_unfinished
 from mosaic_broker.tasks.lifecycle import TASK
+from mosaic_client import rendering
 from mosaic_schema import limits, tasks
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import ListTooLong, NotPermitted, WrongCandidate, WrongTaskState
+from mosaic_schema.inert import quoted
+from mosaic_schema.tasks import Landing, Round
 from mosaic_schema.wire import BUS, HUMAN
 
 _HASH = re.compile(r"[0-9a-f]{7,64}")
 
+_DESCRIPTION_CHARACTERS = 4000
 _EVERY = 4
 _OPTIONS = [
     Option("continue", "Let the review go on"),
@@ -27,7 +33,12 @@ _OPTIONS = [
 
 
 def request_review(
-    tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.RequestReview
+    tx: Ledger,
+    by: Actor,
+    project: Project,
+    card: Card,
+    request: tasks.RequestReview,
+    offer: Offer | None,
 ) -> Change:
     require_unfinished(tx, by, card, None)
     require_assignee(by, card)
@@ -36,12 +47,18 @@ def request_review(
         raise WrongTaskState(f"You have not started {card.ref}. Start it, then ask for a review.")
     if len(queued.rounds) >= limits.REVIEW_ROUNDS:
         raise ListTooLong(f"{card.ref} has had {limits.REVIEW_ROUNDS} reviews. Ask for a new task.")
-    if request.reviewer in queued.authors:
+    step = landing.latest_step(tx, by.business.id, card.ref)
+    if step and step.details.undo and not step.is_over:
+        raise WrongTaskState(
+            f"The human is undoing the last landing of {card.ref}. Ask again after that."
+        )
+    authors = queued.authors.union(offer.pushers if offer else ())
+    if request.reviewer in authors:
         raise NotPermitted(f"{request.reviewer} has worked on {card.ref}. Name another reviewer.")
     reviewers = [
         role
         for role, seat in project.seats.items()
-        if seat.class_of("review.verdict") == "within-role" and role not in queued.authors
+        if seat.class_of("review.verdict") == "within-role" and role not in authors
     ]
     if request.reviewer:
         reviewers = [HUMAN if request.reviewer == HUMAN else project.seat(request.reviewer).role]
@@ -53,6 +70,7 @@ def request_review(
         branch=request.branch,
         nothing_to_merge=bool(request.nothing_to_merge),
         reviewers=reviewers or [HUMAN],
+        offer=offer,
         note=request.note,
         allowed=clear(tx, by, ["review.request"], card.ref, {"candidate": candidate}, request),
     )
@@ -68,12 +86,19 @@ def verdict(
     stage = lifecycle.stage_of(card.state, queued)
     event: lifecycle.Event = "approve" if request.verdict == "approve" else "ask for changes"
     if not TASK.allows(stage, event):
-        raise WrongTaskState(f"{card.ref} awaits no verdict. Wait for a review request.")
+        why = "The bus has returned it to its author. " if queued.returned else ""
+        raise WrongTaskState(f"{card.ref} awaits no verdict. {why}Wait for a review request.")
     candidate = queued.rounds[-1].candidate
     if not _same(request.candidate.strip(), candidate):
         raise WrongCandidate(
             f"The candidate under review is {candidate!r}, not {request.candidate!r}. "
             "Review that one, and name it in your verdict."
+        )
+    if event == "approve" and by.role in landing.pushers_of(
+        tx, by.business.id, card.ref, candidate
+    ):
+        raise NotPermitted(
+            f"You have pushed a commit of this candidate. Leave {card.ref} to another role."
         )
     fields = {"candidate": candidate, "verdict": request.verdict}
     state = lifecycle.state_after(stage, event)
@@ -82,10 +107,48 @@ def verdict(
         state=None if state == card.state else state,
         candidate=candidate,
         verdict=request.verdict,
-        lands=event == "approve",
         note=request.note,
         allowed=clear(tx, by, ["review.verdict"], card.ref, fields, request),
     )
+
+
+def ask_reviewers(
+    tx: Ledger, author: Actor, roles: list[str], card: Card, review: Round, found: Landing | None
+) -> None:
+    """With the evidence that the bus has `found`, where there is a commit to test."""
+    about = f"{intents.name_of(card)}, round {review.round}, candidate {review.candidate}"
+    if review.branch:
+        about += f", on the branch {delivery.cited(review.branch)}"
+    if review.nothing_to_merge:
+        about += ". Its author says that there is nothing to merge"
+    parts = [
+        f"Review {about}.",
+        f"It is for the requirement {delivery.cited(card.requirement_ref or '')}.",
+    ]
+    if card.description:
+        parts.append(f"The task says:\n{quoted(card.description[:_DESCRIPTION_CHARACTERS])}")
+    if found and found.change:
+        note = [found.note] if found.note else []
+        parts.append(
+            "\n".join(["The bus has found this:", *rendering.evidence(found.change), *note])
+        )
+    if review_note := queries.request_note(tx, author.business.id, card.ref):
+        parts.append(f"Its author says:\n{quoted(review_note)}")
+    for role in dict.fromkeys(roles):
+        links = delivery.Links(task_ref=card.ref)
+        delivery.post(tx, author, role, "REVIEW-REQUEST", "\n\n".join(parts), links)
+
+
+def asked_before(tx: Ledger, business: Business, ref: str) -> list[str]:
+    """The roles that were asked to review the task's latest candidate."""
+    everybody = (Actor(business, role) for role in (*business.roles, HUMAN))
+    return [each.role for each in everybody if queries.was_asked_to_review(tx, each, ref)]
+
+
+def withdraw_requests(tx: Ledger, business: str, ref: str) -> None:
+    for seq, _, class_ in mail_queries.notices_about(tx, business, ref):
+        if class_ == "REVIEW-REQUEST":
+            delivery.mark_read(tx, None, seq, "withdrawn")
 
 
 def _same(one: str, other: str) -> bool:

@@ -3,8 +3,10 @@
 That is its events, its work lock, the mail that it sends, and the earlier mail that it settles.
 """
 
+from msgspec.structs import replace
+
 from mosaic_broker.decisions import authority
-from mosaic_broker.landing import lifecycle as landing_lifecycle
+from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing.lifecycle import Step
 from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
@@ -153,32 +155,34 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
 
 def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> None:
     business, before = by.business, queue.entry(tx, by.business.id, card.ref).rounds
-    number = len(before) + (not change.verdict)
+    number = len(before) if change.verdict else len(before) + 1
     facts = {"round": number, "candidate": change.candidate, "verdict": change.verdict}
-    facts |= {"branch": change.branch} if change.branch else {}
+    if change.branch:
+        facts["branch"] = change.branch
+    if change.verdict != "approve":
+        why = "its reviewer has asked for changes" if change.verdict else "there is a new candidate"
+        landing.call_off(tx, business, card.ref, why)
     op = "verdict" if change.verdict else "request"
     more = {"note": change.note, "nothing_to_merge": 1 if change.nothing_to_merge else None}
-    landing_lifecycle.call_off(tx, business, card.ref, "there is a new candidate")
     queue.append(tx, business.id, card.ref, op, by.role, **more, **facts)
-    events.record(
-        tx, by, "review.verdict" if change.verdict else "review.requested", card.ref, **facts
-    )
-    about = f"{intents.name_of(card)}, round {number}, candidate {change.candidate}"
-    if not change.verdict:
-        about += f", on the branch {delivery.cited(change.branch)}" if change.branch else ""
-        about += ". Its author says that there is nothing to merge" * change.nothing_to_merge
-        notify(tx, by, change.reviewers, "REVIEW-REQUEST", card, f"Review {about}.", change.note)
-        reviews.ask_if_many_rounds(tx, by, project, card, number)
+    kind = "review.verdict" if change.verdict else "review.requested"
+    events.record(tx, by, kind, card.ref, **facts)
+    review = queue.entry(tx, business.id, card.ref).rounds[-1]
+    step = Step(business.id, project, card.ref, number, review.candidate)
+    if change.verdict:
+        about = f"{intents.name_of(card)}, round {number}, candidate {change.candidate}"
+        if change.verdict == "approve":
+            landing.approved_in_review(tx, business, step)
+            about += ". The bus takes it from here"
+        words = f"Verdict {change.verdict}: {about}."
+        notify(tx, by, [review.requested_by], "REVIEW-RESULT", card, words, change.note)
         return
-    told = [before[-1].requested_by]
-    if change.lands:
-        landing_lifecycle.begin(
-            tx, Step(business.id, project, card.ref, number, before[-1].candidate)
-        )
-        about += ". The bus takes it from here"
-    elif change.verdict == "approve":
-        told.append(business.lead)
-    notify(tx, by, told, "REVIEW-RESULT", card, f"Verdict {change.verdict}: {about}.", change.note)
+    if change.offer:  # The reviewers hear of it once it has been tested.
+        details = landing.Details(reviewers=change.reviewers, run=by.run_id)
+        landing.offer(tx, replace(step, details=details), change.offer.commits)
+    else:
+        reviews.ask_reviewers(tx, by, change.reviewers, card, review, None)
+    reviews.ask_if_many_rounds(tx, by, project, card, number)
 
 
 def notify(

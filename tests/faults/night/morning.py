@@ -13,7 +13,7 @@ def unexplained(world):
     def waits_on(task):
         if task.waiting_for:
             return waits_on(tasks[task.waiting_for[0]])
-        if task.landing and task.landing.state != "returned":
+        if task.landing and task.landing.state not in ("returned", "tested"):
             return [each for each in asked if each.id == task.landing.decision]
         mover = "reviewer" if task.state == "in-review" else task.assignee
         return [each for each in asked if (each.action, each.raised_by_role) == ("spend", mover)]
@@ -38,7 +38,12 @@ def check(night):
     tested = {task.landing.commit for task in done.values()}
     line = git("rev-list", "--first-parent", f"{night.start}..main").split()
     assert sorted(line) == sorted(tested)
-    assert set(git("rev-list", f"{night.start}..main").split()) == reviewed | tested
+    assert git("rev-list", f"{night.start}..main").split() == line
+    for task in done.values():
+        assert (
+            git("show", "--format=%(trailers:key=Task,valueonly)", "-s", task.landing.commit)
+            == task.ref
+        )
     assert {(t.rounds[-1].verdict, t.rounds[-1].reviewer) for t in done.values()} <= {
         ("approve", "reviewer")
     }

@@ -48,7 +48,7 @@ class DirectMessage(Channel):
         def settle(tx: Ledger) -> None:
             now = decision_queries.get(tx, id) if id else None
             if now and now.state != "open":  # It has closed meanwhile.
-                routing._update_posts(tx, now)
+                routing.update_posts(tx, now)
 
         return Arrived(f"{channel}/{posted}", settle)
 
