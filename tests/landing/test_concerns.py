@@ -55,6 +55,8 @@ def judge(tmp_path):
         ({"web/cart.test.ts": None}, True, ["changed-tests"]),
         ({"tests/test_cart.py": None, "tests/unit/test_cart.py": "assert True"}, True, []),
         ({"tests/test_cart.py": None, "tests/cart.off": "assert True"}, True, ["changed-tests"]),
+        ({"tests/test_cart.py": None, "tests/test_basket.py": "assert True"}, True, []),
+        ({"tests/test_cart.py": None, "tests/cart.py": "assert True"}, True, ["changed-tests"]),
         ({"conftest.py": "collect_ignore_glob = ['*']"}, True, []),
         ({"GNUmakefile": "test:"}, True, []),
         ({"check.sh": "true"}, True, []),

@@ -9,6 +9,7 @@ import posixpath
 import re
 import tomllib
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from mosaic_broker.config.variables import Settings
@@ -21,16 +22,14 @@ GUARDED = (
     *(".mosaic", *CI_DEFINITIONS, ".claude", ".codex", ".pi", ".agents", ".mcp.json"),
     *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md"),
 )
-_TESTS = (
-    *("test", "tests", "spec", "__tests__", "__snapshots__", "testdata", "e2e"),
-    *("test_*.py", "*_test.*", "*_spec.rb", "*.test.*", "*.spec.*", "test.*", "tests.*"),
-)
+_TEST_FOLDERS = ("test", "tests", "spec", "__tests__", "__snapshots__", "testdata", "e2e")
+_TEST_NAMES = ("test_*.py", "*_test.*", "*_spec.rb", "*.test.*", "*.spec.*", "test.*", "tests.*")
+_MANIFESTS = ("package.json", "pyproject.toml", "setup.cfg")
 #: These decide which tests run, so a new one can weaken the others too.
 _RUNNERS = (
     *("/Makefile", "/GNUmakefile", "/justfile", "/Rakefile", "conftest.py", "pytest.ini"),
     *(".pytest.ini", "pytest.toml", "tox.ini", "noxfile.py", "jest.config.*", "vitest.config.*"),
-    *("playwright.config.*", ".mocharc*", ".rspec", "phpunit.xml*", "package.json"),
-    *("pyproject.toml", "setup.cfg"),
+    *("playwright.config.*", ".mocharc*", ".rspec", "phpunit.xml*", *_MANIFESTS),
 )
 _LARGE_BYTES = 5 * 10**6
 _REMOVED_COMMITS = 200
@@ -48,11 +47,19 @@ class Entry(NamedTuple):
     old_mode: str
     old: str
     new: str
+    #: Where git takes a deleted file to have gone.
+    moved_to: str | None = None
 
 
 async def entries(git: Git, base: str, commit: str) -> list[Entry]:
     asked = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", base, commit)
-    return _entries(await git.run(*asked))
+    found = _entries(await git.run(*asked))
+    if all(each.status != "D" for each in found):
+        return found
+    renames = ("diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", base, commit)
+    fields = (await git.run(*renames)).split("\0")
+    moves = dict(zip(fields[1::3], fields[2::3], strict=False))
+    return [each._replace(moved_to=moves.get(each.path)) for each in found]
 
 
 async def altered_tests(
@@ -69,15 +76,12 @@ async def of(
 ) -> list[Concern]:
     """`folder` is the project's, within its repository."""
     is_guarded = _matcher((*GUARDED, *settings.landing_guarded), folder)
-    tests = [each for each in changed if _tests(settings, folder)(each.path)]
-    arrived = {(each.new, posixpath.basename(each.path)) for each in tests}
-    is_manifest = _matcher(("package.json", "pyproject.toml", "setup.cfg"), folder)
+    is_test = _tests(settings, folder)
+    deleted = (each for each in changed if each.status == "D" and is_test(each.path))
     removed = [
         each.path
-        for each in tests
-        if each.status == "D"
-        and (each.old, posixpath.basename(each.path)) not in arrived
-        and not is_manifest(each.path)
+        for each in deleted
+        if not _is_still_a_test(each, is_test) and posixpath.basename(each.path) not in _MANIFESTS
     ]
     found = []
     if guarded := [each.path for each in changed if is_guarded(each.path)]:
@@ -94,6 +98,15 @@ async def of(
     return found
 
 
+def _is_still_a_test(entry: Entry, is_test: Callable[[str], object]) -> bool:
+    """After a move. No runner would find `test_cart.py` as `cart.py` or `test_cart.off`."""
+    if not entry.moved_to or not is_test(entry.moved_to):
+        return False
+    old, new = PurePosixPath(entry.path), PurePosixPath(entry.moved_to)
+    is_named = matcher(_TEST_NAMES)
+    return old.suffix == new.suffix and bool(is_named(new.name) or not is_named(old.name))
+
+
 def failing_own_tests(altered: list[Entry]) -> Concern:
     paths = [each.path for each in altered if each.status != "A"] or [altered[0].path]
     return Concern("changed-tests", f"It fails the branch's own tests, and changes {some(paths)}.")
@@ -107,14 +120,18 @@ def _matcher(globs: tuple[str, ...], folder: str) -> Callable[[str], object]:
 
 def _tests(settings: Settings, folder: str) -> Callable[[str], object]:
     scripts = (name for command in settings.suites for name in _SCRIPT.findall(command))
-    named = (*_TESTS, *_RUNNERS) if settings.tests_paths is None else settings.tests_paths
+    named = (
+        (*_TEST_FOLDERS, *_TEST_NAMES, *_RUNNERS)
+        if settings.tests_paths is None
+        else settings.tests_paths
+    )
     return _matcher((*named, *(f"/{posixpath.normpath(name)}" for name in scripts)), folder)
 
 
 async def _bears_on_tests(git: Git, entry: Entry) -> bool:
     """Of a package's manifest only some parts do. A new dependency alters no test."""
     name = posixpath.basename(entry.path)
-    if name not in ("package.json", "pyproject.toml", "setup.cfg"):
+    if name not in _MANIFESTS:
         return True
     before, after = [await git.ask("cat-file", "blob", blob) for blob in (entry.old, entry.new)]
     try:
