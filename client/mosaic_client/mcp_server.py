@@ -1,12 +1,14 @@
 """`mosaic mcp`: the agent interface as MCP tools, on stdio.
 
 Each method that declares a tool's name becomes a tool, with a schema made from its request type.
+The daemon says which of them this role is offered.
 A call is passed on, and the daemon judges it. The reply comes back as text of a bounded size, in
 which what agents wrote is set apart from what the daemon says.
 """
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -26,7 +28,7 @@ from mosaic_schema.mail import Messages
 from mosaic_schema.methods import Method
 from mosaic_schema.reports import Strict
 from mosaic_schema.tasks import Task, Tasks
-from mosaic_schema.wire import Reply, Request
+from mosaic_schema.wire import Nothing, Reply, Request
 
 TOOLS = {method.tool: method for method in Agent.methods() if method.tool}
 
@@ -36,15 +38,11 @@ _WAIT_SECONDS = 30
 _PAGE = 10
 #: Where Claude Code and Codex put their own id for a tool call.
 _CALL_IDS = ("claudecode/toolUseId", "callId")
-_INSTRUCTIONS = (
-    "Mosaic Bus connects you to the other agents of your team and to the human. It knows your "
-    "role from your process, so no tool takes a sender. New mail and the outcomes of decisions "
-    "are brought to you: when you have nothing to do, end your turn."
-)
 #: Under the smallest limit of any harness, which is Pi's 20 KB.
 RESULT_BYTES = 18_000
-#: The client sets these. To a model they would be noise.
-_FOR_RETRIES = ("waitingSince",)
+#: To a model these would be noise. The client sets the first two, and the daemon checks the limits.
+_UNSHOWN_FIELDS = ("waitingSince", "key", "expectUpdated", "expiresInSeconds")
+_UNSHOWN_KEYS = ("title", "default", "pattern", "minLength", "maxLength", "maxItems")
 
 
 def serve() -> None:
@@ -53,9 +51,12 @@ def serve() -> None:
 
 async def _serve() -> None:
     async def list_tools(_: object, __: object) -> types.ListToolsResult:
+        offered = list(TOOLS)
+        with suppress(Refusal):  # Without the daemon, each call says what is wrong.
+            offered = (await bus.call(Agent.who_am_i, Nothing())).tools
         if listed := os.environ.get("MOSAIC_TOOLS_LISTED"):  # A hook holds the first turn for it.
             await trio.Path(listed).write_text("listed\n")
-        return types.ListToolsResult(tools=[_tool(name, TOOLS[name]) for name in TOOLS])
+        return types.ListToolsResult(tools=[_tool(name, TOOLS[name]) for name in offered])
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
@@ -63,7 +64,7 @@ async def _serve() -> None:
                 raise UnknownName(f"There is no such tool. Use one of {', '.join(TOOLS)}.")
             method = TOOLS[call.name]
             request = _request(method, call.arguments or {})
-            text, data = _result(await bus.call(method, request, _call_id(method, call)))
+            text, data = _result(method, await bus.call(method, request, _call_id(method, call)))
         except Refusal as refusal:
             told = types.TextContent(text=f"{refusal.name}: {inert(refusal.message)}")
             return types.CallToolResult(content=[told], is_error=True)
@@ -72,7 +73,7 @@ async def _serve() -> None:
     server: Server[Any] = Server(
         "mosaic",
         version=__version__,
-        instructions=_INSTRUCTIONS,
+        instructions="Mosaic Bus connects you to your team and to the human.",
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
@@ -119,8 +120,9 @@ def _input_schema(request: type[Request]) -> dict[str, Any]:
             return plain(definitions[node["$ref"]])
         if "anyOf" in node:  # An optional field. Leaving it out says all that null would.
             return plain(next(option for option in node["anyOf"] if option.get("type") != "null"))
-        # Providers differ in the patterns they accept, and the daemon checks them anyway.
-        flat = {k: v for k, v in node.items() if k not in ("title", "default", "pattern")}
+        flat = {key: value for key, value in node.items() if key not in _UNSHOWN_KEYS}
+        if "properties" in flat:  # The docstring of its type.
+            flat.pop("description", None)
         if "enum" in flat:
             flat["type"] = "string"
         if "items" in flat:
@@ -129,30 +131,41 @@ def _input_schema(request: type[Request]) -> dict[str, Any]:
             flat["properties"] = {
                 name: plain(field)
                 for name, field in flat["properties"].items()
-                if name not in _FOR_RETRIES
+                if name not in _UNSHOWN_FIELDS or name in node.get("required", ())
             }
         return flat
 
     return plain(root)
 
 
-def _result(reply: Reply) -> tuple[str, dict[str, Any] | None]:
-    """The text, and the same as data where that is small and holds nobody's mail."""
+def _result(method: Method[..., Any], reply: Reply) -> tuple[str, dict[str, Any] | None]:
+    """The text, and the same as data where that is small and holds nobody's words.
+
+    Where there is data, a harness may show the model that in place of the text.
+    """
     if isinstance(reply, Messages):
         text = rendering.mail_within(reply.messages, RESULT_BYTES - 200)
         if reply.more:
             text += f"\n\nMore is waiting: call again with after={reply.messages[-1].seq}."
         return text, None
+    if isinstance(reply, Task) and method.effect != "read":  # The caller knows the rest.
+        return rendering.task_line(reply), {"ref": reply.ref, "state": reply.state}
+    if isinstance(reply, Decision) and method is not Agent.outcome:
+        words = f"Decision {reply.id} is {reply.state}."
+        if reply.state == "open":
+            words += f" {reply.route_to} answers by mail."
+        return words, {"id": reply.id, "state": reply.state, "routeTo": reply.route_to}
     document = inert_json(msgspec.json.encode(reply).decode())
     data = msgspec.to_builtins(reply) if len(document.encode()) <= RESULT_BYTES else None
     match reply:
         case Decision():
             text = f"id: {reply.id}\n{rendering.decision(reply)}"
         case Task():
-            text = rendering.task(reply)
+            text, data = rendering.task(reply), None
         case Tasks():
             newest_first = reversed(reply.tasks)
             text = "\n".join(map(rendering.task_line, newest_first)) or "There is no such task."
+            data = None
         case _:
             text = document
     return rendering.cut(text, RESULT_BYTES, "the `mosaic` command shows it whole"), data

@@ -12,7 +12,7 @@ Since = Annotated[
     float,
     Meta(ge=0, le=2**35, description="On a retry, the Unix time at which the wait first began."),
 ]
-Approval = Annotated[Id, Meta(description="The id of an approved decision, where one is needed.")]
+Approval = Annotated[Id, Meta(description="An approved decision, if one was required.")]
 
 
 class Message(Reply):

@@ -20,6 +20,7 @@ class Identity(Reply):
     cross_role: list[str]
     reporting: Grant
     team: list[str]
+    tools: Annotated[list[str], Meta(description="Those that `mosaic mcp` offers it.")]
 
 
 class Release(Request):

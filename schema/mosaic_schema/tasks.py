@@ -22,7 +22,7 @@ Priority = Annotated[int, Meta(ge=0, le=5, description="0 is unset, and 5 the mo
 Due = Annotated[str, Meta(max_length=40, description="An ISO date or time, by default in UTC.")]
 Labels = Annotated[list[Title], Meta(max_length=20)]
 Expected = Annotated[Id, Meta(description="The task's `updated`. Refuses if it has changed since.")]
-Candidate = Annotated[Id, Meta(description="What exactly is reviewed: a commit's hash.")]
+Candidate = Annotated[Id, Meta(description="A commit's hash. In a request, also a branch.")]
 #: An empty name stands for no task, so that a command line can empty the list.
 _Awaited = Annotated[str, Meta(max_length=200)]
 After = Annotated[list[_Awaited], Meta(max_length=50, description="Tasks that must be done first.")]

@@ -8,6 +8,7 @@ import jsonschema
 import trio
 from mcp import Client, StdioServerParameters
 
+from mosaic_client import mcp_server
 from mosaic_client.mcp_server import RESULT_BYTES
 from tests.support.reports import UNCERTAINTY
 
@@ -31,12 +32,13 @@ def objects(schema):
         yield from objects(inner)
 
 
-async def test_tools_are_closed_plain_and_described(world):
+async def test_a_role_is_offered_few_tools_and_each_is_closed_plain_and_described(world):
     async with tools_of(world, "coder") as (mcp, _):
-        tools = (await mcp.list_tools()).tools
-    reports = {"vsm_propose_policy_change", "vsm_report_audit_finding", "vsm_report_uncertainty"}
-    assert reports | {"send_mail", "request_action"} < {tool.name for tool in tools}
-    for tool in tools:
+        offered = (await mcp.list_tools()).tools
+    names = {tool.name for tool in offered}
+    assert {"send_mail", "request_action", "request_review", "vsm_report_uncertainty"} < names
+    assert not names & {"create_task", "give_verdict", "vsm_report_audit_finding"}
+    for tool in [*offered, *(mcp_server._tool(*each) for each in mcp_server.TOOLS.items())]:
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
         assert re.fullmatch(r"\w{1,40}", tool.name)
         assert 40 < len(tool.description) < 2000

@@ -56,3 +56,26 @@ def test_an_agent_cannot_cancel_started_work_by_itself(pm, coder, pair):
     coder.move_task(pair[0], "in-progress")
     with pytest.raises(errors.DecisionRequired):
         coder.move_task(pair[0], "cancelled", reason="Too hard.")
+
+
+def test_the_arbiter_unblocks_a_task_and_hears_of_a_renamed_roles(world, pm, coder):  # Case 99.
+    ref = pm.create_task("Cart", "REQ-1", assignee="coder").ref
+    coder.move_task(ref, "in-progress")
+    coder.move_task(ref, "blocked", "Which account?")
+    assert pm.mosaic("task", "unblock", ref, "--reason", "The test one.").returncode == 0
+    (told,) = coder.inbox().messages
+    assert (told.class_, "The test one." in told.body, pm.inbox().messages) == (
+        "ASSIGNMENT",
+        True,
+        [],
+    )
+    assert coder.move_task(ref, "in-progress").lock == "coder"
+
+    coder.exit()
+    with world.editing(reload=False) as business:
+        business["roles"]["builder"] = business["roles"].pop("coder")
+    for _ in range(2):
+        assert ref in world.desk.reload().warnings[-1]
+    (told,) = pm.inbox().messages
+    assert f"Reassign or cancel its tasks: {ref}" in told.body
+    assert world.desk.update_task(ref, assignee="builder").lock is None

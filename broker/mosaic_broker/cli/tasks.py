@@ -163,6 +163,15 @@ def cancel(ref: str, reason: str | None, **where: Any) -> None:
     _told(connection().move_task(ref, "cancelled", reason, **where))
 
 
+@verb("task unblock 7 --reason 'Use the sandbox account.'", group=task)
+@click.argument("ref")
+@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@params.business_and_project
+def unblock(ref: str, reason: str | None, **where: Any) -> None:
+    """Give a blocked task back to its assignee."""
+    _told(connection().move_task(ref, "todo", reason, **where))
+
+
 @verb("task reopen 7 --reason 'The total is still wrong.'", group=task)
 @click.argument("ref")
 @click.option("--reason", metavar="TEXT", help="Goes to its assignee.")

@@ -15,7 +15,7 @@ from mosaic_broker.config.files import check_name, invalid, read_json, read_text
 from mosaic_broker.host import files
 from mosaic_broker.host.places import Places, private_folder
 
-_SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED = Path(__file__).parent / "shipped"
 
 GRANTS: dict[str, dict[str, Any]] = {
     "pm": {"proposePolicyAs": "S3"},
@@ -97,7 +97,7 @@ def scaffold(places: Places, business: str, project: str, root: Path, human: str
     }
     files = {
         "config.json": as_text({"configVersion": 1, "environment": "development"}),
-        **{str(p.relative_to(_SHIPPED)): p.read_text() for p in sorted(_SHIPPED.glob("*/*"))},
+        **{str(p.relative_to(SHIPPED)): p.read_text() for p in sorted(SHIPPED.glob("*/*"))},
         f"businesses/{business}.json": as_text(team),
     }
     outcome: dict[str, Any] = {"written": [], "kept": []}

@@ -14,7 +14,7 @@ from pathlib import Path
 import apsw
 import trio
 
-from mosaic_broker.config import loading
+from mosaic_broker.config import contracts, loading
 from mosaic_broker.config.model import Config
 from mosaic_broker.daemon import reloading, wiring
 from mosaic_broker.host.places import Places
@@ -86,6 +86,8 @@ def serve(
         stack.enter_context(sole_owner(places.runtime))
         opened = open_stores(data_root, runtime_root or data_root, adopt=adopt_reports)
         stores = stack.enter_context(opened)
+        for contract in contracts.renew(places.config):
+            log.info("%s was unedited, and is now the one of this version", contract)
         config = _load(places, stores)
         with suppress(OSError):  # A full disk. The next launch writes it anew.
             Shell.clean(data_root, config.private_variables())

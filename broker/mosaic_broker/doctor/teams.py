@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from mosaic_broker.config import credentials, loading
+from mosaic_broker.config import contracts, credentials, loading
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.t3 import Seats
 from mosaic_broker.config.variables import T3, seconds
@@ -37,6 +37,13 @@ def configuration(places: Places) -> Iterator[Finding]:
     config = loading.load(places)
     yield Finding("configuration", "ok", f"The files in {places.config} are valid.")
     yield from bound_credentials(config)
+    for yours, shipped, only_added in contracts.differing(config.folder):
+        words = f"{yours} is edited, and is kept as it is."
+        if only_added:
+            yield Finding("contracts", "info", words)
+        else:
+            fix = f"It may not fit how the bus now works. Compare it with {shipped}."
+            yield Finding("contracts", "warn", words, fix)
     for business in config.businesses.values():
         yield from readiness(business)
         yield from logins(config, business)

@@ -6,11 +6,15 @@ from msgspec import structs
 from mosaic_broker.config import plans
 from mosaic_broker.config.model import Business, Config, Seat
 from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.mail import delivery
+from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.passkeys import keys
 from mosaic_broker.record import queries
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.server import events
+from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.tasks import queries as task_queries
 from mosaic_schema.inert import short
 from mosaic_schema.wire import BUS, HUMAN
 
@@ -36,6 +40,8 @@ def take_in(tx: Ledger, config: Config, cause: str) -> None:
     }
     snapshot = {"rights": rights} if rights != before else {}
     events.write(tx, "config.loaded", None, None, None, None, body | snapshot)
+    for business in config.businesses.values():
+        _tell_of_orphans(tx, business)
 
 
 def is_recorded(tx: Ledger, config: Config) -> bool:
@@ -56,7 +62,7 @@ def with_removed(tx: Ledger, config: Config) -> Config:
 
 
 def left_behind(tx: Ledger, config: Config) -> list[str]:
-    """A warning for each live run and open decision whose role, project or business is gone."""
+    """A warning for each live run, open decision or open task whose role or project is gone."""
 
     def gone(business: str, project: str | None, *roles: str) -> str | None:
         if not (found := config.businesses.get(business)):
@@ -65,17 +71,45 @@ def left_behind(tx: Ledger, config: Config) -> list[str]:
             return f"The project {project}"
         return next((f"The role {r}" for r in roles if r not in (*found.roles, HUMAN, BUS)), None)
 
-    return [
-        f"{what} is no longer configured, and has the live run {short(run.id)}. "
-        f"End it with `busctl stop {run.role} --business {run.business}`."
-        for run in run_queries.live_runs(tx)
-        if (what := gone(run.business, run.project, run.role))
-    ] + [
-        f"{what} is no longer configured, and has the open decision {short(d.id)}. "
-        f"Answer it with `busctl open {short(d.id)}`."
-        for d in decision_queries.outlines(tx)
-        if (what := gone(d.business, d.project, d.raised_by_role, d.route_to))
-    ]
+    return (
+        [
+            f"{what} is no longer configured, and has the live run {short(run.id)}. "
+            f"End it with `busctl stop {run.role} --business {run.business}`."
+            for run in run_queries.live_runs(tx)
+            if (what := gone(run.business, run.project, run.role))
+        ]
+        + [
+            f"{what} is no longer configured, and has the open decision {short(d.id)}. "
+            f"Answer it with `busctl open {short(d.id)}`."
+            for d in decision_queries.outlines(tx)
+            if (what := gone(d.business, d.project, d.raised_by_role, d.route_to))
+        ]
+        + [
+            f"The role {role} is no longer configured, and has the open tasks {', '.join(refs)}. "
+            "Give each to another with `busctl task edit REF --assignee ROLE`."
+            for business in config.businesses.values()
+            for role, refs in _orphans(tx, business).items()
+        ]
+    )
+
+
+def _orphans(tx: Ledger, business: Business) -> dict[str, list[str]]:
+    """The open tasks of each role that has been renamed or removed."""
+    found: dict[str, list[str]] = {}
+    for project in business.projects.values():
+        for card in task_queries.board(tx, business.id, project.task_prefix):
+            if card.state != "done" and card.assignee not in (None, HUMAN, *business.roles):
+                found.setdefault(card.assignee or "", []).append(card.ref)
+    return found
+
+
+def _tell_of_orphans(tx: Ledger, business: Business) -> None:
+    for role, refs in _orphans(tx, business).items():
+        key = f"orphans/{business.id}/{role}/{refs[-1]}"
+        if not mail_queries.was_notified(tx, key):
+            way = f"Reassign or cancel its tasks: {', '.join(refs)}."
+            body = f"The role {role} is no longer configured. {way}"
+            delivery.notify(tx, Actor(business, BUS), business.lead, "BLOCKED", body, key=key)
 
 
 def _digest(config: Config) -> str:

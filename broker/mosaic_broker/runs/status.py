@@ -6,7 +6,7 @@ from mosaic_broker.config import variables
 from mosaic_broker.config.model import Business, Seat
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.mail import queries as mail_queries
-from mosaic_broker.runs import queries, turns
+from mosaic_broker.runs import queries, tools, turns
 from mosaic_broker.server.activity import Activity
 from mosaic_broker.server.callers import Holder, Run
 from mosaic_broker.server.queries import holder_of
@@ -33,6 +33,7 @@ def identity(tx: Ledger, caller: Holder, _: Nothing) -> Identity:
         cross_role=caller.seat.actions("cross-role"),
         reporting=caller.seat.grant,
         team=caller.business.roles,
+        tools=tools.offered(caller, headless=queries.is_headless(tx, caller.run)),
     )
 
 

@@ -86,7 +86,13 @@ def _of_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str
         return (lead, "task", "free or cancel") if given_up else None
     if card.assignee in business.roles:
         return [card.assignee], "task", "work on"
-    return None if card.assignee else (lead, "task", "assign")  # A person has it.
+    if card.assignee == HUMAN:
+        return None
+    return (
+        lead,
+        "task",
+        "reassign" if card.assignee else "assign",
+    )  # Its role may have been renamed.
 
 
 def _moved(tx: Ledger, business: Business, card: Card) -> tuple[int, str]:

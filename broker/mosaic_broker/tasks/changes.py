@@ -158,9 +158,13 @@ def move(tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.Mov
     event: lifecycle.Event
     if request.state != "todo":
         require_unfinished(tx, by, card, None)
-    if request.state == "todo":
+    if request.state == "todo" and TASK.allows(stage, "unblock"):
+        event = "unblock"
+        actions = ["task.update.assigned" if by.role == card.assignee else "task.assign"]
+    elif request.state == "todo":
         if not TASK.allows(stage, "reopen"):
-            raise WrongTaskState(f"{card.ref} is {card.state}. Only a closed task is reopened.")
+            way = "Only a closed task is reopened, and a blocked one unblocked."
+            raise WrongTaskState(f"{card.ref} is {card.state}. {way}")
         event, actions = "reopen", ["task.create"]
     elif request.state == "cancelled":
         # Or cancelling would be a way to close what may not be closed.

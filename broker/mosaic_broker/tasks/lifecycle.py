@@ -9,8 +9,8 @@ from mosaic_schema.tasks import State
 
 Stage = Literal["todo", "in-progress", "blocked", "in-review", "approved", "done", "cancelled"]
 Event = Literal[
-    "start", "block", "reassign", "request review", "approve", "ask for changes", "close",
-    "close unreviewed", "land", "return", "cancel", "reopen",
+    "start", "block", "unblock", "reassign", "request review", "approve", "ask for changes",
+    "close", "close unreviewed", "land", "return", "cancel", "reopen",
 ]  # fmt: skip
 
 #: Going back to work withdraws a candidate. Who may close without a review is for the rule to say.
@@ -26,7 +26,7 @@ TASK = Lifecycle[Stage, Event](
     {
         "todo": _WHILE_OPEN,
         "in-progress": _WHILE_OPEN,
-        "blocked": _WHILE_OPEN,
+        "blocked": _WHILE_OPEN | {"unblock": "todo"},
         "in-review": _WHILE_OPEN | {"approve": "approved", "ask for changes": "in-progress"},
         "approved": _WHILE_OPEN | {"close": "done", "land": "done", "return": "in-progress"},
         "done": {"reopen": "todo"},

@@ -136,6 +136,11 @@ def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
 def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     queued = queue.entry(tx, by.business.id, card.ref)
     if change.state == "todo":
+        if change.card.state == "blocked" and not change.assignee:
+            words = f"{intents.name_of(card)} is no longer blocked. Go on with it."
+            notify(
+                tx, by, [card.assignee or by.business.lead], "ASSIGNMENT", card, words, change.note
+            )
         return
     if queued.in_review:  # Going back to work withdraws the candidate.
         queue.unlock(tx, by.business, card.ref, "taken out of review")
@@ -204,7 +209,7 @@ def acknowledge(tx: Ledger, by: Actor, change: Change) -> None:
     elif change.assignee:
         own, anyones = {"BLOCKED"}, {"ASSIGNMENT", "REVIEW-REQUEST"}
     elif change.state:
-        own, anyones = {"ASSIGNMENT", "REVIEW-RESULT"}, {"REVIEW-REQUEST"}
+        own, anyones = {"ASSIGNMENT", "REVIEW-RESULT", "BLOCKED"}, {"REVIEW-REQUEST"}
     if anyones and not change.restores:
         for seq, reader, class_ in mail_queries.notices_about(tx, by.business.id, change.card.ref):
             if class_ in anyones or (reader == by.role and class_ in own):

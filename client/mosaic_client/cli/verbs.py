@@ -288,6 +288,12 @@ def cancel(bus: Client, options: Namespace) -> Output:
     return _changed(bus.move_task(state="cancelled", **_fields(options)))
 
 
+@verb("task unblock", "7 --reason 'Use the sandbox account.'", _REF, *_CHANGE)
+def unblock(bus: Client, options: Namespace) -> Output:
+    """Give a blocked task back to its assignee."""
+    return _changed(bus.move_task(state="todo", **_fields(options)))
+
+
 @verb("task reopen", "7 --reason 'The total is still wrong.'", _REF, *_CHANGE)
 def reopen(bus: Client, options: Namespace) -> Output:
     """Take up a closed or cancelled task again."""
