@@ -99,3 +99,10 @@ async def run(
                     # A shared ssh connection may keep the pipes open for good.
                     scope.relative_deadline = _LAST_WORDS_SECONDS
     return Ran(None if len(out) > limit else status, bytes(out), err.decode(errors="replace"))
+
+
+def captured(argv: Sequence[str], **options: Any) -> subprocess.CompletedProcess[str]:
+    """Runs a short command with no input, and keeps what it prints."""
+    return subprocess.run(
+        argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", **options
+    )

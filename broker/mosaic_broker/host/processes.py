@@ -8,7 +8,6 @@ import resource
 import select
 import signal
 import site
-import subprocess
 import sys
 import sysconfig
 import time
@@ -16,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -171,13 +170,6 @@ def user_name() -> str:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         return str(os.geteuid())
-
-
-def captured(argv: Sequence[str], **options: Any) -> subprocess.CompletedProcess[str]:
-    """Runs a short command with no input, and keeps what it prints."""
-    return subprocess.run(
-        argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", **options
-    )
 
 
 def module_command(name: str) -> tuple[str, ...]:

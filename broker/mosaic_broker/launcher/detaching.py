@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from mosaic_broker.host import processes, scopes
+from mosaic_broker.host import children, processes, scopes
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.launcher.launch import launch
@@ -50,7 +50,7 @@ def detach(bus: LocalBus, options: Options) -> str:
             launcher = [*processes.module_command(__name__), str(server)]
             if scopes.has_manager():  # Else a logout, or a stop of the service, would end the run.
                 holder, launcher = scopes.apart() + holder, scopes.for_run(plan.role) + launcher
-            started = processes.captured(holder + launcher)
+            started = children.captured(holder + launcher)
             if not started.stdout.strip().isdigit():
                 raise errors.LaunchRefused(f"tmux failed: {started.stderr.strip()}. Mend that.")
             processes.await_exit(int(started.stdout), or_readable=[line.fileno()])

@@ -9,11 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import (
-    AbstractAsyncContextManager,
-    nullcontext,
-    suppress,
-)
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +18,7 @@ import trio
 from msgspec.structs import replace
 
 from mosaic_broker.host.bus import LocalBus
-from mosaic_broker.host.processes import captured
+from mosaic_broker.host.children import captured
 from mosaic_broker.host.scopes import Limits
 from mosaic_broker.host.spools import Spool, spools
 from mosaic_broker.host.waiting import blocking

@@ -13,7 +13,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from mosaic_broker.host.processes import captured
+from mosaic_broker.host.children import captured
 from mosaic_schema.errors import LaunchRefused
 
 SYSTEM = (

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from mosaic_broker.config import loading
+from mosaic_broker.host.children import captured
 from mosaic_broker.host.places import Places
-from mosaic_broker.host.processes import captured
 from mosaic_broker.launcher.transcript import Transcript
 from mosaic_schema import errors
 from mosaic_schema.runs import RoleStatus
