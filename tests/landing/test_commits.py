@@ -4,7 +4,7 @@ import pytest
 
 from mosaic_schema import errors
 from tests.support.packages import need
-from tests.support.teams import hook
+from tests.support.teams import Latch, hook
 from tests.support.world import until
 
 TWO_COMMITS = "echo bug > cart; git add -A; git commit -qm 'Add the cart'; echo mended > cart"
@@ -58,6 +58,21 @@ def test_an_undo_that_conflicts_or_fails_becomes_a_task(world, landing, later):
     assert (task.title, task.assignee, task.requirement_ref) == ("Undo cart", "coder", "REQ-1")
     assert landing.landing(ref).commit in task.description
     assert (landing.tip("main"), len(world.desk.brief().landed)) == (tip, 2)
+
+
+@pytest.mark.parametrize("moment", ["pre-receive", "post-receive"])
+def test_a_kill_during_an_undo_reverts_once(world, remote, landing, moment):
+    landing.grant()
+    ref = landing.landed("cart")
+    world.wait_for("git.tidied")
+    hook(remote, moment, (latch := Latch(world)).script)
+    world.desk.undo_task(ref)
+    latch.wait()
+    world.restart()
+    latch.open()
+    world.wait_for("landing.undone", subject=ref)
+    subjects = landing.main("log", "--format=%s", "origin/main").split("\n")
+    assert subjects == ['Revert "cart"', "cart", "Open the shop"]
 
 
 def test_an_undo_of_what_needs_a_passkey_is_asked_like_any_landing(world, landing):

@@ -47,9 +47,12 @@ def _landed_branches(tx: Ledger, origin: Origin, remote: Listing) -> list[Update
         for step in lifecycle.unfinished_steps(tx, business)
     }
     found = {}
-    for tip, _, branch in queries.landed_branches(tx, business, list(remote.refs.values())):
+    for tip, task, branch in queries.landed_branches(tx, business, list(remote.refs.values())):
         ref = HEADS + branch
         if remote.refs.get(ref) != tip or branch in in_review:
+            continue
+        latest = lifecycle.latest_step(tx, business, task)
+        if not latest or latest.stage != "landed":  # It was undone, or is being worked on again.
             continue
         if any(pushes.is_protected(seat.settings, remote, ref) for seat in project.seats.values()):
             continue
