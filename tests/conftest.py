@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -59,8 +60,20 @@ def from_scratch(stopped):
     stopped.popen = subprocess.Popen
 
 
+@pytest.fixture(scope="session")
+def empty_stores(tmp_path_factory):
+    """Copying them costs far less than taking every step of their formats again."""
+    with open_stores(root := tmp_path_factory.mktemp("stores"), root):
+        pass
+    for file in root.rglob("*"):
+        file.chmod(0o700 if file.is_dir() else 0o600)
+    return root
+
+
 @pytest.fixture
-def world(stopped):
+def world(stopped, empty_stores):
+    if not stopped.places.data.exists():
+        shutil.copytree(empty_stores, stopped.places.data)
     stopped.start_daemon()
     return stopped
 
