@@ -24,8 +24,9 @@ VERB = "git-lfs-transfer"
 SETTINGS = Path(__file__).with_suffix(".gitconfig")
 
 
-def offer(channel: socket.socket) -> None:
+def offer(descriptor: int) -> None:
     """Answers each line `OID SIZE` with `+` and that many bytes, or with `-`."""
+    channel = socket.socket(fileno=descriptor)
     with suppress(OSError), channel, channel.makefile("r") as requests:
         for line in requests:
             oid, size = line.split()

@@ -1,18 +1,21 @@
-"""`git-remote-mosaic`: git's remote helper, which joins it to the bus's mirror of the project."""
+"""`git-remote-mosaic`: git's remote helper, which joins it to the bus's mirror of the project.
 
+It starts for every fetch and push, so it loads only what `relay` does.
+"""
+
+import _socket
 import os
-import socket
 import sys
 import threading
 from contextlib import suppress
 
-from mosaic_client import git_lfs
-from mosaic_client.blocking import Client
+from mosaic_client import relay
 from mosaic_schema.errors import Refusal, Usage
 from mosaic_schema.inert import inert
 
 ADDRESS = "mosaic::origin"
 
+_RECONNECT_SECONDS = 10
 _TOO_LARGE = b"pack exceeds maximum allowed size"
 _CORRUPT = (b"unpack index-pack abnormal exit", b"unpack unpack-objects abnormal exit")
 
@@ -38,13 +41,12 @@ def run(arguments: list[str]) -> int:
 def _connect(line: bytes) -> None:
     if line not in (b"connect git-upload-pack", b"connect git-receive-pack"):
         raise Usage("The bus carries fetches and pushes alone. Fetch, then work locally.")
-    with Client() as bus:
-        limit = bus.connect_git("upload-pack" if b"upload" in line else "receive-pack")
-        connection = bus.upgraded()
+    service = "upload-pack" if b"upload" in line else "receive-pack"
+    connection, limit = relay.upgrade("ConnectGit", {"service": service}, _RECONNECT_SECONDS)
     if b"receive" in line:
-        for descriptor in socket.recv_fds(connection, 1, 1)[1]:
-            channel = socket.socket(fileno=descriptor)
-            threading.Thread(target=git_lfs.offer, args=(channel,), daemon=True).start()
+        for _, _, descriptor in connection.recvmsg(1, _socket.CMSG_LEN(4))[1]:
+            channel = _socket.socket(fileno=int.from_bytes(descriptor, sys.byteorder))
+            threading.Thread(target=_offer_large_files, args=(channel,), daemon=True).start()
     os.write(1, b"\n")
     sender = threading.Thread(target=_send, args=(connection,), daemon=True)
     sender.start()
@@ -58,7 +60,7 @@ def _connect(line: bytes) -> None:
         return
     if _TOO_LARGE in said:
         _say(
-            f"A push may have {limit.push_megabytes} MB (`limits.pushMegabytes`). Nothing was "
+            f"A push may have {limit['pushMegabytes']} MB (`limits.pushMegabytes`). Nothing was "
             "pushed. Take the large files out of the commits, or push them a few at a time."
         )
     elif any(words in said for words in _CORRUPT):
@@ -69,12 +71,20 @@ def _connect(line: bytes) -> None:
     sender.join()  # Or git would die of a broken pipe before it shows the reason.
 
 
-def _send(connection: socket.socket) -> None:
+def _offer_large_files(channel: _socket.socket) -> None:
+    with suppress(OSError):
+        if channel.recv(1, _socket.MSG_PEEK):  # The gate asks for some.
+            from mosaic_client import git_lfs
+
+            git_lfs.offer(channel.detach())
+
+
+def _send(connection: _socket.socket) -> None:
     while data := os.read(0, 1 << 16):
         with suppress(OSError):
-            connection.sendall(data, socket.MSG_NOSIGNAL)
+            connection.sendall(data, _socket.MSG_NOSIGNAL)
     with suppress(OSError):
-        connection.shutdown(socket.SHUT_WR)
+        connection.shutdown(_socket.SHUT_WR)
 
 
 def _say(message: str) -> None:

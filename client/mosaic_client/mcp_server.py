@@ -41,8 +41,8 @@ _CALL_IDS = ("claudecode/toolUseId", "callId")
 #: Under the smallest limit of any harness, which is Pi's 20 KB.
 RESULT_BYTES = 18_000
 #: To a model these would be noise. The client sets the first two, and the daemon checks the limits.
-_UNSHOWN_FIELDS = ("waitingSince", "key", "expectUpdated", "expiresInSeconds")
-_UNSHOWN_KEYS = ("title", "default", "pattern", "minLength", "maxLength", "maxItems")
+_UNSHOWN_FIELDS = ("waitingSince", "key", "expectUpdated", "expiresInSeconds", "approves", "branch")
+_UNSHOWN_KEYS = ("title", "default", "pattern", "minLength", "maxLength", "maxItems", "maximum")
 
 
 def serve() -> None:

@@ -26,22 +26,44 @@ class NotConnected(OSError):
 
 def call(method: str, parameters: "dict[str, Any]", deadline: float) -> "Any":
     """The reply's parameters, by the monotonic `deadline`. Raises a `Refusal` or an OSError."""
-    envelope = {"method": f"io.mosaicbus.Agent.{method}", "parameters": parameters}
-    request = json.dumps(envelope, ensure_ascii=False).encode(errors="surrogateescape") + b"\0"
     connection = _connect()
     try:
         connection.settimeout(max(deadline - time.monotonic(), 0.001))
-        try:  # noqa: SIM105
-            connection.sendall(request)
-        except ConnectionError:
-            pass  # A daemon that turns us away has said why.
-        data = b""
-        while not data.endswith(b"\0"):
-            if not (more := connection.recv(65536)):
-                raise ConnectionResetError("it closed the connection")
-            data += more
+        return _exchange(connection, method, {"parameters": parameters})
     finally:
         connection.close()
+
+
+def upgrade(
+    method: str, parameters: "dict[str, Any]", seconds: float
+) -> "tuple[_socket.socket, Any]":
+    """The connection that the call has upgraded, and the reply. It waits out a daemon's restart."""
+    gives_up = time.monotonic() + seconds
+    while True:
+        try:
+            connection = _connect()
+            connection.settimeout(None)
+            reply = _exchange(connection, method, {"parameters": parameters, "upgrade": True})
+            connection.sendall(b"\n", _socket.MSG_NOSIGNAL)
+            return connection, reply
+        except (NotConnected, ConnectionError) as error:
+            if time.monotonic() > gives_up:
+                raise unreachable(agent_socket(), error) from None
+            time.sleep(0.1)
+
+
+def _exchange(connection: _socket.socket, method: str, fields: "dict[str, Any]") -> "Any":
+    envelope = {"method": f"io.mosaicbus.Agent.{method}", **fields}
+    request = json.dumps(envelope, ensure_ascii=False).encode(errors="surrogateescape") + b"\0"
+    try:  # noqa: SIM105
+        connection.sendall(request)
+    except ConnectionError:
+        pass  # A daemon that turns us away has said why.
+    data = b""
+    while not data.endswith(b"\0"):
+        if not (more := connection.recv(65536)):
+            raise ConnectionResetError("it closed the connection")
+        data += more
     reply = json.loads(data[:-1])
     if "error" in reply:
         from mosaic_schema.errors import from_wire

@@ -17,10 +17,7 @@ _ACTIONS = {
     Agent.request_review: ("review.request",),
     Agent.give_verdict: ("review.verdict",),
 }
-_SELDOM = (
-    *(Agent.who_am_i, Agent.search_mail, Agent.outcome, Agent.withdraw),
-    *(Agent.comment_on_task, Agent.unreserve),
-)
+_SELDOM = (Agent.search_mail, Agent.outcome, Agent.withdraw, Agent.comment_on_task, Agent.unreserve)
 
 
 def offered(caller: Holder, *, headless: bool) -> list[str]:
