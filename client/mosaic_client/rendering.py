@@ -18,7 +18,7 @@ _CONSEQUENCES = {
     "revoke": "Approving makes the bus take the role from that run now, and end the run.",
     "standing": "It allows each matching action, until it is used up, lapses or is withdrawn.",
     "host": "Approving lets {role} reach this host from now on, until you withdraw it.",
-    "cap": "Approving raises this cap by that many tokens, for today only.",
+    "cap": "Approving raises this cap by that much, for today only.",
     "landing": "Approving makes the bus push this change to the branch, and close the task.",
     "landing-host": "Approving lets each landing's tests reach this host, until you withdraw it.",
     "conflict": "The bus makes the tracker and the queue agree, as the answer says.",
@@ -214,7 +214,11 @@ def tokens(count: int) -> str:
 
 
 def money(dollars: float | None) -> str | None:
-    return None if dollars is None else f"${dollars:,.{2 if dollars >= 0.01 else 4}f}"
+    if dollars is None:
+        return None
+    if 0 < dollars < 0.0001:
+        return "<$0.0001"
+    return f"${dollars:,.{4 if 0 < dollars < 0.01 else 2}f}"
 
 
 def matter(found: Decision) -> str:

@@ -52,6 +52,8 @@ def _name(kind: mi.Type, types: dict[str, str], notes: list[str]) -> str:
         case mi.Metadata():
             notes.append((kind.extra_json_schema or {}).get("description", ""))
             return _name(kind.type, types, notes)
+        case mi.UnionType(types=(mi.IntType(), mi.FloatType())):
+            return "float"
         case mi.UnionType():
             (inner,) = (member for member in kind.types if not isinstance(member, mi.NoneType))
             return "?" + _name(inner, types, notes)

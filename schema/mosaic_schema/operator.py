@@ -65,7 +65,7 @@ class Operator(Interface):
         egress.Budget,
         "supervisor",
         "idempotent",
-        "Records requests to the model, and says what is left of the run's caps.",
+        "Records requests to the model, and reserves room under the caps for the next.",
     )
     permits = Method(
         Nothing, egress.Permits, "supervisor", "read", "The hosts that the run may reach now."

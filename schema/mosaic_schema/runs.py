@@ -68,6 +68,7 @@ class Guards(Request):
     memory_megabytes: Seq | None = None
     processes: Seq | None = None
     tmp_megabytes: Seq | None = None
+    subscription: Annotated[bool, Meta(description="A subscription pays for its model.")] = False
 
 
 class Launch(Scoped):

@@ -12,7 +12,7 @@ from mosaic_broker.integrations.discord import messages
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.network import hosts
 from mosaic_broker.server.callers import Actor
-from mosaic_broker.spending import caps, usage
+from mosaic_broker.spending import budgets, caps
 from mosaic_broker.storage.store import new_id
 from mosaic_broker.tui import pages
 from mosaic_broker.views import sentences
@@ -45,7 +45,7 @@ def refused_host(bare):
 def reached_cap(bare):
     bare.world.set_variables({"limits.tokensPerDay": 100})
     used = Account([Use("one", bare.time, "measured", 100)])
-    usage.account(bare.tx, bare.human.config, bare.holder("coder").run, used)
+    budgets.account(bare.tx, bare.human.config, bare.holder("coder").run, used, [None])
     (asked,) = open_ones(bare, "cap")
     return asked
 
@@ -96,7 +96,7 @@ def test_no_number_of_imitations_keeps_the_real_ones_from_being_asked(bare):
     assert refused_host(bare).state == "open"
     first = reached_cap(bare)
     routing.close(bare.tx, bare.holder("coder"), first, "withdrawn")
-    assert caps.review(bare.tx, bare.holder("coder"), bare.holder("coder").seat).refusal
+    assert caps.review(bare.tx, bare.holder("coder"), bare.holder("coder").seat)
     assert len(open_ones(bare, "cap")) == 1
 
 

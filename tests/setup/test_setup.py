@@ -64,10 +64,10 @@ def test_one_command_finds_what_it_can_and_starts_the_bus(fresh):
 
 
 def test_it_asks_only_for_the_key_and_the_cap_and_keeps_the_key_out_of_sight(fresh):
-    done = fresh.busctl("setup", input=" sk-typed-in \r\n1000\n")
+    done = fresh.busctl("setup", input=" sk-typed-in \r\n$7.50\n")
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stderr.count("?") + done.stderr.count("(Enter") == 2
-    assert variables(fresh)["limits.tokensPerDay"] == 1000
+    assert variables(fresh)["limits.dollarsPerDay"] == 7.5
     holders = [
         f
         for f in fresh.root.rglob("*")
@@ -82,7 +82,7 @@ def test_it_asks_only_for_the_key_and_the_cap_and_keeps_the_key_out_of_sight(fre
 
 def test_for_a_business_that_exists_it_shows_the_change_and_asks(fresh):
     fresh.busctl("init", "--business", "acme")
-    fresh.set_variables({"suites": ["true"], "limits.tokensPerDay": 5})
+    fresh.set_variables({"suites": ["true"], "limits.dollarsPerDay": 5})
     findings = {f["check"]: f for f in fresh.busctl("doctor", "--json").json["findings"]}
     assert [findings[check]["level"] for check in ("harness", "notifications")] == ["warn"] * 2
     before = fresh.business_file.read_bytes()
@@ -91,7 +91,7 @@ def test_for_a_business_that_exists_it_shows_the_change_and_asks(fresh):
     assert (declined.returncode, fresh.business_file.read_bytes()) == (1, before)
     assert fresh.busctl("setup", input="\ny\n").returncode == 0
     found = variables(fresh)
-    assert (found["suites"], found["limits.tokensPerDay"]) == (["true"], 5)
+    assert (found["suites"], found["limits.dollarsPerDay"]) == (["true"], 5)
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,7 @@ def _preload():
             name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
             importlib.import_module(name)
     importlib.import_module("platformdirs")
+    importlib.import_module("genai_prices.data")
     for store in (migrations.BUS, migrations.REPORTS):
         store.schema(store.latest)  # Its model in memory, which is a third of a daemon's start.
     gc.freeze()  # Or each fork's collections would copy every page.

@@ -7,6 +7,8 @@ from tests.support.world import until
 
 #: Of each reply, in and out together.
 TOKENS = 1007
+#: What that counts against a cap, with the cached ones as a tenth.
+CAPPED = 197
 ANTHROPIC = {"input_tokens": 60, "cache_creation_input_tokens": 40, "cache_read_input_tokens": 900}
 RESPONSES = {
     "input_tokens": 1000,

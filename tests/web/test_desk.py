@@ -273,6 +273,7 @@ def test_the_demo_leaves_a_team_waiting_and_prints_the_link(stopped, browser):
         desktop.tap("Deny")
         desktop.sees("2 more waiting")
         desktop.visit("/spending")
-        desktop.sees("tokens, and $")
+        desktop.sees("tokens, for $")
+        desktop.sees("By requirement")
     demo.terminate()
     assert (demo.communicate()[1], demo.returncode) == ("", 0)

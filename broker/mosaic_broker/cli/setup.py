@@ -57,6 +57,7 @@ def _path(text: str) -> Path:
 @click.option("--model", metavar="NAME")
 @click.option("--base-url", metavar="URL", help="The model's API.")
 @click.option("--key-file", type=_path, metavar="PATH", help="Holds its key, with mode 0600.")
+@click.option("--dollars-per-day", type=drafting.dollars, metavar="N", help="For the team.")
 @click.option("--tokens-per-day", type=click.IntRange(0), metavar="N", help="For each role.")
 @_suite_option
 @_prepare_option

@@ -92,7 +92,7 @@ def brief(since: str | None, business: str | None) -> None:
 )
 @params.only_business
 def usage(since: str, business: str | None) -> None:
-    """Show tokens and money by role, task and day."""
+    """Show tokens and money by role, requirement, task and day."""
     found = connection().usage(since, business=business)
     tell(found, partial(_draw_usage, found))
 
@@ -100,20 +100,26 @@ def usage(since: str, business: str | None) -> None:
 def _draw_usage(found: Usage) -> None:
     total = found.total
     print(f"In all: {phrases.spent(total)}.")
+    if unpriced := phrases.unpriced(found):
+        print(unpriced)
     if total.estimated_tokens:
         print(f"{total.estimated_tokens:,} are estimated, for replies that were cut or unreadable.")
     if total.reported_tokens:
         print(f"{total.reported_tokens:,} are as a harness reported them, not as the bus saw them.")
-    for heading, parts in (("Role", found.by_role), ("Task", found.by_task)):
-        _table(heading, sorted(parts.items(), key=lambda part: -part[1].tokens))
+    _table("Role", phrases.dearest_first(found.by_role))
+    _table("Requirement", phrases.dearest_first(found.by_requirement))
+    _table("Task", phrases.dearest_first(found.by_task))
     _table("Day", sorted(found.by_day.items(), reverse=True))
     if found.caps:
         print()
         rows = []
         for cap in found.caps:
             name = f"{cap.business}/{cap.role}" + (f" in {cap.project}" if cap.project else "")
-            rows.append((name, f"{cap.used:,}", f"{cap.limit:,}", f"{cap.used / cap.limit:.0%}"))
+            used, limit = phrases.of_cap(cap, cap.used), phrases.of_cap(cap, cap.limit)
+            rows.append((name, used, limit, f"{cap.used / cap.limit:.0%}"))
         phrases.table(("Cap", "Used today", "Of", ""), rows)
+        if total.cached_tokens:
+            print("Against a cap, a cached token counts a tenth.")
         if any(cap.project for cap in found.caps):
             print("What a role has used in any project counts against its cap in each.")
 
@@ -126,7 +132,7 @@ def _table(heading: str, parts: list[tuple[str, Spent]]) -> None:
     for name, spent in parts[:_ROWS]:
         counts = (spent.tokens, spent.input_tokens, spent.cached_tokens, spent.output_tokens)
         bar = "█" * math.ceil(_BAR * spent.tokens / most)
-        rows.append((name, *map(rendering.tokens, counts), rendering.money(spent.cost_usd), bar))
+        rows.append((name, *map(rendering.tokens, counts), phrases.cost(spent), bar))
     print()
     phrases.table((heading, "Tokens", "In", "Cached", "Out", "Money", ""), rows)
     if parts[_ROWS:]:

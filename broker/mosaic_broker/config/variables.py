@@ -58,7 +58,7 @@ def narrowest(old: str, new: str) -> str:
     return min(old, new, key=get_args(Network).index)
 
 
-def lowest(old: int, new: int) -> int:
+def lowest(old: float, new: float) -> float:
     """Zero stands for no limit."""
     return min(old, new) or max(old, new)
 
@@ -148,7 +148,7 @@ class Settings(Struct, frozen=True):
         "The address of the model's API, as the harness's own setting takes it.")
     model_prices: dict[str, Price] = _variable(
         "model.prices", _PRIVATE, override, {},
-        "For a glob of models, the dollars for a million tokens of each kind.")
+        "For a glob of models, dollars for a million tokens of each kind, in place of the list's.")
     thinking: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | None = _variable(
         "thinking", _TEAM, override, None,
         "How hard the model thinks.")
@@ -266,12 +266,15 @@ class Settings(Struct, frozen=True):
     push_megabytes: Count = _variable(
         "limits.pushMegabytes", _PRIVATE, lowest, 500,
         "The largest push that the bus carries. 0 for no limit.")
+    dollars_per_day: Dollars = _variable(
+        "limits.dollarsPerDay", _SHARED, lowest, 50,
+        "The dollars that the whole team may spend in a day. 0 for no cap.")
     tokens_per_day: Tokens = _variable(
         "limits.tokensPerDay", _TEAM, lowest, 50_000_000,
-        "The tokens that each role may use in a day. 0 for no cap.")
+        "The tokens that each role may use in a day, a cached one as a tenth. 0 for no cap.")
     business_tokens_per_day: Tokens = _variable(
         "limits.businessTokensPerDay", (BUSINESS,), lowest, 0,
-        "The same for all its roles together.")
+        "The tokens of all its roles together, likewise.")
     memory_megabytes: Count = _variable(
         "limits.memoryMegabytes", _PRIVATE, lowest, 8192,
         "The memory of a detached run, where systemd gives it a scope. 0 for no limit.")

@@ -117,6 +117,16 @@ def login_of(plan: LaunchPlan, harness: str) -> Login | None:
     return kind.login_of(Path(plan.data_root), plan.business, plan.role, url)
 
 
+def uses_subscription(plan: LaunchPlan, egress: Egress | None, env: Mapping[str, str]) -> bool:
+    """Whether its login is one that `busctl login` made. `env` is the run's."""
+    if egress and egress.model_url:
+        return egress.lends_login
+    login = login_of(plan, settings_of(plan.variables).agent)
+    return bool(
+        login and login.is_inside and not any(map(env.get, login.subscription.other_access))
+    )
+
+
 def _login(
     plan: LaunchPlan, home: Path | None, inherited: Mapping[str, str]
 ) -> tuple[Login | None, Content | None]:

@@ -22,6 +22,7 @@ from mosaic_broker.host.children import captured
 from mosaic_broker.host.scopes import Limits
 from mosaic_broker.host.spools import Spool, spools
 from mosaic_broker.host.waiting import blocking
+from mosaic_broker.launcher.egress import uses_subscription
 from mosaic_broker.launcher.environment import secret
 from mosaic_broker.launcher.harnesses.interface import Harness
 from mosaic_broker.launcher.headless import Driver, Hosted
@@ -96,6 +97,7 @@ class _Launch:
         guards = replace(
             command.guards,
             metered=bool(preparation.egress and preparation.egress.model_url),
+            subscription=uses_subscription(plan, preparation.egress, command.env),
             memory_megabytes=limits.megabytes if limits else None,
             processes=limits.processes if limits else None,
         )

@@ -26,6 +26,7 @@ from mosaic_broker.server.broker import CONFIGURATION
 from mosaic_broker.server.callers import CLAIMS
 from mosaic_broker.server.features import Feature, for_agents, for_operator, repeating
 from mosaic_broker.server.sessions import Session
+from mosaic_broker.spending import prices
 from mosaic_schema import __version__, runs
 from mosaic_schema.activity import Conversation, Turn
 from mosaic_schema.agent import Agent
@@ -109,8 +110,9 @@ async def record_conversation(session: Session, request: Conversation) -> Done:
 async def record_turn(session: Session, request: Turn) -> Done:
     run = session.supervised()
     session.live_run().activity.progressed |= request.output_tokens > 0
+    cost = await prices.of_turn(session.broker, run, request)
     await session.broker.bus.submit(
-        lambda tx: turns.record_turn(tx, session.broker.config, run, request)
+        lambda tx: turns.record_turn(tx, session.broker.config, run, request, cost)
     )
     return Done()
 

@@ -11,7 +11,6 @@ import shutil
 import signal
 import subprocess
 from contextlib import closing, suppress
-from functools import partial
 
 import trio
 
@@ -34,9 +33,9 @@ from mosaic_broker.server.broker import Broker, LiveRun
 from mosaic_broker.server.callers import CLAIMS, Actor, Holder, Run
 from mosaic_broker.server.effect_runner import TryAgain
 from mosaic_broker.server.effects import Pending
-from mosaic_broker.spending import usage
+from mosaic_broker.spending import budgets, prices
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.egress import Account
+from mosaic_schema.egress import Account, Use
 from mosaic_schema.errors import DaemonUnreachable, LaunchRefused, Refusal
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.wire import BUS
@@ -236,9 +235,13 @@ async def collect_counts(broker: Broker) -> None:
             if run and queries.has_ended(tx, run):
                 with suppress(Refusal):  # A full disk. The files stay for the next time.
                     if uses := Spool(folder).read():
-                        count = partial(
-                            usage.account, config=broker.config, run=run, request=Account(uses)
-                        )
-                        await broker.bus.submit(count)
+                        await _count(broker, run, uses)
                     shutil.rmtree(folder, ignore_errors=True)
         await ended.wait()
+
+
+async def _count(broker: Broker, run: Run, uses: list[Use]) -> None:
+    costs = await prices.of_uses(broker, run, uses)
+    await broker.bus.submit(
+        lambda tx: budgets.account(tx, broker.config, run, Account(uses), costs)
+    )

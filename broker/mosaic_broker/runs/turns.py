@@ -15,7 +15,6 @@ from mosaic_broker.spending import caps, usage
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_schema.activity import Conversation, Failure, FailureKind, State, Turn
-from mosaic_schema.egress import Use
 from mosaic_schema.inert import one_line
 from mosaic_schema.wire import HUMAN
 
@@ -144,21 +143,8 @@ def _write(tx: Ledger, run: Run, kind: str, body: Conversation | Turn) -> None:
     events.write(tx, kind, run.business, run.role, run.id, run.id, msgspec.to_builtins(body))
 
 
-def record_turn(tx: Ledger, config: Config, run: Run, turn: Turn) -> None:
-    """Where the route has counted the tokens, the harness's figures add only the money."""
+def record_turn(tx: Ledger, config: Config, run: Run, turn: Turn, cost: float | None) -> None:
     if queries.latest_event(tx, run, "turn.ended")[1].get("number") == turn.number:
         return  # The reply was lost.
     _write(tx, run, "turn.ended", turn)
-    by, seat = usage.seat_of(config, run)
-    use, cost = Use(f"{run.id}/{turn.number}/{tx.head.seq}", tx.time, "reported"), turn.cost_usd
-    if queries.guards_of(tx, run).metered:
-        cost = None if seat and seat.settings.model_prices else cost
-    else:
-        use.input_tokens, use.cached_tokens = turn.input_tokens, turn.cached_tokens
-        use.output_tokens = turn.output_tokens
-        use.model = seat.settings.model or seat.settings.execution_model if seat else None
-        cost = usage.cost_of(seat, use) or cost
-    if use.tokens or cost:
-        usage.count(tx, by, run, use, cost)
-        if seat:
-            caps.review(tx, by, seat)
+    usage.count_turn(tx, config, run, turn, cost)

@@ -20,7 +20,7 @@ from mosaic_broker.host.processes import Process
 from mosaic_broker.host.waiting import first_of
 from mosaic_broker.server import refusals
 from mosaic_broker.server.activity import Activity
-from mosaic_broker.server.callers import Run
+from mosaic_broker.server.callers import Reservation, Run
 from mosaic_broker.server.effect_runner import Alert, EffectRunner
 from mosaic_broker.server.pacing import Allowance
 from mosaic_broker.server.poller import Poller
@@ -63,6 +63,8 @@ class LiveRun:
     #: Whether an interactive harness has been told what its role holds.
     briefed: bool = False
     activity: Activity = field(default_factory=Activity)
+    #: None until its proxy has reported.
+    reservation: Reservation | None = None
 
     @property
     def start_time(self) -> int:

@@ -1,12 +1,13 @@
 """The stamps that a rule receives. Nothing in them came from a payload."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
 from mosaic_broker.config.model import Business, Config, Project, Seat
 from mosaic_broker.server.queries import has_released, holder_of
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_schema.egress import Amount
 from mosaic_schema.errors import NotTheHolder
 from mosaic_schema.wire import HUMAN
 
@@ -99,3 +100,12 @@ def require_holder(tx: Ledger, caller: Holder) -> None:
 
 def lost_role(run: Run) -> NotTheHolder:
     return NotTheHolder(f"This run lost the role {run.role} for good. Stop working, and exit.")
+
+
+class Reservation(NamedTuple):
+    """What a run holds of the day's caps, for its requests that are not counted yet."""
+
+    business: str
+    role: str
+    amount: Amount
+    at: float

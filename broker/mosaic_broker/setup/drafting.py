@@ -5,25 +5,28 @@ A value comes from a flag, else from the files, else from what can be detected, 
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import convert
 
 from mosaic_broker.config import loading
 from mosaic_broker.config.businesses import project_file
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import read_json
-from mosaic_broker.config.variables import REGISTRY
+from mosaic_broker.config.variables import REGISTRY, Dollars
 from mosaic_broker.host.places import Places
 from mosaic_broker.landing import rehearsals
 from mosaic_broker.launcher.harnesses import HARNESSES, cloud_providers
 from mosaic_broker.setup import builds, survey
+from mosaic_client.rendering import money
 
 _COMMANDS = ("workspace.setup", "suites")
 NO_SUITE = "With no suite nothing tests a change, and a review alone lets it land."
-_USUAL_CAP = REGISTRY["limits.tokensPerDay"].default
+_DOLLARS, _TOKENS = "limits.dollarsPerDay", "limits.tokensPerDay"
 #: What each definition gains, so that it can do by itself what its contract asks of it.
 _WIDER = {"cto": ["git.push.working"], "pm": ["task.reassign", "task.scope.change"]}
 
@@ -38,6 +41,7 @@ class Choices:
     base_url: str | None = None
     key_file: Path | None = None
     notify_file: Path | None = None
+    dollars_per_day: float | None = None
     tokens_per_day: int | None = None
     brief_at: str | None = None
     suites: tuple[str, ...] = ()
@@ -83,13 +87,7 @@ def for_business(places: Places, id: str, root: Path, choices: Choices) -> Propo
     values |= {key: value for key, value in given.items() if value}
     _add_key(places, proposal, business, choices)
 
-    if choices.tokens_per_day is not None:
-        values["limits.tokensPerDay"] = choices.tokens_per_day
-    elif first and "limits.tokensPerDay" not in values:
-        question = "How many tokens may each role use in a day, cached ones included?"
-        values["limits.tokensPerDay"] = choices.ask(question, _USUAL_CAP, type=click.IntRange(0))
-    cap = values.get("limits.tokensPerDay", _USUAL_CAP)
-    facts["Cap"] = f"{cap:,} tokens a day for each role" if cap else "none"
+    facts["Cap"] = _add_caps(values, choices, first=first)
 
     for_project(places, proposal, business, root, choices, first=first)
     if choices.notify_file:
@@ -106,6 +104,29 @@ def for_business(places: Places, id: str, root: Path, choices: Choices) -> Propo
     if first:
         _widen(places, proposal, business)
     return proposal
+
+
+def dollars(text: str | float) -> float:
+    """An amount as a person types it."""
+    with suppress(ValueError):
+        amount = convert(float(str(text).strip().removeprefix("$")), Dollars)
+        return int(amount) if amount % 1 == 0 else amount
+    raise click.BadParameter("Give a number of dollars up to a million, such as 20 or 7.50.")
+
+
+def _add_caps(values: dict[str, Any], choices: Choices, *, first: bool) -> str:
+    """Returns those that will hold, in words."""
+    flags = {_DOLLARS: choices.dollars_per_day, _TOKENS: choices.tokens_per_day}
+    given = {key: value for key, value in flags.items() if value is not None}
+    values |= given
+    if first and not given and _DOLLARS not in values:
+        question = "How many dollars may the team spend in a day? 0 is for no cap"
+        values[_DOLLARS] = choices.ask(question, REGISTRY[_DOLLARS].default, type=dollars)
+    amount, tokens = (values.get(key, REGISTRY[key].default) for key in flags)
+    caps = [f"{money(amount)} a day for the team"] if amount else []
+    if tokens:
+        caps.append(f"{tokens:,} tokens a day for each role")
+    return ", and ".join(caps) or "none"
 
 
 def for_project(

@@ -10,7 +10,7 @@ from datetime import datetime
 import click
 
 from mosaic_client.rendering import money, standing_of, tokens
-from mosaic_schema.egress import Spent
+from mosaic_schema.egress import SUBSCRIPTION, Cap, Spent, Usage
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.mail import Message
 from mosaic_schema.runs import Guards, RoleStatus
@@ -99,9 +99,40 @@ def guards(role: RoleStatus) -> str | None:
 
 
 def spent(found: Spent) -> str:
+    used = f"{tokens(found.tokens)} tokens"
     if found.cost_usd is None:
-        return f"{tokens(found.tokens)} tokens"
-    return f"{tokens(found.tokens)} tokens, and {money(found.cost_usd)} where a price is known"
+        return f"{used}, with no price" if found.tokens else used
+    if found.unpriced_tokens:
+        return (
+            f"{used}, for {money(found.cost_usd)} and {tokens(found.unpriced_tokens)} with no price"
+        )
+    return f"{used}, for {money(found.cost_usd)}"
+
+
+def cost(found: Spent) -> str:
+    """For a column beside the tokens."""
+    if found.cost_usd is None:
+        return "no price"
+    rest = f" + {tokens(found.unpriced_tokens)} with no price" if found.unpriced_tokens else ""
+    return f"{money(found.cost_usd)}{rest}"
+
+
+def unpriced(found: Usage) -> str | None:
+    if not found.unpriced:
+        return None
+    parts = [f"{one_line(name)} ({tokens(count)})" for name, count in found.unpriced.items()]
+    words = f"No price, so only the caps on tokens hold: {', '.join(parts)}."
+    if found.unpriced.keys() - {SUBSCRIPTION}:
+        words += " `model.prices` gives a model one."
+    return words
+
+
+def dearest_first(parts: dict[str, Spent]) -> list[tuple[str, Spent]]:
+    return sorted(parts.items(), key=lambda part: (-(part[1].cost_usd or 0), -part[1].tokens))
+
+
+def of_cap(cap: Cap, amount: float) -> str:
+    return str(money(amount)) if cap.unit == "dollars" else f"{amount:,} tokens"
 
 
 def in_board_order(tasks: list[Task]) -> list[Task]:

@@ -85,8 +85,8 @@ _SENTENCES = {
     "host.refused": "The proxy kept {role} from {subject}",
     "host.approved": "{who} let {role} reach {subject}",
     "host.withdrawn": "{who} took {subject} from {role}",
-    "cap.reached": "{who} reached a cap of {limit} tokens",
-    "cap.raised": "{who} allowed {more} more tokens today",
+    "cap.reached": "{who} reached a cap of {limit} {unit}",
+    "cap.raised": "{who} allowed {more} more {unit} today",
     "passkey.invited": "You made a link to enrol a passkey",
     "passkey.enrolled": "You enrolled the passkey {name!q}",
     "passkey.removed": "You removed the passkey {id}",
@@ -168,6 +168,7 @@ def _words(event: Event) -> dict[str, str]:
     actor = event.actor_role or "A caller"
     words = {
         "role": actor,
+        "unit": "tokens",  # Of a cap, in the events of earlier versions.
         "subject": subject,
         "id": short(subject),
         "kind": event.kind.partition(".")[2],

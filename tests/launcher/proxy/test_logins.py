@@ -54,9 +54,11 @@ def test_the_token_goes_to_the_model_alone_and_is_nowhere_in_the_run(  # Case 74
     world, sealed, vendors, log_in
 ):
     log_in()
-    run = sealed()
+    run = sealed({"model.prices": {"*": {"input": 1, "output": 1}}})
     assert ANSWER in run.must(ASK)
-    assert used(world, TOKENS).total.estimated_tokens == 0
+    found = used(world, TOKENS)
+    assert (found.total.estimated_tokens, found.total.cost_usd) == (0, None)
+    assert found.unpriced == {"a subscription": TOKENS}
     for path in ("api/oauth/profile", "v1/messages/batches", "v1/messages/", "v1/files"):
         assert "lent only for" in run.must(ASK.replace("v1/messages", path))
     assert len(vendors.requests) == 1

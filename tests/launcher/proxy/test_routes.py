@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from tests.support.replies import STREAMS, TOKENS, used
+from tests.support.replies import CAPPED, STREAMS, TOKENS, used
 from tests.support.servers import Server, events
 from tests.support.world import until
 
@@ -131,19 +131,20 @@ def test_usage_is_shown_by_role_task_and_day_with_money_and_is_exported(world, s
     }
     assert (found.by_role["coder"].cached_tokens, found.total.cost_usd) == (1800, 0.6)
     shown = world.busctl("usage").stdout
-    assert all(words in shown for words in ("$0.60", ref, "█", *found.by_day))
+    assert found.by_requirement["REQ-1"].cost_usd == 0.3
+    assert all(words in shown for words in ("$0.60", "$50.00", "REQ-1", ref, "█", *found.by_day))
     exported = map(json.loads, world.busctl("export").stdout.splitlines())
     assert [e["body"]["tokens"] for e in exported if e["kind"] == "model.used"] == [TOKENS] * 2
     assert "mosaic.costUsd" in world.busctl("export", "--format", "otlp").stdout
 
 
 def test_a_looping_script_is_stopped_within_one_request_of_its_cap(world, sealed, model):
-    run = sealed({"limits.tokensPerDay": 6000})
+    run = sealed({"limits.tokensPerDay": 6 * CAPPED - 1})
     assert run.must(f"for n in $(seq 8); do {STATUS}; done").split() == ["200"] * 6 + ["429"] * 2
     (asked,) = world.desk.open_decisions().decisions
     assert (asked.action, asked.raised_by_role) == ("spend", "coder")
     assert ["80%" in m.body for m in world.desk.waiting_mail() if not m.decision] == [True]
-    assert "6,000 tokens" in world.await_state("coder", "limited").state_note
+    assert "1,181 tokens" in world.await_state("coder", "limited").state_note
 
     run.exit()
     world.restart()
@@ -155,13 +156,57 @@ def test_a_looping_script_is_stopped_within_one_request_of_its_cap(world, sealed
 
 
 def test_a_business_has_a_cap_of_its_own(world, sealed, model):
-    coder, cto = sealed({"limits.businessTokensPerDay": 2000}), sealed(role="cto")
+    coder, cto = sealed({"limits.businessTokensPerDay": 2 * CAPPED}), sealed(role="cto")
     assert [run.must(STATUS) for run in (coder, cto)] == ["200", "200"]
     used(world, 2 * TOKENS)
     assert [run.must(STATUS) for run in (coder, cto)] == ["429", "429"]
     assert ["all of acme" in each.target for each in world.desk.open_decisions().decisions] == [
         True
     ]
+
+
+@pytest.mark.parametrize(
+    ("cap", "padding"),
+    [({"limits.businessTokensPerDay": 10**6}, 0), ({"limits.dollarsPerDay": 6}, 2_400_000)],
+)
+def test_parallel_requests_of_several_roles_pass_a_cap_by_one(
+    world, sealed, model, cap, padding
+):  # Field case 97.
+    runs = sealed(cap), sealed(role="cto")
+    usage = {"input_tokens": 1}
+    reply = {"model": "claude-sonnet-4-5", "usage": usage}
+    model.answer = lambda _: (200, {}, [json.dumps(reply).encode()])
+    if padding:  # After a small reply, only their size says that the next are large.
+        assert [run.must(STATUS) for run in runs] == ["200", "200"]
+    usage["input_tokens"] = 600_000
+    large = STATUS.replace('"{}"', "@/tmp/body")
+    script = f"printf %{padding + 2}s . >/tmp/body; for n in 1 2 3 4; do {large} & done; wait"
+    started = [run.start("sh", "-c", script) for run in runs]
+    statuses = " ".join(each.finish().stdout for each in started).split()
+    assert sorted(statuses) == ["200"] * 2 + ["429"] * 6
+    assert round(used(world, 1_200_000).total.cost_usd, 2) == 7.2
+
+
+def test_a_reservation_ends_with_its_run(world, sealed, model):
+    coder, cto = sealed({"limits.businessTokensPerDay": 1000}), sealed(role="cto")
+    answer, go_on = model.answer, held_stream(model)
+    assert coder.start("sh", "-c", ASK).stdout.readline()
+    model.answer = answer
+    waiting = cto.start("sh", "-c", f"{STATUS} --max-time 20")
+    coder.launcher.kill()
+    assert waiting.finish().stdout.split() == ["200"]
+    go_on.set()
+
+
+def test_an_error_in_a_stream_costs_nothing_and_frees_its_reservation(world, sealed, model):
+    coder, cto = sealed({"limits.businessTokensPerDay": 1000}), sealed(role="cto")
+    answer, error = model.answer, {"type": "error", "error": {"type": "overloaded_error"}}
+    model.answer = lambda _: (200, {}, events(error))
+    assert "overloaded_error" in coder.must(ASK)
+    model.answer = answer
+    assert cto.must(f"{STATUS} --max-time 20") == "200"
+    assert (list(used(world, TOKENS).by_role), world.desk.waiting_mail()) == (["cto"], [])
+    assert not list((world.places.data / "usage").glob(f"{coder.id}/*"))
 
 
 def test_a_reply_without_usage_is_estimated_and_reported(world, sealed, model):
@@ -184,7 +229,7 @@ def test_a_stream_that_breaks_off_counts_and_looks_broken(world, sealed, model):
 def test_while_the_daemon_is_away_streams_go_on_the_cap_holds_and_no_count_is_lost(
     world, sealed, model
 ):
-    run, go_on = sealed({"limits.tokensPerDay": 2000}), held_stream(model)
+    run, go_on = sealed({"limits.tokensPerDay": 2 * CAPPED}), held_stream(model)
     streaming = run.start("sh", "-c", ASK)
     assert b"message_start" in streaming.stdout.readline()
     world.stop_daemon(signal.SIGKILL)

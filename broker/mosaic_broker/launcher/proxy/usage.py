@@ -2,9 +2,13 @@
 
 It knows Anthropic's Messages and OpenAI's Responses and Chat Completions, streamed or not, and the
 binary frames in which Amazon Bedrock streams Messages.
+
+An API can fail after it has answered 200, and says so in the stream. Such a reply counts only the
+figures that it gave, and nothing is estimated for it.
 """
 
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -19,10 +23,21 @@ PART_BYTES = 4 * 1024 * 1024
 _BYTES_PER_TOKEN = 4
 #: A frame opens with its length, its headers' length and a checksum, and ends with a checksum.
 _PRELUDE_BYTES, _CHECKSUM_BYTES = 12, 4
+#: A header is its name, its type, and its value's length and text.
+_FAILED_FRAME = re.compile(rb":message-type\x07\x00(\x09exception|\x05error)")
 
 
 class _Details(Struct):
     cached_tokens: Tokens | None = None
+    cache_write_tokens: Tokens | None = None
+
+
+class _Writes(Struct):
+    ephemeral_1h_input_tokens: Tokens | None = None
+
+
+class _Tools(Struct):
+    web_search_requests: Tokens | None = None
 
 
 class _Figures(Struct):
@@ -34,9 +49,13 @@ class _Figures(Struct):
     cache_creation_input_tokens: Tokens | None = None
     input_tokens_details: _Details | None = None
     prompt_tokens_details: _Details | None = None
+    cache_creation: _Writes | None = None
+    server_tool_use: _Tools | None = None
+    speed: Any = None
 
 
 class _Choice(Struct):
+    finish_reason: Any = None
     delta: Any = None
 
 
@@ -46,7 +65,10 @@ class _Part(Struct):
     type: str | None = None
     model: str | None = None
     usage: _Figures | None = None
-    message: "_Part | None" = None
+    service_tier: Any = None
+    error: Any = None
+    #: Text in an error of the Responses API.
+    message: "_Part | str | None" = None
     response: "_Part | None" = None
     delta: Any = None
     choices: list[_Choice] | None = None
@@ -68,7 +90,8 @@ class Reader:
         self._after_cr = False
         self._model: str | None = None
         self._counts: dict[str, int] = {}
-        self._final = False
+        self._service: dict[str, str] = {}
+        self._final = self._failed = False
         self._bytes = self._text = 0
 
     def feed(self, data: bytes) -> None:
@@ -97,12 +120,15 @@ class Reader:
         if self._line:
             self._end_line()
         self._end_event()
-        counts = {"input_tokens": _estimate(request_bytes)} | self._counts
-        source: Source = "measured" if self._final else "unread" if whole else "cut"
-        if not self._final:
+        counts: dict[str, Any] = dict(self._counts)
+        source: Source = "measured"
+        if not (self._final or self._failed):
+            source = "unread" if whole else "cut"
             seen = _estimate(self._text or (self._bytes if whole or not self._is_stream else 0))
             counts["output_tokens"] = max(counts.get("output_tokens", 0), seen)
-        return Use(id, at, source, model=self._model, **counts)
+        if not self._failed:
+            counts.setdefault("input_tokens", _estimate(request_bytes))
+        return Use(id, at, source, model=self._model, service=self._service, **counts)
 
     def _feed_frames(self, frame: bytearray, data: bytes) -> None:
         frame += data
@@ -114,6 +140,9 @@ class Reader:
             if len(frame) < length:
                 return
             payload = frame[_PRELUDE_BYTES + headers : length - _CHECKSUM_BYTES]
+            self._failed |= bool(
+                _FAILED_FRAME.search(frame, _PRELUDE_BYTES, _PRELUDE_BYTES + headers)
+            )
             del frame[:length]
             with suppress(ValueError, RecursionError, msgspec.DecodeError):
                 self._event += msgspec.json.decode(payload, type=_Chunk).event
@@ -127,6 +156,8 @@ class Reader:
             self._end_event()
         elif self._line.startswith(b"data:"):
             self._keep(self._event, bytes(self._line[5:]) + b"\n")
+        elif self._line.startswith(b"event:"):
+            self._failed |= self._line[6:].strip() == b"error"
         self._line.clear()
 
     def _end_event(self) -> None:
@@ -136,26 +167,37 @@ class Reader:
 
     def _take(self, part: _Part) -> None:
         self._text += _length([part.delta, *(choice.delta for choice in part.choices or ())])
-        inner = part.message or part.response or part
+        inner = part.message if isinstance(part.message, _Part) else part.response or part
+        figures = part.usage or inner.usage or _Figures()
         self._model = (inner.model or "")[:200] or self._model
-        if counts := _counts(part.usage or inner.usage or _Figures()):
+        self._failed |= part.type in ("error", "response.failed") or bool(part.error or inner.error)
+        self._failed |= any(choice.finish_reason == "error" for choice in part.choices or ())
+        for name, value in (("service_tier", inner.service_tier), ("speed", figures.speed)):
+            if value and isinstance(value, str):
+                self._service[name] = value[:50]
+        if counts := _counts(figures):
             # Each figure is a running total, and a later event may leave it out or give 0.
             self._counts |= {kind: max(n, self._counts.get(kind, 0)) for kind, n in counts.items()}
             self._final |= part.type != "message_start" and any(self._counts.values())
 
 
 def _counts(said: _Figures) -> dict[str, int]:
-    """OpenAI's input includes what was cached. Anthropic's leaves out both uses of the cache."""
+    """OpenAI's input includes both uses of the cache. Anthropic's leaves both out."""
     prompt = said.prompt_tokens if said.input_tokens is None else said.input_tokens
     details = said.input_tokens_details or said.prompt_tokens_details or _Details()
-    within, written = details.cached_tokens or 0, said.cache_creation_input_tokens or 0
+    read_within, written_within = details.cached_tokens or 0, details.cache_write_tokens or 0
+    written = written_within or said.cache_creation_input_tokens or 0
     counts = {
-        "cached_tokens": within or said.cache_read_input_tokens or 0,
+        "cached_tokens": read_within or said.cache_read_input_tokens or 0,
         "output_tokens": said.output_tokens or said.completion_tokens or 0,
         "written_tokens": written,
+        "written_for_hour_tokens": (said.cache_creation or _Writes()).ephemeral_1h_input_tokens
+        or 0,
+        "web_searches": (said.server_tool_use or _Tools()).web_search_requests or 0,
     }
     if prompt is not None:
-        counts["input_tokens"] = min(max(prompt - within, 0) + written, 10**12)
+        fresh = max(prompt - read_within, 0) + (0 if written_within else written)
+        counts["input_tokens"] = min(fresh, 10**12)
     return counts if any(counts.values()) else {}
 
 
