@@ -7,10 +7,12 @@ import signal
 import sys
 from contextlib import suppress
 
+import click
 import jsonschema
 import pytest
 
 from mosaic_broker.host.processes import await_exit
+from mosaic_broker.setup import drafting
 from mosaic_schema.errors import Refusal
 from tests.support.packages import need
 from tests.support.world import until
@@ -78,6 +80,12 @@ def test_it_asks_only_for_the_key_and_the_cap_and_keeps_the_key_out_of_sight(fre
     ]
     assert "sk-typed-in" not in done.stdout
     assert "Nothing failed." in done.stdout
+
+
+@pytest.mark.parametrize("amount", ["nan", "inf", "-1", "ten", "1e7"])
+def test_an_amount_that_is_no_cap_is_refused(amount):
+    with pytest.raises(click.BadParameter, match="number of dollars"):
+        drafting.dollars(amount)
 
 
 def test_for_a_business_that_exists_it_shows_the_change_and_asks(fresh):

@@ -187,14 +187,16 @@ def test_parallel_requests_of_several_roles_pass_a_cap_by_one(
     assert round(used(world, 1_200_000).total.cost_usd, 2) == 7.2
 
 
-def test_a_reservation_ends_with_its_run(world, sealed, model):
+def test_a_request_waits_for_a_reservation_which_ends_with_its_run(world, sealed, model):
     coder, cto = sealed({"limits.businessTokensPerDay": 1000}), sealed(role="cto")
     answer, go_on = model.answer, held_stream(model)
     assert coder.start("sh", "-c", ASK).stdout.readline()
     model.answer = answer
+    assert cto.sh(f"{STATUS} --max-time 0.5").stdout.split() == ["000"]
     waiting = cto.start("sh", "-c", f"{STATUS} --max-time 20")
     coder.launcher.kill()
     assert waiting.finish().stdout.split() == ["200"]
+    assert len(model.requests) == 2  # The one that was given up never went.
     go_on.set()
 
 

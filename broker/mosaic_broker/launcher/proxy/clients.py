@@ -1,6 +1,7 @@
 """One connection from the run, as HTTP/1.1."""
 
 import json
+import select
 from collections.abc import AsyncIterator, Iterable
 from http import HTTPStatus
 
@@ -46,6 +47,12 @@ class Client:
         if b"transfer-encoding" in names and b"content-length" in names:
             raise Refused(400, "The request gives its length in two ways. Use one.")
         return request
+
+    def has_left(self) -> bool:
+        """Whether it has closed its end, even if some of what it sent is still unread."""
+        poller = select.poll()
+        poller.register(self.stream.socket, select.POLLRDHUP)
+        return bool(poller.poll(0))
 
     async def body(self) -> AsyncIterator[bytes]:
         if self._http.they_are_waiting_for_100_continue:

@@ -11,7 +11,7 @@ that none is lost if either process dies.
 import math
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -89,10 +89,12 @@ class Meter:
                         break
 
     @asynccontextmanager
-    async def counted(self, request_bytes: int) -> AsyncIterator[MeteredRequest]:
+    async def counted(
+        self, request_bytes: int, has_left: Callable[[], bool]
+    ) -> AsyncIterator[MeteredRequest]:
         """Raises Refused at a cap. However the block ends, the request is counted."""
         id = str(uuid.uuid4())
-        await self._admit(id, request_bytes)
+        await self._admit(id, request_bytes, has_left)
         at = time.time()
         metered = MeteredRequest(request_bytes)
         try:
@@ -116,9 +118,14 @@ class Meter:
             del self._in_flight[id]
             self._note_change()
 
-    async def _admit(self, id: str, request_bytes: int) -> None:
+    async def _admit(self, id: str, request_bytes: int, has_left: Callable[[], bool]) -> None:
+        """A request whose client has given up while it waited is not paid for."""
+        began = trio.current_time()
         async with self._admitting:
             while True:
+                if trio.current_time() >= began + _WAIT_SECONDS and has_left():
+                    message = "The connection was closed while its request waited. Keep it open."
+                    raise Refused(408, message, "api_error")
                 changed = self._changed
                 if len(self._in_flight) < _IN_FLIGHT and await self._reserve(id, request_bytes):
                     return

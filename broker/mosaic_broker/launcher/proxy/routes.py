@@ -58,7 +58,8 @@ class Routes:
         is_free = _COSTS_NOTHING.search(rest.partition("?")[0])
         meter = self._meter if is_paid and not is_free else None
         size = int(dict(request.headers).get(b"content-length", 0))
-        async with meter.counted(size) if meter else nullcontext(MeteredRequest(size)) as metered:
+        counted = meter.counted(size, client.has_left) if meter else None
+        async with counted or nullcontext(MeteredRequest(size)) as metered:
             try:
                 if route.login:
                     await self._lend(client, request, route, rest, metered)
