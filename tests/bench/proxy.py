@@ -49,7 +49,7 @@ def measure():
         world.set_variables(
             settings | {"model.baseUrl": server.url, "limits.tokensPerDay": 10**9}, "coder"
         )
-        runs = [world.launch(role) for role in ("cto", "coder")]
+        runs = [world.launch("cto", confined=False), world.launch("coder")]
         command = (sys.executable, "-c", CLIENT, server.address, REQUESTS)
         rounds = [[n for run in runs for n in run.execute(*command).json] for _ in range(ROUNDS)]
         peak = peak_mb(Path(f"/proc/{runs[1].launcher.pid}/status").read_text())
