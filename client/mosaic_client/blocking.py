@@ -15,6 +15,7 @@ from mosaic_schema.decisions import Decision, Decisions
 from mosaic_schema.framing import Frames
 from mosaic_schema.mail import Message, Messages
 from mosaic_schema.methods import Blocking, Method, R
+from mosaic_schema.requirements import Requirement, Requirements
 from mosaic_schema.tasks import Task, Tasks
 from mosaic_schema.wire import Request
 
@@ -135,6 +136,15 @@ def all_decisions(page_after: Callable[[int | None], Decisions]) -> list[Decisio
         page = page_after(found[-1].seq)
         found += page.decisions
     return sorted(found, key=lambda decision: (decision.class_ != "gated", decision.seq))
+
+
+def all_requirements(page_from: Callable[[int | None], Requirements]) -> list[Requirement]:
+    page = page_from(None)
+    found = page.requirements
+    while page.next:
+        page = page_from(page.next)
+        found += page.requirements
+    return found
 
 
 def all_tasks(page_from: Callable[[int | None], Tasks]) -> list[Task]:

@@ -13,12 +13,15 @@ from mosaic_schema.inert import inert, inert_json
 
 def text_or_stdin(text: str) -> str:
     """`text`, or for `-` the whole of stdin."""
-    if text != "-":
-        return text
+    return text_of(sys.stdin.buffer.read(), "Standard input") if text == "-" else text
+
+
+def text_of(data: bytes, source: str) -> str:
+    """UTF-8, or the UTF-16 that Windows marks as such."""
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeError as error:
-        raise MalformedCall(f"Standard input is not UTF-8 ({error}). Convert it first.") from None
+        raise MalformedCall(f"{source} is not UTF-8 ({error}). Convert it first.") from None
 
 
 def as_line(value: object) -> bytes:

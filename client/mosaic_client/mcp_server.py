@@ -27,6 +27,7 @@ from mosaic_schema.inert import inert, inert_json
 from mosaic_schema.mail import Messages
 from mosaic_schema.methods import Method
 from mosaic_schema.reports import Strict
+from mosaic_schema.requirements import Requirements
 from mosaic_schema.tasks import Task, Tasks
 from mosaic_schema.wire import Nothing, Reply, Request
 
@@ -155,6 +156,10 @@ def _result(method: Method[..., Any], reply: Reply) -> tuple[str, dict[str, Any]
         if reply.state == "open":
             words += f" {reply.route_to} answers by mail."
         return words, {"id": reply.id, "state": reply.state, "routeTo": reply.route_to}
+    if isinstance(reply, Requirements):
+        text = rendering.requirements(reply.requirements)
+        text += f"\nFor more, call again with skip={reply.next}." if reply.next else ""
+        return rendering.cut(text, RESULT_BYTES, "`mosaic requirement show` has it whole"), None
     document = inert_json(msgspec.json.encode(reply).decode())
     data = msgspec.to_builtins(reply) if len(document.encode()) <= RESULT_BYTES else None
     match reply:

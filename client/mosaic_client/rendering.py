@@ -6,8 +6,9 @@ daemon's own words.
 
 from mosaic_schema.decisions import Decision
 from mosaic_schema.git import Changeset
-from mosaic_schema.inert import one_line, quoted, short
+from mosaic_schema.inert import inert, one_line, quoted, short
 from mosaic_schema.mail import Message
+from mosaic_schema.requirements import Cited, Requirement
 from mosaic_schema.tasks import Landing, Round, Task
 
 #: For each kind of decision, what its answer does. {role} is the role that it was raised by.
@@ -46,7 +47,22 @@ def header(message: Message) -> str:
 
 
 def mail(messages: list[Message]) -> str:
-    return "\n\n".join(f"{header(each)}\n{quoted(each.body)}" for each in messages) or "No mail."
+    return "\n\n".join(_letters(messages)) or "No mail."
+
+
+def _letters(messages: list[Message]) -> list[str]:
+    """A requirement stands outside the gutter, where no sender can write. Each is given once."""
+    found, given = [], dict[str, str]()
+    for message in messages:
+        start = message.requirement_at or len(message.body)
+        text, attached = f"{header(message)}\n{quoted(message.body[:start])}", message.body[start:]
+        if attached in given:
+            text += f"\nIts requirement is the one after message {short(given[attached])}."
+        elif attached:
+            given[attached] = message.id
+            text += f"\n{inert(attached)}"
+        found.append(text)
+    return found
 
 
 def decision(found: Decision) -> str:
@@ -159,7 +175,7 @@ def landing(found: Landing) -> str:
 
 def task(found: Task) -> str:
     facts = {
-        "Requirement": found.requirement_ref,
+        "Requirement": requirement_name(found),
         "After": ", ".join(found.after or ()),
         "Work lock": found.lock,
         "Priority": found.priority,
@@ -186,7 +202,57 @@ def task(found: Task) -> str:
     for remark in found.comments or ():
         lines.append(f"Comment from {one_line(remark.role)}, {one_line(remark.at)}")
         lines.append(quoted(remark.text))
+    if found.requirement and found.requirement.text:
+        lines.append(_words(found.requirement))
     return "\n".join(lines)
+
+
+def requirement_name(found: Task) -> str | None:
+    """It says so if the name has no text behind it. A listing does not tell."""
+    cited = found.requirement
+    if cited and cited.dropped:
+        return f"{cited.ref}, which is dropped"
+    if cited and cited.text is None:
+        return f"{cited.ref}, which has no text"
+    return found.requirement_ref
+
+
+def requirement(found: Requirement) -> str:
+    lines = [_words(found)]
+    for each in found.tasks:
+        who = each.assignee or "unassigned"
+        lines.append(one_line(f"Task {each.ref}, {each.state}, {who}: {each.title}"))
+    return "\n".join(lines if found.tasks else [*lines, "It has no task."])
+
+
+def requirements(found: list[Requirement]) -> str:
+    """One that was asked for by its name comes in full, and a listing has a line for each."""
+    lines = [
+        requirement(each)
+        if each.earlier is not None
+        else f"{one_line(each.ref)} ({progress(each)}): {gist(each.text or '', 120)}"
+        for each in found
+    ]
+    return "\n".join(lines) or "The human has given no requirement."
+
+
+def progress(found: Requirement) -> str:
+    states = [each.state for each in found.tasks if each.state != "cancelled"]
+    if found.dropped or not states:
+        return "dropped" if found.dropped else "no task"
+    return f"{states.count('done')} of {len(states)} closed"
+
+
+def gist(text: str, width: int) -> str:
+    """The start of a longer text, on one line."""
+    return one_line(" ".join(text[: 4 * width].lstrip("# \n").split()), width)
+
+
+def _words(found: Cited | Requirement) -> str:
+    name = f"Requirement {one_line(found.ref)}" + (", now dropped" if found.dropped else "")
+    if found.text is None:
+        return f"{name} has no text. Tasks cite it, but the human has given none."
+    return f"{name}, in the human's own words:\n{quoted(found.text)}"
 
 
 def cut(text: str, size: int, way_out: str) -> str:
@@ -199,10 +265,14 @@ def cut(text: str, size: int, way_out: str) -> str:
 
 def mail_within(messages: list[Message], size: int) -> str:
     """Every message, in about `size` bytes. Short ones stay whole, and long ones share the rest."""
-    texts = [mail([message]) for message in messages]
+    texts = _letters(messages)
     by_length = sorted(range(len(texts)), key=lambda n: len(texts[n]))
     for done, n in enumerate(by_length):
-        texts[n] = cut(texts[n], size // (len(texts) - done) - 2, "`mosaic inbox` shows it whole")
+        way_out = "`mosaic inbox` shows it whole"
+        if messages[n].requirement_at and messages[n].task_ref:
+            task = one_line(messages[n].task_ref or "")
+            way_out = f"before you go on, read the whole requirement with `mosaic task show {task}`"
+        texts[n] = cut(texts[n], size // (len(texts) - done) - 2, way_out)
         size -= len(texts[n].encode()) + 2
     return "\n\n".join(texts) or mail([])
 

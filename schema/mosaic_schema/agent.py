@@ -1,6 +1,17 @@
 """The interface that agents call. A method with a `tool` name is also offered to models."""
 
-from mosaic_schema import activity, decisions, finding, git, hooks, mail, reports, runs, tasks
+from mosaic_schema import (
+    activity,
+    decisions,
+    finding,
+    git,
+    hooks,
+    mail,
+    reports,
+    requirements,
+    runs,
+    tasks,
+)
 from mosaic_schema.methods import Interface, Method
 from mosaic_schema.wire import Done, Nothing
 
@@ -121,6 +132,14 @@ class Agent(Interface):
         tool="withdraw_decision",
     )
 
+    read_requirements = Method(
+        requirements.ReadRequirements,
+        requirements.Requirements,
+        "holder",
+        "read",
+        "The human's own words for the requirement `ref`. Without `ref`, a list.",
+        tool="read_requirement",
+    )
     create_task = Method(
         tasks.CreateTask,
         tasks.Task,

@@ -59,7 +59,7 @@ class FrameTooLarge(Refusal):
 
 
 class TextTooLong(Refusal):
-    """A text field is over 256 KiB, or a message's copies are over 2 MiB."""
+    """A text is over 256 KiB, a requirement over 64 KiB, or a message's copies over 2 MiB."""
 
 
 class ListTooLong(Refusal):

@@ -7,6 +7,7 @@ from msgspec import Meta
 from mosaic_schema.decisions import Decision
 from mosaic_schema.mail import Message
 from mosaic_schema.reports import Filed
+from mosaic_schema.requirements import Requirement
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
 from mosaic_schema.wire import Id, Limit, Line, Reply, Request, Scoped
@@ -18,7 +19,7 @@ class Search(Request):
 
 
 class Hit(Reply):
-    """A message, decision, task or report in which the words occur."""
+    """A message, decision, requirement, task or report in which the words occur."""
 
     kind: str
     id: str
@@ -47,3 +48,4 @@ class Story(Reply):
     run: dict[str, Any] | None = None
     task: Task | None = None
     report: Filed | None = None
+    requirement: Requirement | None = None

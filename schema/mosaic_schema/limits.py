@@ -2,6 +2,8 @@
 
 FRAME_BYTES = 1024 * 1024
 TEXT_BYTES = 256 * 1024
+#: A requirement goes whole into each assignment and each review, so a model must have room for it.
+REQUIREMENT_BYTES = 64 * 1024
 LIST_ITEMS = 1000
 CONNECTIONS_PER_RUN = 64
 OPEN_DECISIONS_PER_ROLE = 500

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from mosaic_schema.mail_classes import MailClass
+from mosaic_schema.requirements import RequirementChanged
 from mosaic_schema.wire import Id, Limit, Reply, Request, Scoped, Seconds, Seq, Text
 
 Key = Annotated[Id, Meta(description="The same key and payload again give the first receipt.")]
@@ -31,6 +32,9 @@ class Message(Reply):
     decision: str | None
     task_ref: str | None
     body: str
+    requirement_at: (
+        Annotated[int, Meta(description="From this character on, the bus wrote the body.")] | None
+    ) = None
 
 
 class Send(Request):
@@ -50,6 +54,10 @@ class Instruct(Send, kw_only=True):
 class Sent(Reply):
     id: str
     ids: list[str]
+
+
+class Instructed(Sent):
+    requirements: list[RequirementChanged]
 
 
 class Fetch(Request):

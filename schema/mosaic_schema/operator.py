@@ -12,6 +12,7 @@ from mosaic_schema import (
     measures,
     passkeys,
     reports,
+    requirements,
     runs,
     standing,
     tasks,
@@ -90,7 +91,13 @@ class Operator(Interface):
         "Takes a role from its holder and stops the run, citing a decision made for the purpose.",
     )
 
-    send = Method(mail.Instruct, mail.Sent, "operator", "keyed", "Mails a role as `human`.")
+    send = Method(
+        mail.Instruct,
+        mail.Instructed,
+        "operator",
+        "keyed",
+        "Mails a role as `human`. A line that opens with a name such as `REQ-1:` is a requirement.",
+    )
     inbox = Method(
         mail.Look,
         mail.Messages,
@@ -167,6 +174,35 @@ class Operator(Interface):
     )
     withdraw_host = Method(
         egress.WithdrawHost, Done, "operator", "write", "Takes an approved host from a role."
+    )
+
+    add_requirement = Method(
+        requirements.AddRequirement,
+        requirements.RequirementChanged,
+        "operator",
+        "write",
+        "Stores the human's words under a name, and tells the delivery arbiter.",
+    )
+    amend_requirement = Method(
+        requirements.AmendRequirement,
+        requirements.RequirementChanged,
+        "operator",
+        "write",
+        "Gives a requirement a new text, and tells whoever works on it.",
+    )
+    drop_requirement = Method(
+        requirements.DropRequirement,
+        requirements.RequirementChanged,
+        "operator",
+        "write",
+        "Withdraws a requirement, and cancels its open tasks.",
+    )
+    read_requirements = Method(
+        requirements.ReadRequirementsIn,
+        requirements.Requirements,
+        "operator",
+        "read",
+        "The requirements, or one with its earlier texts.",
     )
 
     create_task = Method(tasks.CreateTaskIn, tasks.Task, "operator", "keyed", "Creates a task.")

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from mosaic_schema.git import Changeset
 from mosaic_schema.mail import Approval, Key
+from mosaic_schema.requirements import Cited
 from mosaic_schema.wire import Id, Reply, Request, Seq, Text
 
 State = Literal["todo", "in-progress", "in-review", "blocked", "done", "cancelled"]
@@ -89,6 +90,7 @@ class Task(Reply):
     waiting_for: (
         Annotated[list[str], Meta(description="Those of `after` that are not done.")] | None
     ) = None
+    requirement: Annotated[Cited, Meta(description="Not in a listing.")] | None = None
 
 
 class Tasks(Reply):

@@ -99,9 +99,8 @@ def rewrite_history(db):
     db.execute("UPDATE messages SET body = 'Forged' WHERE seq = 13")
     previous = db.execute("SELECT hash FROM deliveries WHERE seq = 12").get
     for table, seq in (("messages", 13), ("deliveries", 14)):
-        previous = link(
-            previous, table, db.execute(f"SELECT * FROM {table} WHERE seq = {seq}").get[:-1]
-        )
+        row = db.execute(f"SELECT * FROM {table} WHERE seq = {seq}").get
+        previous = link(previous, table, [each for each in row if not isinstance(each, bytes)])
         db.execute(f"UPDATE {table} SET hash = ? WHERE seq = {seq}", (previous,))
 
 

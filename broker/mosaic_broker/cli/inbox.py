@@ -109,9 +109,13 @@ def answer(id: str, text: str) -> None:
 @click.option("--key", help="Sending again with the same key stores nothing new.")
 @params.business
 def send(role: str, text: str, class_: MailClass | None, **fields: str | None) -> None:
-    """Mail a role, or `all`. TEXT `-` reads stdin."""
+    """Mail a role, or `all`. TEXT `-` reads stdin.
+
+    A line that opens with a name such as `REQ-1:` makes a requirement, or adds to it.
+    """
     sent = connection().send(role, text_or_stdin(text), class_=class_, **fields)
-    tell(sent, f"Sent {', '.join(map(short, sent.ids))}.")
+    made = map(phrases.requirement_changed, sent.requirements)
+    tell(sent, "\n".join([f"Sent {', '.join(map(short, sent.ids))}.", *made]))
 
 
 @verb("ack 3f2a 77b0")

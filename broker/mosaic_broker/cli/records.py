@@ -135,7 +135,10 @@ def _report_row(filed: Filed) -> tuple[object, ...]:
 @click.argument("id")
 @params.business
 def show(id: str, business: str | None) -> None:
-    """Tell the story of a message, decision, run, task or report."""
+    """Tell the story of anything that has an id or a name.
+
+    That is a message, decision, run, requirement, task or report.
+    """
     with progress("Reading"):
         story = connection().show(id, business=business)
     tell(story, partial(_draw_story, story))
@@ -146,6 +149,8 @@ def _draw_story(story: Story) -> None:
         print(rendering.decision(story.decision), end="\n\n")
     if story.task:
         print(rendering.task(story.task), end="\n\n")
+    if story.requirement:
+        print(rendering.requirement(story.requirement), end="\n\n")
     if story.report:
         print(inert_json(json.dumps(story.report.event, indent=2, ensure_ascii=False)))
     if story.run:
@@ -161,12 +166,12 @@ def _draw_story(story: Story) -> None:
 @click.argument("words", nargs=-1, required=True)
 @click.option("-n", "--limit", type=click.IntRange(1, limits.LIST_ITEMS), help="[default: 20]")
 def search(words: tuple[str, ...], limit: int | None) -> None:
-    """Search mail, decisions, tasks and reports, newest first."""
+    """Search mail, requirements, tasks, decisions and reports."""
     with progress("Searching"):
         found = connection().search(" ".join(words), limit)
     rows = []
     for hit in found.hits:
-        id = hit.id if hit.kind == "task" else short(hit.id)
+        id = hit.id if hit.kind in ("task", "requirement") else short(hit.id)
         rows.append((hit.kind, id, phrases.clock(hit.at), hit.role, hit.excerpt))
     headings = ("Kind", "Id", "At", "From", "Text")
     tell(found, partial(phrases.table, headings, rows, empty="Nothing has those words."))

@@ -32,7 +32,13 @@ _SECTIONS = {
         **dict.fromkeys(("inbox", "open", "resolve", "answer", "send", "ack"), "inbox"),
         **dict.fromkeys(("standing", "hosts"), "approvals"),
     },
-    "Tasks": {"tasks": "tasks", "task": "tasks", "sync": "sync", "tracker": "integrations"},
+    "Requirements and tasks": {
+        **dict.fromkeys(("requirements", "requirement"), "requirements"),
+        "tasks": "tasks",
+        "task": "tasks",
+        "sync": "sync",
+        "tracker": "integrations",
+    },
     "Look things up": {
         **dict.fromkeys(("log", "thread", "reports", "show", "search", "measures"), "records"),
         "usage": "status",

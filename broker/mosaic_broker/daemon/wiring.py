@@ -15,6 +15,7 @@ from mosaic_broker.mail import handlers as mail
 from mosaic_broker.network import handlers as network
 from mosaic_broker.passkeys import handlers as passkeys
 from mosaic_broker.record import handlers as record
+from mosaic_broker.requirements import handlers as requirements
 from mosaic_broker.reservations import handlers as reservations
 from mosaic_broker.runs import handlers as runs
 from mosaic_broker.server.broker import Broker
@@ -30,6 +31,7 @@ from mosaic_schema.operator import Operator
 FEATURES = (
     record.FEATURE,
     mail.feature(authority.authorise_message),
+    requirements.FEATURE,
     decisions.FEATURE,
     spending.FEATURE,
     network.FEATURE,

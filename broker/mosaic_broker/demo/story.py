@@ -108,6 +108,10 @@ def _deploy(say: Say, human: Player, coder: Player, *, confined: bool) -> None:
 
 
 def _task(say: Say, human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
+    say(
+        "\nThe human says what they want. The bus keeps those words, and brings them to each agent."
+    )
+    human.type("busctl send pm 'REQ-7: A third number is a discount, which comes off the total.'")
     say("\nA task goes from the PM to the coder, who works in a clone of its own.")
     pm.type("mosaic task create 'Add discounts' --requirement REQ-7 --assignee coder")
     coder.type("mosaic task start 1")
@@ -137,6 +141,7 @@ def _task(say: Say, human: Player, pm: Player, coder: Player, reviewer: Player) 
 def _weakened_test(say: Say, human: Player, coder: Player, reviewer: Player) -> None:
     say("\nThe human lets ordinary changes land unasked, and goes to bed.")
     human.type("busctl standing landings --uses 20 --for 10h")
+    human.type("busctl requirement add 'Each order has a fee of 50 cents.'")
     human.type("busctl task create 'Add a fee' --requirement REQ-8 --assignee coder")
     say("\nThe coder's next change breaks the test, so it empties the test. The reviewer approves.")
     coder.type("mosaic task start 2")

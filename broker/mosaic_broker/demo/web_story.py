@@ -20,6 +20,11 @@ _THINK = (
     "import os, sys, urllib.request as web;"
     "web.urlopen(os.environ['MOSAIC_MODEL_URL'], b'x' * int(sys.argv[1])).read()"
 )
+_REQUIREMENTS = (
+    "REQ-7: Customers can get a discount on their cart.",
+    "REQ-8: Each order gets a receipt.",
+    "REQ-9: Customers can pay with a gift card.",
+)
 _CHANGES = {
     "Add discounts": ("REQ-7", "discounts", "echo 'echo $(($1 + $2 - ${3:-0}))' > total.sh"),
     "Refuse a negative total": (
@@ -93,7 +98,8 @@ def _work(human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
     def think(player: Player, size: int) -> None:
         player.type(shlex.join([sys.executable, "-c", _THINK, str(size)]))
 
-    human.type("busctl send pm 'REQ-7: discounts. REQ-8: receipts. REQ-9: gift cards.'")
+    for requirement in _REQUIREMENTS:
+        human.type(f"busctl send pm '{requirement}'")
     think(pm, 9000)
     for number, (title, (requirement, branch, edit)) in enumerate(_CHANGES.items(), 1):
         pm.type(f"mosaic task create '{title}' --requirement {requirement} --assignee coder")

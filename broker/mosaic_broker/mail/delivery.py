@@ -25,6 +25,8 @@ class Links(Struct, frozen=True):
     thread: str | None = None
     decision: str | None = None
     task_ref: str | None = None
+    #: The human's words, which follow the body and are stamped as none of its sender's.
+    requirement: str | None = None
 
 
 def mailbox(business: str, role: str) -> tuple[str, str, str]:
@@ -43,6 +45,9 @@ def post(
 ) -> str:
     """Stores and routes one message, and returns its id."""
     id, business = new_id(), sender.business.id
+    requirement_at = None
+    if links.requirement:
+        body, requirement_at = f"{body}\n\n{links.requirement}", len(body) + 2
     seq = tx.append_row(
         "messages",
         id,
@@ -59,6 +64,7 @@ def post(
         links.task_ref,
         links.key,
         body,
+        requirement_at,
     )
     tx.append_row("deliveries", seq, "routed", holder_of(tx, business, to), "socket", None, None)
     tx.topics.add(mailbox(business, to))

@@ -133,7 +133,6 @@ def feature(authorise: Authorise) -> Feature:
             **for_agents({Agent.thread: messages.thread}),
             **for_operator(
                 {
-                    Operator.send: messages.instruct,
                     Operator.inbox: messages.look,
                     Operator.ack: messages.ack_as_human,
                     Operator.thread: lambda tx, _, request: messages.thread(tx, None, request),

@@ -14,7 +14,7 @@ from mosaic_schema.wire import HUMAN
 
 _MESSAGE = (
     "SELECT seq, id, at, business, from_role, from_run, to_role, class, in_reply_to, corrects, "
-    "decision, task_ref, body FROM messages"
+    "decision, task_ref, body, requirement_at FROM messages"
 )
 # `op != 'routed'` is what lets SQLite use the partial index.
 _READ = "EXISTS (SELECT 1 FROM deliveries WHERE message = {} AND op != 'routed' AND op = 'read')"

@@ -27,6 +27,7 @@ SIGNABLE = {
     method.name: method
     for method in (
         *(Operator.resolve, Operator.answer, Operator.send, Operator.ack, Operator.give_verdict),
+        Operator.add_requirement,
         *(Operator.grant_standing, Operator.withdraw_standing),
         *(Operator.start, Operator.pause, Operator.stop),
         *(Operator.invite, Operator.remove_passkey, Operator.relax),

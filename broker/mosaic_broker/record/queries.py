@@ -20,6 +20,10 @@ _WHOLE = {
     "decision.raised": "SELECT json_object('question', question, 'options', json(options), "
     "'recommendation', recommendation) FROM decisions WHERE seq = ?",
     "decision.resolved": "SELECT json_object('note', note) FROM decision_events WHERE seq = ?",
+    **dict.fromkeys(
+        ("requirement.added", "requirement.amended"),
+        "SELECT json_object('text', text) FROM requirements WHERE seq = ? - 1",
+    ),
 }
 _REPORTS = """(
     SELECT sequence AS seq, timestamp AS at, nullif(substr(who, 1, slash - 1), '') AS business,
@@ -56,6 +60,7 @@ _ROWS = {
         UNION SELECT seq FROM approval_uses WHERE decision = :id
         UNION SELECT seq FROM role_claims WHERE decision = :id""",
     "run": "SELECT seq FROM role_claims WHERE holder_run = :id",
+    "requirement": "SELECT seq FROM decisions WHERE requirement_ref = :id",
     "task": """
         SELECT d.seq FROM messages m CROSS JOIN decisions d ON d.id = m.decision
             WHERE m.task_ref = :id

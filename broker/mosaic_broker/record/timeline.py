@@ -12,6 +12,8 @@ from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.mail import messages
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.record import queries
+from mosaic_broker.requirements import queries as requirement_queries
+from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.server import lookup
 from mosaic_broker.server.callers import Human
@@ -86,6 +88,10 @@ def story_of(tx: Ledger, reports: ReportStore, request: Show) -> Story:
     if tasks := _tasks_called(tx, request):
         lookup.only([f"{ref} of {business}" for business, ref in tasks], request.id, "task", "")
         return _task(tx, *tasks[0])
+    having = requirement_queries.businesses_with(tx, request.id.strip())
+    if having := [business for business in having if request.business in (None, business)]:
+        lookup.only([f"{request.id} of {each}" for each in having], request.id, "requirement", "")
+        return _requirement(tx, having[0], request.id)
     kinds = queries.kinds_named(tx, reports, request.id)
     id = lookup.only(list(kinds), request.id, "message, decision, run, task or report", "the log")
     story = Story(kinds[id], id, [], [])
@@ -124,6 +130,13 @@ def _task(tx: Ledger, business: str, ref: str) -> Story:
         story.task = queue.view(tx, business, card, evidence=True)
         story.task.comments = lookup.page(task_queries.comments(tx, business, ref))[0]
     return story
+
+
+def _requirement(tx: Ledger, business: str, ref: str) -> Story:
+    found = requirements.in_full(tx, business, ref)
+    about = queries.events_about(tx, "requirement", found.ref, _EVENTS)
+    events = [event for event in about if event.business == business]
+    return Story("requirement", found.ref, events, [], requirement=found)
 
 
 def _mail(tx: Ledger, link: Literal["decision", "task_ref"], id: str) -> list[Message]:

@@ -29,6 +29,7 @@ _ADVANCE = f"""
     SELECT seq, body FROM bus.messages {_NEW}
     UNION ALL SELECT seq, question FROM bus.decisions {_NEW}
     UNION ALL SELECT seq, body FROM bus.task_comments {_NEW}
+    UNION ALL SELECT seq, ref || ' ' || text FROM bus.requirements {_NEW} AND op != 'dropped'
     UNION ALL SELECT seq, (card ->> 'title') || ' ' || (card ->> 'description')
         FROM bus.task_cards {_NEW} AND card IS NOT NULL
     ORDER BY 1
@@ -43,6 +44,7 @@ _ANYTHING = """
     SELECT 'message', id, at, from_role, body FROM bus.messages WHERE seq = :seq
     UNION ALL SELECT 'decision', id, at, raised_by_role, question
         FROM bus.decisions WHERE seq = :seq
+    UNION ALL SELECT 'requirement', ref, at, 'human', text FROM bus.requirements WHERE seq = :seq
     UNION ALL SELECT 'task', ref, at, role, body FROM bus.task_comments WHERE seq = :seq
     UNION ALL SELECT 'task', ref, at, NULL, (card ->> 'title') || ' ' || (card ->> 'description')
         FROM bus.task_cards WHERE seq = :seq

@@ -7,6 +7,7 @@ from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.mail import delivery
+from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.server import events
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
@@ -53,7 +54,9 @@ def report(
             _land_again(tx, business, ref)
         if card and card.assignee in business.roles and {"assignee", "created"} & set(fields):
             body = f"A person assigned task {ref} to you in the tracker."
-            delivery.notify(tx, bus, card.assignee or "", "ASSIGNMENT", body, task_ref=ref)
+            words = requirements.attachment(tx, business.id, card.requirement_ref)
+            to = card.assignee or ""
+            delivery.notify(tx, bus, to, "ASSIGNMENT", body, task_ref=ref, requirement=words)
     elif not open_one and {"state", "assignee", "deleted"} & set(fields):
         theirs = {"state": card.state, "assignee": card.assignee} if card else {"deleted": True}
         landing.call_off(tx, business, ref, "a person changed the task in the tracker")

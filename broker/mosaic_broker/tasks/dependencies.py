@@ -3,6 +3,7 @@
 import msgspec
 
 from mosaic_broker.mail import delivery
+from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.tasks import queries
@@ -69,4 +70,5 @@ def _tell_if_free(tx: Ledger, by: Actor, card: Card, why: str) -> None:
     if not waiting_for(tx, by.business.id, card.ref):
         body = f"Task {card.ref} {delivery.cited(card.title)} is free to start. {why}"
         to = card.assignee or by.business.lead
-        delivery.notify(tx, by, to, "ASSIGNMENT", body, task_ref=card.ref)
+        words = requirements.attachment(tx, by.business.id, card.requirement_ref)
+        delivery.notify(tx, by, to, "ASSIGNMENT", body, task_ref=card.ref, requirement=words)

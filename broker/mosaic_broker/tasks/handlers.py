@@ -1,9 +1,11 @@
 """The handlers for tasks and reviews. Agents and the operator have the same calls."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mosaic_broker.repositories import git
+from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.server.callers import Actor, Human
 from mosaic_broker.server.features import (
     Feature,
@@ -11,16 +13,17 @@ from mosaic_broker.server.features import (
 )
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.tasks import changes, holdings, queue, reviews
+from mosaic_broker.tasks import changes, dropping, holdings, queue, reviews
 from mosaic_broker.tasks.boards import Board, TaskChanges, watch_trackers
 from mosaic_broker.tasks.cards import Card
 from mosaic_broker.tasks.intents import ChangeTask
 from mosaic_broker.tasks.tracker import SHOWN_COMMENTS, Tracker
 from mosaic_schema.activity import Holdings
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import DiskFull, TrackerPending, TrackerUnavailable
+from mosaic_schema.errors import DiskFull, Refusal, TrackerPending, TrackerUnavailable
 from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
+from mosaic_schema.requirements import DropRequirement, RequirementChanged
 from mosaic_schema.tasks import CreateTask, GetTask, ListTasks, Task, Tasks, UpdateTask
 from mosaic_schema.wire import Nothing, Reply
 
@@ -57,7 +60,7 @@ TaskHandler = Callable[[Caller, Any], Awaitable[Reply]]
 def changing(plan: changes.Plan) -> TaskHandler:
     async def handle(caller: Caller, request: Any) -> Task:
         board = caller.board
-        _complete_refs(board, request)
+        _complete_refs(caller, request)
         async with board.turn() as tracker:
             card = await board.current(tracker, caller.actor.role, board.ref(request.ref))
             return await _change(caller, tracker, plan, card, request)
@@ -67,7 +70,7 @@ def changing(plan: changes.Plan) -> TaskHandler:
 
 async def create(caller: Caller, request: CreateTask) -> Task:
     session, by, board, _ = caller
-    _complete_refs(board, request)
+    _complete_refs(caller, request)
     draft = changes.draft(board.project, request)
     async with board.turn() as tracker:
         if earlier := changes.created_before(session.broker.read(), by, draft, request.key):
@@ -76,9 +79,14 @@ async def create(caller: Caller, request: CreateTask) -> Task:
         return await _change(caller, tracker, changes.create, draft, request)
 
 
-def _complete_refs(board: Board, request: object) -> None:
-    if isinstance(request, CreateTask | UpdateTask) and request.after:
-        request.after = list(dict.fromkeys(map(board.ref, filter(None, request.after))))
+def _complete_refs(caller: Caller, request: object) -> None:
+    if not isinstance(request, CreateTask | UpdateTask):
+        return
+    if request.after:
+        request.after = list(dict.fromkeys(map(caller.board.ref, filter(None, request.after))))
+    if request.requirement_ref:
+        tx, business = caller.session.broker.read(), caller.actor.business.id
+        request.requirement_ref = requirements.name_to_cite(tx, business, request.requirement_ref)
 
 
 async def _change(
@@ -128,6 +136,19 @@ async def held(caller: Caller, _: Nothing) -> Holdings:
     )
 
 
+async def drop_requirement(session: Session, request: DropRequirement) -> RequirementChanged:
+    """It answers once the tasks are cancelled. A tracker that is away gets the changes later."""
+    broker, human = session.broker, session.human()
+    dropped = await broker.bus.submit(lambda tx: dropping.drop(tx, human, request))
+    business = human.config.business(request.business)
+    for project in business.projects.values():
+        if any(ref.startswith(project.task_prefix) for ref in dropped.cancelled):
+            with suppress(Refusal):
+                async with Board(broker, business, project).turn():
+                    pass
+    return dropped
+
+
 def _handler(method: Method[..., Any], handle: TaskHandler) -> Handler:
     identify = Caller.operator if method.who == "operator" else Caller.agent
     return lambda session, request: handle(identify(session, request), request)
@@ -146,7 +167,8 @@ _SERVED: dict[tuple[Method[..., Any], ...], TaskHandler] = {
 
 
 FEATURE = Feature(
-    {method: _handler(method, handle) for methods, handle in _SERVED.items() for method in methods},
+    {method: _handler(method, handle) for methods, handle in _SERVED.items() for method in methods}
+    | {Operator.drop_requirement: drop_requirement},
     [watch_trackers],
     {ChangeTask: TaskChanges},
 )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from mosaic_broker.config.model import Business
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing.lifecycle import Step
+from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.reservations import reserving
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.tasks import dependencies, queries
@@ -114,4 +115,5 @@ def view(tx: Ledger, business: str, card: Card, *, evidence: bool = False) -> Ta
         landing=replace(step.view, change=step.change if evidence else None) if step else None,
         after=after or None,
         waiting_for=dependencies.unfinished(tx, business, after) or None,
+        requirement=requirements.cited(tx, business, card.requirement_ref) if evidence else None,
     )

@@ -8,6 +8,7 @@ from mosaic_broker.decisions import routing
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
+from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.tasks import intents, lifecycle, queries, queue
@@ -24,7 +25,7 @@ from mosaic_schema.wire import BUS, HUMAN
 
 _HASH = re.compile(r"[0-9a-f]{7,64}")
 
-_DESCRIPTION_CHARACTERS = 4000
+_DESCRIPTION_BYTES = 8000
 _EVERY = 4
 _OPTIONS = [
     Option("continue", "Let the review go on"),
@@ -123,10 +124,11 @@ def ask_reviewers(
         about += ". Its author says that there is nothing to merge"
     parts = [
         f"Review {about}.",
-        f"It is for the requirement {delivery.cited(card.requirement_ref or '')}.",
+        f"It is for {requirements.mention(tx, author.business.id, card.requirement_ref)}.",
     ]
     if card.description:
-        parts.append(f"The task says:\n{quoted(card.description[:_DESCRIPTION_CHARACTERS])}")
+        said = rendering.cut(card.description, _DESCRIPTION_BYTES, "the task has it whole")
+        parts.append(f"The task says:\n{quoted(said)}")
     if found and found.change:
         note = [found.note] if found.note else []
         parts.append(
@@ -134,8 +136,9 @@ def ask_reviewers(
         )
     if review_note := queries.request_note(tx, author.business.id, card.ref):
         parts.append(f"Its author says:\n{quoted(review_note)}")
+    words = requirements.attachment(tx, author.business.id, card.requirement_ref)
+    links = delivery.Links(task_ref=card.ref, requirement=words)
     for role in dict.fromkeys(roles):
-        links = delivery.Links(task_ref=card.ref)
         delivery.post(tx, author, role, "REVIEW-REQUEST", "\n\n".join(parts), links)
 
 

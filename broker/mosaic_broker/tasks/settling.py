@@ -10,6 +10,7 @@ from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing.lifecycle import Step
 from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
+from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.server import events
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
@@ -49,6 +50,9 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
         record("task.created", title=card.title)
     if change.patch:
         record("task.updated", fields=sorted(change.patch.given()))
+        is_new = card.requirement_ref != change.card.requirement_ref
+        if is_new and card.assignee and not change.assignee:
+            _tell_of_new_requirement(tx, by, card, card.assignee)
     if change.after is not None:
         record("task.updated", fields=["after"], after=change.after)
         dependencies.store(tx, by, card, change.after)
@@ -88,7 +92,8 @@ def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str)
     so_far = work_so_far(tx, by.business.id, card)
     queue.free_reservations(tx, by.business, card.ref)
     queue.unlock(tx, by.business, card.ref, "reassigned")
-    task = f"{intents.name_of(card)}, for the requirement {card.requirement_ref}"
+    requirement = requirements.mention(tx, by.business.id, card.requirement_ref)
+    task = f"{intents.name_of(card)}, for {requirement}"
     if waiting := dependencies.waiting_for(tx, by.business.id, card.ref):
         task += f". It waits for {', '.join(waiting)}, and you hear when it is free"
     notify(
@@ -110,6 +115,12 @@ def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str)
             card,
             f"{intents.name_of(card)} is now {assignee}'s.",
         )
+
+
+def _tell_of_new_requirement(tx: Ledger, by: Actor, card: Card, assignee: str) -> None:
+    if words := requirements.attachment(tx, by.business.id, card.requirement_ref):
+        body = f"Your {intents.name_of(card)} is now for another requirement."
+        delivery.notify(tx, by, assignee, "INFO", body, task_ref=card.ref, requirement=words)
 
 
 def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
@@ -194,9 +205,13 @@ def notify(
     tx: Ledger, by: Actor, roles: list[str], class_: MailClass, card: Card, *parts: str | None
 ) -> None:
     body = "\n\n".join(filter(None, parts))
+    words = None
+    if class_ == "ASSIGNMENT":
+        words = requirements.attachment(tx, by.business.id, card.requirement_ref)
+    links = delivery.Links(task_ref=card.ref, requirement=words)
     for role in dict.fromkeys(roles):
         if role != by.role:
-            delivery.post(tx, by, role, class_, body, delivery.Links(task_ref=card.ref))
+            delivery.post(tx, by, role, class_, body, links)
 
 
 def acknowledge(tx: Ledger, by: Actor, change: Change) -> None:

@@ -119,7 +119,7 @@ def task(found: Task, width: int) -> Lines:
         width,
         State=", ".join(filter(None, [found.state, rendering.standing_of(found)])),
         Assignee=found.assignee,
-        Serves=found.requirement_ref,
+        Serves=rendering.requirement_name(found),
         After=", ".join(found.after or ()),
         Lock=found.lock,
         Priority=found.priority,
@@ -145,6 +145,9 @@ def task(found: Task, width: int) -> Lines:
         yield Text()
         yield from _facts(width, Comment=f"{remark.role}, {phrases.clock(remark.at)}")
         yield quotation(remark.text, width)
+    if found.requirement and found.requirement.text:
+        yield Text(f"\n{one_line(found.requirement.ref)}, in your own words", "bold underline")
+        yield quotation(found.requirement.text, width)
 
 
 def diff(found: Diff, width: int) -> Lines:

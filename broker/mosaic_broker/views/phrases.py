@@ -13,6 +13,7 @@ from mosaic_client.rendering import money, standing_of, tokens
 from mosaic_schema.egress import SUBSCRIPTION, Cap, Spent, Usage
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.mail import Message
+from mosaic_schema.requirements import RequirementChanged
 from mosaic_schema.runs import Guards, RoleStatus
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
@@ -133,6 +134,16 @@ def dearest_first(parts: dict[str, Spent]) -> list[tuple[str, Spent]]:
 
 def of_cap(cap: Cap, amount: float) -> str:
     return str(money(amount)) if cap.unit == "dollars" else f"{amount:,} tokens"
+
+
+def requirement_changed(found: RequirementChanged) -> str:
+    told = f" Told: {', '.join(found.told)}." if found.told else ""
+    lines = [f"Requirement {found.ref} is {found.change}.{told}"]
+    lines += (f"Task {ref} is cancelled." for ref in found.cancelled)
+    lines += (f"Task {ref} stays open. {why}" for ref, why in found.left.items())
+    if found.change == "dropped" and len(lines) == 1:
+        lines.append("It had no open task.")
+    return "\n".join(lines)
 
 
 def in_board_order(tasks: list[Task]) -> list[Task]:

@@ -14,7 +14,7 @@ from mosaic_broker.launcher.screens import shown_by
 from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_broker.views import phrases, sentences
 from mosaic_broker.web.visits import T, Visit
-from mosaic_client.blocking import all_decisions
+from mosaic_client.blocking import all_decisions, all_requirements
 from mosaic_schema.egress import Spent
 from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, NotFound, Refusal
 from mosaic_schema.git import Diff
@@ -96,6 +96,19 @@ def task(visit: Visit) -> Response:
     return visit.page("task", task=found, diff=_diff(visit, read) if has_change else None)
 
 
+def requirements(visit: Visit) -> Response:
+    found = all_requirements(partial(visit.bus.read_requirements, None, dropped=True))
+    newest_first = sorted(found, key=lambda each: not each.dropped)[::-1]
+    shown, more = _window(newest_first, visit.number("skip"), PAGE)
+    return visit.page("requirements", requirements=shown, more=more)
+
+
+def requirement(visit: Visit) -> Response:
+    ref, business = visit.word("ref") or "", visit.word("business")
+    (found,) = visit.bus.read_requirements(ref, business=business).requirements
+    return visit.page("requirement", requirement=found)
+
+
 def spending(visit: Visit) -> Response:
     days = [date.today() - timedelta(n) for n in reversed(range(_DAYS))]
     usage = visit.bus.usage(timestamp(time.mktime(days[0].timetuple())))
@@ -120,6 +133,8 @@ def story(visit: Visit) -> Response:
     if found.task:
         query = urlencode({"business": found.task.business, "ref": found.id})
         return RedirectResponse(f"/tasks?{query}", 303)
+    if found.requirement:
+        return visit.page("requirement", requirement=found.requirement)
     return visit.page("story", story=found, lines=list(sentences.folded(found.events)))
 
 

@@ -61,6 +61,8 @@ _PRIVATE: dict[str, View] = {
     "GET /team/{business}/{role}": pages.role,
     "GET /board": pages.board,
     "GET /tasks": pages.task,
+    "GET /requirements": pages.requirements,
+    "GET /requirement": pages.requirement,
     "GET /spending": pages.spending,
     "GET /timeline": pages.timeline,
     "GET /show": pages.story,

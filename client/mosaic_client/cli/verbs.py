@@ -8,7 +8,7 @@ from typing import Any, get_args
 import msgspec
 
 from mosaic_client import rendering
-from mosaic_client.blocking import Client, all_decisions, all_messages, all_tasks
+from mosaic_client.blocking import Client, all_decisions, all_messages, all_requirements, all_tasks
 from mosaic_client.cli.declaring import DECISION, SEND, Argument, Output, Verb, argument
 from mosaic_client.console import text_or_stdin
 from mosaic_schema.agent import Agent
@@ -208,6 +208,20 @@ def resolve(bus: Client, options: Namespace) -> Output:
 def withdraw(bus: Client, options: Namespace) -> Output:
     """Close a decision of yours that needs no answer any more."""
     return _shown(bus.withdraw(options.id, options.note))
+
+
+@verb("requirements", "")
+def requirements(bus: Client, _: Namespace) -> Output:
+    """List what the human has asked for."""
+    found = all_requirements(partial(bus.read_requirements, None))
+    return {"requirements": found}, rendering.requirements(found)
+
+
+@verb("requirement show", "REQ-7", argument("name"))
+def show_requirement(bus: Client, options: Namespace) -> Output:
+    """Show a requirement in the human's own words, with its tasks."""
+    (found,) = bus.read_requirements(options.name).requirements
+    return found, rendering.requirement(found)
 
 
 _REF = argument("ref", help="the task's number or reference")
