@@ -158,4 +158,4 @@ def sealed(world):
 @pytest.fixture
 def bare(stopped):
     with open_stores(stopped.places.data, stopped.places.data) as stores:
-        yield BareBus(stopped, stores.ledger)
+        yield BareBus(stopped, stores.ledger, stores.reports)

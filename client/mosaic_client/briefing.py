@@ -1,44 +1,107 @@
-"""The brief as lines of text that fit one screen."""
+"""The brief as lines of text. Its lists are cut evenly until it fits a screen, and say so."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from mosaic_client.rendering import money, tokens
-from mosaic_schema.briefs import Brief, Item
+from mosaic_schema.briefs import Brief, Item, Progress
 from mosaic_schema.inert import one_line, short
 
-#: For the items of all four lists. With the headings and totals, that makes 23 lines at most.
-_ROOM = 14
+_SCREEN = 23
+#: However long the night was, each list keeps this many items, and these many requirements show.
+_ITEMS, _REQUIREMENTS = 3, 12
+_REST = "which `busctl brief --all` shows"
 
 
 def lines(brief: Brief, width: int) -> list[str]:
-    parts = {
-        "Needs you": brief.needs_you,
-        "Landed": brief.landed,
-        "Stuck": brief.stuck,
-        "Agents say, unchecked": brief.claims,
-    }
-    several = len({item.business for items in parts.values() for item in items}) > 1
-    sizes = [len(items) for items in parts.values()]
-    each = max(n for n in range(1, _ROOM + 1) if sum(min(size, n) for size in sizes) <= _ROOM)
-    found = [f"Since {datetime.fromisoformat(brief.since).astimezone():%a %d %b %H:%M}"]
-    for heading, items in parts.items():
-        if items or items is not brief.claims:
-            more = f", of which {len(items) - each} are not shown" if len(items) > each else ""
-            found.append(f"{heading}: {len(items) or 'nothing'}{more}")
-            found += (f"  {_name(item, several)}{item.text}" for item in items[:each])
-    if brief.requirements:
-        whole = sum(each.done == each.tasks for each in brief.requirements)
-        by_need = sorted(brief.requirements, key=lambda each: each.done == each.tasks)
-        tasks = ", ".join(f"{each.requirement} {each.done}/{each.tasks}" for each in by_need)
-        found.append(f"Requirements done: {whole} of {len(by_need)}. Their tasks: {tasks}")
-    if brief.seen:
-        found.append("The bus saw: " + ", ".join(f"{name} {n}" for name, n in brief.seen.items()))
-    cost = "" if brief.cost_usd is None else f", {money(brief.cost_usd)} where a price is known"
-    found.append(f"Cost: {tokens(brief.tokens)} tokens{cost}")
+    for most in range(_SCREEN, _ITEMS - 1, -1):
+        if len(found := list(_lines(brief, most))) <= _SCREEN:
+            break
     return [one_line(line, width - 1) for line in found]
 
 
-def _name(item: Item, several: bool) -> str:
-    business = item.business if several else ""
-    names = {"task": item.id.rpartition("/")[2], "review": "", "role": ""}
-    return "".join(f"{word} " for word in (business, names.get(item.kind, short(item.id))) if word)
+def all_lines(brief: Brief) -> list[str]:
+    return [one_line(line) for line in _lines(brief, None)]
+
+
+def standing(part: Progress) -> str:
+    """How far a requirement is, and what it has cost."""
+    facts = [f"{part.done} of {part.tasks} done" if part.tasks else "no task"]
+    if not part.requirement:
+        facts = []
+    elif part.dropped:
+        facts = ["dropped"]
+    elif part.gist is None:
+        facts.append("no text")
+    if part.spent.tokens or part.spent.cost_usd:
+        facts.append(cost(part.spent.tokens, part.spent.cost_usd, part.spent.unpriced_tokens))
+    return ", ".join(facts)
+
+
+def cost(used: int, dollars: float | None, unpriced: int) -> str:
+    if dollars is None:
+        return f"{tokens(used)} tokens" + (" with no price" if used else "")
+    rest = f", and {tokens(unpriced)} with no price" if unpriced else ""
+    return f"{money(dollars)} for {tokens(used - unpriced)} tokens{rest}"
+
+
+def unpriced(brief: Brief) -> str:
+    names = (f"{one_line(name, 60)} ({tokens(count)})" for name, count in brief.unpriced.items())
+    return f"No price for: {', '.join(names)}"
+
+
+def lists(part: Progress) -> dict[str, Sequence[Item]]:
+    """Under the word that starts each of their lines."""
+    return {
+        "Landed": part.landed,
+        "Closed": part.ended,
+        "Open": part.waiting,
+        "Decided": part.decided,
+        "Guessed": part.guessed,
+    }
+
+
+def _lines(brief: Brief, most: int | None) -> Iterator[str]:
+    """With about `most` items of each list, or with all."""
+    named = (*brief.needs_you, *brief.stuck, *brief.claims)
+    several = len({i.business for i in named} | {p.business for p in brief.requirements}) > 1
+    tasks = [
+        item for part in brief.requirements for items in lists(part).values() for item in items
+    ]
+    projects = len({i.id.rpartition("/")[0] for i in (*named, *tasks) if i.kind == "task"}) > 1
+
+    def listed(items: Sequence[Item], label: str, with_business: bool) -> Iterator[str]:
+        shown = items if most is None or len(items) <= most + 1 else items[:most]
+        for item in shown:
+            business = item.business if with_business else ""
+            yield "  " + " ".join(filter(None, [label, business, _name(item, projects), item.text]))
+        if rest := len(items) - len(shown):
+            yield "  " + f"{label} and {rest} more, {_REST}".lstrip()
+
+    yield f"Since {datetime.fromisoformat(brief.since).astimezone():%a %d %b %H:%M}"
+    for heading, items in (("Needs you", brief.needs_you), ("Stuck", brief.stuck)):
+        yield f"{heading}: {len(items) or 'nothing'}"
+        yield from listed(items, "", several)
+    yield f"Landed: {len(brief.landed) or 'nothing'}"
+    yield f"Cost: {cost(brief.tokens, brief.cost_usd, sum(brief.unpriced.values()))}"
+    if brief.unpriced:
+        yield f"  {unpriced(brief)}"
+    parts = brief.requirements[: most and _REQUIREMENTS]
+    for part in parts:
+        name = (f"{part.business} " if several else "") + (part.requirement or "No requirement")
+        yield f"{name}: {standing(part)}".rstrip() + (f'. "{part.gist}"' if part.gist else "")
+        for label, found in lists(part).items():
+            yield from listed(found, f"{label:<7}", False)
+    if rest := len(brief.requirements) - len(parts):
+        yield f"And {rest} more requirements, {_REST}"
+    if brief.claims:
+        yield f"Agents say, unchecked: {len(brief.claims)}"
+        yield from listed(brief.claims, "", several)
+    if brief.seen:
+        yield "The bus saw: " + ", ".join(f"{name} {n}" for name, n in brief.seen.items())
+
+
+def _name(item: Item, with_project: bool) -> str:
+    if item.kind == "task":
+        return item.id.partition(":")[2] if with_project else item.id.rpartition("/")[2]
+    return "" if item.kind in ("review", "role", "requirement") else short(item.id)

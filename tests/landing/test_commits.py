@@ -32,7 +32,10 @@ def test_a_task_is_one_commit_of_the_operators_and_one_command_undoes_it(world, 
     undone = world.busctl("task", "undo", ref, "--note", "It rounds wrongly.")
     assert "was undone on main" in undone.stdout
     assert landing.files("main") == ["README.md", "notes", "till"]
-    assert ref not in [each.id for each in world.desk.brief().landed]
+    brief = world.desk.brief()
+    assert ref not in [each.id for each in brief.landed]
+    (part,) = brief.requirements
+    assert ["was undone" in i.text for i in (*part.ended, *part.waiting) if i.id == ref] == [True]
     world.wait_for("task.reopened", subject=ref)
     assert "It rounds wrongly." in landing.coder.inbox().messages[-1].body
     assert "cannot be undone" in world.busctl("task", "undo", ref).stderr

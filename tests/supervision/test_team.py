@@ -129,14 +129,21 @@ def test_the_brief_keeps_claims_apart_from_what_the_bus_saw_and_fits_a_screen(wo
     ] == [["decision"], ["task"], ["task"], ["mail"]]
     assert night.tip("main")[:8] in brief["landed"][0]["text"]
     assert [(each["done"], each["tasks"]) for each in brief["requirements"]] == [(1, 3)]
+    assert [brief["landed"][0][key] for key in ("files", "added", "removed")] == [1, 1, 0]
+    assert [item["text"] for item in brief["requirements"][0]["waiting"]] == [
+        '"till" waits for you to approve its landing',
+        '"Tax" is blocked: "No table."',
+    ]
     assert world.busctl("brief", "--since", "2099-01-01", "--json").json["landed"] == []
     for n in range(40):
         night.coder.send("human", f"Note {n}", class_="BLOCKED" if n % 2 else "INFO")
     shown = world.busctl("brief").stdout
     assert len(shown.splitlines()) <= 23
     assert "\x1b" not in shown
+    assert ("Note 39" in shown, "Note 39" in world.busctl("brief", "--all").stdout) == (False, True)
     assert all(
-        words in shown for words in ("land on main?", "Agents say, unchecked: 21", "REQ-1 1/3")
+        words in shown
+        for words in ("land on main?", "Agents say, unchecked: 21", "REQ-1: 1 of 3 done")
     )
 
 

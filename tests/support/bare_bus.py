@@ -25,8 +25,9 @@ def pending(act, *request, **options):
 class BareBus:
     """The rules on a real store, with a clock that the test moves."""
 
-    def __init__(self, world, ledger):
+    def __init__(self, world, ledger, reports):
         self.world, self.tx, self.time, self._runs = world, ledger, time.time(), {}
+        self.reports = reports
         ledger.clock = lambda: self.time
         self.wait(0)
 

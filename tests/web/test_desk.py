@@ -102,6 +102,29 @@ def test_the_human_answers_writes_replies_reviews_and_grants(world, team, phone)
     assert world.busctl("verify", "--json").json["bus"]["signatures"] == 7
 
 
+def test_a_requirement_is_signed_and_then_shows_with_its_task_and_in_the_brief(world, phone):
+    phone.visit("/requirements")
+    phone.page.get_by_label("What do you want built").fill(f"A cart.\n\n{HOSTILE}")
+    phone.tap("Add")
+    phone.follow("REQ-1 · no task")
+    phone.sees(SHOWN)
+    assert world.desk.read_requirements().requirements[0].text == f"A cart.\n\n{HOSTILE}"
+    assert world.busctl("verify", "--json").json["bus"]["signatures"] == 1
+    phone.visit("/")
+    phone.sees("to make a task for the requirement REQ-1")
+    world.desk.create_task("Cart", "REQ-1")
+    phone.follow("to assign it")
+    phone.page.get_by_text("REQ-1, in your own words").click()
+    phone.sees(SHOWN)
+    world.desk.create_task("Tax", "REQ-9")
+    phone.visit("/")
+    phone.follow("REQ-9")
+    phone.sees("it has no text")
+    phone.visit("/timeline?q=onerror")
+    phone.follow("requirement · human")
+    phone.sees("Your words")
+
+
 def test_a_role_is_started_read_paused_and_stopped_by_keyboard(world, phone):
     need("tmux")
     world.set_variables(

@@ -78,12 +78,13 @@ def revoke(role: str, reason: str, business: str | None) -> None:
 @click.option(
     "--since", type=params.moment, help="Such as 10h, or 2026-12-24T18:00.  [default: 1d]"
 )
+@click.option("--all", "whole", is_flag=True, help="Cut no list and no line.")
 @params.only_business
-def brief(since: str | None, business: str | None) -> None:
-    """Show what needs you, what landed, what is stuck and what it cost."""
+def brief(since: str | None, whole: bool, business: str | None) -> None:
+    """Show what needs you, and what became of each requirement."""
     found = connection().brief(since, business=business)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED
-    tell(found, "\n".join(briefing.lines(found, width)))
+    tell(found, "\n".join(briefing.all_lines(found) if whole else briefing.lines(found, width)))
 
 
 @verb("usage", "usage --since 30d --json")

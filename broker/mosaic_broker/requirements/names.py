@@ -64,6 +64,11 @@ def in_capitals(name: str) -> str:
     return "REQ" + name[3:] if name[:4].upper() == "REQ-" else name
 
 
+def is_mentioned(name: str, text: str) -> bool:
+    """REQ-1 is not mentioned in REQ-12, nor in REQ-1.2."""
+    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?!\w|\.\d)", text, re.IGNORECASE))
+
+
 def sections(mail: str, existing: Iterable[str]) -> list[Section]:
     """A name with nothing after it makes none. One that comes twice has both texts."""
     prefixes = {"REQ", *(_prefix(name) for name in existing)}

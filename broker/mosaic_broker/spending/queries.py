@@ -123,15 +123,15 @@ def _scope(businesses: list[str], since: str) -> dict[str, str]:
     return {"businesses": msgspec.json.encode(businesses).decode(), "day": day, "since": since}
 
 
-def in_hand(tx: Ledger, business: str, role: str) -> str | None:
+def in_hand(tx: Ledger, business: str, role: str, at: str = "9999") -> str | None:
     """The open task that the role last started, put up for review, or was asked to review."""
-    last = "WHERE business = ?1 AND {} ORDER BY seq DESC LIMIT 1"
+    last = "WHERE business = ?1 AND {} AND at <= ?3 ORDER BY seq DESC LIMIT 1"
     worked = last.format("role = ?2 AND op != 'unlock'")
     asked = last.format("to_role = ?2 AND class = 'REVIEW-REQUEST'")
-    found = tx.rows(f"SELECT seq, ref FROM task_queue {worked}", (business, role))
-    found += tx.rows(f"SELECT seq, task_ref FROM messages {asked}", (business, role))
+    found = tx.rows(f"SELECT seq, ref FROM task_queue {worked}", (business, role, at))
+    found += tx.rows(f"SELECT seq, task_ref FROM messages {asked}", (business, role, at))
     ref: str | None = max(found)[1] if found else None
     state = tx.value(
-        f"SELECT card ->> 'state' FROM task_cards {last.format('ref = ?2')}", (business, ref)
+        f"SELECT card ->> 'state' FROM task_cards {last.format('ref = ?2')}", (business, ref, at)
     )
     return ref if state not in (None, "done") else None

@@ -44,7 +44,7 @@ async def supervise(broker: Broker) -> None:
                     activities=broker.activities,
                     since=tx.later(-86400),
                 )
-                brief = await broker.read_long(lambda tx, _: make(tx))  # noqa: B023
+                brief = await broker.read_long(make)
                 await broker.note(partial(briefs.mail, business=business, brief=brief))
         await first_of(reloaded, seconds=pause)
 
@@ -110,7 +110,9 @@ async def _look(broker: Broker, business: Business) -> None:
 async def brief(session: Session, request: AskBrief) -> Brief:
     broker, businesses = session.broker, session.human().config.scope(request.business)
     since, seen = moment(request.since, "since") or broker.read().later(-86400), broker.activities
-    return await broker.read_long(lambda tx, _: briefs.make(tx, businesses, seen, since))
+    return await broker.read_long(
+        partial(briefs.make, businesses=businesses, activities=seen, since=since)
+    )
 
 
 FEATURE = Feature({Operator.brief: brief}, [supervise])

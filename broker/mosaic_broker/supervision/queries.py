@@ -1,10 +1,23 @@
 """The SQL of stalls and of the brief."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.reports import ReportStore
+
+
+class Guess(NamedTuple):
+    """A report of uncertainty."""
+
+    id: str
+    at: str
+    role: str
+    run: str
+    subject: str
+    decision: str
+    impact: str
 
 
 def last_change(tx: Ledger, business: str, ref: str) -> tuple[int, str]:
@@ -37,3 +50,44 @@ def events_since(tx: Ledger, business: str, kind: str, since: str) -> list[tuple
     query = "SELECT at, subject, body FROM events WHERE kind = ? AND at >= ? AND business = ?"
     rows = tx.rows(f"{query} ORDER BY at", (kind, since, business))
     return [(at, subject, msgspec.json.decode(body)) for at, subject, body in rows]
+
+
+def has_written_to_human(tx: Ledger, business: str, role: str, after: int) -> bool:
+    query = "SELECT 1 FROM messages WHERE seq > ? AND business = ? AND from_role = ?"
+    return bool(tx.value(f"{query} AND to_role = 'human' LIMIT 1", (after, business, role)))
+
+
+def why_blocked(tx: Ledger, business: str, project: str, ref: str) -> str | None:
+    """The reason that was given when the task was last blocked."""
+    note: str | None = tx.value(
+        "SELECT change ->> 'note' FROM task_intents WHERE business = ? AND project = ? "
+        "AND change ->> 'state' = 'blocked' AND change ->> '$.card.ref' = ? "
+        "ORDER BY seq DESC LIMIT 1",
+        (business, project, ref),
+    )
+    return note
+
+
+def settled_alone(tx: Ledger, business: str, since: str) -> list[str]:
+    """The decisions that an agent has resolved."""
+    rows = tx.rows(
+        """SELECT d.id FROM decision_events c CROSS JOIN decisions d ON d.id = c.decision
+        WHERE op = 'resolved' AND c.at >= ? AND "by" NOT IN ('human', 'bus') AND business = ?
+        ORDER BY c.seq""",
+        (since, business),
+    )
+    return [id for (id,) in rows]
+
+
+def guesses(reports: ReportStore, business: str, since: str) -> list[Guess]:
+    """A report that another program wrote may have any shape, and is left out."""
+    rows = reports.rows(
+        """SELECT event_id, timestamp, substr(event_json ->> '$.authority.id', length(?1) + 1),
+            event_json ->> '$.provenance.sessionId', subject,
+            event_json ->> '$.message.decision', event_json ->> '$.message.impact'
+        FROM regulatory_events WHERE kind = 'uncertainty-signal' AND timestamp >= ?2
+            AND event_json ->> '$.provenance.host' GLOB 'mosaic-bus@*'
+            AND instr(event_json ->> '$.authority.id', ?1) = 1 ORDER BY sequence""",
+        (f"{business}/", since),
+    )
+    return [Guess(*row) for row in rows]

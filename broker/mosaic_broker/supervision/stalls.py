@@ -10,6 +10,8 @@ from mosaic_broker.config.variables import seconds
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
+from mosaic_broker.requirements import names
+from mosaic_broker.requirements import queries as requirement_queries
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs import restarts, turns
 from mosaic_broker.runs.status import state_of
@@ -44,7 +46,7 @@ def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
     """What the bus itself is doing, such as a landing, is nobody's move."""
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
-            if found := _of_task(tx, business, card):
+            if found := next_on_task(tx, business, card):
                 roles, kind, verb = found
                 moved = _moved(tx, business, card)
                 matter = f"{verb} task {card.ref} {delivery.cited(card.title, 80)}"
@@ -52,6 +54,7 @@ def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
                 yield Move(
                     roles, kind, card.ref, matter, epoch(moved[1] or tx.now), key, project.id
                 )
+    yield from (move for _, move in moves_on_requirements(tx, business))
     for id, at, name, _, arbiter, *_ in decision_queries.outlines(tx):
         if name == business.id and arbiter != HUMAN:
             yield Move([arbiter], "decision", id, f"answer decision {short(id)}", epoch(at), id)
@@ -63,7 +66,36 @@ def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
                 break
 
 
-def _of_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str, str] | None:
+def moves_on_requirements(tx: Ledger, business: Business) -> Iterator[tuple[str, Move]]:
+    """By name, for each one that has no task, or was amended after its last task was closed."""
+    lead, versions = business.lead, requirement_queries.every(tx, business.id)
+    citing = requirement_queries.tasks_by_name(tx, business.id) if versions else {}
+    for version in versions:
+        ref, tasks = version.ref, citing.get(version.ref.upper(), [])
+        states = {task.state for task in tasks} - {"cancelled"}
+        if version.dropped or states - {"done"}:
+            continue
+        changes = (queries.last_change(tx, business.id, task.ref) for task in tasks)
+        seq, at = max([(version.seq, version.at), *changes])
+        if not states:
+            matter = f"make a task for the requirement {ref}"
+        elif seq == version.seq and lead != HUMAN:
+            if queries.has_written_to_human(tx, business.id, lead, seq):
+                continue
+            matter = f"make a task for the amendment of {ref}, or tell the human that it needs none"
+        else:
+            continue
+        move = Move([lead], "requirement", ref, matter, epoch(at), f"{ref}@{seq}")
+        for message in list(mail_queries.unread(tx, business.id, HUMAN, version.seq, _LOOKED_AT)):
+            is_reply = version.message and message.in_reply_to == version.message
+            if message.from_role == lead and (is_reply or names.is_mentioned(ref, message.body)):
+                matter = f"answer {lead} about {ref}, which has no task"
+                move = Move([HUMAN], "mail", message.id, matter, epoch(message.at), message.id)
+        yield ref, move
+
+
+def next_on_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str, str] | None:
+    """The roles that may act, the kind of move, and its verb."""
     if card.state == "done" or conflicts.open_conflict(tx, business.id, card.ref):
         return None
     lead, queued = [business.lead], queue.entry(tx, business.id, card.ref)

@@ -22,7 +22,7 @@ from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.views import phrases
 from mosaic_broker.web.logins import SESSION_SECONDS, Logins, Provider
 from mosaic_broker.web.site import Site
-from mosaic_client import rendering
+from mosaic_client import briefing, rendering
 from mosaic_client.blocking import all_decisions
 from mosaic_schema import errors
 from mosaic_schema.inert import inert, short
@@ -184,5 +184,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(phrases=phrases, wording=rendering, url=_url, BUS=BUS, HUMAN=HUMAN)
+_TEMPLATES.globals.update(
+    phrases=phrases, wording=rendering, briefing=briefing, url=_url, BUS=BUS, HUMAN=HUMAN
+)
 _TEMPLATES.filters.update(short=short, age=phrases.age, clock=phrases.clock, diff_lines=_diff_lines)
