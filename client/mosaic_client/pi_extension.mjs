@@ -30,14 +30,15 @@ export default function mosaicBus(pi) {
   }
 
   // The model gets this in the user's role, so the text itself says where it comes from.
-  function deliver(content) {
+  function deliver(content, triggerTurn = true) {
     const message = { customType: "mosaic-bus", content, display: true };
-    pi.sendMessage(message, { triggerTurn: true, deliverAs: "steer" });
+    pi.sendMessage(message, { triggerTurn, deliverAs: "steer" });
   }
 
   async function bringMail(name, ctx, call = {}) {
     const { status, stdout } = await hook({ hook_event_name: name, ...call }, ctx);
-    if (status === 0 && stdout) deliver(JSON.parse(stdout).hookSpecificOutput.additionalContext);
+    if (status !== 0 || !stdout) return;
+    deliver(JSON.parse(stdout).hookSpecificOutput.additionalContext, name !== "SessionStart");
   }
 
   // The daemon keeps one waiter a run, and dismisses it when the agent goes back to work.
@@ -77,6 +78,9 @@ export default function mosaicBus(pi) {
       tool_response: event.toolResults.map((result) => result.content),
     });
   });
+  pi.on("session_compact", (_event, ctx) => bringMail("SessionStart", ctx));
+  // An agent may be idle all night, and a refresh of its cache is a paid request.
+  pi.on("cache_warming_decision", (_event, ctx) => (ctx.isIdle() ? { action: "stop" } : undefined));
   pi.on("session_start", sleep);
   pi.on("agent_settled", sleep);
   pi.on("session_shutdown", () => waiters.forEach((child) => child.kill()));

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mosaic_schema.wire import Line, Reply, Request, Seq
+from mosaic_schema.wire import Line, Reply, Request, Seconds, Seq, Text
 
 State = Literal["starting", "working", "idle", "waiting", "limited", "stalled", "paused"]
-FailureKind = Literal["rate-limit", "usage-limit", "login", "server", "other"]
+FailureKind = Literal["rate-limit", "usage-limit", "login", "server", "conversation", "other"]
 
 UnixTime = Annotated[float, Meta(ge=0, le=2**35, description="Seconds since 1970.")]
 #: It goes on a command line, so it cannot start like a flag.
@@ -42,6 +42,40 @@ class Turn(Request):
     cached_tokens: Seq
     output_tokens: Seq
     cost_usd: Annotated[float, Meta(ge=0, le=10**9)] | None = None
+
+
+class AwaitTurn(Request):
+    after: Annotated[Seq, Meta(description="The `id` of the run's last turn.")] | None = None
+    fresh: Annotated[bool, Meta(description="Resume nothing of an earlier run.")] | None = None
+    wait_seconds: Seconds | None = None
+
+
+class GitTarget(Reply):
+    """Where a role's clone is to be for a turn: on a branch, or at a commit."""
+
+    key: Annotated[str, Meta(description="The task and its review round.")]
+    base: Annotated[str, Meta(description="Where work lands, if not on the default.")] | None
+    branch: str | None = None
+    commit: str | None = None
+
+
+class TurnOrder(Reply):
+    """One turn of a headless run. Its texts are for the model to read."""
+
+    id: int
+    heading: str
+    background: Annotated[str, Meta(description="Only for a conversation that starts now.")]
+    mail: str
+    conversation: Annotated[str, Meta(description="The one to resume.")] | None
+    git: GitTarget | None
+
+
+class NextTurn(Reply):
+    turn: TurnOrder | None = None
+
+
+class FinishTurn(Request):
+    last_words: Annotated[Text, Meta(description="What the agent said last.")] | None = None
 
 
 class Holdings(Reply):

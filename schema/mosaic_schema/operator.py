@@ -51,12 +51,26 @@ class Operator(Interface):
     finish = Method(
         runs.Finish, Done, "supervisor", "write", "Ends the caller's run with its exit code."
     )
+    next_turn = Method(
+        activity.AwaitTurn,
+        activity.NextTurn,
+        "supervisor",
+        "idempotent",
+        "Begins a headless run's next turn, and starts its task. It can wait until one is due.",
+    )
+    finish_turn = Method(
+        activity.FinishTurn,
+        Done,
+        "supervisor",
+        "idempotent",
+        "A turn has ended well. Acknowledges the mail that it was given.",
+    )
     record_conversation = Method(
         activity.Conversation,
         Done,
         "supervisor",
         "idempotent",
-        "Names the conversation that the role's next headless run is to resume.",
+        "Names the conversation of the turn in progress, which its task is to resume.",
     )
     record_turn = Method(
         activity.Turn, Done, "supervisor", "idempotent", "Records the tokens that a turn used."

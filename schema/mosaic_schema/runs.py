@@ -92,7 +92,6 @@ class Launch(Scoped):
 class Launched(Reply):
     run: str
     mark: Annotated[int, Meta(description="The hard RLIMIT_LOCKS that the run must carry.")]
-    conversation: Annotated[str, Meta(description="For a headless run to resume.")] | None = None
 
 
 class CheckedIn(Launched):

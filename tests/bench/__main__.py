@@ -15,6 +15,7 @@ from tests.bench import (
     startup,
     tasks,
     throughput,
+    tokens,
 )
 
 PARTS = {
@@ -30,6 +31,7 @@ PARTS = {
     "guards": guards.measure,
     "proxy": proxy.measure,
     "harnesses": harnesses.measure,
+    "tokens": tokens.measure,
 }
 
 missed = False

@@ -115,15 +115,15 @@ class Model(ThreadingHTTPServer):
 
     def fails(self, status, message="It failed."):
         """Refuses the waiting request, and every later one until `recovers`."""
-        self._refuse(self.refusal(status, {"type": _ERRORS[status], "message": message}))
+        self.refuses(self.refusal(status, {"type": _ERRORS[status], "message": message}))
 
     def reaches_its_limit(self, resets_at):
-        self._refuse(self.refusal(429, *self.dialect.usage_limit(resets_at)))
+        self.refuses(self.refusal(429, *self.dialect.usage_limit(resets_at)))
 
     def recovers(self):
         self.outage = None
 
-    def _refuse(self, refusal):
+    def refuses(self, refusal):
         self.outage = refusal
         self._answers.put(refusal)
 

@@ -56,9 +56,12 @@ def test_the_conversation_outlasts_the_daemon_and_the_run(world, idle, model):
     assert model.dialect.offers_bus_tools(model.request)
     assert "DecisionRequired" in model.runs("npm publish")
     model.says()
-    assert world.wait_for("turn.ended", count=2).body["inputTokens"] == 2 * INPUT_TOKENS
+    later = world.wait_for("turn.ended", count=2).body
+    assert later["inputTokens"] == 2 * INPUT_TOKENS
+    if idle.harness == "claude":  # Case 96: it brings its past cost back with the conversation.
+        assert later["costUsd"] == pytest.approx(turn["costUsd"] * 2 / 3, rel=0.01)
     first, second = (event.body for event in world.events("session.conversation"))
-    assert second == {"id": first["id"], "resumed": True}
+    assert second == {"id": first["id"], "resumed": True, "task": task}
     assert "marzipan" in idle.logs()
 
 
@@ -68,7 +71,7 @@ def test_a_conversation_that_is_gone_starts_afresh(world, idle, model):
     idle.down()
     shutil.rmtree(idle.home)
     idle.up()
-    assert "Remember marzipan." in model.hears()
+    assert "Remember marzipan." in idle.told("Which word was it?")  # As background.
     assert world.wait_for("session.conversation", count=2).body["resumed"] is False
 
 

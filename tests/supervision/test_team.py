@@ -93,8 +93,8 @@ def test_several_businesses_and_projects_just_work(world, pm, coder):
     assert "--business" in world.busctl(*create, "Nowhere", cwd=world.root).json["message"]
 
     assert coder.get_task(refs[1]).title == "In src"
-    assert coder.move_task(refs[1], "in-progress").lock == "coder"
-    assert "in-progress" in world.busctl("task", "show", "till/1").stdout
+    assert coder.move_task(refs[1], "blocked").state == "blocked"
+    assert "blocked" in world.busctl("task", "show", "till/1").stdout
     assert all(
         name in world.busctl("tasks").stdout
         for name in ("acme shop/1", "acme till/1", "beta other/1")

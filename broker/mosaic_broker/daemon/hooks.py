@@ -13,12 +13,14 @@ import trio
 from mosaic_broker.commands import approvals
 from mosaic_broker.commands import handlers as command_handlers
 from mosaic_broker.config.variables import T3
+from mosaic_broker.conversations import handlers as conversation_handlers
+from mosaic_broker.conversations import queries as conversation_queries
 from mosaic_broker.launcher.harnesses import HARNESSES
 from mosaic_broker.mail import delivery
 from mosaic_broker.reservations import handlers as reservation_handlers
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs import turns, wakes
-from mosaic_broker.server.broker import LONGEST_SLEEP, LiveRun
+from mosaic_broker.server.broker import LiveRun
 from mosaic_broker.server.features import (
     Feature,
 )
@@ -32,15 +34,13 @@ from mosaic_schema.errors import Refusal
 from mosaic_schema.hooks import Moment, Nudge, Nudged, ToolCall
 from mosaic_schema.wire import Done, Nothing
 
-_RETRY_MARGIN = 0.01
-
 
 async def check_tool(session: Session, call: ToolCall) -> Done:
     caller = session.stamp()
     activity = session.live_run().activity
     activity.tool_since = time.time()
     if call.subagent:  # One may work on while its agent waits for mail.
-        activity.in_background = True
+        activity.in_background = activity.delegating = True
     else:
         _back_at_work(session.broker.read(), session.live_run())
         activity.progressed = True
@@ -78,7 +78,11 @@ async def nudge(session: Session, request: Nudge) -> Nudged:
     elif moment in ("turn-start", "idle"):  # At the others, a waiter is being armed.
         _replace_waiter(session.live_run(), None)
     activity.progressed |= moment in ("after-tool", "turn-end")
-    found = await session.write(partial(wakes.nudge, request=request))
+    if turn := conversation_queries.latest_turn(session.broker.read(), session.live_run().record):
+        text = await conversation_handlers.mail_during(session, moment, *turn)
+        found = Nudged(text) if text else None
+    else:
+        found = await session.write(partial(wakes.nudge, request=request))
     if held:
         found = Nudged(f"{held}\n\n{found.text}" if found else held)
     activity.saw("idle" if moment in ("turn-end", "idle") and not found else "working")
@@ -88,7 +92,7 @@ async def nudge(session: Session, request: Nudge) -> Nudged:
 async def _note_subagent(session: Session, request: Nudge) -> Nudged:
     """Its work is the run's. When it ends, the run is idle again if its agent waits for mail."""
     activity = session.live_run().activity
-    activity.in_background = request.moment != "turn-end"
+    activity.in_background = activity.delegating = request.moment != "turn-end"
     if activity.in_background:
         activity.saw("working")
     if request.call:
@@ -103,7 +107,7 @@ async def _holdings(session: Session, moment: Moment) -> str | None:
         return None
     live.briefed = True
     if live.record.harness != T3 and run_queries.is_headless(session.broker.read(), live.record):
-        return None  # Its supervisor asks.
+        return None  # Each of its turns says what it is about.
     held = await task_handlers.held(task_handlers.Caller.agent(session, None), Nothing())
     return held.text if held.unfinished else None
 
@@ -120,12 +124,8 @@ async def _await_wake(session: Session, request: Nudge, seconds: float) -> Nudge
     live.activity.in_background = False
     with trio.move_on_after(seconds) as waiter:
         _replace_waiter(live, waiter)
-        # In slices, because time alone can bring a retry, or the role back within its budget.
         while not session.hung_up:
-            tx = session.broker.read()
-            retry = turns.pending(tx, live.record)
-            left = turns.seconds_left(tx, retry) if retry else 0
-            timeout = min(left + _RETRY_MARGIN, LONGEST_SLEEP) if left > 0 else LONGEST_SLEEP
+            timeout = wakes.seconds_to_sleep(session.broker.read(), live.record)
             if found := await session.wait(mailbox, timeout, rule):
                 return found
     return Nudged()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from mosaic_broker.conversations import handlers as conversations
 from mosaic_broker.daemon import hooks, outcomes, reloading
 from mosaic_broker.decisions import authority
 from mosaic_broker.decisions import handlers as decisions
@@ -40,6 +41,7 @@ FEATURES = (
     tasks.FEATURE,
     git.FEATURE,
     landing.FEATURE,
+    conversations.FEATURE,
     supervision.FEATURE,
     outbound.feature(outcomes.resolve_as_human),
     outcomes.FEATURE,

@@ -132,7 +132,8 @@ def tell_raiser(tx: Ledger, by: Actor, decision: Decision, advice: str = "") -> 
     ]
     body = "\n".join(filter(None, lines))
     links = {"decision": decision.id, "task_ref": decision.task_ref}
-    delivery.notify(tx, by, decision.raised_by_role, "DECISION", body, **links)
+    carried_out = decision.kind in ("launch", "revoke") and decision.state == "approved"
+    delivery.notify(tx, by, decision.raised_by_role, "DECISION", body, news=carried_out, **links)
 
 
 def _require_room(tx: Ledger, raiser: Holder) -> None:

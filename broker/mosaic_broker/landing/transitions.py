@@ -339,6 +339,7 @@ def retry(tx: Ledger, human: Human, business: Business, card: Card) -> None:
             "INFO",
             body,
             task_ref=card.ref,
+            news=True,
         )
     else:
         state = f"its landing is {step.view.state}" if step else "it has no landing"

@@ -17,5 +17,6 @@ launch.py first. In the order of a launch:
       proxy/        is the run's one way out to the network
 
 A detached launch does the same inside tmux (detaching, screens), and saved_launch lets the daemon
-repeat it. harness_start/ is the only part that runs inside the sandbox before the harness does.
+repeat it. Two parts run inside the sandbox before the harness does: task_branch, which puts the
+clone on a turn's branch, and harness_start/.
 """

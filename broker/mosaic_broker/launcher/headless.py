@@ -2,10 +2,13 @@
 
 Such a harness speaks lines of JSON on its stdio. Its `Protocol` (harnesses/) turns those into
 events that are the same for every harness. The `Driver` goes round one cycle: wait for the daemon
-to have mail, give that to the harness as a turn, write what it does to the transcript, and report
-the turn's tokens and any failure. `Hosted` is the variant in which T3 Code gives the turns.
+to have a turn, give that to the harness, write what it does to the transcript, and report how the
+turn ended and its tokens. `Hosted` is the variant in which T3 Code gives the turns.
 
-Three things move a driver: a line from the harness, mail, and a stop. Each has a task, and a lock
+One process of a harness has one conversation. For a turn that needs another, or needs the clone
+somewhere else, the driver ends its process, and launch.py starts the next with that turn.
+
+Three things move a driver: a line from the harness, a turn, and a stop. Each has a task, and a lock
 lets one of them act at a time.
 """
 
@@ -30,22 +33,36 @@ from mosaic_broker.host.waiting import background_tasks, blocking, first_of
 from mosaic_broker.launcher.harnesses import interface
 from mosaic_broker.launcher.harnesses.interface import Event, Harness, Message
 from mosaic_broker.launcher.transcript import Transcript, readable
-from mosaic_client.awaiting import AsyncClient, AsyncLink
+from mosaic_client.awaiting import AsyncLink
 from mosaic_schema import limits
-from mosaic_schema.activity import Conversation, Failure, Holdings, Signal, Turn
+from mosaic_schema.activity import (
+    AwaitTurn,
+    Conversation,
+    Failure,
+    FinishTurn,
+    Signal,
+    Turn,
+    TurnOrder,
+)
 from mosaic_schema.agent import Agent
 from mosaic_schema.errors import NotARun, NotTheHolder, Refusal
-from mosaic_schema.inert import one_line
+from mosaic_schema.inert import inert, one_line
 from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
 from mosaic_schema.wire import Request
 
 _START_SECONDS = 120
 _FINISH_SECONDS = 3
+_CLOSE_SECONDS = 10
+_LAST_WORDS_CHARACTERS = 8000
+#: With this many, a conversation is given up.
+_FAILED_COMPACTIONS = 3
 _AGAIN_SECONDS = 1
 _SIGNAL_SECONDS = 0.5
 #: With this many lines unread, the harness has to wait.
 _BACKLOG = 8
+
+_SHARED = "Your workspace is shared, so the bus has not fetched, and has left its branch as it is."
 
 _PIECE_BYTES = 256 * 1024
 _LINE_BYTES = 1024 * 1024
@@ -60,21 +77,30 @@ class Driver:
     """Drives one process of a harness."""
 
     def __init__(
-        self, harness: Harness, conversation: str | None, places: Places, transcript: Transcript
+        self, harness: Harness, bus: "Reporter", transcript: Transcript, turn: TurnOrder | None
     ) -> None:
+        """`turn` is its first. If that has a `git`, the process starts with task_branch.py."""
         #: Whether the harness ever became ready, and whether the driver then told it to end.
         self.started = self.stopping = False
         self.paused = False
         self.last_words: deque[str] = deque(maxlen=3)
-        self._bus = _Reporter(places)
+        #: The turn for which it has ended its process.
+        self.handed_over: TurnOrder | None = None
+        self._bus = bus
         self._transcript = transcript
         self._protocol = harness.protocol(harness, self._send)
-        self._resumed = self._conversation = conversation
+        self._first = turn
+        self._resumed = self._conversation = turn.conversation if turn else None
         self._recorded: str | None = None
+        self._git = turn.git if turn else None
+        #: What task_branch.py has said. None while it is at work.
+        self._prepared = None if self._git else ""
+        self._said = ""
+        self._compaction_errors: list[str] = []
         self._to_harness, self._unsent = trio.open_memory_channel[Message](math.inf)
         self._acting, self._writing = trio.Lock(), trio.Lock()
         self._stop, self._heard, self._finished = trio.Event(), trio.Event(), trio.Event()
-        self._turns = 0
+        self._has_had_a_turn = False
         self._used: list[interface.Used] = []
         #: When the turn in progress began.
         self._began: float | None = None
@@ -97,6 +123,9 @@ class Driver:
                 self._protocol.start(self._conversation)
                 async for line in unread:
                     self._heard.set()
+                    if self._prepared is None:
+                        self._prepared = json.loads(line)
+                        continue
                     async with self._acting:
                         await self._take(line)
                 async with self._acting:
@@ -138,7 +167,8 @@ class Driver:
         while not self.started:
             self._heard = trio.Event()
             await first_of(self._heard, seconds=_START_SECONDS)
-            if not (self._heard.is_set() or self.started or self.paused):
+            is_excused = self.paused or self._prepared is None
+            if not (self._heard.is_set() or self.started or is_excused):
                 self._abandon(f"It gave no answer in {_START_SECONDS} seconds.")
 
     async def _await_stop(self) -> None:
@@ -150,18 +180,39 @@ class Driver:
             else:
                 self._to_harness.close()
 
-    async def _await_mail(self, failure: Failure | None, first: bool) -> None:
-        text = await self._bus.next_turn(failure, first=first)
+    async def _await_turn(self, failure: Failure | None) -> None:
+        turn = await self._bus.next_turn(failure)
         async with self._acting:
-            if text is None:
+            if turn is None:
                 self.stop()
-            elif not self.stopping:
+                return
+            if self.stopping:
+                return
+            if self._can_give(turn):
                 self._waiting = False
-                self._in_turn = True
-                self._began = time.monotonic()
-                self._protocol.turn(text)
-                await self._write("bus", text)
-                await self._record_conversation()
+                await self._give(turn, "")
+                return
+            self.handed_over = turn
+            self._to_harness.close()
+        await trio.sleep(_CLOSE_SECONDS)
+        self._process.kill()
+
+    def _can_give(self, turn: TurnOrder) -> bool:
+        if turn.git and turn.git != self._git:
+            return False
+        if not turn.conversation:
+            return not (self._has_had_a_turn or self._resumed)
+        return turn.conversation == self._conversation
+
+    async def _give(self, turn: TurnOrder, prepared: str) -> None:
+        is_new = not (self._has_had_a_turn or self._resumed)
+        heading = "\n".join(filter(None, [turn.heading, prepared]))
+        text = "\n\n".join(filter(None, [heading, turn.background if is_new else "", turn.mail]))
+        self._in_turn = self._has_had_a_turn = True
+        self._began = time.monotonic()
+        self._protocol.turn(text)
+        await self._write("bus", text)
+        await self._record_conversation()
 
     async def _take(self, line: str) -> None:
         events: list[Event] = []
@@ -177,7 +228,10 @@ class Driver:
         match event:
             case interface.Ready():
                 self.started = True
-                await self._go_on(None)
+                if self._first and not self.stopping:
+                    await self._give(self._first, self._prepared or "")
+                else:
+                    await self._go_on(None)
             case interface.Refused(detail):
                 self._abandon(detail)
             case interface.Named(conversation):
@@ -192,11 +246,18 @@ class Driver:
                 await self._bus.signal(
                     Signal("limited", "the harness is retrying after an API error")
                 )
+            case interface.NotCompacted(detail):
+                await self._write("a compaction failed", detail, brief=True)
+                self._compaction_errors.append(detail)
+                if len(self._compaction_errors) == _FAILED_COMPACTIONS and self._in_turn:
+                    self._protocol.interrupt()
             case interface.Began():
                 self._in_turn = True
             case interface.Delegated(inner):
                 await self._handle_delegated(inner)
             case _:
+                if isinstance(event, interface.Said) and event.text.strip():
+                    self._said = event.text
                 await self._show(event, "")
                 if self._in_turn:  # A command in the background may report after its turn.
                     await self._bus.signal(Signal("working"))
@@ -229,6 +290,13 @@ class Driver:
 
     async def _end_turn(self, end: interface.Ended) -> None:
         self._in_turn = False
+        said, self._said = self._said, ""
+        if len(self._compaction_errors) >= _FAILED_COMPACTIONS:
+            error = f"compaction failed {len(self._compaction_errors)} times"
+            end = interface.Ended(f"{error}: {self._compaction_errors[-1]}", "conversation")
+            self._compaction_errors.clear()
+        if not (end.error or self.stopping):
+            await self._finish_turn(said)
         await self._record_turn()
         failure = None
         if end.error and not self.stopping:
@@ -238,13 +306,17 @@ class Driver:
             failure = Failure(time.time(), detail, end.kind, resets_at)
         await self._go_on(failure)
 
+    async def _finish_turn(self, said: str) -> None:
+        words = inert(self._transcript.censored(said)).strip()[:_LAST_WORDS_CHARACTERS]
+        await self._bus.record(Operator.finish_turn, FinishTurn(words or None))
+
     async def _go_on(self, failure: Failure | None) -> None:
         """Between turns: ends the harness, or waits for its next turn."""
         if self.stopping:
             self._to_harness.close()
         elif not self._waiting:
             self._waiting = True
-            self._tasks.start_soon(self._await_mail, failure, not self._turns)
+            self._tasks.start_soon(self._await_turn, failure)
         else:  # The harness took that turn by itself, and the wait for mail has gone on.
             if failure:
                 await self._bus.fail(failure)
@@ -265,10 +337,10 @@ class Driver:
         seconds = round(time.monotonic() - self._began, 3) if self._began else 0
         used, self._used = self._used, []
         self._began = None
-        self._turns += 1
+        self._bus.turns += 1
         fresh, cached, output = (_sum([each[n] for each in used]) for n in range(3))
         costs = [each.cost_usd for each in used if isinstance(each.cost_usd, int | float)]
-        turn = Turn(self._turns, seconds, fresh, cached, output)
+        turn = Turn(self._bus.turns, seconds, fresh, cached, output)
         turn.cost_usd = round(sum(costs), 6) if costs else None
         figures = f"{fresh} tokens in, {cached} cached, {output} out"
         await self._write(f"turn {turn.number} ended: {figures}")
@@ -302,9 +374,12 @@ class Hosted(Driver):
     T3 gives the turns and answers the prompts. The bus only listens, and keeps its record.
     """
 
-    def __init__(self, harness: Harness, places: Places, transcript: Transcript) -> None:
-        super().__init__(harness, None, places, transcript)
-        self._waiting = True  # For T3, and never for mail.
+    def __init__(self, harness: Harness, bus: "Reporter", transcript: Transcript) -> None:
+        super().__init__(harness, bus, transcript, None)
+        self._waiting = True  # For T3, and never for the daemon.
+
+    async def _finish_turn(self, said: str) -> None:
+        """Its agent acknowledges its own mail, and a person can read what it says."""
 
     async def _read_host(self) -> None:
         # Not sys.stdin, whose lock would be held when this process exits. Nor is it ever closed,
@@ -344,36 +419,48 @@ class Hosted(Driver):
         """The protocol's own requests and answers are dropped."""
 
 
-class _Reporter:
+class Reporter:
     """A headless run's calls to the daemon. Those that matter outlast a restart of it."""
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, places: Places, *, fresh: bool, has_clone: bool) -> None:
+        #: How many the run has ended, in all its processes.
+        self.turns = 0
+        self._places, self._fresh, self._has_clone = places, fresh, has_clone
         self._socket = str(places.agent_socket)
         self._signalled: tuple[Signal | None, float] = None, 0
+        self._last: int | None = None
 
-    async def next_turn(self, failure: Failure | None, *, first: bool) -> str | None:
-        """Waits until there is a turn to give, and returns its text. None if the role is lost."""
-        held: Holdings | None = None
-        async with AsyncClient(self._socket, patience=math.inf) as bus:
-            while True:
-                try:
-                    if failure:
-                        await bus.call(Agent.fail_turn, failure)
-                        failure = None
-                    if first:
-                        held = await bus.holdings()
-                        if held.unfinished:
-                            return _joined(held.text, (await bus.nudge("turn-start")).text)
-                    if mail := (await bus.nudge("idle", limits.WAIT_SECONDS)).text:
-                        break
-                except (NotARun, NotTheHolder):
-                    return None
-                except Refusal:  # A full disk, or the run's rate.
-                    await trio.sleep(_AGAIN_SECONDS)
-            with suppress(Refusal):  # The wait may have been long, and the mail is why it ended.
-                held = await bus.holdings() if first else None
-            return _joined(held.text if held else None, mail)
+    async def due_turn(self) -> TurnOrder | None:
+        """The one that is due now. This waits neither for work nor for an absent daemon."""
+        with suppress(Refusal):
+            return await self._ask(None, patience=0)
+        return None
+
+    async def next_turn(self, failure: Failure | None) -> TurnOrder | None:
+        """Waits until there is a turn to give. None if the role is lost."""
+        while True:
+            try:
+                if failure:
+                    async with AsyncLink(self._socket, patience=math.inf) as link:
+                        await link.call(Agent.fail_turn, failure)
+                    failure = None
+                if turn := await self._ask(limits.WAIT_SECONDS, patience=math.inf):
+                    return turn
+            except (NotARun, NotTheHolder):
+                return None
+            except Refusal:  # A full disk, or the run's rate.
+                await trio.sleep(_AGAIN_SECONDS)
+
+    async def _ask(self, seconds: float | None, patience: float) -> TurnOrder | None:
+        self._places.check_runtime()
+        async with AsyncLink(str(self._places.operator_socket), patience=patience) as link:
+            request = AwaitTurn(self._last, self._fresh, seconds)
+            turn = (await link.call(Operator.next_turn, request)).turn
+        if turn:
+            self._last = turn.id
+            if turn.git and not self._has_clone:
+                turn.git, turn.heading = None, f"{turn.heading}\n{_SHARED}"
+        return turn
 
     async def fail(self, failure: Failure) -> None:
         await _tell(AsyncLink(self._socket), Agent.fail_turn, failure)
@@ -395,10 +482,6 @@ async def _tell(link: AsyncLink, method: Method[..., Any], request: Request) -> 
     with suppress(Refusal):
         async with link:
             await link.call(method, request)
-
-
-def _joined(*parts: str | None) -> str:
-    return "\n\n".join(filter(None, parts))
 
 
 def lines(stream: IO[bytes]) -> Iterator[str]:

@@ -14,18 +14,22 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.children import captured
+from mosaic_broker.host.processes import module_command
 from mosaic_broker.host.scopes import Limits
 from mosaic_broker.host.spools import Spool, spools
 from mosaic_broker.host.waiting import blocking
+from mosaic_broker.launcher import task_branch
+from mosaic_broker.launcher.commands import Command
 from mosaic_broker.launcher.egress import uses_subscription
 from mosaic_broker.launcher.environment import secret
 from mosaic_broker.launcher.harnesses.interface import Harness
-from mosaic_broker.launcher.headless import Driver, Hosted
+from mosaic_broker.launcher.headless import Driver, Hosted, Reporter
 from mosaic_broker.launcher.preparation import Options, Preparation
 from mosaic_broker.launcher.proxy.metering import Meter
 from mosaic_broker.launcher.proxy.policies import Daemon
@@ -34,6 +38,7 @@ from mosaic_broker.launcher.saved_launch import remember_options, remember_shell
 from mosaic_broker.launcher.screens import Screen
 from mosaic_broker.launcher.supervisor import STOPPED, Contact, Outcome, Supervisor, open_supervisor
 from mosaic_broker.launcher.transcript import Transcript
+from mosaic_schema.activity import TurnOrder
 from mosaic_schema.errors import OutcomeUnknown, Refusal
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import Launched
@@ -162,7 +167,7 @@ class _Launch:
     async def _run_headless(
         self, run: Callable[..., Awaitable[Outcome]], harness: Harness, launched: Launched
     ) -> Outcome:
-        """A harness that cannot resume the role's last conversation is started again without."""
+        """One process after another, each with one conversation."""
         places, plan = self.bus.places, harness.plan
         Screen(places, plan.business, plan.role).forget()  # `logs` is to show this run.
         transcript = Transcript(
@@ -170,32 +175,44 @@ class _Launch:
         )
         transcript.keep_out(secret(plan, service) for service in plan.credentials)
         name = f"run {short(launched.run)}"
-        last = None if harness.hosted or self.options.fresh else launched.conversation
-        for conversation in dict.fromkeys([last, None]):
+        bus = Reporter(
+            places, fresh=self.options.fresh, has_clone=not self.preparation.workspace.shared
+        )
+        turn = None if harness.hosted else await bus.due_turn()
+        while True:
             driver: Driver
             if harness.hosted:
-                how = "is started by T3"
-                driver = Hosted(harness, places, transcript)
+                how, driver = "is started by T3", Hosted(harness, bus, transcript)
             else:
-                how = "starts afresh"
-                if conversation:
-                    how = f"resumes the conversation {conversation}"
-                driver = Driver(harness, conversation, places, transcript)
+                how, driver = "starts afresh", Driver(harness, bus, transcript, turn)
+            if turn and turn.conversation:
+                how = f"resumes the conversation {turn.conversation}"
             transcript.write(f"{name}: {harness.name} {how}")
-            resuming = harness.resuming(conversation) if conversation else []
-            command = self.preparation.running(self.preparation.inner + resuming)
-            outcome = await run(command, driver=driver)
+            outcome = await run(self._command_for(harness, turn), driver=driver)
             if outcome.stopped or driver.stopping:
                 transcript.write(f"{name} was stopped")
                 return outcome._replace(stopped=True)
-            if driver.started:
-                problem = f"{harness.name} exited by itself."
+            if driver.handed_over:
+                turn = driver.handed_over
+            elif turn and turn.conversation and not driver.started:  # It cannot be resumed.
+                turn = replace(turn, conversation=None)
+            else:
                 break
-        else:
+        problem = f"{harness.name} exited by itself."
+        if not driver.started:
             problem = await blocking(self._failed_start, harness)
         problem = " ".join([problem, *driver.last_words])
         transcript.write(f"{name} ended with status {outcome.exit_code}", problem)
         return Outcome(outcome.exit_code or 1, problem=problem)
+
+    def _command_for(self, harness: Harness, turn: TurnOrder | None) -> Command:
+        inner = list(self.preparation.inner)
+        if turn and turn.conversation:
+            inner += harness.resuming(turn.conversation)
+        if turn and turn.git:
+            target = msgspec.json.encode(turn.git).decode()
+            inner = [*module_command(task_branch.__name__), target, *inner]
+        return self.preparation.running(inner)
 
     def _failed_start(self, harness: Harness) -> str:
         command = self.preparation.running([harness.name, "--version"])

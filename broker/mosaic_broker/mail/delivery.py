@@ -1,6 +1,7 @@
 """Stores messages and their deliveries, for senders whose right to do so is already settled."""
 
 import json
+from typing import Any
 
 from msgspec import Struct
 
@@ -27,6 +28,8 @@ class Links(Struct, frozen=True):
     task_ref: str | None = None
     #: The human's words, which follow the body and are stamped as none of its sender's.
     requirement: str | None = None
+    #: It needs no action, so it wakes nobody.
+    news: bool = False
 
 
 def mailbox(business: str, role: str) -> tuple[str, str, str]:
@@ -66,14 +69,13 @@ def post(
         body,
         requirement_at,
     )
-    tx.append_row("deliveries", seq, "routed", holder_of(tx, business, to), "socket", None, None)
+    detail = queries.NEWS if links.news else None
+    tx.append_row("deliveries", seq, "routed", holder_of(tx, business, to), "socket", None, detail)
     tx.topics.add(mailbox(business, to))
     return id
 
 
-def notify(
-    tx: Ledger, about: Actor, to: str, class_: MailClass, body: str, **links: str | None
-) -> str:
+def notify(tx: Ledger, about: Actor, to: str, class_: MailClass, body: str, **links: Any) -> str:
     """A message from the bus itself, within the business of `about`."""
     return post(tx, Actor(about.business, BUS), to, class_, body, Links(**links))
 
@@ -94,6 +96,15 @@ def mark_fetched(tx: Ledger, run: str, messages: list[Message]) -> None:
     for message in messages:
         if message.seq > had:
             mark_delivered(tx, run, message.seq)
+
+
+def mark_given(tx: Ledger, run: str, messages: list[Message]) -> None:
+    """In a turn of a headless run. Mail that its agent has only fetched still gets a turn."""
+    mark_fetched(tx, run, sorted(messages, key=lambda message: message.seq))
+    for message in messages:
+        if not queries.was_given(tx, run, message.seq):
+            fields = {"op": "delivered", "holder_run": run, "transport": "turn"}
+            tx.append("deliveries", message=message.seq, **fields)
 
 
 def mark_delivered(tx: Ledger, run: str, message: int) -> None:

@@ -18,18 +18,32 @@ _MESSAGE = (
 )
 # `op != 'routed'` is what lets SQLite use the partial index.
 _READ = "EXISTS (SELECT 1 FROM deliveries WHERE message = {} AND op != 'routed' AND op = 'read')"
-_UNREAD = f"""
-    {_MESSAGE} WHERE seq IN (
-        SELECT * FROM (
-            SELECT seq FROM pending.unread u
-            WHERE business = :business AND role = :role AND seq > :after
-                AND NOT {_READ.format("u.seq")} ORDER BY seq LIMIT :limit)
-        UNION ALL SELECT * FROM (
-            SELECT seq FROM messages m
-            WHERE seq > max(:after, {INDEXED}) AND business = :business AND to_role = :role
-                AND NOT {_READ.format("m.seq")} ORDER BY seq LIMIT :limit)
-    ) ORDER BY seq LIMIT :limit
-"""
+_GIVEN = (
+    "EXISTS (SELECT 1 FROM deliveries WHERE message = {} AND op != 'routed' AND op = 'delivered' "
+    "AND transport = 'turn' AND holder_run = :run)"
+)
+#: The detail of a message's `routed` row, which is the row after it, if it needs no action.
+NEWS = "news"
+_IS_NEWS = f"EXISTS (SELECT 1 FROM deliveries WHERE seq = {{}} + 1 AND detail = '{NEWS}')"
+
+
+def _unread_where(condition: str) -> str:
+    """`condition` is on the message whose `seq` is `m.seq`."""
+    wanted = f"NOT {_READ.format('m.seq')} AND {condition} ORDER BY seq LIMIT :limit"
+    return f"""
+        {_MESSAGE} WHERE seq IN (
+            SELECT * FROM (
+                SELECT seq FROM pending.unread m
+                WHERE business = :business AND role = :role AND seq > :after AND {wanted})
+            UNION ALL SELECT * FROM (
+                SELECT seq FROM messages m WHERE seq > max(:after, {INDEXED})
+                    AND business = :business AND to_role = :role AND {wanted})
+        ) ORDER BY seq LIMIT :limit
+    """
+
+
+_UNREAD = _unread_where("1")
+_NOT_GIVEN = _unread_where(f"{_IS_NEWS.format('m.seq')} = :news AND NOT {_GIVEN.format('m.seq')}")
 _COUNTS = f"""
     SELECT business, role, sum(count) FROM (
         SELECT business, role, count FROM pending.unread_counts
@@ -40,11 +54,38 @@ _COUNTS = f"""
     ) GROUP BY 1, 2
 """
 _RELATED = 5
+#: How many rows of the log are searched for recent mail.
+_LATELY = 20_000
 
 
 def unread(tx: Ledger, business: str, role: str, after: int, limit: int) -> Iterator[Message]:
     bindings = {"business": business, "role": role, "after": after, "limit": limit}
     return (Message(*row) for row in tx.scan(_UNREAD, bindings))
+
+
+def not_given(tx: Ledger, reader: Actor, after: int, limit: int, *, news: bool) -> list[Message]:
+    """The unread news, or the other unread mail, that no turn of the reader's run has had."""
+    bindings = {"business": reader.business.id, "role": reader.role, "run": reader.run_id}
+    rows = tx.rows(_NOT_GIVEN, bindings | {"after": after, "limit": limit, "news": news})
+    return [Message(*row) for row in rows]
+
+
+def was_given(tx: Ledger, run: str, message: int) -> bool:
+    return bool(tx.value(f"SELECT {_GIVEN.format(':message')}", {"message": message, "run": run}))
+
+
+def is_news(tx: Ledger, message: int) -> bool:
+    return bool(tx.value(f"SELECT {_IS_NEWS.format('?')}", (message,)))
+
+
+def lately_about_no_task(tx: Ledger, role: Actor, limit: int) -> list[Message]:
+    """The last that the role has sent or got, oldest first."""
+    rows = tx.rows(
+        f"{_MESSAGE} WHERE seq > ? AND business = ? AND ? IN (from_role, to_role) "
+        "AND +task_ref IS NULL ORDER BY seq DESC LIMIT ?",
+        (tx.head.seq - _LATELY, role.business.id, role.role, limit),
+    )
+    return [Message(*row) for row in reversed(rows)]
 
 
 def unread_counts(tx: Ledger) -> dict[tuple[str, str], int]:

@@ -128,7 +128,7 @@ def _ask(tx: Ledger, caller: Holder, request: RefuseHost) -> Decision:
         f"The proxy refused {request.host}, which is not an allowed host. Decision {asked.id} asks "
         "the human, and the outcome comes by mail."
     )
-    delivery.notify(tx, caller, caller.role, "BLOCKED", body, decision=asked.id)
+    delivery.notify(tx, caller, caller.role, "BLOCKED", body, decision=asked.id, news=True)
     return asked
 
 

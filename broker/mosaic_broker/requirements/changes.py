@@ -63,7 +63,7 @@ def drop(tx: Ledger, human: Human, request: DropRequirement) -> RequirementChang
     for role in told:
         body = f"The human has dropped the requirement {before.ref}, with its open tasks."
         body += f" The reason: {delivery.cited(request.reason)}" if request.reason else ""
-        delivery.notify(tx, by, role, "INFO", body)
+        delivery.notify(tx, by, role, "INFO", body, news=True)
     tx.append(
         "requirements", business=by.business.id, ref=before.ref, op="dropped", text=before.text
     )
@@ -120,7 +120,7 @@ def _store(
         in_review = task.state == "in-review"
         reviewers = queries.reviewers_of(tx, business, task.ref) if in_review else []
         body = f"{news} From now on, task {task.ref} is to meet the text below."
-        links = delivery.Links(task_ref=task.ref, requirement=block)
+        links = delivery.Links(task_ref=task.ref, requirement=block, news=task.state == "todo")
         for role in (task.assignee, *reviewers):
             if role and role in by.business.roles:
                 delivery.post(tx, by, role, "INFO", body, links)

@@ -2,6 +2,7 @@
 
 from mosaic_broker.decisions import authority
 from mosaic_broker.decisions import queries as decision_queries
+from mosaic_broker.mail import delivery
 from mosaic_broker.runs import lifecycle, orders, queries, restarts
 from mosaic_broker.server import effects, events
 from mosaic_broker.server.callers import Actor, Holder, Human, Run
@@ -66,13 +67,13 @@ def pause(tx: Ledger, human: Human, request: Pause) -> Done:
 def set_paused(tx: Ledger, by: Actor, run: Run, *, paused: bool) -> None:
     events.record(tx, by, "session.paused" if paused else "session.resumed", run.id, role=run.role)
     effects.add(tx, run.business, orders.Pause(run.id, paused))
+    tx.topics.add(delivery.mailbox(run.business, run.role))  # No turn begins during a pause.
 
 
 def check_in(tx: Ledger, run: Run, mark: int) -> CheckedIn:
     """What the record wants of the run now. Its supervisor makes the processes agree."""
-    conversation = queries.conversation_before(tx, run) if queries.is_headless(tx, run) else None
     stopping = orders.is_stopping(tx, run) or lifecycle.stage_of(tx, run) in ("revoked", "ended")
-    return CheckedIn(run.id, mark, conversation, queries.is_paused(tx, run), stopping)
+    return CheckedIn(run.id, mark, queries.is_paused(tx, run), stopping)
 
 
 def act(tx: Ledger, caller: Holder, request: Act) -> Allowed:

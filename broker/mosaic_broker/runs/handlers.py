@@ -70,8 +70,7 @@ async def launch(session: Session, request: runs.Launch) -> runs.Launched:
     )
     supervisors.follow(broker, run)
     log.info("run %s holds %s/%s (%s)", short(run.id), run.business, run.role, run.confinement)
-    conversation = queries.conversation_before(broker.read(), run) if request.headless else None
-    return runs.Launched(run.id, processes.run_mark(), conversation)
+    return runs.Launched(run.id, processes.run_mark())
 
 
 async def check_in(session: Session, _: Nothing) -> runs.CheckedIn:
@@ -109,7 +108,6 @@ async def record_conversation(session: Session, request: Conversation) -> Done:
 
 async def record_turn(session: Session, request: Turn) -> Done:
     run = session.supervised()
-    session.live_run().activity.progressed |= request.output_tokens > 0
     cost = await prices.of_turn(session.broker, run, request)
     await session.broker.bus.submit(
         lambda tx: turns.record_turn(tx, session.broker.config, run, request, cost)

@@ -128,18 +128,6 @@ def is_paused(tx: Ledger, run: Run) -> bool:
     return bool(last == "session.paused")
 
 
-def conversation_before(tx: Ledger, run: Run) -> str | None:
-    """The role's last one with the same harness, in the same home and workspace."""
-    found: str | None = tx.value(
-        """SELECT e.body ->> '$.id' FROM events e CROSS JOIN runs r ON r.id = e.subject
-        WHERE e.kind = 'session.conversation'
-            AND (r.business, r.role, r.harness, r.confinement, r.cwd) = (?, ?, ?, ?, ?)
-        ORDER BY e.at DESC LIMIT 1""",
-        (run.business, run.role, run.harness, run.confinement, run.cwd),
-    )
-    return found
-
-
 def started_by(tx: Ledger, effect: int) -> Run | None:
     row = tx.row(f"{_RUN} WHERE effect = ?", (effect,))
     return Run(*row) if row else None

@@ -63,8 +63,9 @@ def restart_due(tx: Ledger, config: Config) -> float | None:
     waits = []
     for business in config.businesses.values():
         for role, seat in business.seats.items():
-            run = queries.latest_run(tx, business.id, role) if seat.settings.restart else None
-            due = due_at(tx, run) if run else None
+            run = queries.latest_run(tx, business.id, role)
+            is_wanted = run and (seat.settings.restart or _is_moving(tx, run))
+            due = due_at(tx, run) if run and is_wanted else None
             if not run or due is None:
                 continue
             if due > tx.time:
@@ -131,7 +132,12 @@ def _is_kept_up(tx: Ledger, business: Business, run: Run) -> bool:
     wanted = (
         not queries.is_paused(tx, run) and not queries.latest_event(tx, run, "restart.cancelled")[0]
     )
-    return bool(seat and seat.settings.restart and run.detached and wanted)
+    return bool(seat and (seat.settings.restart or _is_moving(tx, run)) and run.detached and wanted)
+
+
+def _is_moving(tx: Ledger, run: Run) -> bool:
+    """To another project. That follows no crash, so `supervision.restart` has no say in it."""
+    return bool(queries.latest_event(tx, run, "restart.requested")[1].get("project"))
 
 
 def _streak(tx: Ledger, run: Run) -> list[float]:

@@ -25,10 +25,15 @@ _BACKOFF = Backoff(2, 15 * 60)
 _LONGEST_LIMIT_SECONDS = 8 * 24 * 3600
 #: The human is told at this many failures in a row, which take about a minute.
 _FAILURES_BEFORE_TELLING = 6
+#: After this many in a row that have no known cause, the conversation is taken to be it.
+_FAILURES_BEFORE_REPLACING = 3
 
 # For a harness that gives only the API's words. The first match counts.
 _WORDINGS: dict[FailureKind, str] = {
     "usage-limit": r"usage.limit|quota|billing|credit balance|spend.?limit|hit your .{0,20}limit",
+    "conversation": (
+        r"(prompt|input) is too long|context.?(length|window)|request.too.large|compaction failed"
+    ),
     "login": r"\b40[13]\b|authenticat|unauthori[sz]ed|api.key|logged in|/login",
     "rate-limit": r"\b429\b|rate.?limit|too many requests",
     "server": r"\b5\d\d\b|overloaded|server.?error|connect|timed? ?out",
@@ -38,6 +43,7 @@ _CAUSES: dict[FailureKind, str] = {
     "login": "the model's API refused its login",
     "rate-limit": "the model's API is limiting its rate",
     "server": "the model's API is failing",
+    "conversation": "the model's API refuses its conversation",
     "other": "its turns end in an error",
 }
 
@@ -59,7 +65,8 @@ class Retry(Struct, rename="camel"):
     def state(self) -> State:
         if self.kind == "login":
             return "waiting"
-        lasting = self.kind in ("server", "other") and self.attempt >= _FAILURES_BEFORE_TELLING
+        is_limit = self.kind in ("rate-limit", "usage-limit")
+        lasting = not is_limit and self.attempt >= _FAILURES_BEFORE_TELLING
         return "stalled" if lasting else "limited"
 
     @property
@@ -73,13 +80,19 @@ def fail(tx: Ledger, caller: Holder, failure: Failure, *, progressed: bool) -> N
     if last and last[1].failed_at == failed_at:  # The reply was lost.
         return
     tx.topics.add(FAILURES)
+    kind = failure.kind or _kind_of(failure.detail)
+    began, turn = queries.latest_event(tx, caller.run, "turn.began")
+    if last and began and kind == "conversation":  # A new one works for a while, and costs money.
+        progressed = queries.latest_event(tx, caller.run, "turn.finished")[0] > last[0]
     before = last[1] if last and not progressed else None
     attempt = before.attempt + 1 if before else 1
     if caps.reached(tx, caller.business.id, caller.seat):  # The turn waits for the cap alone.
         retry = Retry("usage-limit", one_line(failure.detail), failed_at, 1, tx.now, False)
         events.record(tx, caller, "turn.failed", caller.run.id, **msgspec.to_builtins(retry))
         return
-    kind = failure.kind or _kind_of(failure.detail)
+    is_suspect = kind == "other" and attempt % _FAILURES_BEFORE_REPLACING == 0
+    if began and (kind == "conversation" or is_suspect):
+        events.record(tx, caller, "session.conversation", caller.run.id, id=None, task=turn["task"])
     wait = _BACKOFF.longest if kind == "login" else _BACKOFF.after(attempt)
     until_reset = min((failure.resets_at or 0) - tx.time, _LONGEST_LIMIT_SECONDS)
     retry_at = tx.later(until_reset + 1 if until_reset > 0 else wait)
@@ -90,7 +103,7 @@ def fail(tx: Ledger, caller: Holder, failure: Failure, *, progressed: bool) -> N
     )
     # Roles mostly share a key, and so meet its limits and outages together.
     retry.told = is_news and (
-        kind in ("login", "other") or not queries.was_told_of(tx, caller, kind)
+        kind in ("login", "conversation", "other") or not queries.was_told_of(tx, caller, kind)
     )
     events.record(tx, caller, "turn.failed", caller.run.id, **msgspec.to_builtins(retry))
     if retry.told:
@@ -126,7 +139,11 @@ def _notice(role: str, retry: Retry) -> str:
     restart = f"`busctl stop {role}` and `busctl up {role}"
     ways = {
         "login": f"Run `busctl login {role}`, or replace its `model` credential. Then {restart}`.",
-        "other": f"If its conversation is the cause, run {restart} --fresh`.",
+        "conversation": (
+            f"A headless run has tried new ones, so its work may be too large for its model. "
+            f"For any other, run {restart}`."
+        ),
+        "other": f"`busctl logs {role}` shows the errors. To start anew, run {restart} --fresh`.",
     }
     way = ways.get(retry.kind, "It goes on by itself, as does any other role that meets this.")
     return (
@@ -136,10 +153,12 @@ def _notice(role: str, retry: Retry) -> str:
 
 def record_conversation(tx: Ledger, run: Run, conversation: Conversation) -> None:
     if queries.latest_event(tx, run, "session.conversation")[1].get("id") != conversation.id:
-        _write(tx, run, "session.conversation", conversation)
+        task = queries.latest_event(tx, run, "turn.began")[1].get("task")
+        body = msgspec.to_builtins(conversation) | {"task": task}
+        events.write(tx, "session.conversation", run.business, run.role, run.id, run.id, body)
 
 
-def _write(tx: Ledger, run: Run, kind: str, body: Conversation | Turn) -> None:
+def _write(tx: Ledger, run: Run, kind: str, body: Turn) -> None:
     events.write(tx, kind, run.business, run.role, run.id, run.id, msgspec.to_builtins(body))
 
 

@@ -24,6 +24,8 @@ class Activity:
     tool_since: float | None = None
     #: Whether it works although it waits for mail: in a sub-agent, or in a turn that nobody gave.
     in_background: bool = False
+    #: Whether a sub-agent has been seen at work, and has not ended since.
+    delegating: bool = False
     #: Digests of its latest tool calls.
     calls: deque[str] = field(default_factory=lambda: deque(maxlen=32))
     #: Why supervision finds it stalled, although it is not silent at work.

@@ -7,8 +7,8 @@ from mosaic_broker.config.variables import T3
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
 from mosaic_broker.mail import delivery
+from mosaic_broker.runs import orders, restarts
 from mosaic_broker.runs import queries as run_queries
-from mosaic_broker.runs import restarts
 from mosaic_broker.server import events
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.storage.ledger import Ledger
@@ -67,11 +67,10 @@ def take(tx: Ledger, config: Config, stall: Stall, lines: str) -> None:
         owed = "".join(f"\n- {move.matter}" for move in stall.moves[:20]) or "\n- finish your turn"
         way = "If you cannot, say why: mark the task blocked, or ask."
         body = f"Nothing has moved for a while, and it is your move:{owed}\n{way}"
-        delivery.notify(tx, bus, stall.role, "REQUEST", body)
+        task = next((move.id for move in stall.moves if move.kind in ("task", "review")), None)
+        delivery.notify(tx, bus, stall.role, "REQUEST", body, task_ref=task)
     elif measure == "restarted" and run:
-        projects = [move.project for move in stall.moves if move.project]
-        elsewhere = projects[0] if projects and run.project not in projects else None
-        restarts.request_restart(tx, bus, run, project=elsewhere)
+        restarts.request_restart(tx, bus, run, project=elsewhere(stall))
     elif measure == "escalated":
         question = f"{stall.words} A reminder and a restart have not helped. What now?{shown}"
         facts["decision"] = routing.enter(tx, bus, "stall", "gated", HUMAN, question, _OPTIONS).id
@@ -79,6 +78,20 @@ def take(tx: Ledger, config: Config, stall: Stall, lines: str) -> None:
         body = f"Work has stalled: {stall.words}\n{_way(tx, config, stall)}{shown}"
         delivery.notify(tx, bus, HUMAN, "BLOCKED", body)
     events.record(tx, bus, f"stall.{measure}", f"{business.id}/{stall.role}", **facts)
+
+
+def elsewhere(stall: Stall) -> str | None:
+    """The project in whose workspace a run is needed, if it has nothing to do in its own."""
+    projects = [move.project for move in stall.moves if move.project and move.needs_workspace]
+    return projects[0] if projects and stall.run and stall.run.project not in projects else None
+
+
+def relocate(tx: Ledger, business: Business, stall: Stall) -> None:
+    """Takes an idle run to its work, without waiting for that to count as a stall."""
+    run, project = stall.run, elsewhere(stall)
+    if run and project and run == run_queries.holding_run(tx, business.id, stall.role):
+        if not orders.is_stopping(tx, run):
+            restarts.request_restart(tx, Actor(business, BUS), run, project=project)
 
 
 def outdated(tx: Ledger, business: Business, stalls: list[Stall]) -> list[str]:

@@ -95,7 +95,9 @@ async def _look(broker: Broker, business: Business) -> None:
                 f"it is to {stall.moves[0].matter}" if stall and stall.moves else None
             )
     for stall in found:
-        if measure := escalation.next_measure(broker.read(), business, stall):
+        if _waits_in_the_wrong_project(broker, stall):
+            await broker.note(partial(escalation.relocate, business=business, stall=stall))
+        elif measure := escalation.next_measure(broker.read(), business, stall):
             lines = ""
             if stall.run and measure in ("escalated", "reported"):
                 headless = run_queries.is_headless(broker.read(), stall.run)
@@ -105,6 +107,15 @@ async def _look(broker: Broker, business: Business) -> None:
             await broker.note(
                 partial(escalation.take, config=broker.config, stall=stall, lines=lines)
             )
+
+
+def _waits_in_the_wrong_project(broker: Broker, stall: stalls.Stall) -> bool:
+    """A headless run is not meant: it moves when that work's turn has come."""
+    seen = broker.activities.get(stall.run.id) if stall.run else None
+    if not (stall.run and stall.run.detached and seen and escalation.elsewhere(stall)):
+        return False
+    is_idle = "idle" in (seen.state, *seen.waits) and not seen.in_background
+    return is_idle and not run_queries.is_headless(broker.read(), stall.run)
 
 
 async def brief(session: Session, request: AskBrief) -> Brief:

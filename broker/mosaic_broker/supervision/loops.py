@@ -35,7 +35,7 @@ def respond(tx: Ledger, caller: Holder, times: int) -> None:
     seen = f"made the same call {times} times, with the same result"
     if times == _WARNING:
         body = f"You have {seen}. Try something else, or say what blocks you and end your turn."
-        delivery.notify(tx, bus, role, "BLOCKED", body)
+        delivery.notify(tx, bus, role, "BLOCKED", body, news=True)
     elif caller.seat.settings.restart:
         control.set_paused(tx, bus, caller.run, paused=True)
         way = f"`busctl logs {role}` shows it. Write to it, then run `busctl resume {role}`."

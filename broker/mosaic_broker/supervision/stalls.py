@@ -20,7 +20,7 @@ from mosaic_broker.server.callers import Run
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
 from mosaic_broker.supervision import queries
-from mosaic_broker.tasks import conflicts, dependencies, queue, reviews
+from mosaic_broker.tasks import conflicts, dependencies, holdings, queue, reviews
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks.cards import Card
 from mosaic_schema.inert import short
@@ -40,6 +40,10 @@ class Move(NamedTuple):
     #: Another whenever the thing has moved on.
     key: str
     project: str | None = None
+
+    @property
+    def needs_workspace(self) -> bool:
+        return self.matter.startswith(("work on", "review"))
 
 
 def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
@@ -109,9 +113,7 @@ def next_on_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str],
             return None
         return reviews.asked_before(tx, business, card.ref) or [HUMAN], "review", "review"
     if card.state == "blocked":
-        unread = list(mail_queries.unread(tx, business.id, HUMAN, 0, _LOOKED_AT))
-        passed_on = any(message.from_role in (business.lead, card.assignee) for message in unread)
-        return None if passed_on else (lead, "task", "unblock")
+        return None if holdings.is_passed_on(tx, business, card) else (lead, "task", "unblock")
     if not queued.lock and (waiting := dependencies.waiting_for(tx, business.id, card.ref)):
         others = (task_queries.latest(tx, business.id, ref) for ref in waiting)
         given_up = any(not other or other.state == "done" for other in others)

@@ -100,6 +100,8 @@ class Change(Struct, omit_defaults=True):
     after: list[str] | None = None
     cancels: bool = False
     offer: Offer | None = None
+    #: The bus starts the task for a turn, whose agent has yet to read the assignment.
+    for_turn: bool = False
 
     def touched(self) -> set[str]:
         moved = {name for name in ("assignee", "state") if getattr(self, name)}

@@ -186,6 +186,8 @@ def move(tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.Mov
         require_assignee(by, card)
         if not card.requirement_ref:
             raise WrongTaskState(f"{card.ref} cites no requirement. Ask for one before you start.")
+        if request.state == "in-progress":
+            _require_workspace(by, project, card)
         if request.state == "in-progress" and not queued.lock:
             dependencies.require_free(tx, by.business.id, card.ref)
         event, actions = (
@@ -264,6 +266,17 @@ def require_unfinished(tx: Ledger, by: Actor, card: Card, expect_updated: str | 
     if card.state == "done":
         raise WrongTaskState(
             f"{card.ref} is {state}. For more work, reopen it or create a new task."
+        )
+
+
+def _require_workspace(by: Actor, project: Project, card: Card) -> None:
+    if isinstance(by, Holder) and by.run.project != project.id:
+        way = f"Ask the human to launch you with `--project {project.id}`."
+        if by.run.detached:
+            way = "Finish your work here and end your turn. The bus then moves you there."
+        raise WrongTaskState(
+            f"{card.ref} belongs to the project {project.id}, and your workspace to "
+            f"{by.run.project}. {way}"
         )
 
 

@@ -131,9 +131,7 @@ async def list_tasks(caller: Caller, request: ListTasks) -> Tasks:
 async def held(caller: Caller, _: Nothing) -> Holdings:
     holder = caller.session.stamp()
     branch = await git.query(holder.run.workspace, "symbolic-ref", "--quiet", "--short", "HEAD")
-    return await caller.session.read_long(
-        holdings.of, holder, caller.board.prefix, branch, gives=Holdings
-    )
+    return await caller.session.read_long(holdings.of, holder, branch, gives=Holdings)
 
 
 async def drop_requirement(session: Session, request: DropRequirement) -> RequirementChanged:

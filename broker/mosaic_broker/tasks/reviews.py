@@ -197,7 +197,9 @@ def rounds_answered(tx: Ledger, by: Actor, decision: Decision) -> None:
     queue.unlock(tx, by.business, card.ref, f"blocked by {by.role}")
     note = f" Note: {delivery.cited(decision.note)}" if decision.note else ""
     body = f"{by.role} has blocked task {card.ref} after its many reviews. Stop work on it.{note}"
-    delivery.notify(tx, by, card.assignee or by.business.lead, "INFO", body, task_ref=card.ref)
+    delivery.notify(
+        tx, by, card.assignee or by.business.lead, "INFO", body, task_ref=card.ref, news=True
+    )
     change = Change(card, state="blocked", restores=True)
     intents.store(tx, Actor(by.business, BUS), decision.project or "", change)
 

@@ -105,6 +105,7 @@ def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str)
         f"You are assigned {task}.",
         so_far,
         card.description,
+        news=bool(waiting),
     )
     if change.assignee and change.card.assignee:
         notify(
@@ -114,13 +115,17 @@ def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str)
             "INFO",
             card,
             f"{intents.name_of(card)} is now {assignee}'s.",
+            news=True,
         )
 
 
 def _tell_of_new_requirement(tx: Ledger, by: Actor, card: Card, assignee: str) -> None:
     if words := requirements.attachment(tx, by.business.id, card.requirement_ref):
         body = f"Your {intents.name_of(card)} is now for another requirement."
-        delivery.notify(tx, by, assignee, "INFO", body, task_ref=card.ref, requirement=words)
+        news = card.state == "todo"
+        delivery.notify(
+            tx, by, assignee, "INFO", body, task_ref=card.ref, requirement=words, news=news
+        )
 
 
 def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
@@ -137,10 +142,12 @@ def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
             card,
             f"{intents.name_of(card)} is cancelled. Stop work on it.",
             change.note,
+            news=True,
         )
     elif by.role == BUS:
         told = [card.assignee or by.business.lead, by.business.lead]
-        notify(tx, by, told, "INFO", card, f"{intents.name_of(card)} is closed. {change.note}")
+        words = f"{intents.name_of(card)} is closed. {change.note}"
+        notify(tx, by, told, "INFO", card, words, news=True)
     dependencies.tell_followers(tx, by, card.ref)
 
 
@@ -191,7 +198,8 @@ def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> 
             landing.approved_in_review(tx, business, step)
             about += ". The bus takes it from here"
         words = f"Verdict {change.verdict}: {about}."
-        notify(tx, by, [review.requested_by], "REVIEW-RESULT", card, words, change.note)
+        author, news = [review.requested_by], change.verdict == "approve"
+        notify(tx, by, author, "REVIEW-RESULT", card, words, change.note, news=news)
         return
     if change.offer:  # The reviewers hear of it once it has been tested.
         details = landing.Details(reviewers=change.reviewers, run=by.run_id)
@@ -202,13 +210,19 @@ def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> 
 
 
 def notify(
-    tx: Ledger, by: Actor, roles: list[str], class_: MailClass, card: Card, *parts: str | None
+    tx: Ledger,
+    by: Actor,
+    roles: list[str],
+    class_: MailClass,
+    card: Card,
+    *parts: str | None,
+    news: bool = False,
 ) -> None:
     body = "\n\n".join(filter(None, parts))
     words = None
     if class_ == "ASSIGNMENT":
         words = requirements.attachment(tx, by.business.id, card.requirement_ref)
-    links = delivery.Links(task_ref=card.ref, requirement=words)
+    links = delivery.Links(task_ref=card.ref, requirement=words, news=news)
     for role in dict.fromkeys(roles):
         if role != by.role:
             delivery.post(tx, by, role, class_, body, links)
@@ -225,7 +239,7 @@ def acknowledge(tx: Ledger, by: Actor, change: Change) -> None:
         own, anyones = {"BLOCKED"}, {"ASSIGNMENT", "REVIEW-REQUEST"}
     elif change.state:
         own, anyones = {"ASSIGNMENT", "REVIEW-RESULT", "BLOCKED"}, {"REVIEW-REQUEST"}
-    if anyones and not change.restores:
+    if anyones and not (change.restores or change.for_turn):
         for seq, reader, class_ in mail_queries.notices_about(tx, by.business.id, change.card.ref):
             if class_ in anyones or (reader == by.role and class_ in own):
                 delivery.mark_read(tx, by.run_id if reader == by.role else None, seq, "acted on")

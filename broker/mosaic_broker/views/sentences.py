@@ -18,6 +18,7 @@ from mosaic_schema.wire import BUS, HUMAN
 _ROUTINE = {
     *("message.routed", "message.delivered", "message.read", "role.claimed", "role.released"),
     *("human.input", "decision.seen", "approval.used", "files.reserved", "files.released"),
+    *("turn.began", "turn.finished"),
     *("wake.sent", "turn.ended", "turn.retried", "model.used", "session.conversation"),
     *(
         "landing.queued",

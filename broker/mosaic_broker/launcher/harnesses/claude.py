@@ -95,6 +95,8 @@ class StreamJson(Protocol):
                 yield from map(interface.Delegated, _work(message))
             case {"type": "system", "subtype": "api_retry"}:
                 yield interface.Retrying(f"{message.get('error')} ({message.get('error_status')})")
+            case {"type": "system", "subtype": "status", "compact_result": "failed"}:
+                yield interface.NotCompacted(str(message.get("compact_error")))
             case {"type": "rate_limit_event", "rate_limit_info": limit}:
                 self._resets_at = _blocked_until(limit)
             case {"type": "assistant", "error": str(error)}:

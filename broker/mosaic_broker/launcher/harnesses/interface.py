@@ -83,6 +83,12 @@ class Retrying(NamedTuple):
     detail: str
 
 
+class NotCompacted(NamedTuple):
+    """The harness has failed to shorten its conversation, and may well try again."""
+
+    detail: str
+
+
 class Ended(NamedTuple):
     """The turn is over. An error's `kind` is left out where only its words tell it."""
 
@@ -104,7 +110,7 @@ class Delegated(NamedTuple):
 
 
 Work = Thinking | Said | Called | Returned
-Event = Ready | Named | Began | Work | Used | Retrying | Ended | Refused | Delegated
+Event = Ready | Named | Began | Work | Used | Retrying | NotCompacted | Ended | Refused | Delegated
 
 
 class Protocol(ABC):

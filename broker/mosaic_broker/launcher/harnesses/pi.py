@@ -62,6 +62,10 @@ class Rpc(Protocol):
                 yield interface.Returned(output)
             case {"type": "auto_retry_start"}:
                 yield interface.Retrying(str(message.get("errorMessage")))
+            case {"type": "compaction_end", "errorMessage": str(error)}:
+                yield interface.NotCompacted(error)
+            case {"type": "compaction_end", "result": {"usage": dict(usage)}}:
+                yield _used(usage)
             case {"type": "agent_settled"}:
                 yield interface.Ended(self._error)
                 self._error = None
@@ -72,10 +76,14 @@ class Rpc(Protocol):
         yield from (
             interface.Said(part["text"]) for part in reply["content"] if part["type"] == "text"
         )
-        usage = reply["usage"]
-        fresh = usage["input"] + usage["cacheWrite"]
-        cost = usage["cost"]["total"] or None
-        yield interface.Used(fresh, usage["cacheRead"], usage["output"], cost)
+        yield _used(reply["usage"])
+
+
+def _used(usage: Message) -> interface.Used:
+    fresh = usage["input"] + usage["cacheWrite"]
+    return interface.Used(
+        fresh, usage["cacheRead"], usage["output"], usage["cost"]["total"] or None
+    )
 
 
 class Pi(Harness):

@@ -58,6 +58,7 @@ class Proxy:
     ) -> None:
         self._tasks, self._policy, self.permits, self._meter = tasks, policy, permits, meter
         self._room = trio.Semaphore(_CONNECTIONS)
+        self._last_sandbox = trio.CancelScope()
 
     @property
     def addresses(self) -> list[Destination]:
@@ -65,14 +66,18 @@ class Proxy:
         return list(dict.fromkeys([PROXY_ADDRESS, *self.permits.on_loopback]))
 
     def await_listeners(self, line: socket.socket) -> None:
-        """They come on `line`, from inside the sandbox."""
-        self._tasks.start_soon(self._receive, line)
+        """They come on `line`, from inside the sandbox. Those of the one before are closed."""
+        self._last_sandbox.cancel()
+        self._last_sandbox = trio.CancelScope()
+        self._tasks.start_soon(self._receive, line, self._last_sandbox)
 
-    async def _receive(self, line: socket.socket) -> None:
-        with line:
-            await trio.lowlevel.wait_readable(line)
-            for descriptor in socket.recv_fds(line, 1, 250, socket.MSG_CMSG_CLOEXEC)[1]:
-                self._tasks.start_soon(self.listen, socket.socket(fileno=descriptor))
+    async def _receive(self, line: socket.socket, scope: trio.CancelScope) -> None:
+        with scope:
+            async with trio.open_nursery() as listeners:
+                with line:
+                    await trio.lowlevel.wait_readable(line)
+                    for descriptor in socket.recv_fds(line, 1, 250, socket.MSG_CMSG_CLOEXEC)[1]:
+                        listeners.start_soon(self.listen, socket.socket(fileno=descriptor))
 
     async def listen(self, listening: socket.socket) -> None:
         with trio.socket.from_stdlib_socket(listening) as listener:
