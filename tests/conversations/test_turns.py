@@ -15,6 +15,7 @@ from mosaic_broker.tasks.cards import Card
 from mosaic_schema.activity import Conversation, Failure
 from mosaic_schema.hooks import Nudge
 from mosaic_schema.mail import Instruct
+from mosaic_schema.requirements import AddRequirement, AmendRequirement
 
 CART, TILL = "local:shop/1", "local:shop/2"
 _ids = itertools.count()
@@ -224,3 +225,15 @@ def test_after_a_restart_the_arbiter_hears_of_blocked_tasks(bare):  # Case 99.
     bare.send("pm", "human", "It needs a key.")
     restart(bare, "pm")
     assert begin(bare, "pm") is None
+
+
+def test_an_amendment_before_the_start_comes_whole_and_only_in_its_tasks_turn(bare):
+    spec = "".join(f"Rule {n}.\n" for n in range(2000))
+    requirements.add(bare.tx, bare.human, AddRequirement("A cart."))
+    task(bare, CART, "todo")
+    requirements.amend(bare.tx, bare.human, AmendRequirement("REQ-1", spec))
+    human(bare, "Good morning.")
+    assert "Rule 0." not in begin(bare).mail
+    finish(bare, "Hello.")
+    notice(bare, "Yours.", "ASSIGNMENT", task_ref=CART)
+    assert spec in begin(bare).mail
