@@ -64,6 +64,6 @@ def measure():
         return [figure async for figure in _history()]
 
     yield from trio.run(collected)
-    yield from _files("the four libraries", CHECKOUT / ".tools/toolchains/libraries")
+    yield from _files("two libraries", CHECKOUT / ".tools/toolchains/libraries")
     yield from _files("Python packages", Path(sysconfig.get_path("purelib")))
     yield from _files("Node packages", CHECKOUT / ".tools/node/lib/node_modules/npm/node_modules")

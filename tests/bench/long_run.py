@@ -1,8 +1,9 @@
 """Five hundred landings in one project: the bus's own share of one, and how that grows.
 
 The suite only counts its runs. Each task changes the one source file and adds a test file, and is
-offered and approved at once, on a branch that has not moved. The last hundred landings alternate
-with the 50th and those around it in a second installation, so both meet the same machine.
+offered and approved at once, on a branch that has not moved. The last landings take turns with
+those around the 50th in a second installation, so both meet the same machine. That one starts
+with as many more files as the first has gained, so that only their histories differ.
 """
 
 import os
@@ -18,7 +19,10 @@ EARLY, COMPARED = 50, 20
 
 
 class Project:
-    def __init__(self, world):
+    def __init__(self, world, files=0):
+        (world.project / "tests").mkdir()
+        for number in range(files):
+            (world.project / "tests" / f"old{number}").touch()
         world.commit_project()
         world.add_remote()
         (folder := world.root / "runs").mkdir()
@@ -48,7 +52,7 @@ class Project:
 
 def measure():
     with World() as first, World() as second:
-        old, young = Project(first), Project(second)
+        old, young = Project(first), Project(second, LANDINGS - EARLY - COMPARED // 2)
         for project, landings in ((old, LANDINGS - COMPARED), (young, EARLY - COMPARED // 2)):
             for _ in range(landings):
                 project.land()

@@ -4,12 +4,12 @@ import json
 from typing import Any, NamedTuple
 
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.pending import INDEXED
 
 _STEP = (
     "SELECT business, project, ref, round, candidate, stage, branch, decision, note, change, "
     "details FROM landings"
 )
-_NEWEST = "seq IN (SELECT max(seq) FROM landings GROUP BY business, ref)"
 _LISTED = "IN (SELECT value FROM json_each(?2))"
 
 
@@ -28,8 +28,11 @@ def latest(tx: Ledger, business: str, ref: str) -> Any:
 
 
 def unfinished(tx: Ledger) -> list[Any]:
+    newest = f"""SELECT (SELECT max(seq) FROM landings WHERE business = l.business AND ref = l.ref)
+        FROM (SELECT business, ref FROM pending.open_landings
+            UNION ALL SELECT business, ref FROM landings NOT INDEXED WHERE seq > {INDEXED}) l"""
     over = "stage IN ('landed', 'undone', 'returned')"
-    return tx.rows(f"{_STEP} WHERE {_NEWEST} AND NOT {over} ORDER BY seq")
+    return tx.rows(f"{_STEP} WHERE seq IN ({newest}) AND NOT {over} ORDER BY seq")
 
 
 def arrival(tx: Ledger, business: str, ref: str, candidate: str) -> Any:
@@ -92,7 +95,7 @@ def still_needed(tx: Ledger, business: str, commits: list[str]) -> set[str]:
             AND NOT EXISTS (SELECT 1 FROM landings
                 WHERE business = ?1 AND ref = q.ref AND round >= q.round AND stage = 'landed')
         UNION SELECT change ->> 'commit' FROM landings
-        WHERE {_NEWEST} AND business = ?1 AND stage = 'landed'
+        WHERE business = ?1 AND stage = 'landed'
             AND details ->> 'arrived' != change ->> 'commit'""",
         (business, json.dumps(commits)),
     )

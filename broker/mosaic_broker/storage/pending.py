@@ -43,6 +43,12 @@ _ADVANCE = f"""
     DELETE FROM open_effects WHERE seq IN (
         SELECT effect FROM bus.effect_outcomes o WHERE o.{_NEW.format("o")});
 
+    REPLACE INTO open_landings SELECT business, ref FROM bus.landings l WHERE l.{_NEW.format("l")};
+    DELETE FROM open_landings WHERE (
+        SELECT stage FROM bus.landings l WHERE l.seq <= :until
+            AND (l.business, l.ref) = (open_landings.business, open_landings.ref)
+        ORDER BY l.seq DESC LIMIT 1) IN ('landed', 'undone', 'returned');
+
     REPLACE INTO reserved SELECT run, glob, seq FROM bus.reservations v
     WHERE v.{_NEW.format("v")} ORDER BY seq;
     DELETE FROM reserved WHERE (run, glob, seq) IN (

@@ -26,4 +26,6 @@ CREATE TABLE live_runs (seq INTEGER PRIMARY KEY);
 
 CREATE TABLE open_effects (seq INTEGER PRIMARY KEY);
 
+CREATE TABLE open_landings (business TEXT, ref TEXT, PRIMARY KEY (business, ref)) WITHOUT ROWID;
+
 CREATE TABLE reserved (run TEXT, glob TEXT, seq INTEGER, PRIMARY KEY (run, glob)) WITHOUT ROWID;
