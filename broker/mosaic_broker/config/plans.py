@@ -18,6 +18,11 @@ _UNTOLD = (
     *("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution."),
     *("model.", "supervision.", "brief.", "web.", "discord.", "t3."),
 )
+#: These are recorded with a launch, and change nothing in what an agent is to do.
+_OF_THE_BUS = (
+    *("authority", "tools", "harness", "limits.", "decisions.", "git.timeout"),
+    *("tracker.pollInterval", "landing.method", "review.required"),
+)
 
 
 def plan_for(config: Config, request: Prepare, stores: list[Path]) -> LaunchPlan:
@@ -91,6 +96,8 @@ def _told(seat: Seat) -> dict[str, Any]:
 def _flow(project: Project, seat: Seat) -> str:
     """What the seat's settings mean for its work."""
     parts = ["git", "landing"] if project.is_repository else ["closing"]
+    if project.is_repository and "git.push.working" in seat.classes:
+        parts.insert(1, "pushing")
     if seat.settings.is_sealed:
         parts.append("proxy")
     texts = ((_FLOWS / f"{part}.md").read_text() for part in ("heading", *parts))
@@ -106,12 +113,12 @@ def _prompt(config: Config, business: Business, project: Project, seat: Seat) ->
         f"Arbiters: {arbiters or 'none, so the human decides'}.",
         f"Yours to do: {', '.join(seat.actions('within-role')) or 'no action'}.",
         f"An arbiter must approve: {', '.join(seat.actions('cross-role')) or 'no action'}.",
-        "The human must approve every other action.",
+        "The human must approve any other of the bus's actions. Work in your workspace is none.",
     ]
     settings = [
         f"{key}: {json.dumps(value)}"
         for key, value in _told(seat).items()
-        if value not in ([], {}) and key != "authority"
+        if value not in ([], {}) and not key.startswith(_OF_THE_BUS)
     ]
     parts = (
         config.contracts,
