@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import private_folder
-from mosaic_broker.web import pages, signing
+from mosaic_broker.web import addresses, signing
 from mosaic_broker.web.logins import Logins, Provider
 from mosaic_broker.web.site import Site, show_invitation
 from mosaic_broker.web.visits import Desk, View, Visit, endpoint, failure
@@ -51,23 +51,7 @@ _PUBLIC: dict[str, View] = {
     "GET /login/oidc/back": signing.oidc_finish,
 }
 _PRIVATE: dict[str, View] = {
-    "GET /": pages.brief,
-    "GET /waiting": pages.waiting,
-    "GET /decisions/{id}": pages.decision,
-    "GET /mail": pages.mail,
-    "GET /mail/all": pages.all_mail,
-    "GET /mail/{id}": pages.thread,
-    "GET /team": pages.team,
-    "GET /team/{business}/{role}": pages.role,
-    "GET /board": pages.board,
-    "GET /tasks": pages.task,
-    "GET /requirements": pages.requirements,
-    "GET /requirement": pages.requirement,
-    "GET /spending": pages.spending,
-    "GET /timeline": pages.timeline,
-    "GET /show": pages.story,
-    "GET /passkeys": pages.passkeys,
-    "GET /more": pages.more,
+    **addresses.PAGES,
     "POST /draft": signing.draft,
     "POST /signed": signing.submit,
 }

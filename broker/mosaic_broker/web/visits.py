@@ -1,33 +1,23 @@
-"""One request to the desk: its login, its connection to the daemon, and its reply.
-
-The templates are filled here too. Every value is escaped, with its control characters spelled out.
-"""
+"""One request to the desk: its login, its connection to the daemon, and its reply."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import msgspec
 import trio
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from mosaic_broker.host.bus import LocalBus
-from mosaic_broker.views import phrases
 from mosaic_broker.web.logins import SESSION_SECONDS, Logins, Provider
 from mosaic_broker.web.site import Site
-from mosaic_client import briefing, rendering
-from mosaic_client.blocking import all_decisions
+from mosaic_broker.web.templating import frame, render
 from mosaic_schema import errors
-from mosaic_schema.inert import inert, short
 from mosaic_schema.runs import TeamStatus
-from mosaic_schema.wire import BUS, HUMAN
 
 T = TypeVar("T")
 
@@ -38,9 +28,6 @@ _STATUSES: dict[type, int] = {
     errors.NotFound: 404,
     errors.UnknownName: 404,
 }
-
-_LINES = {"diff ": "file", "@@": "hunk", "+": "added", "-": "removed"}
-_HEADINGS = ("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null")
 
 
 @dataclass(frozen=True)
@@ -91,9 +78,8 @@ class Visit:
         return int(text) if text.isascii() and text.isdigit() and len(text) < 18 else 0
 
     def page(self, name: str, **context: Any) -> Response:
-        mine = sum(each.route_to == HUMAN for each in all_decisions(self.bus.open_decisions))
-        frame = {"team": self.team, "several": len(self.team.projects) > 1, "to_decide": mine}
-        return HTMLResponse(render(name, path=self.request.url.path, **frame, **context))
+        around = frame(self.bus, self.team)
+        return HTMLResponse(render(name, path=self.request.url.path, **around, **context))
 
     def keep(
         self, response: Response, value: str, name: str = "login", seconds: int = SESSION_SECONDS
@@ -144,47 +130,3 @@ def failure(request: Request, error: Exception) -> Response:
     if request.method != "GET":
         return JSONResponse({"message": words}, status)
     return HTMLResponse(render("failure", words=words, away=status == 503), status)
-
-
-def render(name: str, **context: Any) -> str:
-    return _TEMPLATES.get_template(f"{name}.html").render(context)
-
-
-def _text(value: object) -> object:
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return inert(value)
-    return "" if value is None else value
-
-
-def _url(path: str, **query: object) -> str:
-    given = {name: value for name, value in query.items() if value}
-    return f"{path}?{urlencode(given)}" if given else path
-
-
-def _diff_lines(text: str) -> list[tuple[str, str]]:
-    """Each line with its kind, without those that only repeat a file's name."""
-    found = []
-    heading = False
-    for line in text.removesuffix("\n").split("\n") if text else ():
-        kind = next((kind for start, kind in _LINES.items() if line.startswith(start)), "")
-        heading = kind == "file" or (heading and kind != "hunk")
-        if kind == "file":
-            old, _, new = line.removeprefix("diff --git a/").partition(" b/")
-            found.append((kind, new if old == new else line))
-        elif not (heading and line.startswith(_HEADINGS)):
-            found.append(("hunk" if heading else kind, line))
-    return found
-
-
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parent / "templates"),
-    autoescape=True,
-    finalize=_text,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.globals.update(
-    phrases=phrases, wording=rendering, briefing=briefing, url=_url, BUS=BUS, HUMAN=HUMAN
-)
-_TEMPLATES.filters.update(short=short, age=phrases.age, clock=phrases.clock, diff_lines=_diff_lines)
