@@ -57,6 +57,7 @@ class GitTarget(Reply):
     base: Annotated[str, Meta(description="Where work lands, if not on the default.")] | None
     branch: str | None = None
     commit: str | None = None
+    is_new: Annotated[bool, Meta(description="A branch of that name is not the task's.")] = False
 
 
 class TurnOrder(Reply):

@@ -31,6 +31,7 @@ def fill(model):
 
 
 def test_each_task_has_its_own_conversation_branch_and_uncommitted_work(world, seat, model):
+    world.set_variables({"workspace.setup": ["touch '.made [1]'"]})
     cart, till = assign(world, "Add a cart"), assign(world, "Add a till")
     seat.up()
     heard = model.hears()
@@ -48,6 +49,7 @@ def test_each_task_has_its_own_conversation_branch_and_uncommitted_work(world, s
     assert "Add a till" in model.hears()
     assert "marzipan" not in json.dumps(model.request)
     assert "task-2 README.md news." in model.runs("echo $(git branch --show-current; ls).")
+    assert "kept." in model.runs("test -e .made?*] && echo kept$(git status --short).")
     world.desk.give_verdict(cart, "changes", seat.remote_head("task-1"), "Use cents.")
     assert "Use cents" not in model.runs("echo 3 > till")
     model.says()

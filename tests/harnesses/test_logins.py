@@ -92,7 +92,7 @@ def test_a_login_is_lent_refreshed_and_metered_and_the_run_holds_no_token(  # Ca
     vendors.unspent.clear()
     world.desk.send("coder", "And the till.")
     assert world.wait_for("turn.failed").body["kind"] == "login"
-    (notice,) = world.desk.waiting_mail()
+    (notice,) = [each for each in world.desk.waiting_mail() if each.from_role == "bus"]
     assert "busctl login coder" in notice.body
     log_in(world, harness)
     assert "Go on." in seat.told("Go on.")

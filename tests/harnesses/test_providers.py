@@ -1,6 +1,7 @@
 """Each harness as its own catalogue and provider have it. Field cases 67, 70 and 71."""
 
 import json
+import queue
 import re
 import threading
 import time
@@ -40,6 +41,26 @@ def test_pi_sends_each_model_to_its_own_path(world, seat, model, name, base, pat
     seat.up()
     assert "Hello." in seat.told("Hello.")
     assert model.received[0][0].partition("?")[0] == path
+
+
+@pytest.mark.parametrize("harness", ["pi"])
+def test_an_idle_pi_does_not_warm_its_cache(world, seat, model):  # Case 98.
+    model.dialect = Messages()
+    override = {"modelOverrides": {"claude-sonnet-5-5": {"promptCache": {"short": 12}}}}
+    (seat.home / ".pi/agent").mkdir(parents=True)
+    (seat.home / ".pi/agent/models.json").write_text(
+        json.dumps({"providers": {"anthropic": override}})
+    )
+    url = f"http://127.0.0.1:{model.server_port}{model.dialect.base}"
+    world.set_variables({"model": "anthropic/claude-sonnet-5-5", "model.baseUrl": url}, "coder")
+    seat.up()
+    seat.told("Hello.")
+    status, headers, body = model.stream(text="Hello.")  # A large prompt is worth keeping warm.
+    large = body.replace(f'"input_tokens": {INPUT_TOKENS}', '"input_tokens": 600000')
+    model.answers(status, headers, large)
+    seat.becomes("idle")
+    with pytest.raises(queue.Empty):
+        model.hears(seconds=6)
 
 
 @pytest.mark.parametrize("harness", ["codex"])

@@ -70,6 +70,13 @@ def test_a_review_is_at_its_candidate_and_stray_commits_are_kept():
     assert sh("git rev-parse HEAD") == candidate
 
 
+def test_a_new_task_never_takes_over_a_branch_that_only_has_its_name():
+    sh("cd ../up; git switch -qc task-1; git commit -qm Old --allow-empty")
+    for _ in range(2):
+        prepare("local:shop/1@0", None, "task-1", None, True)
+        assert sh("git branch --show-current; git log --format=%s").split() == ["task-1-2", "A"]
+
+
 def test_what_cannot_be_prepared_is_said_and_nothing_is_forced():
     sh("echo b > .git/info/exclude; echo mine > b")
     sh("cd ../up; echo 2 > b; git add .; git commit -qm B")

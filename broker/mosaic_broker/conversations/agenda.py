@@ -57,7 +57,9 @@ def begin(
         turns.mark_given(tx, caller, retry)
         task = last[1].task
     else:
-        topics = [*mail, *_without_a_turn(tx, caller, owed)]
+        topics = list(mail)
+        if not (last and wakes.is_over_budget(tx, caller, caller.seat)):
+            topics += _without_a_turn(tx, caller, owed)
         if delegating and last:
             topics = [topic for topic in topics if topic == last[1].task]
         if not topics:
@@ -66,8 +68,7 @@ def begin(
         if run.detached and (project := _elsewhere(tx, caller, task)):
             restarts.request_restart(tx, Actor(caller.business, BUS), run, project=project)
             return None
-        if task in mail:
-            events.record(tx, caller, "wake.sent", None, moment="idle")
+        events.record(tx, caller, "wake.sent", None, moment="idle")
 
     given = list(_fitting(tx, mail.get(task, []), _TURN_BYTES))
     turn = _turn(tx, caller, task, given, since=run.at if fresh else "", may_renew=not retry)

@@ -2,6 +2,7 @@
 
 from mosaic_broker.conversations import agenda
 from mosaic_broker.conversations.queries import Turn
+from mosaic_broker.git import queries as git_queries
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
@@ -130,8 +131,11 @@ def _git_target(tx: Ledger, caller: Holder, card: Card) -> GitTarget | None:
         return None if last.nothing_to_merge else GitTarget(key, base, commit=last.candidate)
     if card.assignee != caller.role or card.state in ("todo", "done"):
         return None
-    own = f"task-{card.ref.removeprefix(project.task_prefix)}"
+    branch = f"task-{card.ref.removeprefix(project.task_prefix)}"
     step = landing.latest_step(tx, caller.business.id, card.ref)
-    if last and step and step.stage in ("landed", "undone"):  # It has been reopened.
-        return GitTarget(key, base, branch=f"{own}-{len(queued.rounds) + 1}")
-    return GitTarget(key, base, branch=(last and last.branch) or own)
+    if last and step and step.stage in ("landed", "undone"):
+        key, branch = f"{key}-reopened", f"{branch}-round-{len(queued.rounds) + 1}"
+    elif last and last.branch:
+        return GitTarget(key, base, last.branch)
+    pushes = git_queries.moves_of(tx, caller.business.id, project.id, f"refs/heads/{branch}")
+    return GitTarget(key, base, branch, is_new=not pushes)

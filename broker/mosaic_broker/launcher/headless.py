@@ -198,7 +198,7 @@ class Driver:
         self._process.kill()
 
     def _can_give(self, turn: TurnOrder) -> bool:
-        if turn.git and turn.git != self._git:
+        if turn.git and not (self._git and self._git.key == turn.git.key):
             return False
         if not turn.conversation:
             return not (self._has_had_a_turn or self._resumed)

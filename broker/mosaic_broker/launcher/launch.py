@@ -5,6 +5,7 @@ daemon record the run, which takes the role. Only then does it touch the disk: t
 and the project's set-up. It runs the command under a supervisor, and reports how that ended.
 """
 
+import json
 import subprocess
 import sys
 import time
@@ -14,9 +15,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import msgspec
 import trio
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.children import captured
@@ -210,7 +210,7 @@ class _Launch:
         if turn and turn.conversation:
             inner += harness.resuming(turn.conversation)
         if turn and turn.git:
-            target = msgspec.json.encode(turn.git).decode()
+            target = json.dumps(astuple(turn.git))
             inner = [*module_command(task_branch.__name__), target, *inner]
         return self.preparation.running(inner)
 

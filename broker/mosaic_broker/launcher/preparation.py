@@ -31,6 +31,14 @@ from mosaic_schema.runs import LaunchPlan
 from mosaic_schema.wire import Request
 
 _CREDENTIALS = Path("/run/mosaic/credentials")
+# What a set-up leaves in the clone is no task's work, so it is neither stashed nor committed.
+_UNTRACKED = "git -c core.quotePath=false ls-files -o --directory --exclude-standard --full-name :/"
+_INFO = '"$(git rev-parse --git-dir)/info"'
+_LIST_UNTRACKED = f"{_UNTRACKED} > {_INFO}/before-setup || true"
+_EXCLUDE_NEW = (
+    f"{_UNTRACKED} | grep -vxFf {_INFO}/before-setup "
+    rf"| sed 's/[][*?]/\\&/g; s,^,/,' >> {_INFO}/exclude || true"
+)
 
 
 class Options(Request, kw_only=True):
@@ -129,7 +137,7 @@ class Preparation:
         stamp.unlink(missing_ok=True)
         job = scripts.Job(
             plan=self.plan,
-            scripts=settings.workspace_setup,
+            scripts=[_LIST_UNTRACKED, *settings.workspace_setup, _EXCLUDE_NEW],
             seconds=seconds(settings.suites_deadline),
             allowed=bus.permits().hosts if settings.is_sealed else [],
             tree=str(workspace.top),

@@ -59,6 +59,15 @@ def commit_of(name: str) -> str:
     return ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
 
+def _unused(wanted: str) -> str:
+    """Another team may have had a task with this number."""
+    name, number = wanted, 1
+    while commit_of(f"refs/heads/{name}") or commit_of(f"refs/remotes/origin/{name}"):
+        number += 1
+        name = f"{wanted}-{number}"
+    return name
+
+
 class Clone:
     def __init__(self, key: str, base: str | None) -> None:
         #: The task and its round, as `REF@ROUND`.
@@ -75,9 +84,14 @@ class Clone:
         if self.previous and self.here not in ("", self.base):
             git("config", "--local", f"mosaic.{self.previous}.branch", self.here)
 
-    def go_to_branch(self, wanted: str) -> str:
+    def go_to_branch(self, wanted: str, *, is_new: bool) -> str:
         left_on = ask("config", "--local", f"mosaic.{self.key}.branch")
-        branch = left_on if left_on and commit_of(f"refs/heads/{left_on}") else wanted
+        if left_on and commit_of(f"refs/heads/{left_on}"):
+            branch = left_on
+        else:
+            branch = _unused(wanted) if is_new else wanted
+        if not self.previous and self.here not in ("", self.base, branch):
+            self.notes.append(f"It was on {json.dumps(self.here)}. Look there for earlier work.")
         local, pushed = commit_of(f"refs/heads/{branch}"), f"refs/remotes/origin/{branch}"
         words = f"Your workspace is on this task's branch, {json.dumps(branch)}"
         if branch != self.here:
@@ -180,13 +194,21 @@ class Clone:
 
 
 def prepare(
-    key: str, base: str | None = None, branch: str | None = None, commit: str | None = None
+    key: str,
+    base: str | None = None,
+    branch: str | None = None,
+    commit: str | None = None,
+    is_new: bool = False,
 ) -> str:
     """Returns what the agent is told."""
     clone = None
     try:
         clone = Clone(key, base)
-        words = clone.go_to_commit(commit) if commit else clone.go_to_branch(branch or "")
+        words = (
+            clone.go_to_commit(commit)
+            if commit
+            else clone.go_to_branch(branch or "", is_new=is_new)
+        )
     except (Failed, OSError) as failure:
         goal = f"check out {commit}" if commit else "switch to a branch for this task alone"
         words = (
@@ -197,7 +219,7 @@ def prepare(
 
 
 def main(target: str, *command: str) -> None:
-    print(json.dumps(prepare(**json.loads(target))), flush=True)
+    print(json.dumps(prepare(*json.loads(target))), flush=True)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores both.
         signal.signal(number, signal.SIG_DFL)
     os.execvp(command[0], command)
