@@ -35,10 +35,10 @@ export default function mosaicBus(pi) {
     pi.sendMessage(message, { triggerTurn, deliverAs: "steer" });
   }
 
-  async function bringMail(name, ctx, call = {}) {
+  async function bringMail(name, ctx, call = {}, triggerTurn = true) {
     const { status, stdout } = await hook({ hook_event_name: name, ...call }, ctx);
     if (status !== 0 || !stdout) return;
-    deliver(JSON.parse(stdout).hookSpecificOutput.additionalContext, name !== "SessionStart");
+    deliver(JSON.parse(stdout).hookSpecificOutput.additionalContext, triggerTurn);
   }
 
   // The daemon keeps one waiter a run, and dismisses it when the agent goes back to work.
@@ -78,7 +78,8 @@ export default function mosaicBus(pi) {
       tool_response: event.toolResults.map((result) => result.content),
     });
   });
-  pi.on("session_compact", (_event, ctx) => bringMail("SessionStart", ctx));
+  // Unless a request follows anyway, the text waits for the next one.
+  pi.on("session_compact", (event, ctx) => bringMail("SessionStart", ctx, {}, !!event.willRetry));
   // An agent may be idle all night, and a refresh of its cache is a paid request.
   pi.on("cache_warming_decision", (_event, ctx) => (ctx.isIdle() ? { action: "stop" } : undefined));
   pi.on("session_start", sleep);

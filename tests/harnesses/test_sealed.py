@@ -57,7 +57,8 @@ def test_at_its_cap_a_role_rests_with_one_decision_and_then_goes_on(world, seat,
     assert "cap of 100 tokens" in until(lambda: world.desk.role_status("coder").state_note)
     world.desk.send("coder", "And the till.")
     (asked,) = world.desk.open_decisions().decisions
-    assert (asked.action, world.desk.waiting_mail()) == ("spend", [])
+    notices = [each for each in world.desk.waiting_mail() if each.from_role == "bus"]
+    assert (asked.action, notices) == ("spend", [])
     assert bool(world.desk.usage().total.reported_tokens) is not routed
     assert model.requests.empty()
     world.desk.resolve(asked.id, "approve")
