@@ -22,6 +22,7 @@ _PROMPT_SECONDS = 10
 
 
 def identity(tx: Ledger, caller: Holder, _: Nothing) -> Identity:
+    is_driven = queries.is_headless(tx, caller.run) and caller.run.harness != variables.T3
     return Identity(
         business=caller.business.id,
         project=caller.project.id,
@@ -33,7 +34,7 @@ def identity(tx: Ledger, caller: Holder, _: Nothing) -> Identity:
         cross_role=caller.seat.actions("cross-role"),
         reporting=caller.seat.grant,
         team=caller.business.roles,
-        tools=tools.offered(caller, headless=queries.is_headless(tx, caller.run)),
+        tools=tools.offered(caller, headless=is_driven),
     )
 
 
