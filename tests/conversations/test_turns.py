@@ -109,7 +109,7 @@ def test_news_wakes_nobody_and_rides_along(bare):
     notice(bare, "Mend a task that is gone.", "REVIEW-RESULT", task_ref=CART)
     assert begin(bare) is None
     human(bare, "Hello.")
-    mail = begin(bare).mail
+    mail = begin(bare).mail.partition("News, which needs nothing")[2]
     assert [words in mail for words in ("has landed", "is gone", "It waits")] == [True, True, False]
 
 

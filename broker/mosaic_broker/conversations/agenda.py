@@ -106,7 +106,12 @@ def unacknowledged(tx: Ledger, caller: Holder) -> list[Message]:
     return [mail_queries.at(tx, seq) for seq, _ in given if not mail_queries.is_read(tx, seq)]
 
 
-def is_for_later(news: Message) -> bool:
+def needs_nothing(tx: Ledger, message: Message) -> bool:
+    is_news = mail_queries.is_news(tx, message.seq) and not _is_for_later(message)
+    return is_news or _is_overtaken(tx, message)
+
+
+def _is_for_later(news: Message) -> bool:
     """Whether it needs no action now, but tells how to do its task."""
     return news.class_ == "ASSIGNMENT" or bool(news.requirement_at)
 
@@ -153,7 +158,7 @@ def _news(tx: Ledger, caller: Holder, task: str | None, after: int) -> list[Mess
     """An assignment that cannot be started yet is kept for its own turn, with its requirement."""
     news = mail_queries.not_given(tx, caller, after, _LOOKED_AT, news=True)
     others = mail_queries.not_given(tx, caller, after, _LOOKED_AT, news=False)
-    news = [each for each in news if each.task_ref == task or not is_for_later(each)]
+    news = [each for each in news if each.task_ref == task or not _is_for_later(each)]
     return news + [message for message in others if _is_overtaken(tx, message)]
 
 

@@ -68,11 +68,7 @@ def _lacking_workspace(tx: Ledger, caller: Holder, card: Card | None) -> str:
 
 
 def _mail(tx: Ledger, given: list[Message]) -> str:
-    news = [
-        message
-        for message in given
-        if mail_queries.is_news(tx, message.seq) and not agenda.is_for_later(message)
-    ]
+    news = [message for message in given if agenda.needs_nothing(tx, message)]
     parts = []
     if own := [message for message in given if message not in news]:
         parts += [wakes.PREFACE, rendering.mail(own)]
