@@ -70,38 +70,43 @@ def _lines(brief: Brief, most: int | None) -> Iterator[str]:
     ]
     projects = len({i.id.rpartition("/")[0] for i in (*named, *tasks) if i.kind == "task"}) > 1
 
-    def listed(items: Sequence[Item], label: str, with_business: bool) -> Iterator[str]:
+    def listed(
+        items: Sequence[Item], label: str, with_business: bool, total: int = 0
+    ) -> Iterator[str]:
         shown = items if most is None or len(items) <= most + 1 else items[:most]
         for item in shown:
             business = item.business if with_business else ""
-            yield "  " + " ".join(filter(None, [label, business, _name(item, projects), item.text]))
-        if rest := len(items) - len(shown):
-            yield "  " + f"{label} and {rest} more, {_REST}".lstrip()
+            yield "  " + " ".join(filter(None, [label, business, name(item, projects), item.text]))
+        if rest := max(total, len(items)) - len(shown):
+            yield "  " + f"{label} and {rest:,} more, {_REST}".lstrip()
 
     yield f"Since {datetime.fromisoformat(brief.since).astimezone():%a %d %b %H:%M}"
-    for heading, items in (("Needs you", brief.needs_you), ("Stuck", brief.stuck)):
-        yield f"{heading}: {len(items) or 'nothing'}"
-        yield from listed(items, "", several)
-    yield f"Landed: {len(brief.landed) or 'nothing'}"
+    for heading, items, total in (
+        ("Needs you", brief.needs_you, brief.needs_you_total),
+        ("Stuck", brief.stuck, brief.stuck_total),
+    ):
+        yield f"{heading}: {total:,}" if total else f"{heading}: nothing"
+        yield from listed(items, "", several, total)
+    yield f"Landed: {brief.landed_total or 'nothing'}"
     yield f"Cost: {cost(brief.tokens, brief.cost_usd, sum(brief.unpriced.values()))}"
     if brief.unpriced:
         yield f"  {unpriced(brief)}"
     parts = brief.requirements[: most and _REQUIREMENTS]
     for part in parts:
-        name = (f"{part.business} " if several else "") + (part.requirement or "No requirement")
-        yield f"{name}: {standing(part)}".rstrip() + (f'. "{part.gist}"' if part.gist else "")
+        title = (f"{part.business} " if several else "") + (part.requirement or "No requirement")
+        yield f"{title}: {standing(part)}".rstrip() + (f'. "{part.gist}"' if part.gist else "")
         for label, found in lists(part).items():
             yield from listed(found, f"{label:<7}", False)
     if rest := len(brief.requirements) - len(parts):
         yield f"And {rest} more requirements, {_REST}"
     if brief.claims:
-        yield f"Agents say, unchecked: {len(brief.claims)}"
-        yield from listed(brief.claims, "", several)
+        yield f"Agents say, unchecked: {brief.claims_total:,}"
+        yield from listed(brief.claims, "", several, brief.claims_total)
     if brief.seen:
         yield "The bus saw: " + ", ".join(f"{name} {n}" for name, n in brief.seen.items())
 
 
-def _name(item: Item, with_project: bool) -> str:
+def name(item: Item, with_project: bool) -> str:
     if item.kind == "task":
         return item.id.partition(":")[2] if with_project else item.id.rpartition("/")[2]
     return "" if item.kind in ("review", "role", "requirement") else short(item.id)

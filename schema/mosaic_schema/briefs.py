@@ -1,17 +1,26 @@
 """The brief: what a person needs to know after a night away."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from mosaic_schema.egress import Spent
-from mosaic_schema.wire import Id, Reply, Scoped
+from mosaic_schema.wire import Id, Limit, Reply, Scoped, Seq
 
 
 class AskBrief(Scoped):
     since: Annotated[Id, Meta(description="An ISO date or time. By default a day ago.")] | None = (
         None
     )
+    limit: (
+        Annotated[Limit, Meta(description="For `needsYou`, `stuck` and `claims`. By default 20.")]
+        | None
+    ) = None
+
+
+class AskList(Scoped):
+    skip: Seq | None = None
+    limit: Annotated[Limit, Meta(description="By default 20.")] | None = None
 
 
 class Item(Reply):
@@ -20,6 +29,25 @@ class Item(Reply):
     id: Annotated[str, Meta(description="Of whatever `kind` names.")]
     at: str
     text: Annotated[str, Meta(description="An agent's words stand in quotation marks.")]
+
+
+Reason = Literal[
+    "approval", "question", "landing", "review", "blocked", "trouble", "request", "task",
+    "stalled", "mail",
+]  # fmt: skip
+
+
+class Listed(Item):
+    reason: Annotated[Reason, Meta(description="Why it is on its list, in a word for people.")]
+    who: Annotated[str, Meta(description="The role that it comes from, or is about.")] | None = None
+
+
+class Listing(Reply):
+    """A page of a list. The next one starts at `skip` plus the number of `items`."""
+
+    items: list[Listed]
+    total: int
+    more: bool
 
 
 class Landed(Item):
@@ -49,13 +77,19 @@ class Progress(Reply):
 
 
 class Brief(Reply):
+    """`needsYou`, `stuck` and `claims` are the first pages of their lists. Each has its total."""
+
     since: str
-    needs_you: list[Item]
+    needs_you: list[Listed]
     landed: list[Landed]
-    stuck: list[Item]
+    stuck: list[Listed]
     requirements: list[Progress]
     tokens: int
     cost_usd: float | None
     seen: Annotated[dict[str, int], Meta(description="How often the bus saw each kind of trouble.")]
-    claims: Annotated[list[Item], Meta(description="What agents say, which nobody has checked.")]
+    claims: Annotated[list[Listed], Meta(description="What agents say, which nobody has checked.")]
     unpriced: Annotated[dict[str, int], Meta(description="Tokens with no price, by model.")]
+    needs_you_total: int = 0
+    stuck_total: int = 0
+    claims_total: int = 0
+    landed_total: int = 0

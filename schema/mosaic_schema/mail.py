@@ -85,3 +85,34 @@ class Ack(Request):
 class ReadThread(Request):
     id: Annotated[Id, Meta(description="Any message of the thread.")]
     after: Seq | None = None
+
+
+class OpenThread(ReadThread):
+    """With a `limit` and no cursor, the page is the one that holds the message `id`."""
+
+    before: Seq | None = None
+    limit: Limit | None = None
+
+
+class Thread(Messages, kw_only=True):
+    """A page of it, oldest first. `more` and `earlier` say whether it goes on at either end."""
+
+    earlier: bool
+    total: int
+    unread: Annotated[int, Meta(description="In the whole thread, for the human.")]
+    newest: Message
+    reply_to: Annotated[Message, Meta(description="The newest that can be answered.")] | None
+
+
+class AckAsHuman(Scoped):
+    ids: list[Id] | None = None
+    thread_up_to: (
+        Annotated[Id, Meta(description="This message, and those before it in its thread.")] | None
+    ) = None
+    plain_up_to: (
+        Annotated[Id, Meta(description="All mail that asks nothing, up to this message.")] | None
+    ) = None
+
+
+class Acknowledged(Reply):
+    count: int

@@ -119,8 +119,31 @@ class Operator(Interface):
         "read",
         "The unacknowledged mail of the human, or of a role. Marks nothing.",
     )
-    ack = Method(mail.Ack, Done, "operator", "idempotent", "Acknowledges the human's mail.")
-    thread = Method(mail.ReadThread, mail.Messages, "operator", "read", "A whole mail thread.")
+    ack = Method(
+        mail.AckAsHuman,
+        mail.Acknowledged,
+        "operator",
+        "idempotent",
+        "Acknowledges the human's mail: by id, a thread, or all that asks nothing.",
+    )
+    thread = Method(mail.OpenThread, mail.Thread, "operator", "read", "A page of a mail thread.")
+    needs_you = Method(
+        briefs.AskList,
+        briefs.Listing,
+        "operator",
+        "read",
+        "Everything that waits for the human, most urgent first.",
+    )
+    stuck = Method(
+        briefs.AskList, briefs.Listing, "operator", "read", "What is not moving, and why."
+    )
+    plain_mail = Method(
+        briefs.AskList,
+        briefs.Listing,
+        "operator",
+        "read",
+        "The human's unacknowledged mail that asks nothing, newest first.",
+    )
 
     open_decisions = Method(
         decisions.ListDecisions, decisions.Decisions, "operator", "read", "Every open decision."

@@ -126,7 +126,7 @@ def test_the_brief_keeps_claims_apart_from_what_the_bus_saw_and_fits_a_screen(wo
     brief = world.busctl("brief", "--json").json
     assert [
         [item["kind"] for item in brief[part]] for part in ("needsYou", "landed", "stuck", "claims")
-    ] == [["decision"], ["task"], ["task"], ["mail"]]
+    ] == [["decision", "task"], ["task"], ["task"], ["mail"]]
     assert night.tip("main")[:8] in brief["landed"][0]["text"]
     assert [(each["done"], each["tasks"]) for each in brief["requirements"]] == [(1, 3)]
     assert [brief["landed"][0][key] for key in ("files", "added", "removed")] == [1, 1, 0]

@@ -63,6 +63,7 @@ class Outline(NamedTuple):
     route_to: str
     expires_at: str | None
     project: str | None
+    action: str | None
 
 
 def select(tx: Ledger, where: str, **bindings: Any) -> Iterator[Decision]:
@@ -134,7 +135,7 @@ def count_open(tx: Ledger, business: str | None = None, raiser: str | None = Non
 
 
 def outlines(tx: Ledger) -> list[Outline]:
-    columns = "d.id, d.at, business, raised_by_role, route_to, expires_at, project"
+    columns = "d.id, d.at, business, raised_by_role, route_to, expires_at, project, action"
     return [Outline(*row) for row in tx.rows(f"SELECT {columns} {_FROM} WHERE {_UNCLOSED}")]
 
 

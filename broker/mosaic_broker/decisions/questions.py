@@ -166,7 +166,7 @@ def list_open(tx: Ledger, reader: Actor | None, request: ListDecisions) -> Decis
 def expire(tx: Ledger, config: Config) -> float | None:
     """Closes each decision whose time is up. Returns the seconds until the next one's is."""
     waits = []
-    for id, _, name, _, _, ends, _ in queries.outlines(tx):
+    for id, _, name, _, _, ends, *_ in queries.outlines(tx):
         if ends and ends > tx.now:
             waits.append(epoch(ends) - tx.time)
         elif ends:

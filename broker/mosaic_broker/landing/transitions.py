@@ -43,7 +43,7 @@ _AFTER_A_FAILURE, _AFTER_A_REFUSAL = Backoff(1, 60), Backoff(2, 1800, factor=4)
 #: A branch can also fail for a reason outside it, such as a service that its tests call.
 _AFTER_A_BLOCK = Backoff(900, 4 * 3600)
 #: The human hears of a failure that may pass by itself after about two minutes.
-_TRIES_BEFORE_TELLING = 8
+TRIES_BEFORE_TELLING = 8
 _NEEDS_A_PERSON = (errors.InvalidConfiguration, errors.SigningFailed, errors.InternalError)
 
 
@@ -249,7 +249,7 @@ def failed(tx: Ledger, business: Business, step: Step, refusal: errors.Refusal) 
     tries = step.details.tries + 1
     fields = {"tries": tries, "retry_at": tx.later(_AFTER_A_FAILURE.after(tries))}
     take(tx, business, step, "fail", note=refusal.message, in_doubt=step.may_have_arrived, **fields)
-    if tries >= _TRIES_BEFORE_TELLING or isinstance(refusal, _NEEDS_A_PERSON):
+    if tries >= TRIES_BEFORE_TELLING or isinstance(refusal, _NEEDS_A_PERSON):
         body = (
             f"Nothing can land in {step.project}. Task {step.ref} keeps its approvals, and the bus "
             f"keeps trying.\n{refusal.message}"

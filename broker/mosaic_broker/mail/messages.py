@@ -9,8 +9,20 @@ from mosaic_broker.server.callers import Actor, Holder, Human
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema import limits
 from mosaic_schema.errors import KeyReused, NotPermitted, TextTooLong, UnknownName
-from mosaic_schema.mail import Ack, Fetch, Instruct, Look, Message, Messages, ReadThread, Send, Sent
-from mosaic_schema.wire import EVERYONE, HUMAN, Done
+from mosaic_schema.mail import (
+    Ack,
+    Fetch,
+    Instruct,
+    Look,
+    Message,
+    Messages,
+    OpenThread,
+    ReadThread,
+    Send,
+    Sent,
+    Thread,
+)
+from mosaic_schema.wire import BUS, EVERYONE, HUMAN, Done
 
 
 def send(
@@ -40,6 +52,10 @@ def send(
         )
     if answered and answered.to_role == sender.role:
         delivery.mark_read(tx, sender.run_id, answered.seq, "replied")
+    if answered and sender.role == HUMAN:  # A person answers a conversation, not one line of it.
+        for each in unread_in_thread(tx, answered):
+            if each.from_role == answered.from_role:
+                delivery.mark_read(tx, None, each.seq, "replied")
     return Sent(ids[0], ids)
 
 
@@ -99,18 +115,46 @@ def ack(tx: Ledger, reader: Actor, request: Ack) -> Done:
     return Done()
 
 
-def ack_as_human(tx: Ledger, human: Human, request: Ack) -> Done:
-    before = tx.head
-    for id in request.ids:
-        ack(tx, human.within(find(tx, None, id).business), Ack([id]))
-    if tx.head != before:
-        events.human_input(tx, human, "admin", "ack", None, None)
-    return Done()
-
-
 def thread(tx: Ledger, reader: Actor | None, request: ReadThread) -> Messages:
     root = queries.thread_of(tx, find(tx, reader, request.id))
     return Messages(*lookup.page(queries.in_thread(tx, reader, root, request.after or 0)))
+
+
+def open_thread(tx: Ledger, _: Human, request: OpenThread) -> Thread:
+    opened = find(tx, None, request.id)
+    whole = queries.outline_of_thread(tx, queries.thread_of(tx, opened))
+    seqs, limit = [each.seq for each in whole], request.limit or limits.LIST_ITEMS
+
+    def page(wanted: list[int]) -> list[Message]:
+        return lookup.page((queries.at(tx, seq) for seq in wanted), limit)[0]
+
+    if request.before:
+        shown = page([seq for seq in reversed(seqs) if seq < request.before])[::-1]
+    elif request.after or not request.limit:
+        shown = page([seq for seq in seqs if seq > (request.after or 0)])
+    else:
+        place = seqs.index(opened.seq)
+        shown = page(seqs[max(min(place - limit // 4, len(seqs) - limit), 0) :])
+        if shown[-1].seq < opened.seq:  # Long mail has filled the page before it.
+            shown = page(seqs[place:])
+    # Where only the human has written, a reply follows that up.
+    answerable = [each for each in whole if each.from_role not in (BUS, HUMAN)]
+    answerable = answerable or [each for each in whole if each.from_role == HUMAN != each.to_role]
+    return Thread(
+        shown,
+        more=bool(shown) and shown[-1].seq < seqs[-1],
+        earlier=bool(shown) and shown[0].seq > seqs[0],
+        total=len(seqs),
+        unread=sum(each.to_role == HUMAN and not each.is_read for each in whole),
+        newest=queries.at(tx, seqs[-1]),
+        reply_to=queries.at(tx, answerable[-1].seq) if answerable else None,
+    )
+
+
+def unread_in_thread(tx: Ledger, last: Message) -> list[queries.Outline]:
+    """The human's, up to `last`."""
+    whole = queries.outline_of_thread(tx, queries.thread_of(tx, last))
+    return [e for e in whole if e.to_role == HUMAN and not e.is_read and e.seq <= last.seq]
 
 
 def find(tx: Ledger, reader: Actor | None, prefix: str) -> Message:

@@ -1,12 +1,13 @@
 """The SQL of messages and their deliveries."""
 
+import json
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.server.queries import starting_with
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.storage.pending import INDEXED
+from mosaic_broker.storage.pending import INDEXED, SORT, Sort
 from mosaic_broker.storage.store import timestamp
 from mosaic_schema.decisions import Decision
 from mosaic_schema.mail import Message
@@ -45,17 +46,46 @@ def _unread_where(condition: str) -> str:
 _UNREAD = _unread_where("1")
 _NOT_GIVEN = _unread_where(f"{_IS_NEWS.format('m.seq')} = :news AND NOT {_GIVEN.format('m.seq')}")
 _COUNTS = f"""
-    SELECT business, role, sum(count) FROM (
-        SELECT business, role, count FROM pending.unread_counts
-        UNION ALL SELECT business, to_role, 1 FROM messages WHERE seq > {INDEXED}
-        UNION ALL SELECT m.business, m.to_role, -1
+    SELECT business, role, sort, sum(count) FROM (
+        SELECT business, role, sort, count FROM pending.unread_counts
+        UNION ALL SELECT business, to_role, {SORT}, 1 FROM messages m WHERE seq > {INDEXED}
+        UNION ALL SELECT m.business, m.to_role, {SORT}, -1
             FROM deliveries d CROSS JOIN messages m ON m.seq = d.message
             WHERE d.seq > {INDEXED} AND d.op = 'read'
-    ) GROUP BY 1, 2
+    ) GROUP BY 1, 2, 3
 """
+
+
+def _newest_unread(index: str, indexed: str, newer: str) -> str:
+    """The same condition twice: on the index's rows, and on the messages that it lacks yet."""
+    wanted = f"business = :business AND NOT {_READ.format('m.seq')} ORDER BY seq DESC LIMIT :limit"
+    return f"""
+        SELECT * FROM (SELECT seq FROM pending.unread m INDEXED BY {index}
+            WHERE {indexed} AND {wanted})
+        UNION ALL SELECT * FROM (SELECT seq FROM messages m
+            WHERE seq > {INDEXED} AND {newer} AND {wanted})
+        ORDER BY seq DESC LIMIT :limit
+    """
+
+
+_OF_SORT = _newest_unread("unread_by_sort", "role = 'human' AND sort = :sort", f"{SORT} = :sort")
+_FROM_SENDER = _newest_unread(
+    "unread_by_sender",
+    "'human' IN (role, sender) AND role = :role AND sender = :sender",
+    "to_role = :role AND from_role = :sender",
+)
 _RELATED = 5
 #: How many rows of the log are searched for recent mail.
 _LATELY = 20_000
+
+
+class Outline(NamedTuple):
+    """A message without its body, which may be long."""
+
+    seq: int
+    from_role: str
+    to_role: str
+    is_read: bool
 
 
 def unread(tx: Ledger, business: str, role: str, after: int, limit: int) -> Iterator[Message]:
@@ -89,7 +119,46 @@ def lately_about_no_task(tx: Ledger, role: Actor, limit: int) -> list[Message]:
 
 
 def unread_counts(tx: Ledger) -> dict[tuple[str, str], int]:
-    return {(business, role): count for business, role, count in tx.rows(_COUNTS)}
+    counts: dict[tuple[str, str], int] = {}
+    for business, role, _, count in tx.rows(_COUNTS):
+        counts[business, role] = counts.get((business, role), 0) + count
+    return counts
+
+
+def counts_by_sort(tx: Ledger) -> dict[tuple[str, Sort], int]:
+    """Of the human's unread mail, in each business."""
+    return {(name, sort): n for name, role, sort, n in tx.rows(_COUNTS) if role == HUMAN}
+
+
+def unread_of_sort(tx: Ledger, business: str, sort: Sort, limit: int = -1) -> list[int]:
+    """The `seq` of the human's unread mail, newest first."""
+    bindings = {"business": business, "sort": sort, "limit": limit}
+    return [seq for (seq,) in tx.rows(_OF_SORT, bindings)]
+
+
+def unread_from(tx: Ledger, business: str, sender: str, role: str, limit: int) -> list[int]:
+    """The `seq` of each, newest first. The sender or the role must be the human."""
+    bindings = {"business": business, "sender": sender, "role": role, "limit": limit}
+    return [seq for (seq,) in tx.rows(_FROM_SENDER, bindings)]
+
+
+def answering_or_naming(tx: Ledger, seqs: list[int], id: str | None, word: str) -> list[Message]:
+    """Of these messages, newest first. The word may be part of a longer one."""
+    rows = tx.rows(
+        f"{_MESSAGE} WHERE seq IN (SELECT value FROM json_each(?)) "
+        "AND (in_reply_to = ? OR instr(upper(body), upper(?))) ORDER BY seq DESC",
+        (json.dumps(seqs), id, word),
+    )
+    return [Message(*row) for row in rows]
+
+
+def sort_of(tx: Ledger, message: int) -> Sort:
+    sort: Sort = tx.value(f"SELECT {SORT} FROM messages m WHERE seq = ?", (message,))
+    return sort
+
+
+def key_of(tx: Ledger, message: int) -> str:
+    return str(tx.value("SELECT key FROM messages WHERE seq = ?", (message,)))
 
 
 def delivered_up_to(tx: Ledger, run: str, before: float | None = None) -> int:
@@ -161,6 +230,15 @@ def in_thread(tx: Ledger, reader: Actor | None, thread: str, after: int) -> Iter
         scope | {"root": thread, "after": after},
     )
     return (Message(*row) for row in rows)
+
+
+def outline_of_thread(tx: Ledger, thread: str) -> list[Outline]:
+    rows = tx.rows(
+        f"SELECT seq, from_role, to_role, {_READ.format('m.seq')} FROM messages m "
+        "WHERE id = ?1 OR thread = ?1 ORDER BY seq",
+        (thread,),
+    )
+    return [Outline(*row) for row in rows]
 
 
 def about(tx: Ledger, link: Literal["decision", "task_ref"], id: str) -> Iterator[Message]:

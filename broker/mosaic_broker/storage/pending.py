@@ -5,6 +5,7 @@ ledger, so a query takes its `candidates`, which add the newer rows, and checks 
 """
 
 from pathlib import Path
+from typing import Literal
 
 import apsw
 
@@ -13,6 +14,19 @@ from mosaic_broker.storage.derived import Derived
 
 FILE = "pending.sqlite"
 INDEXED = "(SELECT seq FROM pending.progress)"
+
+#: What a mail asks of the human. A `pointer` only announces a decision or a review. A `landing` or
+#: a `notice` is the bus's word of trouble, and its other mail is `news`. A `claim` asks nothing.
+Sort = Literal["pointer", "landing", "notice", "news", "blocked", "request", "claim"]
+#: Of the message `m`. The index stores it, so a change here needs one in `pending.sql` as well.
+SORT = """CASE
+    WHEN m.to_role != 'human' THEN ''
+    WHEN m.decision NOT NULL THEN 'pointer'
+    WHEN m.class = 'REVIEW-REQUEST' AND m.task_ref NOT NULL AND m.thread IS NULL THEN 'pointer'
+    WHEN m.from_role = 'bus' AND m.key GLOB 'landing/*' THEN 'landing'
+    WHEN m.class = 'BLOCKED' THEN iif(m.from_role = 'bus', 'notice', 'blocked')
+    WHEN m.class IN ('REQUEST', 'ASSIGNMENT', 'REVIEW-REQUEST', 'DECISION') THEN 'request'
+    ELSE iif(m.from_role = 'bus', 'news', 'claim') END"""
 _NEW = "seq > :after AND {0}.seq <= :until"
 _READS = f"""
     FROM bus.deliveries d CROSS JOIN bus.messages m ON m.seq = d.message
@@ -20,14 +34,15 @@ _READS = f"""
 """
 _ADVANCE = f"""
     INSERT INTO unread
-    SELECT business, to_role, seq FROM bus.messages m WHERE m.{_NEW.format("m")};
+    SELECT business, to_role, seq, from_role, {SORT} FROM bus.messages m WHERE m.{_NEW.format("m")};
     DELETE FROM unread WHERE (business, role, seq) IN (
         SELECT m.business, m.to_role, m.seq {_READS});
 
-    INSERT INTO unread_counts SELECT business, to_role, sum(change) FROM (
-        SELECT business, to_role, 1 AS change FROM bus.messages m WHERE m.{_NEW.format("m")}
-        UNION ALL SELECT m.business, m.to_role, -1 {_READS}
-    ) GROUP BY 1, 2 ON CONFLICT DO UPDATE SET count = count + excluded.count;
+    INSERT INTO unread_counts SELECT business, to_role, sort, sum(change) FROM (
+        SELECT business, to_role, {SORT} AS sort, 1 AS change
+        FROM bus.messages m WHERE m.{_NEW.format("m")}
+        UNION ALL SELECT m.business, m.to_role, {SORT}, -1 {_READS}
+    ) GROUP BY 1, 2, 3 ON CONFLICT DO UPDATE SET count = count + excluded.count;
 
     INSERT INTO open_decisions SELECT seq FROM bus.decisions d WHERE d.{_NEW.format("d")};
     DELETE FROM open_decisions WHERE seq IN (

@@ -6,18 +6,25 @@
 CREATE TABLE progress (seq INTEGER NOT NULL, hash BLOB);
 INSERT INTO progress VALUES (0, NULL);
 
+-- `sort` says what a mail asks of the human, and is '' in mail to a role.
 CREATE TABLE unread (
     business TEXT,
     role     TEXT,
     seq      INTEGER,
+    sender   TEXT,
+    sort     TEXT,
     PRIMARY KEY (business, role, seq)
 ) WITHOUT ROWID;
+CREATE INDEX unread_by_sort ON unread (business, sort, seq) WHERE role = 'human';
+CREATE INDEX unread_by_sender ON unread (business, role, sender, seq)
+    WHERE 'human' IN (role, sender);
 
 CREATE TABLE unread_counts (
     business TEXT,
     role     TEXT,
+    sort     TEXT,
     count    INTEGER,
-    PRIMARY KEY (business, role)
+    PRIMARY KEY (business, role, sort)
 ) WITHOUT ROWID;
 
 CREATE TABLE open_decisions (seq INTEGER PRIMARY KEY);

@@ -52,6 +52,7 @@ def snapshot(bus_path: Path, reports_path: Path) -> Iterator[tuple[Ledger, Repor
     ):
         pending.attach(bus)
         with bus, reports:
+            bus.execute(f"SELECT {pending.INDEXED}").fetchall()  # First, or it could be ahead.
             store = ReportStore(reports)
             store.head = store.last()
             yield Ledger(bus), store

@@ -12,14 +12,17 @@ from mosaic_broker.host.waiting import first_of
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs.supervisors import last_lines
 from mosaic_broker.server.broker import CONFIGURATION, Broker, LiveRun
+from mosaic_broker.server.callers import Human
 from mosaic_broker.server.features import (
     Feature,
+    for_operator,
+    on_a_snapshot,
 )
 from mosaic_broker.server.lookup import moment
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_broker.supervision import briefs, escalation, stalls
-from mosaic_schema.briefs import AskBrief, Brief
+from mosaic_broker.supervision import briefs, escalation, lists, stalls
+from mosaic_schema.briefs import AskBrief, AskList, Brief, Listing
 from mosaic_schema.operator import Operator
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30.0
@@ -122,8 +125,36 @@ async def brief(session: Session, request: AskBrief) -> Brief:
     broker, businesses = session.broker, session.human().config.scope(request.business)
     since, seen = moment(request.since, "since") or broker.read().later(-86400), broker.activities
     return await broker.read_long(
-        partial(briefs.make, businesses=businesses, activities=seen, since=since)
+        partial(
+            briefs.make, businesses=businesses, activities=seen, since=since, limit=request.limit
+        )
     )
 
 
-FEATURE = Feature({Operator.brief: brief}, [supervise])
+def needs_you(tx: Ledger, human: Human, request: AskList) -> Listing:
+    parts = lists.needs_you(tx, human.config.scope(request.business))
+    return lists.page(parts, request.skip, request.limit)
+
+
+def plain_mail(tx: Ledger, human: Human, request: AskList) -> Listing:
+    parts = lists.plain_mail(tx, human.config.scope(request.business))
+    return lists.page(parts, request.skip, request.limit)
+
+
+async def stuck(session: Session, request: AskList) -> Listing:
+    businesses, seen = session.human().config.scope(request.business), session.broker.activities
+    return await session.broker.read_long(
+        lambda tx, _: lists.page(lists.stuck(tx, businesses, seen), request.skip, request.limit)
+    )
+
+
+FEATURE = Feature(
+    {
+        Operator.brief: brief,
+        Operator.needs_you: on_a_snapshot(needs_you),
+        Operator.plain_mail: on_a_snapshot(plain_mail),
+        Operator.stuck: stuck,
+        **for_operator({Operator.ack: lists.acknowledge}),
+    },
+    [supervise],
+)

@@ -8,6 +8,7 @@ from mosaic_broker.config.model import Business, Project
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing.lifecycle import Step
+from mosaic_broker.landing.transitions import TRIES_BEFORE_TELLING
 from mosaic_broker.requirements import queries as requirement_queries
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.spending import queries as spending_queries
@@ -83,6 +84,17 @@ def why_stuck(step: Step) -> str | None:
     return None
 
 
+def needs_a_person(step: Step) -> bool:
+    """Whether a landing that `why_stuck` explains is unlikely to move without the human."""
+    gave_trouble = step.stage == "retrying" and step.details.tries >= TRIES_BEFORE_TELLING
+    return step.stage == "refused" or gave_trouble
+
+
+def why_blocked(tx: Ledger, business: Business, project: str, card: Card) -> str:
+    reason = queries.why_blocked(tx, business.id, project, card.ref)
+    return f"is blocked: {said(reason)}" if reason else "is blocked"
+
+
 def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Landed]:
     """Not what was undone since, or had nothing to merge. What landed again counts once."""
     flaky = {
@@ -152,8 +164,7 @@ def _why(
     if step and (stuck := why_stuck(step)):
         return stuck
     if card.state == "blocked":
-        reason = queries.why_blocked(tx, business.id, project.id, card.ref)
-        return f"is blocked: {said(reason)}" if reason else "is blocked"
+        return why_blocked(tx, business, project.id, card)
     if step and step.stage in ("asked", "held"):
         need = "landing" if step.stage == "asked" else "tests' host"
         return f"waits for you to approve its {need}"

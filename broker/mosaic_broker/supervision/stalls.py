@@ -12,6 +12,7 @@ from mosaic_broker.mail import delivery
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.requirements import names
 from mosaic_broker.requirements import queries as requirement_queries
+from mosaic_broker.requirements.queries import Version
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs import restarts, turns
 from mosaic_broker.runs.status import state_of
@@ -24,6 +25,7 @@ from mosaic_broker.tasks import conflicts, dependencies, holdings, queue, review
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks.cards import Card
 from mosaic_schema.inert import short
+from mosaic_schema.mail import Message
 from mosaic_schema.wire import HUMAN
 
 _LOOKED_AT = 100
@@ -63,8 +65,9 @@ def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
         if name == business.id and arbiter != HUMAN:
             yield Move([arbiter], "decision", id, f"answer decision {short(id)}", epoch(at), id)
     for role in business.roles:
-        for message in list(mail_queries.unread(tx, business.id, role, 0, _LOOKED_AT)):
-            if message.from_role == HUMAN and not mail_queries.was_delivered(tx, message.seq):
+        for seq in reversed(mail_queries.unread_from(tx, business.id, HUMAN, role, _LOOKED_AT)):
+            if not mail_queries.was_delivered(tx, seq):
+                message = mail_queries.at(tx, seq)
                 matter = f"read the human's mail {short(message.id)}"
                 yield Move([role], "mail", message.id, matter, epoch(message.at), message.id)
                 break
@@ -90,12 +93,22 @@ def moves_on_requirements(tx: Ledger, business: Business) -> Iterator[tuple[str,
         else:
             continue
         move = Move([lead], "requirement", ref, matter, epoch(at), f"{ref}@{seq}")
-        for message in list(mail_queries.unread(tx, business.id, HUMAN, version.seq, _LOOKED_AT)):
-            is_reply = version.message and message.in_reply_to == version.message
-            if message.from_role == lead and (is_reply or names.is_mentioned(ref, message.body)):
-                matter = f"answer {lead} about {ref}, which has no task"
-                move = Move([HUMAN], "mail", message.id, matter, epoch(message.at), message.id)
+        if message := _question_about(tx, business, version):
+            matter = f"answer {lead} about {ref}, which has no task"
+            move = Move([HUMAN], "mail", message.id, matter, epoch(message.at), message.id)
         yield ref, move
+
+
+def _question_about(tx: Ledger, business: Business, version: Version) -> Message | None:
+    """The arbiter's newest unread mail about a requirement. If its later mail has buried that, the
+    move is the arbiter's again, so it is reminded and asks anew."""
+    newest = mail_queries.unread_from(tx, business.id, business.lead, HUMAN, _LOOKED_AT)
+    since = [seq for seq in newest if seq > version.seq]
+    for message in mail_queries.answering_or_naming(tx, since, version.message, version.ref):
+        is_reply = version.message and message.in_reply_to == version.message
+        if is_reply or names.is_mentioned(version.ref, message.body):
+            return message
+    return None
 
 
 def next_on_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str, str] | None:

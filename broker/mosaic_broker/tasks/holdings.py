@@ -19,7 +19,7 @@ from mosaic_schema.wire import HUMAN
 
 Duty = Literal["work", "review", "unblock"]
 
-_LISTED, _LOOKED_AT = 20, 100
+_LISTED = 20
 _HEADINGS: dict[Duty, str] = {
     "work": "Tasks to work on",
     "review": "Reviews to give",
@@ -86,9 +86,14 @@ def duty_of(tx: Ledger, role: Actor, ref: str) -> Duty | None:
 
 
 def is_passed_on(tx: Ledger, business: Business, card: Card) -> bool:
-    """Whether the human has yet to read what a blocked task's assignee or arbiter has written."""
-    unread = list(mail_queries.unread(tx, business.id, HUMAN, 0, _LOOKED_AT))
-    return any(message.from_role in (business.lead, card.assignee) for message in unread)
+    return passed_on_by(tx, business, card) is not None
+
+
+def passed_on_by(tx: Ledger, business: Business, card: Card) -> int | None:
+    """The newest mail from a blocked task's assignee or arbiter that the human has yet to read."""
+    roles = filter(None, (business.lead, card.assignee))
+    newest = (mail_queries.unread_from(tx, business.id, role, HUMAN, 1) for role in roles)
+    return max((seq for found in newest for seq in found), default=None)
 
 
 def _duty(tx: Ledger, role: Actor, card: Card) -> Duty | None:
