@@ -192,9 +192,13 @@ def task(found: Task) -> str:
             lines.append(quoted(text))
 
     quote(found.description)
+    if found.why_blocked:
+        lines += ["It is blocked:", quoted(found.why_blocked)]
     for each in found.rounds:
         lines.append(f"Round {each.round}, candidate {candidate(each)}: {verdict(each)}")
         quote(each.note)
+        if each.author_note and each is found.rounds[-1]:
+            lines += ["Its author says:", quoted(each.author_note)]
     if found.landing:
         lines.append(f"Landing: {landing(found.landing)}")
         quote(found.landing.note)

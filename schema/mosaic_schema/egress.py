@@ -121,6 +121,9 @@ class WithdrawHost(Scoped):
 
 class ReadUsage(Scoped):
     since: Annotated[Id, Meta(description="An ISO date or time.")] | None = None
+    zone: (
+        Annotated[Id, Meta(description="Whose days `byDay` has. By default the daemon's.")] | None
+    ) = None
 
 
 class Spent(Reply):

@@ -49,6 +49,7 @@ class Round(Reply):
     note: str | None = None
     branch: str | None = None
     nothing_to_merge: bool | None = None
+    author_note: Annotated[str, Meta(description="Not in a listing.")] | None = None
 
 
 class Landing(Reply):
@@ -91,6 +92,7 @@ class Task(Reply):
         Annotated[list[str], Meta(description="Those of `after` that are not done.")] | None
     ) = None
     requirement: Annotated[Cited, Meta(description="Not in a listing.")] | None = None
+    why_blocked: Annotated[str, Meta(description="Not in a listing.")] | None = None
 
 
 class Tasks(Reply):
@@ -243,5 +245,6 @@ class CommentOnTaskIn(CommentOnTask, kw_only=True):
 
 
 class GiveVerdictIn(GiveVerdict, kw_only=True):
+    round: Annotated[Seq, Meta(description="Refuses if a later one has begun.")] | None = None
     business: Id | None = None
     project: Id | None = None

@@ -1,8 +1,10 @@
 """The SQL of usage and of caps."""
 
+from datetime import datetime, tzinfo
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import astuple
 
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch, timestamp
@@ -92,6 +94,20 @@ def spent_by(tx: Ledger, key: str, businesses: list[str], since: str) -> dict[st
     """`key` is an expression over the columns."""
     query = f"SELECT {key}, {_SPENT} FROM usage WHERE {_SCOPE} GROUP BY 1 ORDER BY 1"
     return {name: Spent(*figures) for name, *figures in tx.rows(query, _scope(businesses, since))}
+
+
+def spent_by_day(tx: Ledger, businesses: list[str], since: str, zone: tzinfo) -> dict[str, Spent]:
+    """In every zone a day begins on a quarter of an hour."""
+    days: dict[str, Spent] = {}
+    for start, spent in spent_by(tx, "unixepoch(at) / 900 * 900", businesses, since).items():
+        day = str(datetime.fromtimestamp(int(start), zone).date())
+        days[day] = added(days.get(day, Spent()), spent)
+    return days
+
+
+def added(one: Spent, other: Spent) -> Spent:
+    pairs = zip(astuple(one), astuple(other), strict=True)
+    return Spent(*(b if a is None else a + (b or 0) for a, b in pairs))
 
 
 def spent_by_requirement(tx: Ledger, business: str, since: str = "") -> dict[str | None, Spent]:

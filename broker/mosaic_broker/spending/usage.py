@@ -1,5 +1,7 @@
 """Counts a run's use against its role, task, requirement and day, and adds it up for the human."""
 
+from zoneinfo import ZoneInfo
+
 from mosaic_broker.config.model import Config, Seat
 from mosaic_broker.config.variables import Settings
 from mosaic_broker.mail import delivery
@@ -10,6 +12,7 @@ from mosaic_broker.spending import caps, queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.activity import Turn
 from mosaic_schema.egress import ReadUsage, Spent, Usage, Use
+from mosaic_schema.errors import InvalidParameter
 from mosaic_schema.wire import EVERYONE
 
 
@@ -19,6 +22,8 @@ def usage(tx: Ledger, human: Human, request: ReadUsage) -> Usage:
     prefix = "business || '/' || " if len(names) > 1 else ""
     keys = ("''", f"{prefix}role", f"{prefix}ifnull(task, 'no task')", "day")
     total, by_role, by_task, by_day = (queries.spent_by(tx, key, names, since) for key in keys)
+    if request.zone:
+        by_day = queries.spent_by_day(tx, names, since, _zone(request.zone))
     by_requirement = {
         (f"{name}/" if prefix else "") + (ref or "no requirement"): spent
         for name in names
@@ -33,6 +38,14 @@ def usage(tx: Ledger, human: Human, request: ReadUsage) -> Usage:
         by_requirement,
         queries.unpriced(tx, names, since),
     )
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        message = f"{name!r} is no time zone. Name one such as Europe/Paris."
+        raise InvalidParameter(message, parameter="zone") from None
 
 
 def seat_of(config: Config, run: Run) -> tuple[Actor, Seat | None]:

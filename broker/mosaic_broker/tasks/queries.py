@@ -104,6 +104,17 @@ def request_note(tx: Ledger, business: str, ref: str) -> str | None:
     return note
 
 
+def why_blocked(tx: Ledger, business: str, ref: str) -> str | None:
+    """The reason that was given when the task was last blocked."""
+    note: str | None = tx.value(
+        "SELECT change ->> 'note' FROM task_intents WHERE business = ? "
+        "AND change ->> 'state' = 'blocked' AND change ->> '$.card.ref' = ? "
+        "ORDER BY seq DESC LIMIT 1",
+        (business, ref),
+    )
+    return note
+
+
 def was_asked_to_review(tx: Ledger, reviewer: Actor, ref: str) -> bool:
     """Whether the task's latest request for a review was mailed to this role."""
     return bool(

@@ -47,11 +47,8 @@ def entry(tx: Ledger, business: str, ref: str) -> Entry:
             found.lock = role
         if op == "request":
             branch, nothing = more
-            found.rounds.append(
-                Round(
-                    number, candidate, role, branch=branch, nothing_to_merge=bool(nothing) or None
-                )
-            )
+            offered = Round(number, candidate, role, branch=branch, author_note=note)
+            found.rounds.append(replace(offered, nothing_to_merge=bool(nothing) or None))
     return found
 
 
@@ -107,13 +104,15 @@ def view(tx: Ledger, business: str, card: Card, *, evidence: bool = False) -> Ta
     fields["state"] = queries.state_of(tx, business, card)
     step = landing_of(tx, business, card, queued)
     after = queries.comes_after(tx, business, card.ref)
+    is_blocked = evidence and card.state == "blocked"
     return Task(
         **fields,
         business=business,
         lock=queued.lock,
-        rounds=queued.rounds,
+        rounds=[each if evidence else replace(each, author_note=None) for each in queued.rounds],
         landing=replace(step.view, change=step.change if evidence else None) if step else None,
         after=after or None,
         waiting_for=dependencies.unfinished(tx, business, after) or None,
         requirement=requirements.cited(tx, business, card.requirement_ref) if evidence else None,
+        why_blocked=queries.why_blocked(tx, business, card.ref) if is_blocked else None,
     )

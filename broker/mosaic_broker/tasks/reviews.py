@@ -95,6 +95,8 @@ def verdict(
             f"The candidate under review is {candidate!r}, not {request.candidate!r}. "
             "Review that one, and name it in your verdict."
         )
+    if isinstance(request, tasks.GiveVerdictIn) and request.round not in (None, len(queued.rounds)):
+        raise WrongCandidate(f"Round {request.round} was replaced. Review the latest one.")
     if event == "approve" and by.role in landing.pushers_of(
         tx, by.business.id, card.ref, candidate
     ):
