@@ -68,7 +68,7 @@ def _letters(messages: list[Message]) -> list[str]:
 def decision(found: Decision) -> str:
     lines = [
         f"Decision {short(found.id)} from {found.raised_by_role} for {found.route_to}, "
-        f"{found.class_}, {found.state}"
+        f"{found.class_}, {found.outcome or found.state}"
     ]
     if found.action:
         lines.append(f"Action: {found.action}\nTarget: {one_line(found.target or '')}")
@@ -82,6 +82,8 @@ def decision(found: Decision) -> str:
         lines.append(f"Choice of {found.closed_by}: {one_line(found.choice)}")
     if found.note:
         lines.append(quoted(found.note))
+    if found.outcome_note and found.outcome_note != found.note:
+        lines.append(f"Outcome: {found.outcome}\n{quoted(found.outcome_note)}")
     return "\n".join(lines)
 
 

@@ -7,6 +7,19 @@ from msgspec import Meta
 from mosaic_schema.egress import Spent
 from mosaic_schema.wire import Id, Limit, Reply, Scoped, Seq
 
+#: By the kind of its event, the name under which the brief counts each trouble.
+TROUBLES = {
+    "restart.ordered": "restarts",
+    "stall.reminded": "reminders",
+    "turn.failed": "failed turns",
+    "loop.seen": "loops",
+    "landing.returned": "returned landings",
+    "landing.flaky": "flaky test runs",
+    "landing.undone": "undone landings",
+    "host.refused": "refused hosts",
+    "cap.reached": "caps reached",
+}
+
 
 class AskBrief(Scoped):
     since: Annotated[Id, Meta(description="An ISO date or time. By default a day ago.")] | None = (
@@ -57,6 +70,11 @@ class Landed(Item):
     files: int | None = None
     added: int | None = None
     removed: int | None = None
+    title: str = ""
+    branch: str | None = None
+    reviewer: str | None = None
+    suites: Annotated[str, Meta(description="What the bus's own run of them gave.")] | None = None
+    flaky: Annotated[str, Meta(description="What passed only on a second try.")] | None = None
 
 
 class Progress(Reply):

@@ -66,6 +66,15 @@ class Decision(Reply):
     lapses_at: str | None
     kind: DecisionKind
     change: Annotated[Changeset, Meta(description="As the bus itself found it.")] | None = None
+    outcome: (
+        Annotated[
+            str, Meta(description="Of a closed landing: how it really ended, in a few words.")
+        ]
+        | None
+    ) = None
+    outcome_note: Annotated[str, Meta(description="Why. It may quote a suite's output.")] | None = (
+        None
+    )
 
 
 class Act(Request):

@@ -93,7 +93,11 @@ class Operator(Interface):
         "Records that the proxy refused a host, and asks the human once.",
     )
     start = Method(
-        runs.Start, Done, "operator", "write", "Has the daemon launch a role, as it was last time."
+        runs.Start,
+        Done,
+        "operator",
+        "write",
+        "Has the daemon launch a role, as it was last time. It replies once a run holds the role.",
     )
     stop = Method(runs.Halt, runs.Halted, "operator", "write", "Tells supervisors to end runs.")
     pause = Method(runs.Pause, Done, "operator", "write", "Freezes a run, or lets it go on.")

@@ -139,6 +139,11 @@ class AskStatus(Scoped):
     by_person: Annotated[bool, Meta(description="Counts as the human's input.")] | None = None
 
 
+_STATES = (
+    f"Such as {', '.join(get_args(State))}. With no run: starting, restarting, failed, or null."
+)
+
+
 class RoleStatus(Reply):
     """A role instance, and the run that holds it."""
 
@@ -155,10 +160,14 @@ class RoleStatus(Reply):
     paused: bool = False
     pid: int | None = None
     headless: bool = False
-    state: Annotated[str, Meta(description=f"Such as {', '.join(get_args(State))}.")] | None = None
+    state: Annotated[str, Meta(description=_STATES)] | None = None
     state_note: Annotated[str, Meta(description="Why it is in that state.")] | None = None
     active_at: Annotated[str, Meta(description="Its last sign of life.")] | None = None
     guards: Guards | None = None
+
+    @property
+    def can_be_stopped(self) -> bool:
+        return bool(self.run) or self.state == "restarting"
 
 
 class TeamStatus(Reply):

@@ -140,7 +140,8 @@ def test_the_brief_keeps_claims_apart_from_what_the_bus_saw_and_fits_a_screen(wo
     shown = world.busctl("brief").stdout
     assert len(shown.splitlines()) <= 23
     assert "\x1b" not in shown
-    assert ("Note 39" in shown, "Note 39" in world.busctl("brief", "--all").stdout) == (False, True)
+    assert ['"Note 39"' in shown, '"Note 1"' in shown] == [True, False]
+    assert '"Note 1"' in world.busctl("brief", "--all").stdout
     assert all(
         words in shown
         for words in ("land on main?", "Agents say, unchecked: 21", "REQ-1: 1 of 3 done")

@@ -8,7 +8,9 @@ from typing import assert_never
 
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import questions, routing, standing
+from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing import transitions
+from mosaic_broker.mail import delivery
 from mosaic_broker.network import hosts
 from mosaic_broker.runs import control
 from mosaic_broker.server import events
@@ -17,11 +19,14 @@ from mosaic_broker.server.features import Feature, for_agents, for_operator
 from mosaic_broker.spending import caps
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.supervision import escalation
-from mosaic_broker.tasks import conflicts, reviews
+from mosaic_broker.supervision.queries import role_asked_about
+from mosaic_broker.tasks import conflicts, queue, reviews
+from mosaic_broker.tasks import queries as task_queries
 from mosaic_schema.agent import Agent
 from mosaic_schema.decisions import Decision, Resolve
 from mosaic_schema.operator import Operator
 from mosaic_schema.standing import GrantStanding, Standing
+from mosaic_schema.wire import BUS, HUMAN
 
 
 def resolve(tx: Ledger, caller: Holder, request: Resolve) -> Decision:
@@ -46,7 +51,38 @@ def grant_standing(tx: Ledger, human: Human, request: GrantStanding) -> Standing
 def _resolve(tx: Ledger, by: Actor, decision: Decision, request: Resolve) -> Decision:
     decision = questions.answer(tx, by, decision, request)
     routing.tell_raiser(tx, by, decision, _follow_up(tx, by, decision))
+    if decision.note and decision.raised_by_role == BUS:
+        _pass_note_on(tx, by, decision, decision.note)
     return decision_queries.get(tx, decision.id)
+
+
+def _pass_note_on(tx: Ledger, by: Actor, decision: Decision, note: str) -> None:
+    """The bus has asked, so a note with the answer is for the role whose work it was about."""
+    business, ref = by.business, decision.task_ref or ""
+    step = landing.latest_step(tx, business.id, ref)
+    sent_back = decision.state == "denied" and step and step.stage == "returned"
+    if (decision.kind == "landing" and sent_back) or decision.choice == "block":
+        return  # The mail that says so has the note.
+    card, rounds = (
+        task_queries.latest(tx, business.id, ref),
+        queue.entry(tx, business.id, ref).rounds,
+    )
+    role = card.assignee if card else None
+    if decision.kind == "stall":
+        role = role_asked_about(tx, decision.id, decision.at)
+    elif decision.kind == "landing" and rounds:
+        role = rounds[-1].requested_by
+    if role not in business.roles:
+        role = business.lead
+    if role and role not in (by.role, HUMAN):
+        chosen = questions.option_called(decision.options, decision.choice or "", "choice")
+        asked = delivery.cited(decision.question.partition("\n")[0], 300)
+        body = (
+            f"The bus asked {asked}, and {by.role} answered {delivery.cited(chosen.text)}.\n"
+            f"Note from {by.role}:{delivery.passage(note)}"
+        )
+        # With no task, or it would be acknowledged unread when the task closes.
+        delivery.notify(tx, by, role, "INFO", body, decision=decision.id)
 
 
 def _follow_up(tx: Ledger, by: Actor, decision: Decision) -> str:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from mosaic_broker.decisions import lifecycle
+from mosaic_broker.decisions import endings, lifecycle
 from mosaic_broker.server import lookup
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.server.queries import NO_OUTCOME, starting_with
@@ -38,7 +38,7 @@ _SELECT = f"""
         target, route_to, question, options, recommendation, task_ref, requirement_ref,
         supersedes, expires_at, NULL,
         EXISTS (SELECT 1 FROM decision_events WHERE decision = d.id AND op = 'seen'),
-        c.at, c."by", c.choice, c.note, c.lapses_at, {_KIND}, change,
+        c.at, c."by", c.choice, c.note, c.lapses_at, {_KIND}, change, NULL, NULL,
 
         action IS NULL, c.op, c.approves, expires_at, c.lapses_at,
         EXISTS (SELECT 1 FROM standing_approvals WHERE decision = d.id AND op = 'withdrawn'),
@@ -75,7 +75,29 @@ def select(tx: Ledger, where: str, **bindings: Any) -> Iterator[Decision]:
         if fields["change"]:
             fields["change"] = msgspec.json.decode(fields["change"], type=Changeset)
         fields["seen"] = bool(fields["seen"])
-        yield Decision(**fields)
+        decision = Decision(**fields)
+        if decision.kind == "landing" and decision.state != "open":
+            decision.outcome, decision.outcome_note = endings.of(
+                decision, _steps_after(tx, decision)
+            )
+        yield decision
+
+
+def _steps_after(tx: Ledger, decision: Decision) -> list[endings.Step]:
+    """Of the candidate that a landing's decision is about."""
+    ref, candidate, *_ = [*(decision.target or "").split(), "", ""]
+    rows = tx.rows(
+        "SELECT stage, decision, note, details -> 'undo' NOT NULL FROM landings "
+        "WHERE business = ? AND ref = ? AND seq > ? AND candidate = ? ORDER BY seq",
+        (decision.business, ref, decision.seq, candidate),
+    )
+    return [endings.Step(*row) for row in rows]
+
+
+def about_landings_of(tx: Ledger, business: str, ref: str) -> list[Decision]:
+    notices = "SELECT decision FROM messages WHERE task_ref = :ref AND business = :business"
+    where = f"d.id IN ({notices}) AND {_KIND} = 'landing'"
+    return list(select(tx, where, business=business, ref=ref))
 
 
 def get(tx: Ledger, id: str) -> Decision:

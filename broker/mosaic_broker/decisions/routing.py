@@ -28,6 +28,9 @@ ACTION_REQUESTS: tuple[DecisionKind, ...] = ("approval", "launch", "revoke")
 #: The kinds that the bus raises in a role's name. They have bounds of their own.
 RAISED_FOR_A_ROLE: tuple[DecisionKind, ...] = ("host", "cap")
 
+#: How much of a question its notices repeat.
+_QUOTED = 2000
+
 APPROVE_OR_DENY = [Option("approve", "Allow it", approves=True), Option("deny", "Refuse it")]
 
 
@@ -76,7 +79,7 @@ def enter(
     decision = queries.get(tx, id)
     if route_to != raiser.role:
         keys = ", ".join(option.key for option in options)
-        body = f"{raiser.role} needs decision {id}: {_matter(decision)}\nThe options are {keys}."
+        body = f"{raiser.role} needs decision {id}:{_matter(decision)}\nThe options are {keys}."
         delivery.notify(
             tx, raiser, route_to, "DECISION", body, decision=id, task_ref=decision.task_ref
         )
@@ -125,9 +128,9 @@ def tell_raiser(tx: Ledger, by: Actor, decision: Decision, advice: str = "") -> 
     outcome = f"{decision.state} by {by.role}" if decision.choice else decision.state
     choice = f"The choice is {decision.choice}." if decision.choice else "The note is the answer."
     lines = [
-        f"Decision {decision.id} is {outcome}: {_matter(decision)}",
+        f"Decision {decision.id} is {outcome}:{_matter(decision)}",
         choice if decision.state == "answered" else "",
-        f"Note from {by.role}: {delivery.cited(decision.note, 20_000)}" if decision.note else "",
+        f"Note from {by.role}:{delivery.passage(decision.note)}" if decision.note else "",
         advice,
     ]
     body = "\n".join(filter(None, lines))
@@ -146,8 +149,9 @@ def _require_room(tx: Ledger, raiser: Holder) -> None:
 
 def _matter(decision: Decision) -> str:
     if decision.action:
-        return f"{decision.action} on {delivery.cited(decision.target or '')}"
-    return delivery.cited(decision.question)
+        return f" {decision.action} on {delivery.cited(decision.target or '')}"
+    is_long = len(decision.question) > _QUOTED
+    return delivery.passage(decision.question[:_QUOTED] + ("…" if is_long else ""))
 
 
 class UpdatePost(Effect, frozen=True):

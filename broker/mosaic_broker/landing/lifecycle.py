@@ -248,6 +248,8 @@ def take(tx: Ledger, business: Business, step: Step, event: Event, **fields: Any
     write(tx, step)
     if step.is_over:
         _wake_followers(tx, business, step.ref)
+        for asked in decision_queries.about_landings_of(tx, business.id, step.ref):
+            routing.update_posts(tx, asked)  # To say how it has ended.
     if step.stage not in ("queued", "checking", "held"):
         _withdraw_hosts(tx, bus)
     return step

@@ -199,7 +199,8 @@ def take_up_standing(tx: Ledger, business: Business) -> None:
         granted = _grant_for(tx, business, step) if step.stage == "asked" else None
         if granted and uses_left[granted]:
             uses_left[granted] -= 1
-            lifecycle.schedule(tx, take(tx, business, step, "approve"))
+            note = "A standing approval covers it."
+            lifecycle.schedule(tx, take(tx, business, step, "approve", note=note))
 
 
 def begin_push(tx: Ledger, business: Business, step: Step) -> None:

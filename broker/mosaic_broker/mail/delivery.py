@@ -11,7 +11,7 @@ from mosaic_broker.server.callers import Actor
 from mosaic_broker.server.queries import holder_of
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
-from mosaic_schema.inert import one_line
+from mosaic_schema.inert import one_line, quoted
 from mosaic_schema.mail import Message
 from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.wire import BUS, HUMAN
@@ -89,6 +89,13 @@ def alert(tx: Ledger, business: Business, key: str, body: str, **links: str) -> 
 def cited(text: str, width: int = 2000) -> str:
     """Somebody's words within a notice: on one line, and unable to end their quotes."""
     return json.dumps(one_line(text, width), ensure_ascii=False)
+
+
+def passage(text: str) -> str:
+    """Somebody's words, whole, to follow a colon and end their line. Several lines stay several."""
+    if "\n" in text.strip():
+        return f"\n{quoted(text.strip())}"
+    return f" {cited(text.strip(), 0)}"
 
 
 def mark_fetched(tx: Ledger, run: str, messages: list[Message]) -> None:

@@ -62,7 +62,7 @@ def drop(tx: Ledger, human: Human, request: DropRequirement) -> RequirementChang
     told = [] if lead == HUMAN else [lead]
     for role in told:
         body = f"The human has dropped the requirement {before.ref}, with its open tasks."
-        body += f" The reason: {delivery.cited(request.reason)}" if request.reason else ""
+        body += f" The reason:{delivery.passage(request.reason)}" if request.reason else ""
         delivery.notify(tx, by, role, "INFO", body, news=True)
     tx.append(
         "requirements", business=by.business.id, ref=before.ref, op="dropped", text=before.text

@@ -41,7 +41,8 @@ def stop(tx: Ledger, human: Human, request: Halt) -> Halted:
     return Halted([run.role for run in runs + resting], [run.pid for run in runs])
 
 
-def start(tx: Ledger, human: Human, request: Start) -> Done:
+def start(tx: Ledger, human: Human, request: Start) -> int:
+    """Returns the stored launch."""
     business = human.config.business(request.business)
     role = business.seat(request.role).role
     lifecycle.require_free(tx, business.id, role)
@@ -49,9 +50,11 @@ def start(tx: Ledger, human: Human, request: Start) -> Done:
     project = (
         last.project if last and last.project in business.projects else business.default_project.id
     )
-    effects.add(tx, business.id, orders.Launch(business.id, project, role, HUMAN, again=True))
+    launch = effects.add(
+        tx, business.id, orders.Launch(business.id, project, role, HUMAN, again=True)
+    )
     events.human_input(tx, human, "admin", "launch", business.id, None)
-    return Done()
+    return launch
 
 
 def pause(tx: Ledger, human: Human, request: Pause) -> Done:

@@ -24,6 +24,7 @@ from mosaic_broker.runs.supervisors import last_lines
 from mosaic_broker.server import events
 from mosaic_broker.server.broker import CONFIGURATION
 from mosaic_broker.server.callers import CLAIMS
+from mosaic_broker.server.effect_runner import TryAgain
 from mosaic_broker.server.features import Feature, for_agents, for_operator, repeating
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.spending import prices
@@ -73,6 +74,20 @@ async def launch(session: Session, request: runs.Launch) -> runs.Launched:
     return runs.Launched(run.id, processes.run_mark())
 
 
+async def start(session: Session, request: runs.Start) -> Done:
+    """The caller waits for the launch, and so hears why if it fails."""
+    broker = session.broker
+    business = session.human().config.business(request.business)
+    lane = orders.lane_of_role(business.id, request.role)
+    async with broker.effects.lock(lane):
+        stored = await broker.bus.submit(lambda tx: control.start(tx, session.human(), request))
+        try:
+            await broker.effects.drain(lane, supervisors.RunOrders(broker), stored)
+        except TryAgain as failure:
+            raise failure.refusal from None
+    return Done()
+
+
 async def check_in(session: Session, _: Nothing) -> runs.CheckedIn:
     return control.check_in(session.broker.read(), session.supervised(), processes.run_mark())
 
@@ -120,6 +135,7 @@ FEATURE = Feature(
         Operator.status: team_status,
         Operator.plan: plan,
         Operator.launch: launch,
+        Operator.start: start,
         Operator.check_in: check_in,
         Operator.finish: finish,
         Operator.record_conversation: record_conversation,
@@ -134,7 +150,6 @@ FEATURE = Feature(
         ),
         **for_operator(
             {
-                Operator.start: control.start,
                 Operator.stop: control.stop,
                 Operator.pause: control.pause,
                 Operator.revoke: lifecycle.revoke_as_human,

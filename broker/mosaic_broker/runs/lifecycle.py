@@ -12,7 +12,7 @@ from mosaic_broker.server.lifecycles import Lifecycle
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.errors import LaunchRefused, RoleHeld, RoleNotHeld
-from mosaic_schema.inert import short
+from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import Launch, Release, Revoke, Revoked
 from mosaic_schema.wire import BUS, HUMAN, Done, Nothing
 
@@ -123,6 +123,8 @@ def end(
         reason = "revoked"
     ending = restarts.Ending(exit_code, reason, problem, lines)
     body: dict[str, object] = {"exitCode": exit_code, "reason": reason}
+    if problem:
+        body["problem"] = one_line(" ".join(problem.split()), 300)
     body |= restarts.settle(tx, config, run, ending, holding=stage == "holding")
     events.write(tx, "session.ended", run.business, run.role, run.id, run.id, body)
     if stage == "holding":

@@ -21,7 +21,7 @@ class Launch(Effect, frozen=True):
 
     @property
     def lane(self) -> str:
-        return f"role {self.business}/{self.role}"
+        return lane_of_role(self.business, self.role)
 
     @property
     def matter(self) -> str:
@@ -59,6 +59,10 @@ class Pause(Effect, frozen=True):
 
 def lane_of(run: str) -> str:
     return f"run {run}"
+
+
+def lane_of_role(business: str, role: str) -> str:
+    return f"role {business}/{role}"
 
 
 def is_stopping(tx: Ledger, run: Run) -> bool:

@@ -44,6 +44,18 @@ def last_change_of_hands(tx: Ledger, business: str, role: str) -> str:
     return str(tx.value(query, (business, role)))
 
 
+def launch_failure(tx: Ledger, business: str, role: str) -> str | None:
+    """Why the daemon could not launch the role, if no run has held it since."""
+    why: str | None = tx.value(
+        """SELECT body ->> 'excerpt' FROM events
+        WHERE subject = ?1 || '/' || ?2 AND kind = 'launch.failed' AND seq > (
+            SELECT ifnull(max(seq), 0) FROM role_claims WHERE business = ?1 AND role = ?2)
+        ORDER BY seq DESC LIMIT 1""",
+        (business, role),
+    )
+    return why
+
+
 def was_told_of(tx: Ledger, caller: Holder, kind: str) -> bool:
     """Whether the human knows that another role is waiting out such a failure."""
     return bool(

@@ -109,6 +109,20 @@ def would_return(tx: Ledger, run: Run) -> bool:
     return bool(end.keys() & {"restartAt", "afterReboot"}) and not cancelled
 
 
+def how_it_ended(tx: Ledger, run: Run) -> str:
+    end = queries.latest_event(tx, run, "session.ended")[1]
+    if end.get("reason") == "out-of-memory":
+        return "its last run ran out of memory"
+    if end.get("reason") == "stopped":
+        return "its last run was stopped"
+    words = f"its last run {_how(end.get('exitCode'))}"
+    return f"{words} ({end['problem']})" if end.get("problem") else words
+
+
+def _how(exit_code: int | None) -> str:
+    return "vanished" if exit_code is None else f"exited with status {exit_code}"
+
+
 def was_called_off(tx: Ledger, business: str, role: str) -> bool:
     run = queries.latest_run(tx, business, role)
     return bool(run and queries.latest_event(tx, run, "restart.cancelled")[0])
@@ -150,12 +164,11 @@ def _streak(tx: Ledger, run: Run) -> list[float]:
 
 
 def _alert(tx: Ledger, config: Config, run: Run, end: Ending, outlook: str) -> None:
-    how = "vanished" if end.exit_code is None else f"exited with status {end.exit_code}"
     problem, lines = one_line(end.problem or "", 2000), end.lines.splitlines()
     if problem and lines and problem[:_OPENING] in lines[-1]:  # A transcript ends with it too.
         lines.pop()
     parts = (
-        f"The run {short(run.id)} of {run.role} {how}. {outlook}",
+        f"The run {short(run.id)} of {run.role} {_how(end.exit_code)}. {outlook}",
         problem,
         f"To start it again: `{way_back(config, run)}`",
         "Its last lines:\n" + quoted("\n".join(lines)) if lines else "",

@@ -6,7 +6,8 @@ from mosaic_broker.config import variables
 from mosaic_broker.config.model import Business, Seat
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.mail import queries as mail_queries
-from mosaic_broker.runs import queries, tools, turns
+from mosaic_broker.runs import orders, queries, restarts, tools, turns
+from mosaic_broker.server import effects
 from mosaic_broker.server.activity import Activity
 from mosaic_broker.server.callers import Holder, Run
 from mosaic_broker.server.queries import holder_of
@@ -15,7 +16,7 @@ from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import timestamp
 from mosaic_schema.activity import State
 from mosaic_schema.runs import Identity, RoleStatus
-from mosaic_schema.wire import HUMAN, Nothing
+from mosaic_schema.wire import BUS, HUMAN, Nothing
 
 #: A harness runs no hook until its trust and sign-in prompts are answered.
 _PROMPT_SECONDS = 10
@@ -54,8 +55,29 @@ def roles(
                 status.network, status.detached = run.network, bool(run.detached)
                 status.pid, status.paused = run.pid, queries.is_paused(tx, run)
                 _add_state(tx, status, business, run, activities.get(run.id) or Activity())
+            else:
+                status.state, status.state_note = state_without_run(tx, business, role)
             found.append(status)
     return found, sum(unread.get((business.id, HUMAN), 0) for business in businesses)
+
+
+def state_without_run(tx: Ledger, business: Business, role: str) -> tuple[str | None, str | None]:
+    """With the reason for it. Both are None for a role that was stopped, or never started."""
+    last, seat = queries.latest_run(tx, business.id, role), business.seats.get(role)
+    launches = [each.effect for each in effects.pending(tx, orders.lane_of_role(business.id, role))]
+    if any(isinstance(each, orders.Launch) and each.requested_by != BUS for each in launches):
+        return "starting", None
+    if last and restarts.would_return(tx, last) and launches:
+        return "restarting", restarts.how_it_ended(tx, last)
+    due = restarts.due_at(tx, last) if last and seat and seat.settings.restart else None
+    if last and due is not None:
+        again = f"it starts again at {timestamp(due)}"
+        return "restarting", f"{restarts.how_it_ended(tx, last)}, and {again}"
+    if why := queries.launch_failure(tx, business.id, role):
+        return "failed", "it could not be started: " + " ".join(why.split()).removesuffix(".")
+    if last and mail_queries.was_notified(tx, f"crash/{last.id}"):
+        return "failed", f"{restarts.how_it_ended(tx, last)}, and the bus does not restart it"
+    return None, None
 
 
 def _add_state(

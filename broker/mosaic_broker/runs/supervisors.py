@@ -7,6 +7,7 @@ last lines, and the counts of tokens that it could not report.
 
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -28,7 +29,8 @@ from mosaic_broker.launcher.screens import Screen
 from mosaic_broker.launcher.supervisor import PAUSE, RESUME
 from mosaic_broker.launcher.transcript import Transcript
 from mosaic_broker.mail import delivery
-from mosaic_broker.runs import lifecycle, orders, queries, restarts
+from mosaic_broker.runs import last_seen, lifecycle, orders, queries, restarts
+from mosaic_broker.server import events
 from mosaic_broker.server.broker import Broker, LiveRun
 from mosaic_broker.server.callers import CLAIMS, Actor, Holder, Run
 from mosaic_broker.server.effect_runner import TryAgain
@@ -48,6 +50,8 @@ _RETRY_SECONDS = 5
 _KILL_AFTER_SECONDS = 10
 
 _LINES, _WIDTH = 12, 200
+#: How `busctl` opens a refusal.
+_PREFIX = re.compile(r"^busctl: (\w+: )?", re.MULTILINE)
 
 
 async def recover(broker: Broker) -> None:
@@ -60,6 +64,7 @@ async def recover(broker: Broker) -> None:
         broker.runs[run.pid].activity.saw("working")  # An idle one is about to wait again.
         broker.runs[run.pid].activity.tool_since = 0  # It may be in a long tool call.
         broker.runs[run.pid].briefed = True
+    last_seen.restore(broker.places, broker.activities)
     await _record_ends(broker, dead)
 
 
@@ -144,6 +149,9 @@ class RunOrders:
     def abandon(self, tx: Ledger, pending: Pending, refusal: Refusal, *, awaited: bool) -> None:
         if isinstance(launch := pending.effect, orders.Launch):
             asker = Actor(self._broker.config.even_if_removed(launch.business), launch.requested_by)
+            facts = {"role": launch.role, "excerpt": refusal.message[:1000]}
+            seat = f"{launch.business}/{launch.role}"
+            events.record(tx, Actor(asker.business, BUS), "launch.failed", seat, **facts)
             if asker.role in asker.business.roles:
                 body = f"Your launch of {launch.role} failed. The human has been told why."
                 delivery.notify(tx, asker, asker.role, "BLOCKED", body)
@@ -182,7 +190,8 @@ class RunOrders:
         run = queries.started_by(tx, seq)
         # The launcher that an earlier daemon started may have come first.
         if done.returncode and not (run and not queries.has_ended(tx, run)):
-            refusal = LaunchRefused(done.stderr.decode(errors="replace").strip())
+            said = done.stderr.decode(errors="replace").strip()
+            refusal = LaunchRefused(_PREFIX.sub("", said) or f"The launcher of {launch.role} died.")
             raise TryAgain(refusal) if done.returncode == DaemonUnreachable.exit_status else refusal
 
 

@@ -14,22 +14,11 @@ from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.reports import ReportStore
 from mosaic_broker.supervision import lists, progress, queries
 from mosaic_client import briefing
-from mosaic_schema.briefs import Brief
+from mosaic_schema.briefs import TROUBLES, Brief
 from mosaic_schema.egress import Spent
 from mosaic_schema.wire import BUS, HUMAN
 
 _MOST = 1000
-_TROUBLES = {
-    "restart.ordered": "restarts",
-    "stall.reminded": "reminders",
-    "turn.failed": "failed turns",
-    "loop.seen": "loops",
-    "landing.returned": "returned landings",
-    "landing.flaky": "flaky test runs",
-    "landing.undone": "undone landings",
-    "host.refused": "refused hosts",
-    "cap.reached": "caps reached",
-}
 
 
 def make(
@@ -48,7 +37,7 @@ def make(
     parts, seen = [], Counter[str]()
     for business in businesses:
         parts += progress.of(tx, reports, business, since)
-        for kind, name in _TROUBLES.items():
+        for kind, name in TROUBLES.items():
             seen[name] += len(queries.events_since(tx, business.id, kind, since))
     landed = sorted((item for part in parts for item in part.landed), key=lambda item: item.at)
     for part in parts:

@@ -9,6 +9,7 @@ from mosaic_broker.config.model import Business
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.host import processes
 from mosaic_broker.host.waiting import first_of
+from mosaic_broker.runs import last_seen
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs.supervisors import last_lines
 from mosaic_broker.server.broker import CONFIGURATION, Broker, LiveRun
@@ -39,7 +40,7 @@ async def supervise(broker: Broker) -> None:
         pause = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         await _see_work(list(broker.runs.values()), samples, pause)
         for business in businesses.values():
-            await _look(broker, business)
+            await _look(broker, business, pause)
             if briefs.is_due(tx := broker.read(), business):
                 make = partial(
                     briefs.make,
@@ -78,7 +79,7 @@ async def _see_work(
                 seen.worked_at = now
 
 
-async def _look(broker: Broker, business: Business) -> None:
+async def _look(broker: Broker, business: Business, pause: float) -> None:
     activities = broker.activities
 
     def survey(tx: Ledger, _: object) -> tuple[list[stalls.Stall], list[str]]:
@@ -97,6 +98,8 @@ async def _look(broker: Broker, business: Business) -> None:
             live.activity.stall = (
                 f"it is to {stall.moves[0].matter}" if stall and stall.moves else None
             )
+    if any(live.record.business == business.id for live in broker.runs.values()):
+        last_seen.save(broker.places, broker.activities, pause)
     for stall in found:
         if _waits_in_the_wrong_project(broker, stall):
             await broker.note(partial(escalation.relocate, business=business, stall=stall))

@@ -173,11 +173,11 @@ def _work(tx: Ledger, business: Business) -> Iterator[Listed]:
                 reason = "blocked"
             words = f"You are to {move.matter}"
             yield Listed(business.id, move.kind, move.id, timestamp(move.at), words, reason)
-    for project, card in _blocked(tx, business):
+    for card in _blocked(tx, business):
         # While the human has unread mail about it, no role moves it. Mail that asks is listed.
         seq = holdings.passed_on_by(tx, business, card)
         if seq and mail_queries.sort_of(tx, seq) not in ("blocked", "request"):
-            yield _blocked_task(tx, business, project, card)
+            yield _blocked_task(tx, business, card)
 
 
 def _questions_in_plain_mail(tx: Ledger, business: Business) -> list[Message]:
@@ -222,13 +222,17 @@ def _stuck_roles(
     def entry(role: str, since: str, words: str) -> Listed:
         return Listed(business.id, "role", role, since, words, "stalled", role)
 
+    roles = {each.role: each for each in status.roles(tx, [business], activities)[0]}
     named = set()
     for stall in stalls.survey(tx, business, activities):
         was_told = escalation.taken(tx, stall).keys() & {"escalated", "reported"}
-        if was_told or tx.time > stall.since + stall.timeout:
+        role = roles[stall.role]
+        if was_told or role.state == "failed" or tx.time > stall.since + stall.timeout:
             named.add(stall.role)
-            yield entry(stall.role, timestamp(stall.since), stall.words)
-    for role in status.roles(tx, [business], activities)[0]:
+            if role.state == "failed":
+                stall = stall._replace(why=f"has no run, since {role.state_note}")
+            yield entry(stall.role, timestamp(stall.since) if stall.since else tx.now, stall.words)
+    for role in roles.values():
         troubled = role.state in ("limited", "paused") or (
             role.state == "stalled" and role.harness != "command"
         )
@@ -241,8 +245,8 @@ def _stuck_tasks(tx: Ledger, business: Business) -> Iterator[Listed]:
     for step in landing.unfinished_steps(tx, business.id):
         if progress.why_stuck(step):
             yield _stuck_landing(tx, business, step)
-    for project, card in _blocked(tx, business):
-        yield _blocked_task(tx, business, project, card)
+    for card in _blocked(tx, business):
+        yield _blocked_task(tx, business, card)
 
 
 def _stuck_landing(tx: Ledger, business: Business, step: landing.Step) -> Listed:
@@ -251,14 +255,14 @@ def _stuck_landing(tx: Ledger, business: Business, step: landing.Step) -> Listed
     return Listed(business.id, "task", step.ref, at, words, "landing")
 
 
-def _blocked(tx: Ledger, business: Business) -> Iterator[tuple[str, Card]]:
+def _blocked(tx: Ledger, business: Business) -> Iterator[Card]:
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
             if card.state == "blocked":
-                yield project.id, card
+                yield card
 
 
-def _blocked_task(tx: Ledger, business: Business, project: str, card: Card) -> Listed:
-    words = f"{said(card.title, 60)} {progress.why_blocked(tx, business, project, card)}"
+def _blocked_task(tx: Ledger, business: Business, card: Card) -> Listed:
+    words = f"{said(card.title, 60)} {progress.why_blocked(tx, business, card)}"
     at = queries.last_change(tx, business.id, card.ref)[1] or tx.now
     return Listed(business.id, "task", card.ref, at, words, "blocked", card.assignee)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import astuple
-
-from mosaic_broker.config.model import Business, Project
+from mosaic_broker.config.model import Business
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing.lifecycle import Step
@@ -61,7 +59,7 @@ def of(tx: Ledger, reports: ReportStore, business: Business, since: str) -> list
     for name, guess in choices.guessed(tx, reports, business, since, list(parts)):
         parts.under(name).guessed.append(guess)
     for name, spent in spending_queries.spent_by_requirement(tx, business.id, since).items():
-        parts.under(name).spent = _sum(parts.under(name).spent, spent)
+        parts.under(name).spent = spending_queries.added(parts.under(name).spent, spent)
     current = [
         part
         for part in parts.values()
@@ -90,8 +88,8 @@ def needs_a_person(step: Step) -> bool:
     return step.stage == "refused" or gave_trouble
 
 
-def why_blocked(tx: Ledger, business: Business, project: str, card: Card) -> str:
-    reason = queries.why_blocked(tx, business.id, project, card.ref)
+def why_blocked(tx: Ledger, business: Business, card: Card) -> str:
+    reason = task_queries.why_blocked(tx, business.id, card.ref)
     return f"is blocked: {said(reason)}" if reason else "is blocked"
 
 
@@ -109,13 +107,21 @@ def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Landed]:
         facts = [f"{short(item.commit)} on {body['branch']}"]
         if change := step.change:
             item.files, item.added, item.removed = change.file_count, change.added, change.removed
+            item.suites = change.suites
             files = "1 file" if item.files == 1 else f"{item.files} files"
             facts.insert(0, f"{files}, +{item.added} -{item.removed}")
         review = queue.entry(tx, business.id, ref).rounds[step.round - 1]
         facts.append(f"reviewed by {review.reviewer}" if review.reviewer else "not reviewed")
+        card = task_queries.latest(tx, business.id, ref)
+        item.title, item.branch, item.reviewer = (
+            card.title if card else "",
+            body["branch"],
+            review.reviewer,
+        )
         item.text = f"{title_of(tx, business, ref)}: {', '.join(facts)}"
         if ref in flaky:
-            item.text += f". Flaky, since it passed only on a second try: {flaky[ref]['excerpt']}"
+            item.flaky = flaky[ref]["excerpt"]
+            item.text += f". Flaky, since it passed only on a second try: {item.flaky}"
         yield item
 
 
@@ -140,7 +146,7 @@ def _add_tasks(tx: Ledger, business: Business, since: str, parts: _Parts) -> Non
             part.done += state == "done" and not is_undone
             at = max(queries.last_change(tx, business.id, card.ref)[1], undone.get(card.ref, ""))
             if card.state != "done":
-                items, words = part.waiting, _why(tx, business, project, card, asked.get(card.ref))
+                items, words = part.waiting, _why(tx, business, card, asked.get(card.ref))
                 words = f"was undone, and {words}" if is_undone else words
             elif at < since or (state == "done" and step and step.has_landed and step.branch):
                 continue
@@ -156,15 +162,13 @@ def _add_tasks(tx: Ledger, business: Business, since: str, parts: _Parts) -> Non
             items.append(Item(business.id, "task", card.ref, at, text))
 
 
-def _why(
-    tx: Ledger, business: Business, project: Project, card: Card, asked: Decision | None
-) -> str:
+def _why(tx: Ledger, business: Business, card: Card, asked: Decision | None) -> str:
     """What an open task is waiting for. `asked` is an open decision about it."""
     step = queue.landing_of(tx, business.id, card, queue.entry(tx, business.id, card.ref))
     if step and (stuck := why_stuck(step)):
         return stuck
     if card.state == "blocked":
-        return why_blocked(tx, business, project.id, card)
+        return why_blocked(tx, business, card)
     if step and step.stage in ("asked", "held"):
         need = "landing" if step.stage == "asked" else "tests' host"
         return f"waits for you to approve its {need}"
@@ -186,9 +190,3 @@ def _whom(tx: Ledger, business: Business, roles: list[str]) -> str:
         return "you"
     held = [role for role in roles if run_queries.holding_run(tx, business.id, role)]
     return " or ".join(held) if held else f"{roles[0]}, which has no run,"
-
-
-def _sum(one: Spent, other: Spent) -> Spent:
-    """Two spellings of one name are counted apart."""
-    pairs = zip(astuple(one), astuple(other), strict=True)
-    return Spent(*(b if a is None else a + (b or 0) for a, b in pairs))

@@ -57,17 +57,6 @@ def has_written_to_human(tx: Ledger, business: str, role: str, after: int) -> bo
     return bool(tx.value(f"{query} AND to_role = 'human' LIMIT 1", (after, business, role)))
 
 
-def why_blocked(tx: Ledger, business: str, project: str, ref: str) -> str | None:
-    """The reason that was given when the task was last blocked."""
-    note: str | None = tx.value(
-        "SELECT change ->> 'note' FROM task_intents WHERE business = ? AND project = ? "
-        "AND change ->> 'state' = 'blocked' AND change ->> '$.card.ref' = ? "
-        "ORDER BY seq DESC LIMIT 1",
-        (business, project, ref),
-    )
-    return note
-
-
 def settled_alone(tx: Ledger, business: str, since: str) -> list[str]:
     """The decisions that an agent has resolved."""
     rows = tx.rows(

@@ -169,7 +169,7 @@ def ask_if_many_rounds(tx: Ledger, by: Actor, project: str, card: Card, number: 
         return
     last = queue.entry(tx, by.business.id, card.ref).rounds[-2]
     question = f"Task {card.ref} {delivery.cited(card.title)} is in review round {number}. Go on?"
-    question += f"\nThe last verdict said {delivery.cited(last.note, 500)}" if last.note else ""
+    question += f"\nThe last verdict said:{delivery.passage(last.note[:500])}" if last.note else ""
     arbiter = HUMAN if by.business.lead == by.role else by.business.lead
     where = {"task_ref": card.ref, "project": project}
     routing.enter(
@@ -197,7 +197,7 @@ def rounds_answered(tx: Ledger, by: Actor, decision: Decision) -> None:
     if decision.choice != "block" or not card or card.state == "done":
         return
     queue.unlock(tx, by.business, card.ref, f"blocked by {by.role}")
-    note = f" Note: {delivery.cited(decision.note)}" if decision.note else ""
+    note = f" Note:{delivery.passage(decision.note)}" if decision.note else ""
     body = f"{by.role} has blocked task {card.ref} after its many reviews. Stop work on it.{note}"
     delivery.notify(
         tx, by, card.assignee or by.business.lead, "INFO", body, task_ref=card.ref, news=True

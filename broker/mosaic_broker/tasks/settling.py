@@ -255,7 +255,7 @@ def work_so_far(tx: Ledger, business: str, card: Card) -> str | None:
     for last in queued.rounds[-1:]:
         branch = f" on the branch {delivery.cited(last.branch)}" if last.branch else ""
         facts.append(f"Review round {last.round} was of {delivery.cited(last.candidate)}{branch}.")
-        note = f": {delivery.cited(last.note, 500)}" if last.note else "."
+        note = f": {delivery.cited(' '.join(last.note.split()), 500)}" if last.note else "."
         if last.verdict:
             facts.append(f"Its verdict was {last.verdict}{note}")
     return (

@@ -48,6 +48,7 @@ _SENTENCES = {
     "session.paused": "{who} paused {role}",
     "session.resumed": "{who} resumed {role}",
     "role.revoked": "{who} took the role {role} from its run[: {reason!q}]",
+    "launch.failed": "{role} could not be started: {excerpt}",
     "restart.ordered": "The bus is restarting {role}",
     "stall.reminded": "The bus sent a reminder: {excerpt}",
     "stall.restarted": "The bus stopped a stalled run: {excerpt}",
