@@ -29,6 +29,8 @@ class Link(Blocking):
     def __init__(self, path: str | None = None, *, patience: float = RECONNECT_SECONDS) -> None:
         self.path = path or agent_socket()
         self.patience = patience
+        #: How long the daemon may take over a call, if not as long as the method allows.
+        self.reply_seconds: float | None = None
         self._socket: socket.socket | None = None
         self._frames = Frames(limits.REPLY_BYTES)
 
@@ -52,7 +54,7 @@ class Link(Blocking):
             sent = False
             try:
                 connection = self._connection()
-                connection.settimeout(exchange.timeout)
+                connection.settimeout(self.reply_seconds or exchange.timeout)
                 with suppress(ConnectionError):  # A daemon that turns us away has said why.
                     connection.sendall(exchange.frame(), socket.MSG_NOSIGNAL)
                     sent = True
@@ -97,6 +99,7 @@ class Link(Blocking):
             self.close()
         if self._socket is None:
             self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.settimeout(self.reply_seconds)
             self._socket.connect(self.path)
         return self._socket
 

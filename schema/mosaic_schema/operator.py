@@ -194,11 +194,21 @@ class Operator(Interface):
         "write",
         "Checks a statement's signature, makes its call, and records both together.",
     )
+    find_signed = Method(
+        passkeys.FindSigned,
+        passkeys.SignedOutcome,
+        "operator",
+        "read",
+        "Whether a signed call whose reply was lost has been made.",
+    )
     list_passkeys = Method(
         Nothing, passkeys.Passkeys, "operator", "read", "The passkeys, and what requires one."
     )
     invite = Method(
         passkeys.Invite, Done, "operator", "write", "Lets a token enrol one passkey, for a while."
+    )
+    check_invitation = Method(
+        passkeys.Invite, Done, "operator", "read", "Refuses a token that could not enrol a passkey."
     )
     enrol = Method(passkeys.Enrol, passkeys.Passkey, "operator", "write", "Enrols a passkey.")
     remove_passkey = Method(passkeys.RemovePasskey, Done, "operator", "write", "Removes one.")

@@ -215,6 +215,7 @@ class CreateTaskIn(CreateTask, kw_only=True):
 class UndoTask(GetTask, kw_only=True):
     reopen: Annotated[bool, Meta(description="Reopens the task once it is undone.")] | None = None
     note: Annotated[Text, Meta(description="What was wrong, for its assignee.")] | None = None
+    candidate: Annotated[Id, Meta(description="Refused if another has landed.")] | None = None
     business: Id | None = None
     project: Id | None = None
 

@@ -80,5 +80,24 @@ class Phone:
         options = {"challenge": encoded(digest(statement)), "userVerification": "required"}
         return {"statement": statement, "assertion": self.page.evaluate(ASSERT, options)}
 
+    def held_keys(self):
+        return self._tools.send("WebAuthn.getCredentials", self._key)["credentials"]
+
+    def lose(self, path, *, arrives, when=lambda _: True, then=lambda: None):
+        """The next such POST gets no reply. It may have reached the desk first."""
+        lost = []
+
+        def handle(route):
+            if lost or route.request.method != "POST" or not when(route.request.post_data_json):
+                return route.fallback()
+            lost.append(route.request.post_data_json)
+            if arrives:
+                assert route.fetch().ok
+            then()
+            return route.abort()
+
+        self.page.route(f"**{path}", handle)
+        return lost
+
     def stop_verifying_its_user(self):
         self._tools.send("WebAuthn.setResponseOverrideBits", self._key | {"isBadUV": True})

@@ -100,19 +100,19 @@ def test_an_enrolment_link_works_once_and_a_removed_key_is_logged_out(world, bro
     link = serve()
     with Phone(browser) as owner, Phone(browser) as other:
         owner.enrol(link)
-        for address in (link, link[:-1] + "?"):
+        for address, words in ((link, "has enrolled a passkey"), (link[:-1], "is incomplete")):
             other.page.goto(address)
-            other.page.reload()
-            other.tap("Enrol")
-            other.sees("That link is used or has expired")
+            other.sees(words)
+        assert other.held_keys() == []
         other.enrol(world.busctl("passkeys", "add", "--json").json["link"])
         fingerprint = world.busctl("passkeys", "list", "--json").json["passkeys"][1]["fingerprint"]
         assert world.busctl("passkeys", "remove", fingerprint[:6]).returncode == 0
         other.sees("Log in with a passkey")
         assert owner.visit("/").url == owner.origin + "/"
-    assert link.partition("#")[2].encode() not in b"".join(
-        f.read_bytes() for f in world.bus_file.parent.iterdir()
-    )
+        secrets = [link.partition("#")[2], owner.context.cookies()[0]["value"]]
+    files = [*world.bus_file.parent.iterdir(), *world.places.operator_socket.parent.glob("web.*")]
+    stored = b"".join(file.read_bytes() for file in files)
+    assert not [secret for secret in secrets if secret.encode() in stored]
 
 
 def test_a_flood_of_logins_is_refused_and_does_not_lock_the_human_out(phone):
@@ -150,15 +150,14 @@ def test_once_required_neither_the_setting_nor_the_keys_change_without_a_signatu
     assert world.desk.resolve(gated(coder), "deny").state == "denied"
 
     phone.visit("/passkeys")
-    phone.tap("Remove")
-    phone.sees("the last passkey")
+    phone.sees("The last one stays")
+    last = phone.sign("RemovePasskey", fingerprint=own, last="true")
+    assert "the last passkey" in refusal(phone.post("/signed", last))
     phone.tap("Enrol another")
     phone.sees("/enrol#")
     with Phone(browser) as second:
         second.page.goto(early)
-        second.tap("Enrol")
-        second.sees("this needs a passkey")
-        second.page.goto("about:blank")
+        second.sees("No passkey has signed this link")
         second.enrol(phone.page.locator("#invitation code").inner_text())
         assert second.post("/signed", second.sign("RemovePasskey", fingerprint=own)).ok
         second.visit("/passkeys")

@@ -13,8 +13,8 @@ from mosaic_broker.passkeys.signatures import Trust
 from mosaic_broker.storage.store import timestamp
 from mosaic_broker.views import phrases
 from mosaic_broker.web.site import Site, show_invitation
-from mosaic_schema.errors import NotFound, Usage
-from mosaic_schema.inert import short
+from mosaic_schema.errors import InvalidParameter, NotFound, NotPermitted, SignatureRequired, Usage
+from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.passkeys import Passkeys
 
 
@@ -48,7 +48,7 @@ def watch(unconfined: bool, business: str | None, project: str | None) -> int:
 def web(port: int | None, quiet: bool) -> None:
     """Serve the web desk, in the foreground.
 
-    While no passkey is enrolled, it prints a link that enrols one.
+    While no passkey is enrolled, it prints a link that enrols one. Only one desk runs at a time.
     """
     if as_json():
         raise Usage("`busctl web` serves until it is stopped, and has no JSON form.")
@@ -69,8 +69,14 @@ passkeys = verb_group(
 def add() -> None:
     """Print a link, and its QR code, that enrols one passkey."""
     bus = connection()
-    link = Site.running(bus.places).invite(bus)
+    running = Site.running(bus.places)
+    site = running or Site.of(bus.places, None)
+    if former := site.former_origins(bus.list_passkeys()):
+        raise SignatureRequired(site.how_to_move(former))
+    link = site.invite(bus)
     tell({"link": link}, partial(show_invitation, link))
+    if not running:
+        print("No desk is running. Start `busctl web` before you open the link.", file=sys.stderr)
 
 
 @verb("passkeys list", name="list", group=passkeys)
@@ -82,16 +88,31 @@ def list_enrolled() -> None:
 
 @verb("passkeys remove 3f2a", group=passkeys)
 @click.argument("fingerprint")
-def remove(fingerprint: str) -> None:
-    """Remove one. Its logins end, and its past signatures still hold."""
-    tell(connection().remove_passkey(fingerprint), "Removed.")
+@click.option("--yes", is_flag=True, help="Do not ask, even if it is the last.")
+def remove(fingerprint: str, yes: bool) -> None:
+    """Remove one. Its logins and unused links end, and its past signatures still hold."""
+    bus = connection()
+    try:
+        done = bus.remove_passkey(fingerprint, last=yes or None)
+    except InvalidParameter as refusal:
+        if refusal.details.get("parameter") != "last":
+            raise
+        if as_json() or not sys.stdin.isatty():
+            raise NotPermitted(f"{refusal.message} To remove it all the same, add --yes.") from None
+        if not click.confirm(f"{inert(refusal.message)} Remove it?", err=True):
+            raise NotPermitted("Nothing was removed.") from None
+        done = bus.remove_passkey(fingerprint, last=True)
+    tell(done, "Removed.")
 
 
 @verb("passkeys export > keys.txt", group=passkeys)
 def export() -> None:
-    """Print what `busctl verify --keys` needs, to keep somewhere else."""
+    """Print what `busctl verify --keys` needs, to keep somewhere else.
+
+    It has the removed passkeys too, so that what they have signed still verifies.
+    """
     found = connection().list_passkeys()
-    if not found.passkeys:
+    if not found.passkeys and not found.removed:
         raise NotFound("No passkey is enrolled. `busctl passkeys add` enrols one.")
     text = Trust.text_of(found, timestamp(time.time()))
     tell({"text": text}, text)
@@ -103,5 +124,8 @@ def _draw(found: Passkeys) -> None:
         for key in found.passkeys
     ]
     phrases.table(("Passkey", "Name", "For", "Since"), rows, empty="None is enrolled.")
+    for old in found.removed:
+        when = f"from {phrases.clock(old.at)} to {phrases.clock(old.removed_at)}"
+        print(f"Removed: {short(old.fingerprint)}, {one_line(old.name)}, {when}.")
     for business, actions in found.required.items():
         print(f"In {business}, approving {', '.join(actions)} needs one.")

@@ -65,9 +65,7 @@ async def retry_or_undo(session: Session, request: GetTaskIn | UndoTask) -> Task
 
         def start(tx: Ledger) -> None:
             if isinstance(request, UndoTask):
-                transitions.undo(
-                    tx, human, by.business, card, request.note, reopen=bool(request.reopen)
-                )
+                transitions.undo(tx, human, by.business, card, request)
             else:
                 transitions.retry(tx, human, by.business, card)
 

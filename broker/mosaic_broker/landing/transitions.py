@@ -36,7 +36,7 @@ from mosaic_schema.decisions import Allowed, Decision
 from mosaic_schema.egress import RefuseHost
 from mosaic_schema.git import Changeset
 from mosaic_schema.inert import one_line, quoted, short
-from mosaic_schema.tasks import Round
+from mosaic_schema.tasks import Round, UndoTask
 from mosaic_schema.wire import BUS, HUMAN
 
 _AFTER_A_FAILURE, _AFTER_A_REFUSAL = Backoff(1, 60), Backoff(2, 1800, factor=4)
@@ -351,10 +351,8 @@ def retry(tx: Ledger, human: Human, business: Business, card: Card) -> None:
     events.human_input(tx, human, "admin", "task retry", business.id, card.ref)
 
 
-def undo(
-    tx: Ledger, human: Human, business: Business, card: Card, note: str | None, *, reopen: bool
-) -> None:
-    """Starts to land the revert. The human's word is its approval, unless that needs a passkey."""
+def undo(tx: Ledger, human: Human, business: Business, card: Card, request: UndoTask) -> None:
+    """Starts to land the revert. The human's word is its approval, unless it lacks a signature."""
     step = lifecycle.latest_step(tx, business.id, card.ref)
     if not step or not LANDING.allows(step.stage, "undo"):
         state = f"its latest landing is {step.view.state}" if step else "it has not landed"
@@ -369,14 +367,18 @@ def undo(
         raise errors.WrongTaskState(
             f"{card.ref} is in review. Wait for that, or cancel the task first."
         )
+    if (request.candidate or human.signature) and request.candidate != step.candidate:
+        raise errors.WrongCandidate(
+            f"What landed last for {card.ref} is not the candidate named. Look at the task again."
+        )
     approval = None
-    if actions.LANDING not in passkey_queries.required(tx).get(business.id, ()):
+    if human.signature or actions.LANDING not in passkey_queries.required(tx).get(business.id, ()):
         question, by = f"May task {card.ref} be undone?", human.within(business.id)
         approval = routing.approve_at_once(
             tx, by, "landing", question, actions.LANDING, _target(step)
         ).id
         authority.spend(tx, approval, HUMAN, None, _target(step))
-    details = Details(undo=Undo(step.change, step.view.commit, reopen, note))
+    details = Details(undo=Undo(step.change, step.view.commit, bool(request.reopen), request.note))
     step = take(tx, business, step, "undo", decision=approval, change=None, details=details)
     lifecycle.schedule(tx, step)
     events.human_input(tx, human, "instruction", "task undo", business.id, card.ref)

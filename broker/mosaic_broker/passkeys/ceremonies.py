@@ -60,7 +60,10 @@ def signer(keys: list[Passkey], challenge: bytes, assertion: Credential) -> Pass
     from webauthn import verify_authentication_response
 
     if not (key := next((key for key in keys if key.credential_id == assertion.get("id")), None)):
-        raise SignatureRefused("That passkey is not enrolled. `busctl passkeys add` enrols one.")
+        raise SignatureRefused(
+            "That passkey is not enrolled here: it was removed, or is another desk's. Try again "
+            "with another, or enrol this device with a new link."
+        )
     try:
         verify_authentication_response(
             credential=assertion,

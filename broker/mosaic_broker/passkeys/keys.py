@@ -6,11 +6,15 @@ from mosaic_broker.passkeys import ceremonies, queries
 from mosaic_broker.server import events, lookup
 from mosaic_broker.server.callers import WEB, Actor, Human
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_schema.errors import NotPermitted, SignatureRefused, SignatureRequired
+from mosaic_schema.errors import InvalidParameter, NotPermitted, SignatureRefused, SignatureRequired
 from mosaic_schema.passkeys import Enrol, Invite, Passkey, Passkeys, Relax, RemovePasskey
 from mosaic_schema.wire import BUS, HUMAN, Done, Nothing
 
 INVITATION_MINUTES = 15
+IF_ALL_ARE_LOST = (
+    "If no passkey can be used any more, stop the daemon, and start it once as "
+    "`mosaic-busd --reset-passkeys`."
+)
 
 
 def require_for(tx: Ledger, by: Actor, action: str | None) -> None:
@@ -23,7 +27,7 @@ def require_for(tx: Ledger, by: Actor, action: str | None) -> None:
 
 
 def listing(tx: Ledger, _: Human, __: Nothing) -> Passkeys:
-    return Passkeys(queries.enrolled(tx), queries.required(tx))
+    return Passkeys(queries.enrolled(tx), queries.required(tx), queries.removed(tx))
 
 
 def invite(tx: Ledger, human: Human, request: Invite) -> Done:
@@ -33,12 +37,33 @@ def invite(tx: Ledger, human: Human, request: Invite) -> Done:
     return Done()
 
 
+def check_invitation(tx: Ledger, _: Human, request: Invite) -> Done:
+    """The desk asks this first, so that no device makes a key that would then be refused."""
+    found, signers = queries.invitation(tx, request.digest), queries.signers_of(tx, request.digest)
+    is_vouched = any(key.fingerprint in signers for key in queries.enrolled(tx))
+    if not found:
+        why = "This link is incomplete, or is for another desk."
+    elif found.is_used:
+        why = "This link has enrolled a passkey already. If that was on this device, log in."
+    elif found.is_reset:
+        why = "Every passkey has been reset since this link was made."
+    elif signers and not is_vouched:
+        why = "The passkey that made this link has been removed."
+    elif found.at < tx.later(-60 * INVITATION_MINUTES):
+        why = f"This link has expired: it was good for {INVITATION_MINUTES} minutes."
+    elif _is_locked(tx) and not is_vouched:
+        why = "No passkey has signed this link, and `decisions.requireSignature` now needs that."
+    else:
+        return Done()
+    way = (
+        "tap Enrol another on the page Passkeys" if _is_locked(tx) else "run `busctl passkeys add`"
+    )
+    raise SignatureRefused(f"{why} For a new link, {way}.")
+
+
 def enrol(tx: Ledger, human: Human, request: Enrol) -> Passkey:
     digest, keys = ceremonies.digest(request.token).hex(), queries.enrolled(tx)
-    if (queries.invited_at(tx, digest) or "") < tx.later(-60 * INVITATION_MINUTES):
-        raise SignatureRefused("That link is used or has expired. `busctl passkeys add` makes one.")
-    vouched = any(key.fingerprint in queries.signers_of(tx, digest) for key in keys)
-    _require_if_locked(tx, signed=vouched)
+    check_invitation(tx, human, Invite(digest))
     key = ceremonies.enrolled(request, tx.now)
     if any(
         key.credential_id == old.credential_id or key.fingerprint == old.fingerprint for old in keys
@@ -51,12 +76,23 @@ def enrol(tx: Ledger, human: Human, request: Enrol) -> Passkey:
 
 
 def remove(tx: Ledger, human: Human, request: RemovePasskey) -> Done:
-    known = [key.fingerprint for key in queries.enrolled(tx)]
-    named = [each for each in known if each.startswith(request.fingerprint.strip().lower() or "?")]
+    origins = {key.fingerprint: key.origin for key in queries.enrolled(tx)}
+    start = request.fingerprint.strip().lower() or "?"
+    named = [each for each in origins if each.startswith(start)]
     fingerprint = lookup.only(named, request.fingerprint, "passkey", "`busctl passkeys list`")
     _require_if_locked(tx, signed=bool(human.signature))
-    if len(known) == 1 and queries.required(tx):
-        raise NotPermitted("That is the last passkey, and some actions need one. Enrol another.")
+    # A key counts only at its own address. A signature shows which address is in use.
+    in_use = origins.get(human.signature.passkey if human.signature else fingerprint)
+    if [each for each in origins if origins[each] == in_use] == [fingerprint]:
+        last = f"That is the last passkey for {in_use}"
+        if _is_locked(tx):
+            raise NotPermitted(f"{last}, and some actions need one. Enrol another first.")
+        if not request.last:
+            raise InvalidParameter(
+                f"{last}. Without it nothing can be done at that desk, until "
+                "`busctl passkeys add` has enrolled another.",
+                parameter="last",
+            )
     _remove(tx, fingerprint)
     events.human_input(tx, human, "admin", "remove passkey", None, fingerprint)
     return Done()
@@ -113,12 +149,16 @@ def _is_listed(config: Config, business: str, action: str) -> bool:
     return bool(found and action in found.settings.require_signature)
 
 
-def _require_if_locked(tx: Ledger, *, signed: bool) -> None:
+def _is_locked(tx: Ledger) -> bool:
     """The first key has nothing that could sign for it."""
-    if not signed and queries.required(tx) and queries.enrolled(tx):
+    return bool(queries.required(tx) and queries.enrolled(tx))
+
+
+def _require_if_locked(tx: Ledger, *, signed: bool) -> None:
+    if not signed and _is_locked(tx):
         raise SignatureRequired(
             "With `decisions.requireSignature` set, this needs a passkey. Do it on the page "
-            "Passkeys of `busctl web`. If every key is lost, see `mosaic-busd --help`."
+            f"Passkeys of `busctl web`. {IF_ALL_ARE_LOST}"
         )
 
 

@@ -1,9 +1,9 @@
 """The SQL of passkeys, signatures and what requires them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from mosaic_broker.storage.store import Store
-from mosaic_schema.passkeys import Passkey
+from mosaic_schema.passkeys import Passkey, RemovedPasskey
 
 _KEY = "fingerprint, name, origin, at, credential_id, public_key"
 _END = 2**62
@@ -29,14 +29,31 @@ def required(tx: Store, before: int = _END) -> dict[str, list[str]]:
     return found
 
 
-def invited_at(tx: Store, digest: str) -> str | None:
-    """None if there is no such invitation, or it has been used."""
-    at: str | None = tx.value(
-        "SELECT at FROM events WHERE subject = ?1 AND kind = 'passkey.invited' "
-        "AND NOT EXISTS (SELECT 1 FROM passkeys WHERE invitation = ?1)",
+def removed(tx: Store) -> list[RemovedPasskey]:
+    """Each that was enrolled and is no more, oldest first."""
+    query = f"""SELECT {_KEY}, (SELECT at FROM passkeys r WHERE r.fingerprint = e.fingerprint
+            AND r.seq > e.seq AND r.op = 'removed' ORDER BY r.seq LIMIT 1) AS removed_at
+        FROM passkeys e WHERE removed_at IS NOT NULL AND seq IN (
+            SELECT max(seq) FROM passkeys WHERE op = 'enrolled' GROUP BY fingerprint)
+        ORDER BY seq"""
+    return [RemovedPasskey(*row) for row in tx.rows(query)]
+
+
+class Invitation(NamedTuple):
+    at: str
+    is_used: bool
+    #: Whether every passkey has been reset since.
+    is_reset: bool
+
+
+def invitation(tx: Store, digest: str) -> Invitation | None:
+    found = tx.rows(
+        """SELECT at, EXISTS (SELECT 1 FROM passkeys WHERE invitation = ?1),
+            EXISTS (SELECT 1 FROM events r WHERE r.kind = 'passkey.reset' AND r.seq > e.seq)
+        FROM events e WHERE subject = ?1 AND kind = 'passkey.invited' ORDER BY seq LIMIT 1""",
         (digest,),
     )
-    return at
+    return Invitation(*found[0]) if found else None
 
 
 def signers_of(tx: Store, subject: str) -> list[str]:
@@ -59,7 +76,8 @@ def signatures(tx: Store) -> list[Any]:
 
 
 def key_changes(tx: Store) -> list[Any]:
-    return tx.rows("SELECT seq, op, fingerprint, public_key, invitation FROM passkeys ORDER BY seq")
+    columns = "at, op, fingerprint, name, public_key, invitation"
+    return tx.rows(f"SELECT {columns} FROM passkeys ORDER BY seq")
 
 
 def lock_changes(tx: Store, kind: str) -> list[Any]:
@@ -71,7 +89,7 @@ def human_answers(tx: Store) -> list[Any]:
     also = tx.value("SELECT name FROM pragma_table_info('standing_approvals') WHERE name = 'also'")
     return tx.rows(
         f"""SELECT e.seq, e.at, d.id, d.business, d.action, d.target, e.choice, e.approves, e.note,
-            e.via, s.role, s.uses, {also or "NULL"}
+            e.via, d.raised_by_role, s.role, s.uses, {also or "NULL"}
         FROM decision_events e CROSS JOIN decisions d ON d.id = e.decision
         LEFT JOIN standing_approvals s ON s.decision = d.id AND s.op = 'granted'
         WHERE e.op = 'resolved' AND e."by" = 'human' ORDER BY e.seq"""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from mosaic_broker.server import queries
-from mosaic_broker.server.callers import Actor, Human
+from mosaic_broker.server.callers import Actor, Human, Signature
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.errors import SignatureRefused
@@ -22,18 +22,20 @@ def human_input(
     tx: Ledger, human: Human, kind: Input, verb: str, business: str | None, subject: str | None
 ) -> None:
     """A signature is stored here, so that it shares a transaction with what it has signed."""
-    if signed := human.signature:
-        if queries.is_spent(tx, signed.nonce):
-            raise SignatureRefused("That signature has been used already. Sign again.")
-        texts = {
-            "statement": signed.statement,
-            "assertion": msgspec.json.encode(signed.assertion).decode(),
-        }
-        tx.append(
-            "signatures", nonce=signed.nonce, passkey=signed.passkey, subject=subject, **texts
-        )
+    if human.signature:
+        keep_signature(tx, human.signature, subject)
     body = {"kind": kind, "verb": verb, **human.origin}
     write(tx, "human.input", business, HUMAN, None, subject, body)
+
+
+def keep_signature(tx: Ledger, signed: Signature, subject: str | None) -> None:
+    if queries.is_spent(tx, signed.nonce):
+        raise SignatureRefused("That signature has been used already. Sign again.")
+    texts = {
+        "statement": signed.statement,
+        "assertion": msgspec.json.encode(signed.assertion).decode(),
+    }
+    tx.append("signatures", nonce=signed.nonce, passkey=signed.passkey, subject=subject, **texts)
 
 
 def write(

@@ -1,6 +1,7 @@
 """Who may read: sessions that a passkey opens, or an OpenID provider (a public client with PKCE).
 
-A login lives in memory, so a restart of the desk ends it.
+The digest of each login's cookie is kept beside the operator's socket, where no confined run can
+reach it. So a login outlives a restart of the desk, and not one of the machine.
 """
 
 import hashlib
@@ -10,13 +11,16 @@ import ssl
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 import httpx
 import jwt
+import msgspec
 from starlette.exceptions import HTTPException
 
+from mosaic_broker.host import files
 from mosaic_broker.passkeys import ceremonies
 from mosaic_broker.passkeys.ceremonies import decoded, encoded
 from mosaic_broker.web.site import Site
@@ -35,17 +39,24 @@ class Login(NamedTuple):
     ends: float
     #: The fingerprint of the passkey that opened it. None after OIDC.
     passkey: str | None
+    #: After OIDC, the provider and who it said that this is.
+    account: tuple[str, str] | None = None
 
 
 class Logins:
     """A challenge is not stored until it is answered, so no flood can push the human's out."""
 
-    def __init__(self) -> None:
+    def __init__(self, site: Site) -> None:
+        self._file = site.places.operator_socket.with_name("web.logins")
         self._secret = os.urandom(32)
         self._lock = threading.Lock()
         self._sessions: dict[bytes, Login] = {}
         self._answered: dict[bytes, float] = {}
         self._attempts: deque[float] = deque(maxlen=_ATTEMPTS_A_MINUTE)
+        accounts = [(site.settings.oidc_issuer, who) for who in site.settings.oidc_subjects or ()]
+        with suppress(OSError, msgspec.DecodeError):
+            kept = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[bytes, Login])
+            self._keep({id: x for id, x in kept.items() if x.passkey or x.account in accounts})
 
     def sealed(self, text: bytes) -> bytes:
         return hmac.digest(self._secret, text, "sha256")
@@ -81,12 +92,12 @@ class Logins:
                 raise HTTPException(429, "There have been too many attempts. Wait a minute.")
             self._attempts.append(now)
 
-    def open(self, passkey: str | None) -> str:
+    def open(self, passkey: str | None, account: tuple[str, str] | None = None) -> str:
         """Returns the cookie's value."""
         with self._lock:
             token = ceremonies.new_token()
-            self._sessions[ceremonies.digest(token)] = Login(time.time() + SESSION_SECONDS, passkey)
-            self._sessions = dict(list(self._sessions.items())[-_SESSIONS:])
+            login = Login(time.time() + SESSION_SECONDS, passkey, account)
+            self._keep(self._sessions | {ceremonies.digest(token): login})
         return token
 
     def find(self, token: str) -> Login | None:
@@ -94,7 +105,16 @@ class Logins:
         return found if found and found.ends > time.time() else None
 
     def close(self, token: str) -> None:
-        self._sessions.pop(ceremonies.digest(token), None)
+        with self._lock:
+            if self._sessions.pop(ceremonies.digest(token), None):
+                self._keep(self._sessions)
+
+    def _keep(self, sessions: dict[bytes, Login]) -> None:
+        self._sessions = dict(list(sessions.items())[-_SESSIONS:])
+        try:
+            files.replace(self._file, msgspec.msgpack.encode(self._sessions))
+        except OSError:  # A restart then ends them all, and brings none back that was closed.
+            self._file.unlink(missing_ok=True)
 
 
 class Provider:
@@ -124,7 +144,7 @@ class Provider:
         endpoint = self._discovered("authorization_endpoint")
         return state, f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
 
-    def finish(self, kept: str, answer: dict[str, str]) -> None:
+    def finish(self, kept: str, answer: dict[str, str]) -> tuple[str, str]:
         """Raises unless one of the configured subjects has just logged in, in this browser."""
         if not kept or answer.get("state") != kept or "code" not in answer:
             raise HTTPException(403, "That login did not begin here, or was declined. Try again.")
@@ -150,6 +170,7 @@ class Provider:
         if claims["sub"] not in self._subjects:
             who = one_line(str(claims["sub"]), 100)
             raise HTTPException(403, f"The subject {who} is not in `web.oidc.subjects`.")
+        return self._issuer, claims["sub"]
 
     def _derived(self, purpose: str, state: str) -> str:
         return encoded(self._logins.sealed(f"{purpose} {state}".encode()))

@@ -1,34 +1,33 @@
-"""Serves the desk on loopback: its addresses, the guard on every request, and the change stream."""
+"""Serves the desk on loopback: its addresses, and the guard on every request."""
 
 import errno
-import itertools
 import logging
 import signal
 import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import hypercorn.trio
 import trio
 from starlette.applications import Starlette
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mosaic_broker.host.bus import LocalBus
-from mosaic_broker.host.places import private_folder
-from mosaic_broker.web import addresses, signing
+from mosaic_broker.web import addresses, changes, signing
 from mosaic_broker.web.logins import Logins, Provider
 from mosaic_broker.web.site import Site, show_invitation
-from mosaic_broker.web.visits import Desk, View, Visit, endpoint, failure
+from mosaic_broker.web.visits import BODY_BYTES, Desk, View, endpoint, failure
 from mosaic_schema.errors import InvalidConfiguration, Refusal
 
-_LOOK_SECONDS, _QUIET_LOOKS = 0.5, 30
-BODY_BYTES = 256 * 1024
+_START_SECONDS = 10
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
@@ -52,31 +51,38 @@ _PUBLIC: dict[str, View] = {
 }
 _PRIVATE: dict[str, View] = {
     **addresses.PAGES,
+    "GET /passkeys": signing.passkeys_page,
     "POST /draft": signing.draft,
+    "POST /outcome": signing.outcome,
     "POST /signed": signing.submit,
 }
 
 
 def serve(site: Site, *, invite: bool) -> None:
     """Until SIGTERM or SIGINT."""
-    logins = Logins()
-    desk = Desk(site, logins, Provider(site, logins) if site.settings.oidc_issuer else None)
+    site.claim()
+    logins = Logins(site)
+    desks = [Desk(site, logins, Provider(site, logins) if site.settings.oidc_issuer else None)]
+    listeners = _listeners(site.port)
+    with suppress(Refusal), LocalBus(site.places) as bus:  # The pages say if the daemon is away.
+        bus.reply_seconds = _START_SECONDS
+        found = bus.list_passkeys()
+        if former := site.former_origins(found):
+            desks += (Desk(replace(site, origin=old), logins, None, site) for old in former)
+            listeners += _former_listeners(site, former)
+            print(site.how_to_move(former))
+        elif invite and not site.keys(found):
+            show_invitation(site.invite(bus))
     config = hypercorn.Config()
-    config.bind = [f"fd://{listener.detach()}" for listener in _listeners(site.port)]
+    config.bind = [f"fd://{listener.detach()}" for listener in listeners]
     config.errorlog = logging.getLogger(__name__)
     config.graceful_timeout = 0.2
     config.include_server_header = False
-    file = Site.port_file(site.places)
-    private_folder(file.parent)
-    file.write_text(str(site.port))
-    with suppress(Refusal), LocalBus(site.places) as bus:  # The pages say if the daemon is away.
-        if invite and all(key.origin != site.origin for key in bus.list_passkeys().passkeys):
-            show_invitation(site.invite(bus))
-    print(f"The desk is at {site.origin}", flush=True)
 
     async def run() -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            app: Any = Guard(_application(desk), site)
+            app: Any = Guard({desk.site.origin: _application(desk) for desk in desks})
+            print(f"The desk is at {site.origin}", flush=True)
             await hypercorn.trio.serve(app, config, shutdown_trigger=lambda: _first(signals))
 
     trio.run(run)
@@ -100,12 +106,24 @@ def _listeners(port: int) -> list[socket.socket]:
     return found
 
 
+def _former_listeners(site: Site, former: list[str]) -> list[socket.socket]:
+    """A proxy's name still leads here. A port of `localhost` has to be opened."""
+    found = []
+    for origin in former:
+        if origin.startswith("http:") and (port := urlsplit(origin).port or 80) != site.port:
+            try:
+                found += _listeners(port)
+            except InvalidConfiguration:
+                print(f"{origin} cannot be served. Free its port, and start the desk again.")
+    return found
+
+
 def _application(desk: Desk) -> Starlette:
     app = Starlette(exception_handlers={HTTPException: failure, 500: failure})
     for address, view in (_PUBLIC | _PRIVATE).items():
         method, path = address.split()
         app.add_route(path, endpoint(desk, view, public=address in _PUBLIC), [method])
-    app.add_route("/events", endpoint(desk, _changes, public=True))
+    app.add_route("/events", changes.endpoint(desk))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     return app
 
@@ -113,8 +131,9 @@ def _application(desk: Desk) -> Starlette:
 class Guard:
     """A run can reach loopback, and a page can make the browser call it. Neither is trusted."""
 
-    def __init__(self, app: ASGIApp, site: Site) -> None:
-        self._app, self._origin = app, site.origin
+    def __init__(self, apps: dict[str, ASGIApp]) -> None:
+        """`apps` is by origin, with the desk's present one first."""
+        self._apps = apps
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def marked(message: Message) -> None:
@@ -122,45 +141,28 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, marked)
+        app = self._admitted(scope) if scope["type"] == "http" else next(iter(self._apps.values()))
+        await app(scope, receive, marked)
 
-    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
+    def _admitted(self, scope: Scope) -> ASGIApp:
         headers = Headers(scope=scope)
         reads = scope["method"] in ("GET", "HEAD")
-        if headers.get("host", "").lower() != self._origin.partition("://")[2]:
-            return PlainTextResponse(f"This desk answers only at {self._origin}.", 421)
-        if headers.get("origin", self._origin if reads else None) != self._origin:
-            return PlainTextResponse("That request came from another site.", 403)
+
+        def refusal(words: str, status: int) -> Response:
+            if reads:
+                return PlainTextResponse(words, status)
+            return JSONResponse({"message": words}, status)
+
+        host = headers.get("host", "").lower()
+        origin = next((each for each in self._apps if each.partition("://")[2] == host), None)
+        if not origin:
+            way = "Behind a proxy, set `web.origin`, and have the proxy keep the Host header."
+            return refusal(f"This desk answers only at {next(iter(self._apps))}. {way}", 421)
+        if headers.get("origin", origin if reads else None) != origin:
+            return refusal("That request came from another site.", 403)
         length = headers.get("content-length", "0")
-        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > BODY_BYTES:
-            words = f"A request may have {BODY_BYTES:,} bytes, and must say how many."
-            return PlainTextResponse(words, 413)
-        return None
-
-
-def _changes(visit: Visit) -> Response:
-    """Says only that something has changed, or that the daemon is away."""
-    desk, token = visit.desk, visit.token
-    if not desk.logins.find(token):
-        raise HTTPException(401, "You are logged out. Reload the page, and log in.")
-
-    def edition() -> object:
-        with suppress(Refusal), LocalBus(desk.site.places) as bus:
-            return bus.checkpoint(), [(role.state, role.active_at) for role in bus.status().roles]
-        return None
-
-    async def events() -> AsyncIterator[str]:
-        last: object = "none yet"
-        for looks in itertools.count():
-            if not desk.logins.find(token):
-                return
-            now = await trio.to_thread.run_sync(edition)
-            if now != last:
-                last = now
-                yield f"retry: 1000\ndata: {'changed' if last else 'away'}\n\n"
-            elif not looks % _QUIET_LOOKS:
-                yield ":\n\n"  # Or a proxy would close the stream.
-            await trio.sleep(_LOOK_SECONDS)
-
-    return StreamingResponse(events(), media_type="text/event-stream")
+        if "transfer-encoding" in headers or not length.isdecimal():
+            return refusal("A request must say how long it is. Have the proxy pass that on.", 411)
+        if int(length) > BODY_BYTES:
+            return refusal(signing.TOO_LONG, 413)
+        return self._apps[origin]

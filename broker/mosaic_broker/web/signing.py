@@ -1,6 +1,8 @@
 """The views behind WebAuthn and OpenID: enrolling a passkey, logging in, and signing a write."""
 
+import os
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -9,18 +11,30 @@ from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
+from mosaic_broker.config import loading
 from mosaic_broker.passkeys import ceremonies
 from mosaic_broker.passkeys.ceremonies import encoded
 from mosaic_broker.passkeys.signatures import SIGNABLE
-from mosaic_broker.web import visits
 from mosaic_broker.web.logins import Provider
-from mosaic_broker.web.visits import Visit
+from mosaic_broker.web.templating import render
+from mosaic_broker.web.visits import BODY_BYTES, Visit
+from mosaic_schema.errors import (
+    DaemonUnreachable,
+    InvalidConfiguration,
+    SignatureRefused,
+    TrackerPending,
+)
+from mosaic_schema.mistakes import explain
 from mosaic_schema.operator import Operator
-from mosaic_schema.passkeys import Credential, Passkey, Signed
+from mosaic_schema.passkeys import Credential, FindSigned, Signed
+from mosaic_schema.wire import Id
 
 #: ES256, EdDSA and RS256, by their numbers in COSE.
 _ALGORITHMS = (-7, -8, -257)
 _OIDC_SECONDS = 300
+#: What the assertion may add to a statement.
+_ASSERTION_BYTES = 8 * 1024
+TOO_LONG = f"That is too long: the desk takes {BODY_BYTES // 1024} KiB at a time. Send it in parts."
 
 
 class _Enrolment(Struct):
@@ -37,37 +51,62 @@ class _Login(Struct):
 class _Form(Struct):
     method: str
     fields: dict[str, Any]
+    nonce: Id | None = None
+    #: What the page calls each field.
+    labels: dict[str, str] = {}
 
 
 def enrol_page(_: Visit) -> Response:
-    return HTMLResponse(visits.render("enrol"))
+    return HTMLResponse(render("enrol"))
 
 
 def enrol(visit: Visit) -> Response:
-    """Without a credential, gives the options for making one."""
-    given, desk = visit.given(_Enrolment), visit.desk
-    if not given.credential:
-        name = "Mosaic Bus"
-        options = {
-            "challenge": encoded(ceremonies.enrolment_challenge(given.token)),
-            "rp": {"id": ceremonies.relying_party(desk.site.origin), "name": name},
-            "user": {
-                "id": encoded(ceremonies.digest(f"user {given.token}")),
-                "name": given.name,
-                "displayName": name,
-            },
-            "pubKeyCredParams": [{"type": "public-key", "alg": number} for number in _ALGORITHMS],
-            "authenticatorSelection": {"residentKey": "required", "userVerification": "required"},
-        }
-        return JSONResponse(options)
-    desk.logins.count_attempt()
-    key = visit.bus.enrol(given.token, given.name, desk.site.origin, given.credential)
-    return visit.keep(JSONResponse({}), desk.logins.open(key.fingerprint))
+    """Without a credential, checks the link, and gives the options for making one."""
+    given, desk, keys = visit.given(_Enrolment), visit.desk, visit.keys
+    try:
+        visit.bus.check_invitation(ceremonies.digest(given.token).hex())
+    except SignatureRefused as refusal:
+        # Only a bad link counts, so that a flood keeps nobody with a good one out.
+        desk.logins.count_attempt()
+        return JSONResponse({"message": refusal.message, "canLogIn": bool(keys)}, 403)
+    name = " ".join(given.name.split()) or "A passkey"
+    if given.credential:
+        key = visit.bus.enrol(given.token, name, desk.site.origin, given.credential)
+        return visit.keep(JSONResponse({}), desk.logins.open(key.fingerprint))
+    options = {
+        "challenge": encoded(ceremonies.enrolment_challenge(given.token)),
+        "rp": {"id": ceremonies.relying_party(desk.site.origin), "name": "Mosaic Bus"},
+        "user": {
+            # A device overwrites the key that it has for a user's id, so none is given twice.
+            "id": encoded(os.urandom(32)),
+            "name": f"{name} at {desk.site.origin.partition('://')[2]}",
+            "displayName": "Mosaic Bus",
+        },
+        "pubKeyCredParams": [{"type": "public-key", "alg": number} for number in _ALGORITHMS],
+        "authenticatorSelection": {"residentKey": "required", "userVerification": "required"},
+        "excludeCredentials": _descriptors(visit),
+    }
+    return JSONResponse(options)
 
 
 def login_page(visit: Visit) -> Response:
-    page = visits.render("login", next=_own_path(visit.word("next")), oidc=visit.desk.provider)
-    return HTMLResponse(page)
+    site, has_keys, is_locked, move = visit.desk.site, True, False, None
+    with suppress(DaemonUnreachable):
+        has_keys, is_locked = bool(visit.keys), bool(visit.passkeys.required)
+        if former := site.former_origins(visit.passkeys):
+            move = site.how_to_move(former)
+    ways = {"has_keys": has_keys, "is_locked": is_locked, "move": move, "oidc": visit.desk.provider}
+    return HTMLResponse(render("login", next=_own_path(visit.word("next")), **ways))
+
+
+def passkeys_page(visit: Visit) -> Response:
+    found, desk = visit.passkeys, visit.desk
+    listed = found.required
+    with suppress(InvalidConfiguration):
+        businesses = loading.load(visit.bus.places).businesses.items()
+        listed = {name: each.settings.require_signature for name, each in businesses}
+    where = {"origin": desk.site.origin, "moving_to": desk.moving_to}
+    return visit.page("passkeys", found=found, listed=listed, **where)
 
 
 def login(visit: Visit) -> Response:
@@ -77,8 +116,8 @@ def login(visit: Visit) -> Response:
         challenge = logins.challenge()
         options = _request(visit, challenge)
         return JSONResponse({"options": options, "challenge": msgspec.to_builtins(challenge)})
-    keys = _keys(visit)
-    return visit.keep(JSONResponse({}), logins.by_passkey(keys, given.challenge, given.assertion))
+    token = logins.by_passkey(visit.keys, given.challenge, given.assertion)
+    return visit.keep(JSONResponse({}), token)
 
 
 def logout(visit: Visit) -> Response:
@@ -98,42 +137,79 @@ def oidc_finish(visit: Visit) -> Response:
     provider = _provider(visit)
     try:
         onward = _own_path(ceremonies.decoded(path).decode())
-        provider.finish(state, dict(visit.request.query_params))
+        account = provider.finish(state, dict(visit.request.query_params))
     except ValueError:
         raise HTTPException(403, "That login did not begin here. Try again.") from None
-    return visit.keep(RedirectResponse(onward, 303), desk.logins.open(None))
+    return visit.keep(RedirectResponse(onward, 303), desk.logins.open(None, account))
 
 
 def draft(visit: Visit) -> Response:
     """Turns a form into the statement that is to be signed."""
-    form = visit.given(_Form)
+    form, site = visit.given(_Form), visit.desk.site
+    if form.method not in SIGNABLE:
+        raise HTTPException(400, "That form cannot be sent. Reload the page.")
+    if not visit.keys:
+        former = site.former_origins(visit.passkeys)
+        way = site.how_to_move(former) if former else "`busctl passkeys add` enrols one."
+        raise HTTPException(409, f"This needs a passkey. {way}")
+    if form.method == Operator.ack.name and not form.fields.keys() - {"business"}:
+        raise HTTPException(400, "Nothing is chosen. Choose at least one.")
     more = {}
     if form.method == Operator.invite.name:
         token = ceremonies.new_token()
         form.fields["digest"] = ceremonies.digest(token).hex()
-        more["link"] = link = visit.desk.site.enrolment_link(token)
+        more["link"] = link = (visit.desk.moving_to or site).enrolment_link(token)
         more["code"] = segno.make(link).svg_inline(omitsize=True, light="#fff", border=3)
+    kind = SIGNABLE[form.method].request
     try:
-        request = msgspec.convert(form.fields, SIGNABLE[form.method].request, strict=False)
-    except (LookupError, msgspec.ValidationError) as error:
-        raise HTTPException(400, f"That form cannot be sent: {error}. Correct it.") from None
-    statement = visit.bus.draft(form.method, msgspec.to_builtins(request)).statement
-    keys = _keys(visit)
-    if not keys:
-        raise HTTPException(409, "This needs a passkey. `busctl passkeys add` enrols one.")
+        request = msgspec.convert(form.fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        field, problem, _ = explain(kind, error)
+        name = re.split(r"[.\[]", field)[0]
+        words = _mistake(form.labels.get(name), problem)
+        return JSONResponse({"message": words, "field": name}, 400)
+    statement = visit.bus.draft(form.method, msgspec.to_builtins(request), form.nonce).statement
+    if len(msgspec.json.encode(statement)) > BODY_BYTES - _ASSERTION_BYTES:
+        raise HTTPException(413, TOO_LONG)
     options = _request(visit, ceremonies.digest(statement))
-    options["allowCredentials"] = [{"type": "public-key", "id": key.credential_id} for key in keys]
+    options["allowCredentials"] = _descriptors(visit)
     return JSONResponse({"statement": statement, "options": options, **more})
 
 
 def submit(visit: Visit) -> Response:
-    visit.bus.call(Operator.signed, visit.given(Signed))
+    try:
+        visit.bus.call(Operator.signed, visit.given(Signed))
+    except TrackerPending as pending:  # It is stored, so the form is not to be sent again.
+        return JSONResponse({"message": pending.message})
     return JSONResponse({})
 
 
-def _keys(visit: Visit) -> list[Passkey]:
-    origin = visit.desk.site.origin
-    return [key for key in visit.bus.list_passkeys().passkeys if key.origin == origin]
+def outcome(visit: Visit) -> Response:
+    """For a page that has had no reply to its write."""
+    found = visit.bus.call(Operator.find_signed, visit.given(FindSigned))
+    return JSONResponse({"done": found.done})
+
+
+def _mistake(label: str | None, problem: str) -> str:
+    """What msgspec has found wrong with a field, for a person."""
+    if not label:
+        return "That form cannot be sent, because this page is out of date. Reload it."
+    name = f"“{label[:80]}”"
+    if "missing required" in problem or problem.endswith("length >= 1"):
+        return f"{name} is empty. Fill it in."
+    if bound := re.search(r"(length )?([<>]=?) (-?[\d.]+)$", problem):
+        most = {"<=": "at most", ">=": "at least", "<": "under", ">": "over"}[bound[2]]
+        number = f"{float(bound[3]):,.0f}"
+        if bound[1]:
+            return f"{name} may have {most} {number} characters."
+        return f"{name} must be {most} {number}."
+    if problem.startswith("Expected `int"):
+        return f"{name} must be a whole number."
+    return f"{name} cannot have that value. Correct it."
+
+
+def _descriptors(visit: Visit) -> list[dict[str, str]]:
+    return [{"type": "public-key", "id": key.credential_id} for key in visit.keys]
 
 
 def _provider(visit: Visit) -> Provider:
@@ -151,4 +227,4 @@ def _request(visit: Visit, challenge: bytes) -> dict[str, Any]:
 
 def _own_path(given: str | None) -> str:
     """So that a link to the login can lead nowhere else afterwards."""
-    return given if given and re.fullmatch(r"/(\w[\w/.%?&=+:-]*)?", given, re.ASCII) else "/"
+    return given if given and re.fullmatch(r"/([\w?][\w/.%?&=+:~,*-]*)?", given, re.ASCII) else "/"

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -17,14 +18,19 @@ from mosaic_broker.web.logins import SESSION_SECONDS, Logins, Provider
 from mosaic_broker.web.site import Site
 from mosaic_broker.web.templating import frame, render
 from mosaic_schema import errors
+from mosaic_schema.passkeys import Passkey, Passkeys
 from mosaic_schema.runs import TeamStatus
 
 T = TypeVar("T")
 
-_AWAY = "The daemon is away. This page comes back when it does, and `busctl doctor` says why."
+BODY_BYTES = 256 * 1024
+LOGGED_OUT = "You are logged out. Log in again: what you have typed is kept."
+#: A daemon that takes longer over a small read counts as hung.
+HUNG_SECONDS = 5
 _BODY_SECONDS = 20
 _STATUSES: dict[type, int] = {
     errors.DaemonUnreachable: 503,
+    errors.OutcomeUnknown: 504,
     errors.NotFound: 404,
     errors.UnknownName: 404,
 }
@@ -35,6 +41,8 @@ class Desk:
     site: Site
     logins: Logins
     provider: Provider | None
+    #: At a former address, which is served only until a passkey counts at the present one.
+    moving_to: Site | None = None
 
     def cookie(self, name: str = "login") -> str:
         """Desks on other ports of one host share their cookies, so the port is in the name."""
@@ -53,6 +61,20 @@ class Visit:
     def team(self) -> TeamStatus:
         return self.bus.status()
 
+    @cached_property
+    def passkeys(self) -> Passkeys:
+        """The first thing that a visit asks, so it also finds a hung daemon."""
+        self.bus.reply_seconds = HUNG_SECONDS
+        try:
+            return self.bus.list_passkeys()
+        finally:
+            self.bus.reply_seconds = None
+
+    @property
+    def keys(self) -> list[Passkey]:
+        """Those that count at this address."""
+        return self.desk.site.keys(self.passkeys)
+
     @property
     def token(self) -> str:
         return self.request.cookies.get(self.desk.cookie(), "")
@@ -60,8 +82,7 @@ class Visit:
     def is_logged_in(self) -> bool:
         if not (login := self.desk.logins.find(self.token)):
             return False
-        keys = [key.fingerprint for key in self.bus.list_passkeys().passkeys]
-        return login.passkey in (None, *keys)
+        return login.passkey in (None, *(key.fingerprint for key in self.keys))
 
     def given(self, kind: type[T]) -> T:
         try:
@@ -101,10 +122,12 @@ def endpoint(desk: Desk, view: View, *, public: bool) -> Callable[[Request], Awa
     def visit(request: Request, body: bytes) -> Response:
         with LocalBus(desk.site.places) as bus:
             visiting = Visit(desk, request, bus, body)
+            if desk.moving_to and not desk.moving_to.former_origins(visiting.passkeys):
+                raise HTTPException(421, f"The desk has moved to {desk.moving_to.origin}.")
             if public or visiting.is_logged_in():
                 return view(visiting)
         if request.method != "GET":
-            raise HTTPException(401, "You are logged out. Reload the page, and log in.")
+            raise HTTPException(401, LOGGED_OUT)
         wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return RedirectResponse(f"/login?next={quote(wanted, safe='')}", 303)
 
@@ -112,21 +135,32 @@ def endpoint(desk: Desk, view: View, *, public: bool) -> Callable[[Request], Awa
         try:
             with trio.fail_after(_BODY_SECONDS):
                 body = await request.body()
-            return await trio.to_thread.run_sync(visit, request, body)
+            return await trio.to_thread.run_sync(visit, request, body, abandon_on_cancel=True)
         except (trio.TooSlowError, ClientDisconnect):
             return Response(status_code=408)
         except errors.Refusal as refusal:
             status = _STATUSES.get(type(refusal), 403 if "Signature" in refusal.name else 409)
-            words = _AWAY if isinstance(refusal, errors.DaemonUnreachable) else refusal.message
+            words = refusal.message
+            if isinstance(refusal, errors.DaemonUnreachable):
+                reads = request.method == "GET"
+                then = ". This page comes back when it does" if reads else ", so nothing was done"
+                words = f"{absence(refusal)}{then}. `busctl doctor` says why."
             return failure(request, HTTPException(status, words))
 
     return handle
+
+
+def absence(refusal: errors.Refusal) -> str:
+    is_hung = isinstance(refusal.__context__, TimeoutError)
+    return "The daemon does not answer" if is_hung else "The daemon is away"
 
 
 def failure(request: Request, error: Exception) -> Response:
     status, words = 500, "Mosaic Bus hit a defect. The desk's log has it."
     if isinstance(error, HTTPException):
         status, words = error.status_code, error.detail
+        if words == HTTPStatus(status).phrase:  # Starlette's own.
+            words = "The desk has no such page."
     if request.method != "GET":
         return JSONResponse({"message": words}, status)
-    return HTMLResponse(render("failure", words=words, away=status == 503), status)
+    return HTMLResponse(render("failure", words=words, status=status), status)

@@ -1,0 +1,46 @@
+"""Tells an open page when something has changed.
+
+The page asks, and the answer waits for a change or a few seconds. Each answer is a whole reply, so
+a proxy that buffers holds none back, and a page that gets none knows that its connection is lost.
+"""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+import trio
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.passkeys.ceremonies import digest
+from mosaic_broker.web.visits import HUNG_SECONDS, LOGGED_OUT, Desk, absence
+from mosaic_schema.errors import Refusal
+
+_LOOK_SECONDS, _LOOKS = 0.5, 20
+
+
+def endpoint(desk: Desk) -> Callable[[Request], Awaitable[Response]]:
+    """Its answer names the state of the bus, and says nothing about it."""
+
+    def edition() -> str:
+        with LocalBus(desk.site.places) as bus:
+            bus.reply_seconds = HUNG_SECONDS
+            state = bus.checkpoint(), [(role.state, role.active_at) for role in bus.status().roles]
+        return digest(msgspec.json.encode(state).decode()).hex()
+
+    async def handle(request: Request) -> Response:
+        seen = request.headers.get("x-edition")
+        for _ in range(_LOOKS):
+            if not desk.logins.find(request.cookies.get(desk.cookie(), "")):
+                return JSONResponse({"message": LOGGED_OUT}, 401)
+            try:
+                now = await trio.to_thread.run_sync(edition, abandon_on_cancel=True)
+            except Refusal as refusal:
+                words = f"{absence(refusal)}, so this page may be out of date."
+                return JSONResponse({"message": words}, 503)
+            if now != seen or await request.is_disconnected():
+                break
+            await trio.sleep(_LOOK_SECONDS)
+        return JSONResponse({"edition": now})
+
+    return handle
