@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from mosaic_broker.web.logins import Logins
+from mosaic_broker.web.site import Site
 from tests.support.ports import free_port
 from tests.web.browsers import Phone
 from tests.web.proxies import Proxy
@@ -175,6 +177,18 @@ def test_with_signatures_required_the_old_address_invites_to_the_new(world, serv
         assert phone.page.goto(old).status == 421
         phone.sees(f"The desk has moved to {new}")
     assert world.busctl("verify", "--keys", keys).returncode == 0
+
+
+def test_a_providers_login_lasts_only_while_its_subject_is_listed(stopped):
+    def logins(*subjects):
+        with stopped.editing("config.json") as system:
+            system |= {"web.oidc.issuer": "https://id.test", "web.oidc.subjects": subjects}
+        return Logins(Site.of(stopped.places, None))
+
+    token = logins("owner").open(None, ("https://id.test", "owner"))
+    assert logins("other", "owner").find(token)
+    assert not logins("other").find(token)
+    assert not logins("owner").find(token)
 
 
 def test_a_second_desk_is_refused_and_links_stay_with_the_first(world, serve):

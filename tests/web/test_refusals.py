@@ -5,9 +5,14 @@ import json
 import httpx
 import pytest
 
+from mosaic_broker.config import loading
+from mosaic_broker.decisions import routing
 from mosaic_broker.server import events
+from mosaic_broker.server.callers import WEB, Human
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import errors
+from mosaic_schema.actions import LANDING
+from tests.support.world import until
 from tests.web.browsers import ASSERT, Phone
 
 pytestmark = pytest.mark.web
@@ -187,6 +192,24 @@ def test_an_approval_forged_by_a_process_of_the_same_user_is_evident(
     assert world.busctl("verify").returncode == (0 if hidden else 1)
     checked = world.busctl("verify", "--keys", keys)
     assert (checked.returncode, f"decision {decision[:8]}" in checked.stdout) == (1, True)
+
+
+def test_a_signed_undo_vouches_for_one_approval_of_its_own_candidate(world, landing, phone):
+    ref = landing.land(landing.approved("cart"))
+    candidate = landing.landing(ref).candidate
+    assert phone.post("/signed", phone.sign("UndoTask", ref=ref, candidate=candidate)).ok
+    until(lambda: landing.landing(ref).state == "undone")
+    assert world.busctl("verify").returncode == 0
+    world.stop_daemon()
+    with open_stores(world.places.data, world.places.data, adopt=False) as stores:
+        stores.ledger.begin_turn()
+        by = Human(loading.load(world.places), {"via": WEB}).within("acme")
+        forged = [
+            routing.approve_at_once(stores.ledger, by, "landing", "Undo?", LANDING, target).id
+            for target in (f"{ref} {commit} refs/heads/main" for commit in (candidate, "0" * 40))
+        ]
+    found = world.busctl("verify").stdout
+    assert (found.count("is not signed"), [id[:8] in found for id in forged]) == (2, [True, True])
 
 
 def append_approval(world, decision, forgery):

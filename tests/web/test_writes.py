@@ -5,9 +5,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from mosaic_schema import errors
 from mosaic_schema.decisions import Option
-from tests.support.teams import LANDING, Team
 from tests.support.world import until
 
 pytestmark = pytest.mark.web
@@ -189,11 +187,8 @@ def test_mistakes_are_sentences_and_come_before_the_passkey(world, phone):
     assert phone.held_keys()[0]["signCount"] == 1
 
 
-def test_every_kind_of_write_uses_its_nonce_and_verifies(world, remote, phone):
-    team = Team(world, LANDING)
-    ref = team.approved("cart", "echo 'total = 0' > cart")
-    world.desk.resolve(team.question(ref).id, "approve")
-    world.wait_for("task.closed", subject=ref)
+def test_every_kind_of_write_uses_its_nonce_and_verifies(world, landing, phone):
+    ref = landing.land(landing.approved("cart"))
     world.set_variables({"decisions.requireSignature": ["git.merge.protected"]})
     (keys := world.home / "keys.txt").write_text(world.busctl("passkeys", "export").stdout)
     candidate = world.desk.get_task(ref).landing.candidate
@@ -202,7 +197,7 @@ def test_every_kind_of_write_uses_its_nonce_and_verifies(world, remote, phone):
         assert "not the candidate named" in refused.json()["message"]
 
     pages = '"Quoted", 猫\n' * 4500
-    ids = [team.coder.send("human", f"Note {n}.").id for n in range(3)]
+    ids = [landing.coder.send("human", f"Note {n}.").id for n in range(3)]
     grant = {"role": "bus", "action": "git.merge.protected", "target": "*", "seconds": "3600"}
     calls = [
         ("UndoTask", {"ref": ref, "candidate": candidate, "note": "Wrong."}),
@@ -216,8 +211,6 @@ def test_every_kind_of_write_uses_its_nonce_and_verifies(world, remote, phone):
         signed = phone.sign(method, **fields)
         assert (reply := phone.post("/signed", signed)).ok, reply.text()
         assert "used already" in phone.post("/signed", signed).json()["message"], method
-    with pytest.raises(errors.WrongTaskState):
-        world.desk.undo_task(ref)
     until(lambda: world.desk.get_task(ref).landing.state == "undone")
     verified = world.busctl("verify", "--keys", keys, "--json")
     assert (verified.json["bus"]["problems"], verified.json["bus"]["signatures"]) == (

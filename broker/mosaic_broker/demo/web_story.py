@@ -20,11 +20,31 @@ _THINK = (
     "import os, sys, urllib.request as web;"
     "web.urlopen(os.environ['MOSAIC_MODEL_URL'], b'x' * int(sys.argv[1])).read()"
 )
-_REQUIREMENTS = (
-    "REQ-7: Customers can get a discount on their cart.",
-    "REQ-8: Each order gets a receipt.",
-    "REQ-9: Customers can pay with a gift card.",
-)
+_REQUIREMENTS = {
+    "REQ-7": """Customers can get a discount on their cart.
+
+- A discount is **a whole number of cents**, the third argument of `total.sh`.
+- A total is never below zero.
+""",
+    "REQ-8": "Each order gets a receipt.",
+    "REQ-9": "Customers can pay with a gift card.",
+}
+_GUESS = {
+    "subject": "Several discounts on one cart, in REQ-7",
+    "decision": "A cart takes only one discount.",
+    "reason": "REQ-7 does not say whether discounts add up.",
+    "alternatives": ["Add them up", "Take the largest"],
+    "consequence": "A customer with two vouchers can use only one.",
+    "impact": "high",
+    "evidence": [{"class": "file", "ref": "total.sh"}],
+}
+_NEWS = """**Discounts are on main.** Two things wait for you:
+
+1. The landing that refuses a negative total, which changes `test.sh`.
+2. Your review of the receipt.
+"""
+#: A desk that ends with another status has failed, and would fail again.
+_STOPPED = (0, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP)
 _CHANGES = {
     "Add discounts": ("REQ-7", "discounts", "echo 'echo $(($1 + $2 - ${3:-0}))' > total.sh"),
     "Refuse a negative total": (
@@ -32,6 +52,7 @@ _CHANGES = {
         "negative",
         "printf 'total=$(($1 + $2 - ${3:-0}))\\n[ $total -ge 0 ] || exit 1\\n' > total.sh;"
         "echo 'echo $total' >> total.sh;"
+        "sed -i 's/250 199)\" = 449/250 199 49)\" = 400 || exit 1/' test.sh;"
         "echo '! sh total.sh 100 0 250' >> test.sh",
     ),
     "Print a receipt": (
@@ -61,17 +82,28 @@ class _Model(BaseHTTPRequestHandler):
 
 
 def keep_running() -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Until Ctrl-C or SIGTERM. A desk that is stopped is started again, at the same address."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), team_at_work() as stage:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        with subprocess.Popen([*BUSCTL, "web", f"--port={port}"], env=stage.env) as desk:
-            try:
-                print("Decisions are waiting. Ctrl-C ends the demo.", flush=True)
-                desk.wait()
-            finally:
-                desk.terminate()
+        file = stage.places.config / "config.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"web.port": port}))
+        folders = " ".join(f"{name}={value}" for name, value in stage.env.items() if "XDG" in name)
+        print(f"To command it from another terminal: env {folders} busctl status")
+        print("Decisions are waiting. Ctrl-C ends the demo.", flush=True)
+        while _serve_desk(stage) in _STOPPED:
+            print("The desk has stopped, and starts again.", flush=True)
+        print("The desk has failed. The team goes on, and `busctl web` serves it.", flush=True)
+        signal.pause()
+
+
+def _serve_desk(stage: Stage) -> int:
+    with subprocess.Popen([*BUSCTL, "web"], env=stage.env) as desk:
+        try:
+            return desk.wait()
+        finally:
+            desk.terminate()
 
 
 @contextmanager
@@ -98,8 +130,9 @@ def _work(human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
     def think(player: Player, size: int) -> None:
         player.type(shlex.join([sys.executable, "-c", _THINK, str(size)]))
 
-    for requirement in _REQUIREMENTS:
-        human.type(f"busctl send pm '{requirement}'")
+    human.type("busctl rehearse")
+    for name, text in _REQUIREMENTS.items():
+        human.type(f"busctl requirement add --name {name} {shlex.quote(text)}")
     think(pm, 9000)
     for number, (title, (requirement, branch, edit)) in enumerate(_CHANGES.items(), 1):
         pm.type(f"mosaic task create '{title}' --requirement {requirement} --assignee coder")
@@ -108,8 +141,13 @@ def _work(human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
         )
         think(coder, 17_000 * number)
         coder.type(f"{edit}; git add . && git commit -qm '{title}' && git push -q origin {branch}")
+        if number == 1:
+            coder.type("mosaic report uncertainty", stdin=_GUESS)
         to = "human" if number == len(_CHANGES) else "reviewer"
-        coder.type(f"mosaic review request {number} --candidate {branch} --reviewer {to}")
+        coder.type(
+            f"mosaic review request {number} --candidate {branch} --reviewer {to} "
+            "--note 'I ran `sh test.sh`, and tried it by hand.'"
+        )
         if to == "reviewer":
             think(reviewer, 14_000)
             candidate = coder.look_up(f"mosaic task show {number}")["rounds"][0]["candidate"]
@@ -127,4 +165,4 @@ def _work(human: Player, pm: Player, coder: Player, reviewer: Player) -> None:
     pm.type(
         f"mosaic ask 'When do gift cards expire? REQ-9 does not say.' {options} --recommend year"
     )
-    pm.type("mosaic send human 'Discounts are on main. Receipts wait for your review.'")
+    pm.type(f"mosaic send human {shlex.quote(_NEWS)}")

@@ -38,7 +38,9 @@ async function submit(form, button, ceremony) {
   if (words === null) return;
   if (!then) return say(words);
   sayOnNextPage(words);
-  location.replace(then);
+  const [from, to] = [location.href, new URL(then, location).href];
+  location.replace(to);
+  if (to.includes("#") && to.split("#")[0] === from.split("#")[0]) location.reload();
   await new Promise(() => {}); // The form stays busy until the next page is there.
 }
 

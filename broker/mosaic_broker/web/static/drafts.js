@@ -111,10 +111,11 @@ let shownBefore = "[]";
 // The first page also leads to those of every other page.
 function showFormless() {
   if (!("live" in document.body.dataset)) return;
-  const held = forms().map((form) => PREFIX + keyOf(form));
+  const boxes = new Set(forms().flatMap((form) => fieldsOf(form).map(({ name }) => PREFIX + keyOf(form) + name)));
+  const isShown = (key, { fields }) => Object.keys(fields).every((name) => fields[name].kind !== "text" || boxes.has(key + name));
   const isSending = (key) => storage.read(`write ${key.slice(PREFIX.length)}`);
   const found = unsent().filter(
-    ([key, draft]) => !held.includes(key) && (draft.place === place() ? !isSending(key) : place() === "/"),
+    ([key, draft]) => !isShown(key, draft) && (draft.place === place() ? !isSending(key) : place() === "/"),
   );
   if (shownBefore === (shownBefore = JSON.stringify(found))) return;
   for (const old of document.querySelectorAll(".unsent")) old.remove();

@@ -17,6 +17,8 @@ function identity(node) {
       return [node.dataset.sign, ...SUBJECT.map((name) => node.querySelector(`[type=hidden][name=${name}]`)?.value)].join();
     case "input":
       return node.name + (node.type === "checkbox" || node.type === "radio" ? node.value : "");
+    case "label":
+      return node.control && identity(node.control);
     case "textarea":
     case "select":
       return node.name;
@@ -29,7 +31,7 @@ function identity(node) {
     case "a":
       return node.getAttribute("href");
     case "li":
-      return node.querySelector("a")?.getAttribute("href") ?? null;
+      return node.querySelector("a")?.getAttribute("href") ?? node.querySelector("input")?.value ?? null;
     case "details":
       return node.querySelector("summary")?.textContent.replaceAll(/\d+/g, "") ?? null;
     default:
