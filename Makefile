@@ -61,6 +61,7 @@ docs: .venv/ready
 
 picture: .venv/ready
 	$(BIN)/python -m tests.manual.picture
+	$(BIN)/python -m tests.manual.desk_pictures
 
 # Records the versions that are installed now, for everyone's development and for CI.
 pin:

@@ -250,8 +250,11 @@ def progress(found: Requirement) -> str:
 
 
 def gist(text: str, width: int) -> str:
-    """The start of a longer text, on one line."""
-    return one_line(" ".join(text[: 4 * width].lstrip("# \n").split()), width)
+    """The start of a longer text, on one line. Its heading, if it opens with one."""
+    start = text[: 4 * width].lstrip()
+    if start.startswith("# "):
+        start = start.partition("\n")[0]
+    return one_line(" ".join(start.lstrip("# ").split()), width)
 
 
 def _words(found: Cited | Requirement) -> str:

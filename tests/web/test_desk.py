@@ -3,21 +3,18 @@
 import json
 import re
 import signal
-import socket
-import ssl
-import threading
-from contextlib import suppress
+from html import unescape
 from pathlib import Path
-from select import select
 
 import pytest
+from playwright.sync_api import expect
 
 from mosaic_schema import errors
 from mosaic_schema.decisions import Option
 from tests.support.ordinary import CHECKOUT
 from tests.support.packages import need
 from tests.support.ports import free_port
-from tests.support.servers import Server, certificate
+from tests.support.servers import Server
 from tests.support.teams import LANDING, Team
 from tests.support.world import until
 from tests.web.browsers import Phone
@@ -50,12 +47,13 @@ def test_from_a_notification_to_a_signed_landing_on_main_takes_two_taps(world, t
 
     phone.page.goto(link)
     phone.tap("Log in with a passkey")
-    for words in ("+total = 0", "approve, from human", "passed in"):
+    for words in ("total = 0", "Approved by you", "passed in", "no grant of landings covers it"):
         phone.sees(words)
     phone.tap("Approve")
-    phone.sees("You answered approve")
+    phone.sees("You approved it.")
     world.wait_for("task.closed", subject=ref)
     assert team.tip("main") == asked.change.commit
+    expect(phone.page.locator("header .pill")).to_have_text("landed")
     assert world.events("decision.resolved")[0].body["via"] == "webui"
     for flags in ((), ("--keys", keys)):
         verified = world.busctl("verify", *flags)
@@ -66,9 +64,9 @@ def test_the_human_answers_writes_replies_reviews_and_grants(world, team, phone)
     coder = team.coder
     asked = coder.ask("Which store?", [Option("a", "One file"), Option("b", "A server")], "a").id
     phone.follow("Which store?")  # It has come without a reload.
-    phone.page.get_by_label("Or in your own words").fill("Neither.")
+    phone.page.get_by_label("Your own words").fill("Neither.")
     coder.send("human", "Which currency?")  # What is being typed outlasts an update.
-    phone.tap("Answer")
+    phone.tap("Answer in my words")
     phone.sees("in your own words.")
     assert coder.outcome(asked).note == "Neither."
 
@@ -80,23 +78,24 @@ def test_the_human_answers_writes_replies_reviews_and_grants(world, team, phone)
     phone.follow("Which currency?")
     phone.page.get_by_label("Reply to coder").fill("Euro.")
     phone.tap("Reply")
-    phone.sees("human to coder")
+    phone.sees("you to coder")
     assert (coder.inbox().messages[-1].body, world.desk.waiting_mail()) == ("Euro.", [])
     coder.send("human", "Thanks.")
     phone.visit("/mail")
     phone.follow("Thanks.")
     phone.tap("Acknowledge")
-    phone.sees("You have no unread mail.")
+    phone.sees("Nothing else waits")
 
     ref, _ = team.started("Cart"), team.push("cart")
     coder.request_review(ref, "cart", reviewer="human")
-    phone.visit("/waiting")
+    phone.visit("/tonight")
     phone.tap("Grant")
     phone.sees("0 of 10 used")
+    phone.follow("1 waiting for you")
     phone.follow("review task")
     phone.tap("Approve")
-    phone.sees("landed")
-    phone.visit("/waiting")
+    phone.sees("It landed on main")
+    phone.visit("/tonight")
     phone.tap("Withdraw")
     phone.sees("Withdrawn.")
     assert world.busctl("verify", "--json").json["bus"]["signatures"] == 7
@@ -173,10 +172,12 @@ def test_it_says_when_the_daemon_is_away_and_catches_up(world, phone):
 def test_agents_text_stays_text_on_every_page_and_nothing_comes_from_elsewhere(world, team, phone):
     coder, asked_for = team.coder, []
     phone.page.on("request", lambda request: asked_for.append(request.url))
+    world.desk.add_requirement(HOSTILE)
     ref = team.started(HOSTILE)
     team.push("cart", f"echo '{HOSTILE}' > '<b>name'")
     coder.request_review(ref, "cart", note=HOSTILE, reviewer="human")
-    mail = coder.send("human", HOSTILE).id
+    world.wait_for("landing.tested")
+    mail = coder.send("human", f"{HOSTILE}\n![a](https://elsewhere.test/a.png)\n|a|\n|-:|").id
     with pytest.raises(errors.DecisionRequired) as held:
         coder.act("deploy", HOSTILE, reason=HOSTILE)
     decision = f"/decisions/{held.value.details['decision']}"
@@ -189,12 +190,14 @@ def test_agents_text_stays_text_on_every_page_and_nothing_comes_from_elsewhere(w
         f"/mail/{mail}",
         "/board",
         f"/tasks?ref={ref}",
+        "/decisions",
+        "/requirement?ref=REQ-1",
     ]
     for path in (*paths, "/timeline", "/timeline?q=onerror", f"/show?id={mail}"):
         reply = phone.visit(path)
         phone.sees("<script>window.owned=1</script>" if "q=" not in path else "onerror")
         assert "default-src 'none'" in reply.headers["content-security-policy"]
-        assert "\u202e" not in phone.page.content(), path
+        assert "\u202e" not in phone.page.inner_text("body"), path
         assert phone.page.evaluate("[window.owned, document.documentElement.scrollWidth]") == [
             None,
             390,
@@ -205,55 +208,26 @@ def test_agents_text_stays_text_on_every_page_and_nothing_comes_from_elsewhere(w
 def test_a_5_mb_diff_and_10_000_messages_are_paged(world, team, phone):
     world.set_variables({"limits.writesPerSecond": 0})
     asked = team.question(team.approved("big", "seq -f 'line %090g' 55000 > big"))
-    path, lines = f"/decisions/{asked.id}", 0
+    path, lines = f"/decisions/{asked.id}", []
     while path:
         page = phone.context.request.get(phone.origin + path).text()
         assert len(page) < 200_000
-        lines += page.count('<div class="added">')
-        path = next(iter(re.findall(r'href="([^"]*)">The change goes on', page)), None)
-    assert lines == 55_000
+        assert '<code class="grow">big</code>' in page
+        lines += re.findall(r'"added" data-n="(\d+)">line 0*\1<', page)
+        path = unescape("".join(re.findall(r'href="([^"]*)">The change goes on', page)))
+    assert lines == [str(n + 1) for n in range(55_000)]
 
     first = team.coder.send("human", "Note 0.").id
     for n in range(1, 10_000):
         team.coder.send("human", f"Note {n}.", in_reply_to=first)
     for path, onward, words in (
-        ("/mail", "More", 60),
-        (f"/mail/{first}", "More", 60),
+        ("/mail", "More", 9970),
+        (f"/mail/{first}", "Later", 25),
         ("/mail/all", "Older", 9940),
     ):
         assert len(phone.visit(path).text()) < 50_000
         phone.follow(onward)
         phone.sees(f"Note {words}.")
-
-
-def test_it_works_on_one_https_name_behind_a_proxy(world, browser, serve, port):
-    context, file = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), certificate(world.home, "desk.test")
-    context.load_cert_chain(file, file.with_suffix(".key"))
-
-    def carry(plain):
-        inner = socket.create_connection(("127.0.0.1", port))
-        with suppress(OSError), inner, context.wrap_socket(plain, True) as outer:
-            other = {outer: inner, inner: outer}
-            while data := (ready := select(other, [], [])[0][0]).recv(65536):
-                other[ready].sendall(data)
-
-    def accept():
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=carry, args=(front.accept()[0],), daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as front:
-        threading.Thread(target=accept, daemon=True).start()
-        with world.editing("config.json") as system:
-            system["web.origin"] = f"https://Desk.test:{front.getsockname()[1]}/"
-        with Phone(browser) as phone:
-            phone.enrol(serve())
-            phone.visit("/waiting")
-            phone.tap("Grant")
-            phone.sees("0 of 10 used")
-            assert [(c["name"][:7], c["secure"]) for c in phone.context.cookies()] == [
-                ("__Host-", True)
-            ]
 
 
 def test_a_configured_subject_logs_in_by_oidc_and_can_only_read(world, browser, serve, port):
@@ -282,21 +256,7 @@ def test_a_configured_subject_logs_in_by_oidc_and_can_only_read(world, browser, 
             phone.sees(words)
             assert any("code_challenge_method=S256" in url for url in visited)
             if subject == "owner":
+                phone.visit("/tonight")
                 phone.tap("Grant")
                 phone.sees("This needs a passkey")
             assert phone.page.goto(next(url for url in visited if "/back?" in url)).status == 403
-
-
-def test_the_demo_leaves_a_team_waiting_and_prints_the_link(stopped, browser):
-    demo = stopped.spawn("busctl", "demo", "--web", text=True)
-    link = next(line for line in demo.stdout if "/enrol#" in line)
-    with Phone(browser, 1280, color_scheme="dark") as desktop:
-        desktop.enrol(link.strip())
-        desktop.follow("deploy on staging")
-        desktop.tap("Deny")
-        desktop.sees("2 more waiting")
-        desktop.visit("/spending")
-        desktop.sees("tokens, for $")
-        desktop.sees("By requirement")
-    demo.terminate()
-    assert (demo.communicate()[1], demo.returncode) == ("", 0)

@@ -117,7 +117,7 @@ def test_a_write_that_is_tried_again_happens_once(world, serve, phone):
 
     # No poll is answered, so only the second tap can find out.
     phone.page.route("**/events", lambda route: None)
-    phone.visit("/waiting")
+    phone.visit("/tonight")
     lose_the_reply_to("Grant")
     serve.stop(signal.SIGKILL)
     world.restart()

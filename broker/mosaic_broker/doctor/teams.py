@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import trio
@@ -135,14 +135,16 @@ def logins(config: Config, business: Business) -> Iterator[Finding]:
         yield Finding("login", level, f"{words}: {', '.join(roles)} of {business.id}.", way_out)
 
 
-def rehearsal(config: Config, business: Business, project: Project) -> Iterator[Finding]:
+def rehearsal(
+    config: Config, business: Business, project: Project, when: Callable[[str], str] = phrases.clock
+) -> Iterator[Finding]:
     again = f"Run `busctl rehearse` in {project.root}."
     if not (last := rehearsals.last(config.data_root, business.id, project.id)):
         if project.is_repository:
             yield Finding("rehearsal", "warn", f"{project.id} has never been rehearsed.", again)
         return
     how = "failed" if last.problems else "passed"
-    said = f"The last rehearsal of {project.id} {how}, at {phrases.clock(timestamp(last.at))}."
+    said = f"The last rehearsal of {project.id} {how}, at {when(timestamp(last.at))}."
     seat = project.seats.get(last.role)
     changed = last.changed_in(seat) if seat else ["roles"]
     if changed:

@@ -42,7 +42,7 @@ _SENTENCES = {
     "standing.granted": "You let {role} do {action} on {target}, {uses} times",
     "standing.withdrawn": "You withdrew the standing approval of {action} for {role}",
     "action.allowed": "{who} went ahead: {matter}",
-    "action.refused": "{who} was refused, with {error}[: {matter}][, in {method}]",
+    "action.refused": "{who} {was} refused ({refusal})[: {matter}][, in {method}]",
     "session.launched": "{who} started, as {harness}, {confinement}",
     "session.ended": "The run of {role} ended: {reason}[, with status {exitCode}]",
     "session.paused": "{who} paused {role}",
@@ -56,7 +56,7 @@ _SENTENCES = {
     "stall.reported": "The bus told you of a stall: {excerpt}",
     "loop.seen": "{role} made the same call {times} times",
     "turn.failed": "A turn of {role} failed ({kind}): {detail!q}",
-    "wake.held": "{who} was woken too often, so its mail waits",
+    "wake.held": "{who} {was} woken too often, so its mail waits",
     "requirement.added": "You added the requirement {subject}: {excerpt!q}",
     "requirement.amended": "You amended the requirement {subject}: {excerpt!q}",
     "requirement.dropped": "You dropped the requirement {subject}[: {reason!q}]",
@@ -86,7 +86,7 @@ _SENTENCES = {
     "landing.returned": "Task {task} went back to its author[: {excerpt}]",
     "git.pushed": "{who} pushed {pushed}[, at {new!h}]",
     "git.refused": "The remote refused a push of {role} to {pushed}: {reason}",
-    "files.blocked": "{who} was kept out of {glob!q}, which {holder} has reserved",
+    "files.blocked": "{who} {was} kept out of {glob!q}, which {holder} has reserved",
     "host.refused": "The proxy kept {role} from {subject}",
     "host.approved": "{who} let {role} reach {subject}",
     "host.withdrawn": "{who} took {subject} from {role}",
@@ -149,6 +149,9 @@ def is_routine(event: Event) -> bool:
     repeats = {
         "action.allowed": body.get("class") == "within-role" or event.actor_role == BUS,
         "action.refused": body.get("error") == "DecisionRequired",
+        # The human's own grant or order, which is on the record as a question and its answer.
+        "decision.raised": event.actor_role == HUMAN,
+        "decision.resolved": body.get("kind") == "standing",
         "task.state": body.get("state") in ("done", "cancelled", "in-review"),
     }
     return event.kind in _ROUTINE or repeats.get(event.kind, False)
@@ -157,6 +160,8 @@ def is_routine(event: Event) -> bool:
 def sentence(event: Event) -> str:
     words = _words(event)
     pattern = _SENTENCES.get("report" if event.store == "reports" else event.kind)
+    if event.kind == "standing.granted" and event.body.get("role") == BUS:
+        pattern = "You granted {uses} landings"
     if not pattern:
         return one_line(f"{words['who']}: {event.kind} {phrases.summary(event)}")
     parts = (
@@ -178,12 +183,16 @@ def _words(event: Event) -> dict[str, str]:
         "id": short(subject),
         "kind": event.kind.partition(".")[2],
         "who": {HUMAN: "You", BUS: "The bus"}.get(actor, actor),
+        "was": "were" if actor == HUMAN else "was",
         "task": subject.rpartition("/")[2],
     }
     for name, value in body.items():
-        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        text = phrases.flat(value)
         is_you = name in ("toRole", "routeTo") and text == HUMAN
         words[name] = "you" if is_you else " ".join(text.split())
+    words["refusal"] = phrases.spaced(words.get("error", "no cause")).lower()
+    if chosen := words.get("choiceText"):
+        words["choice"] = f'"{chosen}"'
     words["pushed"] = words.get("ref", "").removeprefix("refs/heads/")
     if body.get("action"):
         # The only action that the bus takes in its own name is a landing.

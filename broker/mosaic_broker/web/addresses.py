@@ -1,24 +1,27 @@
 """Which page answers at which address. All of them are behind the login."""
 
-from mosaic_broker.web import pages
+from mosaic_broker.web import pages, planning, reviewing
 from mosaic_broker.web.visits import View
 
 PAGES: dict[str, View] = {
     "GET /": pages.brief,
     "GET /waiting": pages.waiting,
-    "GET /decisions/{id}": pages.decision,
+    "GET /stuck": pages.stuck,
+    "GET /landed": pages.landed,
+    "GET /tonight": planning.tonight,
+    "GET /decisions/{id}": reviewing.decision,
+    "GET /decisions": pages.decisions,
     "GET /mail": pages.mail,
     "GET /mail/all": pages.all_mail,
     "GET /mail/{id}": pages.thread,
     "GET /team": pages.team,
     "GET /team/{business}/{role}": pages.role,
     "GET /board": pages.board,
-    "GET /tasks": pages.task,
-    "GET /requirements": pages.requirements,
-    "GET /requirement": pages.requirement,
+    "GET /tasks": reviewing.task,
+    "GET /requirements": planning.requirements,
+    "GET /requirement": planning.requirement,
     "GET /spending": pages.spending,
     "GET /timeline": pages.timeline,
     "GET /show": pages.story,
-    "GET /passkeys": pages.passkeys,
     "GET /more": pages.more,
 }

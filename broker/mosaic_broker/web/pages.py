@@ -1,61 +1,55 @@
-"""The pages. Each reads from the daemon, and none writes."""
+"""The pages that show lists, mail, roles and the record. None writes."""
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import date, timedelta
-from functools import partial
-from urllib.parse import urlencode
+from datetime import timedelta
 
 from starlette.responses import RedirectResponse, Response
 
-from mosaic_broker.config import loading
 from mosaic_broker.launcher.screens import shown_by
 from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_broker.views import phrases, sentences
+from mosaic_broker.web.templating import task_url, url
+from mosaic_broker.web.times import Clock
 from mosaic_broker.web.visits import T, Visit
-from mosaic_client.blocking import all_decisions, all_requirements
+from mosaic_schema.briefs import TROUBLES, Listing
 from mosaic_schema.egress import Spent
-from mosaic_schema.errors import DaemonUnreachable, InvalidConfiguration, NotFound, Refusal
-from mosaic_schema.git import Diff
 from mosaic_schema.timeline import Event
-from mosaic_schema.wire import BUS, HUMAN
+from mosaic_schema.wire import BUS
 
 PAGE = 50
-_EVENTS, _LINES, _DAYS = 300, 300, 14
+_EVENTS, _LINES, _DAYS, _LETTERS = 300, 300, 14, 20
 
 
 def brief(visit: Visit) -> Response:
     granted = [each for each in visit.bus.list_standing().approvals if each.role == BUS]
-    return visit.page("brief", brief=visit.bus.brief(), granted=granted)
+    days, since = _period(visit)
+    found = visit.bus.brief(since)
+    return visit.page("brief", brief=found, days=days, granted=granted, troubles=TROUBLES)
+
+
+def landed(visit: Visit) -> Response:
+    days, since = _period(visit)
+    return visit.page("landed", brief=visit.bus.brief(since), days=days)
 
 
 def waiting(visit: Visit) -> Response:
-    decisions = sorted(all_decisions(visit.bus.open_decisions), key=lambda d: d.route_to != HUMAN)
-    reviews = [item for item in visit.bus.brief().needs_you if item.kind == "review"]
-    standing = visit.bus.list_standing().approvals
-    shown, more = _window(decisions, visit.number("skip"), PAGE)
-    return visit.page("waiting", decisions=shown, more=more, reviews=reviews, standing=standing)
+    return _listed(visit, "waiting", visit.bus.needs_you)
 
 
-def decision(visit: Visit) -> Response:
-    story = visit.bus.show(visit.word("id") or "")
-    if not (found := story.decision):
-        raise NotFound("That is no decision. The page Waiting lists them.")
-    diff = _diff(visit, partial(visit.bus.diff, decision=found.id)) if found.change else None
-    related = phrases.without_notice(story.mail, found.id)[-10:]
-    return visit.page("decision", decision=found, diff=diff, related=related)
+def stuck(visit: Visit) -> Response:
+    return _listed(visit, "stuck", visit.bus.stuck)
 
 
 def mail(visit: Visit) -> Response:
-    after = visit.number("after")
-    unread = []
-    for name in visit.team.projects:
-        unread += visit.bus.inbox(None, PAGE + 1, after, business=name).messages
-    unread.sort(key=lambda message: message.seq)
-    more = unread[PAGE - 1].seq if unread[PAGE:] else None
-    shown = [m for m in unread[:PAGE] if not (m.class_ == "DECISION" and m.decision)]
-    return visit.page("mail", messages=shown, more=more)
+    return _listed(visit, "mail", visit.bus.plain_mail)
+
+
+def decisions(visit: Visit) -> Response:
+    page = visit.bus.open_decisions(visit.number("after"))
+    shown = page.decisions[:PAGE]
+    more = shown[-1].seq if page.more or page.decisions[PAGE:] else None
+    return visit.page("decisions", decisions=shown, more=more)
 
 
 def all_mail(visit: Visit) -> Response:
@@ -64,12 +58,9 @@ def all_mail(visit: Visit) -> Response:
 
 
 def thread(visit: Visit) -> Response:
-    id = visit.word("id") or ""
-    page = visit.bus.thread(id, visit.number("after"))
-    message = visit.bus.show(id).message
-    shown = page.messages[:PAGE]
-    more = shown[-1].seq if page.more or page.messages[PAGE:] else None
-    return visit.page("thread", message=message, messages=shown, more=more)
+    id, after, before = visit.word("id") or "", visit.number("after"), visit.number("before")
+    found = visit.bus.thread(id, after or None, before=before or None, limit=_LETTERS)
+    return visit.page("thread", thread=found, tapped=id)
 
 
 def team(visit: Visit) -> Response:
@@ -80,7 +71,9 @@ def role(visit: Visit) -> Response:
     found = visit.bus.role_status(visit.word("role") or "", visit.word("business"))
     lines = (shown_by(visit.bus.places, found) or "").rstrip().splitlines()
     newest_first, more = _window(lines[::-1], visit.number("back"), _LINES)
-    return visit.page("role", role=found, lines=newest_first[::-1], more=more)
+    return visit.page(
+        "role", role=found, lines=newest_first[::-1], more=more, is_latest=not visit.number("back")
+    )
 
 
 def board(visit: Visit) -> Response:
@@ -89,31 +82,14 @@ def board(visit: Visit) -> Response:
     return visit.page("board", tasks=shown, names=phrases.task_names(tasks), more=more)
 
 
-def task(visit: Visit) -> Response:
-    found = visit.bus.get_task(visit.word("ref") or "", business=visit.word("business"))
-    read = partial(visit.bus.diff, found.ref, business=found.business)
-    has_change = found.rounds and not found.rounds[-1].nothing_to_merge
-    return visit.page("task", task=found, diff=_diff(visit, read) if has_change else None)
-
-
-def requirements(visit: Visit) -> Response:
-    found = all_requirements(partial(visit.bus.read_requirements, None, dropped=True))
-    newest_first = sorted(found, key=lambda each: not each.dropped)[::-1]
-    shown, more = _window(newest_first, visit.number("skip"), PAGE)
-    return visit.page("requirements", requirements=shown, more=more)
-
-
-def requirement(visit: Visit) -> Response:
-    ref, business = visit.word("ref") or "", visit.word("business")
-    (found,) = visit.bus.read_requirements(ref, business=business).requirements
-    return visit.page("requirement", requirement=found)
-
-
 def spending(visit: Visit) -> Response:
-    days = [date.today() - timedelta(n) for n in reversed(range(_DAYS))]
-    usage = visit.bus.usage(timestamp(time.mktime(days[0].timetuple())))
-    by_day = [(day, usage.by_day.get(str(day), Spent())) for day in days]
-    return visit.page("spending", usage=usage, by_day=by_day)
+    clock, (days, since) = Clock.of(visit.request), _period(visit)
+    # One day more, since the first of the reader's days may have begun that long ago.
+    daily = visit.bus.usage(timestamp(time.time() - (_DAYS + 1) * 86400), clock.name).by_day
+    dates = [clock.now().date() - timedelta(n) for n in reversed(range(_DAYS))]
+    by_day = [(day, daily.get(str(day), Spent())) for day in dates]
+    usage = visit.bus.usage(since)
+    return visit.page("spending", usage=usage, by_day=by_day, days=days, since=since)
 
 
 def timeline(visit: Visit) -> Response:
@@ -125,26 +101,16 @@ def timeline(visit: Visit) -> Response:
 
 def story(visit: Visit) -> Response:
     """Whatever a search has found."""
-    found = visit.bus.show(visit.word("id") or "")
+    found = visit.bus.show(visit.word("id") or "", business=visit.word("business"))
     if found.decision:
-        return decision(visit)
-    if found.message and found.kind == "message":
-        return thread(visit)
+        return RedirectResponse(f"/decisions/{found.id}", 303)
+    if found.message:
+        return RedirectResponse(f"/mail/{found.id}#tapped", 303)
     if found.task:
-        query = urlencode({"business": found.task.business, "ref": found.id})
-        return RedirectResponse(f"/tasks?{query}", 303)
-    if found.requirement:
-        return visit.page("requirement", requirement=found.requirement)
+        return RedirectResponse(task_url(found.task.business, found.id), 303)
+    if wanted := found.requirement:
+        return RedirectResponse(url("/requirement", business=wanted.business, ref=wanted.ref), 303)
     return visit.page("story", story=found, lines=list(sentences.folded(found.events)))
-
-
-def passkeys(visit: Visit) -> Response:
-    found = visit.bus.list_passkeys()
-    listed = found.required
-    with suppress(InvalidConfiguration):
-        businesses = loading.load(visit.bus.places).businesses.items()
-        listed = {name: each.settings.require_signature for name, each in businesses}
-    return visit.page("passkeys", found=found, listed=listed)
 
 
 def more(visit: Visit) -> Response:
@@ -157,14 +123,15 @@ def _window(items: list[T], skip: int, size: int) -> tuple[list[T], int | None]:
     return items[skip:end], end if items[end:] else None
 
 
-def _diff(visit: Visit, read: Callable[..., Diff]) -> Diff | str:
-    """What the page shows of a change: a part of its diff, or the words for why there is none."""
-    try:
-        return read(offset=visit.number("offset"))
-    except DaemonUnreachable:
-        raise
-    except Refusal as refusal:
-        return refusal.message
+def _listed(visit: Visit, name: str, read: Callable[[int], Listing]) -> Response:
+    skip = visit.number("skip")
+    return visit.page(name, listing=read(skip), skip=skip)
+
+
+def _period(visit: Visit) -> tuple[int, str]:
+    """How many days the page looks back, and to when."""
+    days = min(visit.number("days") or 1, 366)
+    return days, timestamp(time.time() - days * 86400)
 
 
 def _latest(

@@ -1,32 +1,76 @@
 """Fills the templates. Every value is escaped, with its control characters spelled out."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
+from starlette.requests import Request
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.views import phrases
+from mosaic_broker.web import markdown
+from mosaic_broker.web.times import Clock
 from mosaic_client import briefing, rendering
-from mosaic_client.blocking import all_decisions
+from mosaic_schema.briefs import Item
 from mosaic_schema.inert import inert, short
 from mosaic_schema.runs import TeamStatus
+from mosaic_schema.timeline import Event
 from mosaic_schema.wire import BUS, HUMAN
 
-_LINES = {"diff ": "file", "@@": "hunk", "+": "added", "-": "removed"}
-_HEADINGS = ("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null")
+_TASK = re.compile(r"\b(?:local|vikunja):[\w.-]+/(?=\d)")
+_WITH_A_PAGE = ("message", "decision", "task", "review", "landing", "requirement")
+_CODE = re.compile(r"`([^`\n]+)`")
 
 
-def frame(bus: LocalBus, team: TeamStatus) -> dict[str, Any]:
-    """What every page behind the login shows around its own part."""
-    mine = sum(each.route_to == HUMAN for each in all_decisions(bus.open_decisions))
-    return {"team": team, "several": len(team.projects) > 1, "to_decide": mine}
+def frame(request: Request, bus: LocalBus, team: TeamStatus) -> dict[str, Any]:
+    """What every page behind the login has, besides its own part."""
+    return {
+        "path": request.url.path,
+        "clock": Clock.of(request),
+        "team": team,
+        "several": len(team.projects) > 1,
+        "needs_you": bus.needs_you(limit=1).total,
+    }
 
 
 def render(name: str, **context: Any) -> str:
     return _TEMPLATES.get_template(f"{name}.html").render(context)
+
+
+def url(path: str, **query: object) -> str:
+    """`path` may have a query already."""
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}{'&' if '?' in path else '?'}{urlencode(given)}" if given else path
+
+
+def task_url(business: str, ref: str) -> str:
+    return url("/tasks", business=business, ref=ref)
+
+
+def item_url(item: Item) -> str:
+    match item.kind:
+        case "decision":
+            return f"/decisions/{item.id}"
+        case "mail" | "notice":
+            return f"/mail/{item.id}#tapped"
+        case "role":
+            return f"/team/{quote(item.business)}/{quote(item.id)}"
+        case "requirement":
+            return url("/requirement", business=item.business, ref=item.id)
+        case "task" | "review":
+            return task_url(item.business, item.id)
+    return url("/show", id=item.id)
+
+
+def event_url(event: Event) -> str | None:
+    """The page of what it is about, if that has one."""
+    has_page = event.kind.partition(".")[0] in _WITH_A_PAGE and event.subject
+    return url("/show", id=event.subject, business=event.business) if has_page else None
 
 
 def _text(value: object) -> object:
@@ -35,24 +79,17 @@ def _text(value: object) -> object:
     return "" if value is None else value
 
 
-def _url(path: str, **query: object) -> str:
-    given = {name: value for name, value in query.items() if value}
-    return f"{path}?{urlencode(given)}" if given else path
+@pass_context
+def _sentence(context: Context, text: str) -> Markup:
+    """One of the bus's: with the reader's times, and a task's bare number if that is clear."""
+    words = context["clock"].within(inert(text))
+    if sum(map(len, context["team"].projects.values())) == 1:
+        words = _TASK.sub("", words)
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(words))))
 
 
-def _diff_lines(text: str) -> list[tuple[str, str]]:
-    """Each line with its kind, without those that only repeat a file's name."""
-    found = []
-    heading = False
-    for line in text.removesuffix("\n").split("\n") if text else ():
-        kind = next((kind for start, kind in _LINES.items() if line.startswith(start)), "")
-        heading = kind == "file" or (heading and kind != "hunk")
-        if kind == "file":
-            old, _, new = line.removeprefix("diff --git a/").partition(" b/")
-            found.append((kind, new if old == new else line))
-        elif not (heading and line.startswith(_HEADINGS)):
-            found.append(("hunk" if heading else kind, line))
-    return found
+def _by_the_clock(method: Callable[[Clock, str], str]) -> Callable[[Context, str], str]:
+    return pass_context(lambda context, at: method(context["clock"], at))
 
 
 _TEMPLATES = Environment(
@@ -64,6 +101,14 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(
-    phrases=phrases, wording=rendering, briefing=briefing, url=_url, BUS=BUS, HUMAN=HUMAN
+    phrases=phrases, wording=rendering, briefing=briefing, BUS=BUS, HUMAN=HUMAN
 )
-_TEMPLATES.filters.update(short=short, age=phrases.age, clock=phrases.clock, diff_lines=_diff_lines)
+_TEMPLATES.globals.update(url=url, task_url=task_url, item_url=item_url, event_url=event_url)
+_TEMPLATES.filters.update(
+    {each.__name__: _by_the_clock(each) for each in (Clock.when, Clock.day, Clock.hour, Clock.age)},
+    short=short,
+    verbatim=escape,  # For a field that is sent back, where spelling out would change the text.
+    sentence=_sentence,
+    markdown=markdown.rendered,
+    host=markdown.host_of,
+)

@@ -99,8 +99,8 @@ class Visit:
         return int(text) if text.isascii() and text.isdigit() and len(text) < 18 else 0
 
     def page(self, name: str, **context: Any) -> Response:
-        around = frame(self.bus, self.team)
-        return HTMLResponse(render(name, path=self.request.url.path, **around, **context))
+        around = frame(self.request, self.bus, self.team)
+        return HTMLResponse(render(name, **around, **context))
 
     def keep(
         self, response: Response, value: str, name: str = "login", seconds: int = SESSION_SECONDS

@@ -1,0 +1,42 @@
+// What only the browser knows: the reader's time zone, and how old things are by now.
+
+const UNITS = [["d", 86400], ["h", 3600], ["m", 60]];
+const DAYS_AS_AGE = 7;
+
+function tellZone() {
+  const cookie = `mosaic-zone=${encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone)}`;
+  const isKept = () => document.cookie.split("; ").includes(cookie);
+  if (isKept()) return;
+  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
+  if (isKept() && document.querySelector("nav")) location.reload();
+}
+
+// What is older keeps the date that the server gave it.
+function showAges() {
+  for (const time of document.querySelectorAll("time.age")) {
+    const seconds = (Date.now() - Date.parse(time.dateTime)) / 1000;
+    const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? [];
+    const age = unit ? `${Math.floor(seconds / size)}${unit} ago` : "just now";
+    const words = seconds < DAYS_AS_AGE * 86400 ? age : time.title.split(",")[0];
+    if (time.textContent !== words) time.textContent = words;
+  }
+}
+
+// So that a reload, or a tab that the phone has put to sleep, comes back to what was being read.
+function pinAddress() {
+  const address = document.querySelector("[data-address]")?.dataset.address;
+  if (address) history.replaceState(history.state, "", address + location.hash);
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches("[data-fold]")) return;
+  const files = [...document.querySelectorAll("details.file")];
+  const open = !files.some((file) => file.open);
+  for (const file of files) file.open = open;
+});
+document.addEventListener("desk:updated", () => (showAges(), pinAddress()));
+document.addEventListener("visibilitychange", () => (tellZone(), showAges()));
+setInterval(showAges, 15000);
+tellZone();
+showAges();
+pinAddress();
