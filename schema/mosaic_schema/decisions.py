@@ -17,7 +17,7 @@ DecisionState = Literal[
 #: What follows from an answer. The rule that raises a decision sets it, and no request can.
 DecisionKind = Literal[
     "question", "approval", "launch", "revoke", "standing", "host", "cap",
-    "landing", "landing-host", "conflict", "rounds", "stall",
+    "landing", "landing-host", "conflict", "rounds", "stall", "issue",
 ]  # fmt: skip
 ActionName = Annotated[Id, Meta(description=f"One of: {', '.join(ACTIONS)}.")]
 Lifetime = Annotated[

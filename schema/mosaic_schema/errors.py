@@ -224,6 +224,10 @@ class RemoteUnavailable(Refusal):
     """The project's git remote is missing, down or slow, or lets nobody in."""
 
 
+class ForgeRefused(Refusal):
+    """The forge's API does not take the token, or does not let it do what the bus needs."""
+
+
 class SigningFailed(Refusal):
     """The operator's git signs commits, and its key cannot sign unattended."""
 

@@ -8,6 +8,8 @@ from mosaic_schema import limits
 from mosaic_schema.errors import InvalidParameter, TextTooLong
 from mosaic_schema.wire import Id, Reply, Request, Scoped, Seq, Text
 
+Source = Annotated[str, Meta(description="The address of the issue that it was copied from.")]
+
 
 class Cited(Reply, omit_defaults=True):
     """The requirement that a task cites. It has no text if the human has given none."""
@@ -15,6 +17,7 @@ class Cited(Reply, omit_defaults=True):
     ref: str
     text: str | None
     dropped: bool | None = None
+    source: Source | None = None
 
 
 class Wording(Reply):
@@ -41,6 +44,7 @@ class Requirement(Reply):
     dropped: bool
     tasks: list[CitingTask]
     earlier: Annotated[list[Wording], Meta(description="Not in a listing.")] | None = None
+    source: Source | None = None
 
 
 class Requirements(Reply):

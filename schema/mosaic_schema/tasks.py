@@ -13,7 +13,7 @@ State = Literal["todo", "in-progress", "in-review", "blocked", "done", "cancelle
 #: `waiting` is for the answer to a decision, and `refused` for a remote that takes the push.
 LandingState = Literal[
     "queued", "checking", "tested", "waiting", "blocked", "approved", "pushing", "retrying",
-    "refused", "landed", "undone", "returned",
+    "refused", "proposing", "proposed", "overdue", "landed", "undone", "returned",
 ]  # fmt: skip
 Verdict = Literal["approve", "changes"]
 
@@ -66,6 +66,7 @@ class Landing(Reply):
     note: str | None = None
     undoes: Annotated[str, Meta(description="The commit that is being reverted.")] | None = None
     change: Annotated[Changeset, Meta(description="The evidence. Not in a listing.")] | None = None
+    pull_request: Annotated[str, Meta(description="Its address on the forge.")] | None = None
 
 
 class Task(Reply):

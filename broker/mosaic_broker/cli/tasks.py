@@ -19,7 +19,7 @@ from mosaic_schema.operator import Operator
 from mosaic_schema.tasks import State, Task, Verdict
 from mosaic_schema.timeline import ReadLog
 
-_UNDER_WAY = ("queued", "checking", "tested", "approved", "pushing")
+_UNDER_WAY = ("queued", "checking", "tested", "proposing", "approved", "pushing")
 
 
 def local_time(text: str) -> str:

@@ -194,6 +194,9 @@ class Settings(Struct, frozen=True):
     landing_method: Literal["squash", "merge"] = _variable(
         "landing.method", _SHARED, override, "squash",
         "Whether a task lands as one commit, or as its own commits under one merge.")
+    landing_via: Literal["auto", "push", "pull-request"] = _variable(
+        "landing.via", _SHARED, override, "auto",
+        "How work gets there. `auto` opens a pull request if the forge protects the branch.")
     landing_guarded: list[str] = _variable(
         "landing.guarded", _SHARED, union, [],
         "More globs for the paths that no standing approval lets a landing touch.")
@@ -209,6 +212,12 @@ class Settings(Struct, frozen=True):
     forge_base_url: Url | None = _variable(
         "forge.baseUrl", _PRIVATE, override, None,
         "The forge, where it is not the host of the project's remote.")
+    forge_kind: Literal["github", "gitea"] | None = _variable(
+        "forge.kind", _SHARED, override, None,
+        "Which API the forge has, where the bus cannot tell. Forgejo has Gitea's.")
+    issues_label: Annotated[str, Meta(max_length=100, pattern="^[^,]*$")] = _variable(
+        "issues.label", _SHARED, override, "mosaic",
+        "The label that makes an issue of the forge's a requirement. Empty for none.")
     issues_repo: Word | None = _variable(
         "issues.repo", _SHARED, override, None,
         "Where issues are filed. Told to the agent.")
@@ -232,7 +241,7 @@ class Settings(Struct, frozen=True):
         "The number of the Vikunja project.")
     poll_interval: Duration = _variable(
         "tracker.pollInterval", (BUSINESS,), override, "30s",
-        "How often Vikunja is checked for a person's edits.")
+        "How often the forge's issues are read, and Vikunja is checked for a person's edits.")
     tracker_user: Word | None = _variable(
         "tracker.user", (AGENT,), override, None,
         "The role's Vikunja user, if not `bot-<role>`.")

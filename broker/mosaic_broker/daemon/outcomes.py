@@ -8,6 +8,7 @@ from typing import assert_never
 
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import questions, routing, standing
+from mosaic_broker.issues import following
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing import transitions
 from mosaic_broker.mail import delivery
@@ -114,6 +115,8 @@ def _follow_up(tx: Ledger, by: Actor, decision: Decision) -> str:
             reviews.rounds_answered(tx, by, decision)
         case "stall":
             escalation.answered(tx, by, decision)
+        case "issue":
+            following.answered(tx, by, decision)
         case "question" | "standing":
             pass
         case _:

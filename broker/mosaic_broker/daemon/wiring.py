@@ -11,6 +11,7 @@ from mosaic_broker.decisions import handlers as decisions
 from mosaic_broker.git import handlers as git
 from mosaic_broker.host.places import Places
 from mosaic_broker.integrations import outbound
+from mosaic_broker.issues import handlers as issues
 from mosaic_broker.landing import handlers as landing
 from mosaic_broker.mail import handlers as mail
 from mosaic_broker.network import handlers as network
@@ -41,6 +42,7 @@ FEATURES = (
     tasks.FEATURE,
     git.FEATURE,
     landing.FEATURE,
+    issues.FEATURE,
     conversations.FEATURE,
     supervision.FEATURE,
     outbound.feature(outcomes.resolve_as_human),

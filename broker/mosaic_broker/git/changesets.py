@@ -12,6 +12,8 @@ from mosaic_schema.inert import inert, one_line
 _COMMITS, _FILES, _WIDTH = 30, 60, 200
 _PAGE_BYTES = 64 * 1024
 _PLAIN = ("-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+_PATCH = (*_PLAIN, "-p", "--full-index")
+_LOOKED_AT = 200
 
 
 async def summarise(
@@ -75,6 +77,27 @@ async def diff(git: Git, change: Changeset, offset: int | None) -> Diff:
     if offset is None:
         shown += f"\n(Cut short. For all of it, run: {shlex.join(git.command('diff', *ends))})\n"
     return Diff(change, shown, (offset or 0) + end)
+
+
+async def have_one_tree(git: Git, one: str, other: str) -> bool:
+    return await git.ask("diff-tree", "--quiet", one, other) is not None
+
+
+async def fingerprint(git: Git, branch: str, commit: str) -> str:
+    """Of what the commit would change on the branch. A merge or a rebase mostly keeps it."""
+    patch = await git.attempt("diff-tree", *_PATCH, "--merge-base", branch, commit)
+    return (await git.run("patch-id", "--stable", input=patch.out)).partition(" ")[0]
+
+
+async def find_copy(git: Git, change: Changeset, head: str) -> str | None:
+    """The commit since the change's base that has its tree, or makes the same change."""
+    since = ("log", "--first-parent", f"-{_LOOKED_AT}", f"{change.base}..{head}")
+    trees = dict(map(str.split, (await git.ask(*since, "--format=%T %H") or "").splitlines()))
+    if found := trees.get(await git.ask("rev-parse", f"{change.commit}^{{tree}}") or ""):
+        return found
+    patches = await git.attempt(*since, *_PATCH, "--no-renames", "--format=commit %H")
+    copies = (await git.run("patch-id", "--stable", input=patches.out)).splitlines()
+    return dict(map(str.split, copies)).get(await fingerprint(git, head, change.commit))
 
 
 async def before(git: Git, base: str | None) -> str:

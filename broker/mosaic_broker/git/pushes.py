@@ -26,6 +26,9 @@ from mosaic_schema.decisions import Allowed
 from mosaic_schema.errors import InvalidParameter, Refusal
 from mosaic_schema.git import Changeset
 
+#: How the name starts of each branch from which the bus opens a pull request.
+PULL_BRANCHES = "mosaic-landing/"
+
 _LONGEST_NAME = 250
 #: Git could take a branch or tag of such a name for another ref, or for a commit.
 _AMBIGUOUS = re.compile(r"refs/\w+/((refs|heads|tags|origin)/.*|HEAD|[0-9a-f]{40}|[0-9a-f]{64})")
@@ -84,6 +87,7 @@ def is_protected(settings: Settings, remote: Listing, ref: str) -> bool:
     branch = ref.removeprefix(HEADS).lower()
     return (
         ref in remote.aliases
+        or f"{branch}/".startswith(PULL_BRANCHES)
         or branch == remote.default_branch.lower()
         or any(fnmatchcase(branch, glob.lower()) for glob in settings.protected_branches)
     )

@@ -83,11 +83,17 @@ def known_secrets(config: Config) -> dict[str, str]:
 
 def scrubbed(change: Changeset, config: Config) -> Changeset:
     """A change is stored, and a commit's subject may hold a credential."""
+    subjects = without_secrets("\n".join(commit.subject for commit in change.commits), config)
+    for commit, subject in zip(change.commits, subjects.split("\n"), strict=False):
+        commit.subject = subject
+    return change
+
+
+def without_secrets(text: str, config: Config) -> str:
     for secret in known_secrets(config).values():
         if len(secret) >= _SHORTEST_SECRET:
-            for commit in change.commits:
-                commit.subject = commit.subject.replace(secret, "…")
-    return change
+            text = text.replace(secret, "…")
+    return text
 
 
 async def harms(git: Git, commits: list[str], secrets: Mapping[str, str]) -> list[str]:

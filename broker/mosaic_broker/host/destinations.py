@@ -99,3 +99,10 @@ def is_public(address: Address) -> bool:
 def may_dial(entries: Iterable[Destination], address: Address, port: int | None) -> bool:
     """For an address that an allowed name has turned out to have."""
     return is_public(address) or Destination(str(address), port) in entries
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"

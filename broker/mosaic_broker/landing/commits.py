@@ -1,11 +1,12 @@
 """Makes the commit that lands: with the operator's git identity, and signed as they sign."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import trio
 
+from mosaic_broker.forges.text import without_commands
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.host import children
 from mosaic_broker.repositories.git import INERT, QUIET, Git, configured, last_words
@@ -19,11 +20,12 @@ _SIGNING_SECONDS = 20
 _LISTED = 30
 
 
-def message(subject: str, lines: list[str], trailers: Mapping[str, str | None]) -> str:
+def message(subject: str, lines: list[str], trailers: Sequence[tuple[str, str | None]]) -> str:
     """Each text stays on its one line, so that none can pose as a trailer."""
     body = "\n".join(one_line(line) for line in lines[:_LISTED])
-    footer = "\n".join(f"{key}: {one_line(value)}" for key, value in trailers.items() if value)
-    return "\n\n".join(filter(None, [one_line(subject), body, footer])) + "\n"
+    footer = "\n".join(f"{key}: {one_line(value)}" for key, value in trailers if value)
+    parts = map(without_commands, [one_line(subject), body, footer])
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 @dataclass(frozen=True)

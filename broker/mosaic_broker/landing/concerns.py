@@ -38,6 +38,8 @@ _SCRIPT = re.compile(
     r"(?:^|[;&|]\s*)(?:(?:\w*sh|python[\d.]*|node|ruby|perl) +|(?=\S*/))([\w./-]+)"
 )
 
+DENIED = Concern("denied", "A person has closed its last pull request without merging it.")
+
 
 class Entry(NamedTuple):
     """One path of a change, with git's names for its content before and after."""

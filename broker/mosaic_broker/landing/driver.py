@@ -1,13 +1,13 @@
 """Takes each landing as far as it can go, one at a time in each project.
 
 Each turn starts from the latest step and from what the remote has now, so any turn may be the first
-after a crash. `watch_branches` looks after the landings that wait: a person may merge one by hand,
-or mend the branch that blocks it.
+after a crash. `watch_project` looks after the landings that wait: a person may merge one by hand
+or mend the branch that blocks it, and the forge may finish its checks.
 """
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,9 @@ import trio
 from msgspec.structs import replace
 
 from mosaic_broker.config import plans
+from mosaic_broker.config.model import Business, Config, Project
+from mosaic_broker.config.variables import seconds
+from mosaic_broker.forges.text import harmless, without_commands
 from mosaic_broker.git import changesets, screening
 from mosaic_broker.git.origins import Origin, lands_work
 from mosaic_broker.git.pushes import Update
@@ -25,14 +28,17 @@ from mosaic_broker.landing import (
     commits,
     concerns,
     lifecycle,
+    pull_transitions,
     queries,
     rehearsals,
     transitions,
 )
 from mosaic_broker.landing.candidates import Ancestry, Candidate
 from mosaic_broker.landing.commits import Committer
-from mosaic_broker.landing.lifecycle import LANDINGS, ClearUp, Failure, Land, Step
+from mosaic_broker.landing.lifecycle import AT_THE_FORGE, LANDINGS, ClearUp, Failure, Land, Step
 from mosaic_broker.landing.merge_check import Failed, MergeCheck
+from mosaic_broker.landing.pull_requests import Proposal
+from mosaic_broker.landing.pull_transitions import Wait
 from mosaic_broker.landing.transitions import report
 from mosaic_broker.launcher.saved_launch import Shell
 from mosaic_broker.network import hosts
@@ -49,6 +55,7 @@ from mosaic_schema.runs import Prepare
 
 #: Of the output of the branch's own tests, which every view of the change shows.
 _OUTPUT_CHARACTERS = 1000
+_LONGEST_PAUSE = 60
 
 
 class Landings:
@@ -91,39 +98,86 @@ class Landings:
         origin = await Origin.of(broker.config, business, project)
         remote = await origin.refresh(None)
         branch = step.branch if step.may_have_arrived else origin.landing_branch(remote)
-        await _Turn(broker, origin, step, branch or "", remote.refs.get(f"{HEADS}{branch}")).take()
+        await _Turn(broker, origin, step, remote, branch or "").take()
 
 
 @dataclass
 class _Turn:
-    """One step of one landing. `head` is where its `branch` is now."""
+    """One step of one landing."""
 
     broker: Broker
     origin: Origin
     step: Step
+    remote: Listing
     branch: str
-    head: str | None
+
+    @property
+    def head(self) -> str | None:
+        """Where the branch is now."""
+        return self.remote.refs.get(HEADS + self.branch)
 
     async def take(self) -> None:
         step, details = self.step, self.step.details
         is_reviewed = transitions.is_reviewed(self.broker.read(), step)
         checked = step.branch, details.head, details.settings, details.after
         is_current = checked == (self.branch, self.head, self._settings, [])
-        if is_reviewed and await self.see_arrival():
-            return
+        tested = step.change if is_reviewed and is_current and step.stage != "checking" else None
+        if is_reviewed:
+            async with self._proposal() if tested or step.pull else nullcontext() as proposal:
+                if await self._see_people(proposal):
+                    return
+                if tested and not step.may_have_arrived:
+                    await self._land(tested, proposal)
+                    return
         if step.may_have_arrived:
             await self._report(transitions.missed)
-        elif step.stage == "checking" or not (is_reviewed and is_current and step.change):
-            if await self._report(transitions.begin_check, self.branch):
-                await self._check_until_called_off()
-        elif step.stage == "queued":
-            change = step.change if details.committed else await self._commit(step.change)
-            await self._report(transitions.decide, change)
-        elif await self._report(transitions.begin_push):
-            await self._push(step.change)
+        elif await self._report(transitions.begin_check, self.branch):
+            await self._check_until_called_off()
 
-    async def see_arrival(self) -> bool:
-        """Whether the work is on the branch. A forge's squash keeps only its tree."""
+    async def _land(self, change: Changeset, proposal: Proposal | None) -> None:
+        step = self.step
+        if step.stage == "queued" and not step.details.committed:
+            change = await self._commit(change, proposed=bool(proposal))
+        if proposal and not proposal.is_current:
+            await proposal.open(change)
+        elif step.stage != "approved":
+            await self._report(transitions.decide, change)
+        elif proposal:
+            await proposal.merge_or_wait()
+        elif await self._report(transitions.begin_push):
+            await self._push(change)
+
+    async def look(self) -> None:
+        """For a landing that waits, or has gone back to its author and left a pull request."""
+        step, effects = self.step, self.broker.effects
+        if step.is_over and step.pull and not step.pull.number:
+            if effects.lock(Land(step.business, step.project, step.ref).lane).locked():
+                return  # It was called off just as the driver opened that.
+        async with self._proposal() if step.pull else nullcontext() as proposal:
+            if await self._see_people(proposal):
+                return
+            if step.is_over:
+                await self._report(pull_transitions.given_up)
+            elif step.stage in ("blocked", "refused") and self.head != step.details.head:
+                await self._report(lifecycle.resume)
+            elif proposal:
+                await proposal.look()
+            elif step.stage in AT_THE_FORGE:
+                await self._report(lifecycle.resume)
+
+    def _proposal(self) -> AbstractAsyncContextManager[Proposal | None]:
+        return Proposal.of(self.broker, self.origin, self.step, self.remote, self.branch)
+
+    async def _see_people(self, proposal: Proposal | None) -> bool:
+        """Whether the work has arrived, or a person has done something else to it."""
+        if proposal and await proposal.see_merge():
+            return True
+        if transitions.is_reviewed(self.broker.read(), self.step) and await self._see_arrival():
+            return True
+        return bool(proposal and await proposal.follow())
+
+    async def _see_arrival(self) -> bool:
+        """A squash by hand keeps only the tree, or only the change."""
         mirror, step, head = self.origin.mirror, self.step, self.head
         change, found = step.change, None
         if change and head == step.details.head:
@@ -133,17 +187,13 @@ class _Turn:
         elif not step.details.undo and await mirror.contains(head, step.candidate):
             found = step.candidate
         elif change and change.base and head not in (None, change.base) and not step.details.after:
-            tree = await mirror.git.ask("rev-parse", f"{change.commit}^{{tree}}")
-            since = ("log", "--first-parent", "--format=%T %H", f"{change.base}..{head}")
-            trees = (await mirror.git.ask(*since) or "").splitlines()
-            found = dict(map(str.split, trees)).get(tree or "")
+            found = await changesets.find_copy(mirror.git, change, head or "")
         if found:
             await self._arrive(found)
         return bool(found)
 
     async def _arrive(self, commit: str) -> None:
-        what = "was undone" if self.step.details.undo else "has landed"
-        how = f"It {what} on {self.branch}, in {short(commit)}."
+        how = transitions.words_of_arrival(self.step, self.branch, commit)
         await self._report(transitions.arrived, self.branch, commit, how)
 
     async def _report(self, rule: Callable[..., object], *arguments: Any, **fields: Any) -> bool:
@@ -201,6 +251,9 @@ class _Turn:
         ancestry = await Candidate(
             mirror, self.broker.read, *where, self.branch, self.head
         ).inspect()
+        if step.pull and step.pull.theirs:
+            if not await mirror.contains(step.candidate, step.pull.theirs):
+                raise Failed(pull_transitions.lacks_theirs(step.pull))
         offered = queries.offered(self.broker.read(), *where)
         if offered and not ancestry.own.keys() <= offered:
             raise Failed(
@@ -223,6 +276,8 @@ class _Turn:
         folder, altered = str(self.origin.checkout.folder), []
         if not undo:
             change.concerns = await concerns.of(git, changed, settings, folder, self.head)
+            if step.details.denied:
+                change.concerns.append(concerns.DENIED)
             altered = await concerns.altered_tests(git, changed, settings, folder)
         results: dict[str, str] = {}
         found: dict[str, Any] = {"change": change, "head": self.head}
@@ -295,24 +350,33 @@ class _Turn:
         unneeded = rehearsal.unneeded if rehearsal else []
         return MergeCheck(self.origin, broker.places.runtime, plan, allowed, env, unneeded)
 
-    async def _commit(self, change: Changeset) -> Changeset:
+    async def _commit(self, change: Changeset, *, proposed: bool) -> Changeset:
         """The tested tree, as the one commit that is to land."""
         step, origin, tx = self.step, self.origin, self.broker.read()
         card, review = (
             task_queries.require(tx, step.business, step.ref),
             transitions.review_of(tx, step),
         )
-        trailers = {"Task": step.ref, "Requirement": card.requirement_ref}
+        trailers = [("Task", step.ref), ("Requirement", card.requirement_ref)]
         if undo := step.details.undo:
             lines = [f"This reverts commit {undo.commit}."]
             text = commits.message(f'Revert "{card.title}"', lines, trailers)
         else:
-            trailers |= {"Role": review.requested_by, "Reviewed-by": review.reviewer}
+            trailers += [("Role", review.requested_by), ("Reviewed-by", review.reviewer)]
+            trailers += (
+                ("Co-authored-by", each) for each in (step.pull.authors if step.pull else ())
+            )
             lines = [f"* {each.subject}" for each in reversed(change.commits)]
             text = commits.message(card.title, lines if lines[1:] else [], trailers)
         parents = [self.head] if self.head else []
         if origin.project.settings.landing_method == "merge" and step.details.may_merge:
-            parents.append(step.candidate)
+            own = await origin.mirror.git.run(
+                "log", "--format=%B", step.candidate, "--not", *parents
+            )
+            if without_commands(own) == own:
+                parents.append(step.candidate)
+        if proposed:
+            text = harmless(text)
         committer = await Committer.of(
             origin, os.environ | Shell.recall(origin.config.data_root).env
         )
@@ -335,31 +399,57 @@ def _drivers_step(tx: Ledger, effect: Land) -> Step | None:
     return step if step and step.is_the_drivers else None
 
 
-async def watch_branches(broker: Broker) -> None:
-    config, backoff = None, Backoff(1, 60, factor=1.2)
-    while True:
+async def watch_project(
+    broker: Broker, config: Config, business: Business, project: Project
+) -> None:
+    await broker.insist(lambda tx: transitions.resume_troubled(tx, business, project.id))
+    longest = min(seconds(project.settings.poll_interval), _LONGEST_PAUSE)
+    backoff, due, seen = Backoff(min(1, longest), longest, factor=1.2), 0.0, list[Step]()
+    while broker.config is config:
         changes = [broker.bus.next_commit(topic) for topic in (LANDINGS, CONFIGURATION)]
-        if config is not broker.config:
-            config = broker.config
-            await broker.insist(lambda tx: transitions.resume_troubled(tx, broker.config))
-        steps = lifecycle.unfinished_steps(broker.read())
-        waiting = [step for step in steps if step.stage in ("asked", "refused", "blocked", "held")]
-        await first_of(*changes, seconds=backoff.next() if waiting else None)
-        if any(change.is_set() for change in changes):
+        waiting = _waiting(broker.read(), business.id, project.id)
+        if waiting != seen:
             backoff.reset()
-            continue
-        remotes: dict[tuple[str, str], tuple[Origin, Listing]] = {}
-        for step in waiting:
-            with suppress(errors.Refusal):
-                if (step.business, step.project) not in remotes:
-                    business = config.business(step.business)
-                    origin = await Origin.of(config, business, business.project(step.project))
-                    remotes[step.business, step.project] = origin, await origin.refresh(None)
-                await _look_at(broker, step, *remotes[step.business, step.project])
+            soon = trio.current_time() + backoff.next()
+            seen, due = waiting, min(due, soon) if seen else soon
+        if waiting and trio.current_time() >= due:
+            await _look_at(broker, business, project, waiting)
+            due = trio.current_time() + backoff.next()
+        await first_of(*changes, seconds=due - trio.current_time() if waiting else None)
 
 
-async def _look_at(broker: Broker, step: Step, origin: Origin, remote: Listing) -> None:
-    turn = _Turn(broker, origin, step, step.branch or "", remote.refs.get(f"{HEADS}{step.branch}"))
-    has_arrived = transitions.is_reviewed(broker.read(), step) and await turn.see_arrival()
-    if step.stage == "blocked" and not has_arrived and turn.head != step.details.head:
-        await broker.bus.submit(report(lifecycle.resume, origin.business, step))
+def _waiting(tx: Ledger, business: str, project: str) -> list[Step]:
+    """The landings on which a person or the forge may act meanwhile."""
+    steps = [
+        step
+        for step in lifecycle.unfinished_steps(tx, business)
+        if step.project == project and not step.is_the_drivers and step.stage != "retrying"
+    ]
+    steps = [step for step in steps if step.pull or step.stage != "tested"]
+    return steps + lifecycle.returned_with_pulls(tx, business, project)
+
+
+async def _look_at(broker: Broker, business: Business, project: Project, steps: list[Step]) -> None:
+    try:
+        origin = await Origin.of(broker.config, business, project)
+        remote = await origin.refresh(None)
+    except errors.Refusal as refusal:
+        for step in steps:
+            await _cannot_look(broker, business, step, refusal)
+        return
+    for step in steps:
+        try:
+            await _Turn(
+                broker, origin, step, remote, step.branch or origin.landing_branch(remote)
+            ).look()
+        except errors.Refusal as refusal:
+            await _cannot_look(broker, business, step, refusal)
+
+
+async def _cannot_look(
+    broker: Broker, business: Business, step: Step, refusal: errors.Refusal
+) -> None:
+    if step.stage in AT_THE_FORGE:
+        may_pass = isinstance(refusal, errors.RemoteUnavailable)
+        wait = Wait("forge" if may_pass else "person", f"the forge. {refusal.message}")
+        await broker.note(report(pull_transitions.waits, business, step, wait))

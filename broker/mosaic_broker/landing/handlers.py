@@ -11,11 +11,12 @@ from mosaic_broker.git import queries as git_queries
 from mosaic_broker.git.origins import Origin, lands_work
 from mosaic_broker.landing import transitions
 from mosaic_broker.landing.candidates import Candidate
-from mosaic_broker.landing.driver import Landings, watch_branches
-from mosaic_broker.landing.lifecycle import LANDINGS, ClearUp, Land
+from mosaic_broker.landing.driver import Landings, watch_project
+from mosaic_broker.landing.lifecycle import LANDINGS, ClearUp, ClosePull, Land
+from mosaic_broker.landing.pull_requests import Closings
 from mosaic_broker.repositories.remotes import HEADS, Listing
 from mosaic_broker.server.callers import Actor
-from mosaic_broker.server.features import Feature, repeating
+from mosaic_broker.server.features import Feature, for_each_project, repeating
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.tasks import queries as task_queries
@@ -136,6 +137,6 @@ FEATURE = Feature(
         Operator.retry_task: retry_or_undo,
         Operator.undo_task: retry_or_undo,
     },
-    [watch_branches, repeating(transitions.resume_due, LANDINGS)],
-    {Land: Landings, ClearUp: Landings},
+    [for_each_project(watch_project), repeating(transitions.resume_due, LANDINGS)],
+    {Land: Landings, ClearUp: Landings, ClosePull: Closings},
 )

@@ -14,6 +14,7 @@ from mosaic_broker.config.model import Business
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
 from mosaic_broker.landing import queries
+from mosaic_broker.mail import delivery
 from mosaic_broker.network import hosts
 from mosaic_broker.server import effects, events
 from mosaic_broker.server.callers import Actor
@@ -28,36 +29,51 @@ from mosaic_schema.wire import BUS
 LANDINGS = "landings"
 
 Stage = Literal[
-    "queued", "checking", "tested", "held", "blocked", "asked", "approved", "pushing", "retrying",
-    "refused", "landed", "undone", "returned",
+    "queued", "checking", "tested", "held", "blocked", "proposing", "asked", "approved", "proposed",
+    "overdue", "pushing", "retrying", "refused", "landed", "undone", "returned",
 ]  # fmt: skip
 Event = Literal[
-    "check", "pass", "hold", "block", "resume", "ask", "approve", "push", "miss", "fail", "refuse",
-    "arrive", "revert", "return", "undo", "retry",
+    "check", "pass", "hold", "block", "resume", "propose", "ask", "approve", "wait", "outstay",
+    "push", "miss", "fail", "refuse", "arrive", "revert", "return", "undo", "retry", "merge",
 ]  # fmt: skip
+#: What a pull request waits for. `forge` is for all that may pass by itself, or may not.
+Awaited = Literal["checks", "person", "forge"]
 
 #: A person may merge the candidate by hand, and its author may withdraw it, at any stage.
 _ENDS: dict[Event, Stage] = {"arrive": "landed", "revert": "undone", "return": "returned"}
 #: At these stages the driver is at work. A check follows whenever the branch has moved.
 _WORKS: dict[Event, Stage] = {"check": "checking", "fail": "retrying", **_ENDS}
 _WAITS: dict[Event, Stage] = {"resume": "queued", **_ENDS}
+_DECIDES: dict[Event, Stage] = {"propose": "proposing", "ask": "asked", "approve": "approved"}
+_AWAITS: dict[Event, Stage] = {"wait": "proposed", "outstay": "overdue", "block": "blocked"}
 LANDING = Lifecycle[Stage, Event](
     {
-        "queued": {"ask": "asked", "approve": "approved", "miss": "queued", **_WORKS},
+        "queued": {**_DECIDES, "miss": "queued", **_WORKS},
         "checking": {"pass": "tested", "hold": "held", "block": "blocked", **_WORKS},
         "tested": _WAITS,
         "held": _WAITS,
         "blocked": _WAITS,
+        "proposing": {**_DECIDES, "refuse": "refused", **_WORKS},
         "asked": {"approve": "approved", **_ENDS},
-        "approved": {"push": "pushing", "ask": "asked", **_WORKS},
+        "approved": {
+            "push": "pushing",
+            "propose": "proposing",
+            "ask": "asked",
+            **_AWAITS,
+            **_WORKS,
+        },
+        "proposed": _AWAITS | _WAITS,
+        "overdue": _AWAITS | _WAITS,
         "pushing": {"miss": "queued", "refuse": "refused", "fail": "retrying", **_ENDS},
         "retrying": _WAITS,
         "refused": _WAITS,
         "landed": {"undo": "queued"},
         "undone": {},
-        "returned": {"retry": "queued"},
+        "returned": {"retry": "queued", "merge": "landed"},
     }
 )
+#: Approved, with a pull request that cannot be merged yet.
+AT_THE_FORGE: tuple[Stage, ...] = ("proposed", "overdue")
 
 
 class Failure(Struct, frozen=True):
@@ -69,6 +85,28 @@ class Failure(Struct, frozen=True):
         return f"{self.why}\n{self.details}".strip()
 
 
+class Pull(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The task's pull request. It passes from one round to the next for as long as it is open."""
+
+    branch: str
+    #: The round whose work it shows.
+    round: int
+    is_open: bool = False
+    number: int | None = None
+    url: str | None = None
+    #: Its head as the bus left it, and when. A push of `pushing` may have replaced that since.
+    head: str | None = None
+    pushed_at: str | None = None
+    pushing: str | None = None
+    #: A person's head, which the next candidate must contain, and who has written such commits.
+    theirs: str | None = None
+    authors: list[str] = []
+    #: The reviews and comments that have been passed on.
+    heard: list[str] = []
+    awaits: Awaited | None = None
+    since: str | None = None
+
+
 class Undo(Struct, frozen=True):
     """The landing that is being taken back, as it is to stand again if that fails."""
 
@@ -76,6 +114,7 @@ class Undo(Struct, frozen=True):
     commit: str
     reopens: bool
     note: str | None
+    pull: Pull | None = None
 
 
 class Details(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -103,6 +142,11 @@ class Details(Struct, frozen=True, rename="camel", omit_defaults=True):
     in_doubt: bool = False
     #: The commit in which the work is on the branch.
     arrived: str | None = None
+    #: The forge has made another tree of it than the one that was tested.
+    differs: bool = False
+    pull: Pull | None = None
+    #: A person has closed a pull request of the task's unmerged.
+    denied: bool = False
     undo: Undo | None = None
 
 
@@ -131,6 +175,11 @@ class Step(Struct, frozen=True):
         return LANDING.allows(self.stage, "fail")
 
     @property
+    def pull(self) -> Pull | None:
+        """The pull request, while it is open."""
+        return self.details.pull if self.details.pull and self.details.pull.is_open else None
+
+    @property
     def may_have_arrived(self) -> bool:
         return self.stage == "pushing" or self.details.in_doubt
 
@@ -148,9 +197,8 @@ class Step(Struct, frozen=True):
                 state = stage
         commit = self.details.arrived or (self.change.commit if self.change else None)
         undoes = self.details.undo.commit if self.details.undo else None
-        return Landing(
-            state, self.candidate, self.branch, commit, self.decision, self.note, undoes=undoes
-        )
+        facts = state, self.candidate, self.branch, commit, self.decision, self.note, undoes
+        return Landing(*facts, pull_request=self.details.pull.url if self.details.pull else None)
 
 
 class Land(Effect, frozen=True):
@@ -184,6 +232,23 @@ class ClearUp(Effect, frozen=True):
         return f"clearing up after a landing in {self.project}"
 
 
+class ClosePull(Effect, frozen=True):
+    """Deletes its branch. With `words`, it is closed first if it is still open, and told why."""
+
+    business: str
+    project: str
+    pull: Pull
+    words: str | None
+
+    @property
+    def lane(self) -> str:
+        return f"pull requests {self.business}/{self.project}"
+
+    @property
+    def matter(self) -> str:
+        return f"closing the pull request {self.pull.url or self.pull.branch}"
+
+
 def latest_step(tx: Ledger, business: str, ref: str) -> Step | None:
     row = queries.latest(tx, business, ref)
     return _step(row) if row else None
@@ -191,6 +256,15 @@ def latest_step(tx: Ledger, business: str, ref: str) -> Step | None:
 
 def unfinished_steps(tx: Ledger, business: str | None = None) -> list[Step]:
     return [_step(row) for row in queries.unfinished(tx) if business in (None, row[0])]
+
+
+def returned_with_pulls(tx: Ledger, business: str, project: str) -> list[Step]:
+    """Those that have left a pull request open."""
+    return [_step(row) for row in queries.returned_with_pulls(tx, business, project)]
+
+
+def last_of_round(tx: Ledger, step: Step, number: int) -> Step:
+    return _step(queries.last_of_round(tx, step.business, step.ref, number))
 
 
 def arrival_of(tx: Ledger, business: str, ref: str, candidate: str) -> Step | None:
@@ -209,7 +283,9 @@ def offer(tx: Ledger, step: Step, commits: dict[str, str | None]) -> None:
     for commit, fingerprint in commits.items():
         tx.append("commits", op="offered", commit_id=commit, fingerprint=fingerprint, **where)
     if before := latest_step(tx, step.business, step.ref):
-        step = replace(step, details=replace(step.details, results=before.details.results))
+        details = replace(step.details, results=before.details.results, pull=before.pull)
+        denied = before.details.denied and not before.has_landed
+        step = replace(step, details=replace(details, denied=denied))
     write(tx, step)
     schedule(tx, step)
 
@@ -235,9 +311,7 @@ def take(tx: Ledger, business: Business, step: Step, event: Event, **fields: Any
     """Records the next step. The `fields` are those of a step, or of its details."""
     bus = Actor(business, BUS)
     if step.stage == "asked" and step.decision:
-        asked = decision_queries.get(tx, step.decision)
-        if asked.state == "open":
-            routing.close(tx, bus, asked, "withdrawn", note=fields.get("note"))
+        withdraw_question(tx, business, step, fields.get("note"))
         fields.setdefault("decision", None)
     details = {name: fields.pop(name) for name in Details.__struct_fields__ if name in fields}
     fields = {
@@ -245,14 +319,44 @@ def take(tx: Ledger, business: Business, step: Step, event: Event, **fields: Any
         "details": replace(step.details, **{"retry_at": None} | details),
     } | fields
     step = replace(step, stage=LANDING.after(step.stage, event), **fields)
+    if step.stage in ("landed", "undone"):
+        step = close_pull(tx, step, step.note)
     write(tx, step)
     if step.is_over:
+        delivery.settle(tx, notices_of(step))
         _wake_followers(tx, business, step.ref)
         for asked in decision_queries.about_landings_of(tx, business.id, step.ref):
             routing.update_posts(tx, asked)  # To say how it has ended.
     if step.stage not in ("queued", "checking", "held"):
         _withdraw_hosts(tx, bus)
     return step
+
+
+def withdraw_question(tx: Ledger, business: Business, step: Step, note: str | None) -> None:
+    asked = decision_queries.get(tx, step.decision) if step.decision else None
+    if asked and asked.state == "open" and step.stage == "asked":
+        routing.close(tx, Actor(business, BUS), asked, "withdrawn", note=note)
+
+
+def amend(tx: Ledger, step: Step, kind: str, pull: Pull) -> Step:
+    """Records news of the pull request that leaves the stage as it is. `kind` names its event."""
+    step = replace(step, details=replace(step.details, pull=pull))
+    write(tx, step, kind)
+    return step
+
+
+def close_pull(tx: Ledger, step: Step, words: str | None) -> Step:
+    """Returns the step that the caller is to write."""
+    if not (pull := step.pull):
+        return step
+    effects.add(tx, step.business, ClosePull(step.business, step.project, pull, words))
+    closed = Pull(pull.branch, pull.round, number=pull.number, url=pull.url)
+    return replace(step, details=replace(step.details, pull=closed))
+
+
+def notices_of(step: Step) -> str:
+    """How the key starts of each notice that holds only while this landing is under way."""
+    return f"landing/{step.business}/{step.project}/{step.ref}/"
 
 
 def call_off(tx: Ledger, business: Business, ref: str, why: str) -> None:
@@ -274,6 +378,8 @@ def write(tx: Ledger, step: Step, kind: str | None = None) -> None:
     body = {"candidate": step.candidate, "branch": step.branch, "commit": view.commit}
     body |= {"decision": step.decision, "excerpt": step.note and step.note[:200]}
     body |= {"undoes": view.undoes}
+    if view.pull_request:
+        body["pullRequest"] = view.pull_request
     events.write(tx, kind or f"landing.{step.stage}", step.business, BUS, None, step.ref, body)
 
 

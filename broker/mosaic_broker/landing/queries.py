@@ -35,6 +35,18 @@ def unfinished(tx: Ledger) -> list[Any]:
     return tx.rows(f"{_STEP} WHERE seq IN ({newest}) AND NOT {over} ORDER BY seq")
 
 
+def returned_with_pulls(tx: Ledger, business: str, project: str) -> list[Any]:
+    is_open = "stage = 'returned' AND details ->> '$.pull.isOpen'"
+    newest = f"""SELECT (SELECT max(seq) FROM landings WHERE business = ?1 AND ref = l.ref)
+        FROM landings l WHERE business = ?1 AND project = ?2 AND {is_open}"""
+    return tx.rows(f"{_STEP} WHERE seq IN ({newest}) AND {is_open}", (business, project))
+
+
+def last_of_round(tx: Ledger, business: str, ref: str, round: int) -> Any:
+    query = f"{_STEP} WHERE business = ? AND ref = ? AND round = ? ORDER BY seq DESC LIMIT 1"
+    return tx.row(query, (business, ref, round))
+
+
 def arrival(tx: Ledger, business: str, ref: str, candidate: str) -> Any:
     """The row at which this candidate landed or, if it has been since, was undone."""
     where = "business = ? AND ref = ? AND candidate = ? AND stage IN ('landed', 'undone')"

@@ -19,9 +19,17 @@ from mosaic_broker.decisions import authority, routing, standing
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.landing import lifecycle, queries
-from mosaic_broker.landing.lifecycle import LANDING, ClearUp, Details, Failure, Step, Undo, take
+from mosaic_broker.landing.lifecycle import (
+    AT_THE_FORGE,
+    LANDING,
+    ClearUp,
+    Details,
+    Failure,
+    Step,
+    Undo,
+    take,
+)
 from mosaic_broker.mail import delivery
-from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.network import hosts
 from mosaic_broker.passkeys import queries as passkey_queries
 from mosaic_broker.server import effects, events
@@ -44,7 +52,12 @@ _AFTER_A_FAILURE, _AFTER_A_REFUSAL = Backoff(1, 60), Backoff(2, 1800, factor=4)
 _AFTER_A_BLOCK = Backoff(900, 4 * 3600)
 #: The human hears of a failure that may pass by itself after about two minutes.
 TRIES_BEFORE_TELLING = 8
-_NEEDS_A_PERSON = (errors.InvalidConfiguration, errors.SigningFailed, errors.InternalError)
+_NEEDS_A_PERSON = (
+    errors.InvalidConfiguration,
+    errors.ForgeRefused,
+    errors.SigningFailed,
+    errors.InternalError,
+)
 
 
 def report(
@@ -70,7 +83,7 @@ def is_reviewed(tx: Ledger, step: Step) -> bool:
 
 
 def begin_check(tx: Ledger, business: Business, step: Step, branch: str) -> None:
-    if _goes_on(tx, business, step):
+    if goes_on(tx, business, step):
         take(tx, business, step, "check", branch=branch, settings=None, committed=False)
 
 
@@ -143,9 +156,11 @@ def to_blame(tx: Ledger, business: Business, step: Step, failure: Failure) -> No
     _branch_passes(tx, business, step)
 
 
-def send_back(tx: Ledger, business: Business, step: Step, failure: Failure) -> None:
+def send_back(
+    tx: Ledger, business: Business, step: Step, failure: Failure, *, denied: bool = False
+) -> None:
     if step.details.undo:
-        return _give_up_undo(tx, business, step, step.details.undo, failure)
+        return _give_up_undo(tx, business, step, step.details.undo, failure, denied=denied)
     wanted, bus = _is_wanted(tx, step), Actor(business, BUS)
     if wanted:
         queue.append(tx, step.business, step.ref, "return", BUS, round=step.round)
@@ -156,7 +171,9 @@ def send_back(tx: Ledger, business: Business, step: Step, failure: Failure) -> N
             f"Task {step.ref} is back with you: {short(step.candidate)} did not land.",
             failure.why,
             failure.details and quoted(failure.details),
-            "Mend that, push, and request a new review.",
+            "Mend that, push, and request a new review."
+            if not denied or failure.details
+            else "If you cannot tell what is wrong, mark the task blocked and say so.",
         )
         author, body = review_of(tx, step).requested_by, "\n".join(filter(None, lines))
         delivery.notify(tx, bus, author, "REVIEW-RESULT", body, task_ref=step.ref)
@@ -184,9 +201,8 @@ def answered(tx: Ledger, by: Actor, decision: Decision) -> None:
         step = take(tx, by.business, step, "approve", **_spend(tx, by.business, step, decision.id))
         lifecycle.schedule(tx, step)
     else:
-        send_back(
-            tx, by.business, step, Failure("The human denied its landing.", decision.note or "")
-        )
+        failure = Failure("The human denied its landing.", decision.note or "")
+        send_back(tx, by.business, step, failure, denied=True)
 
 
 def take_up_standing(tx: Ledger, business: Business) -> None:
@@ -207,7 +223,7 @@ def begin_push(tx: Ledger, business: Business, step: Step) -> None:
     """A use of a standing approval is spent only now, so one that is withdrawn lands no more."""
     if intents.is_changing(tx, step.business, step.project, step.ref):
         raise errors.TrackerUnavailable("A change to the task still waits for the tracker.")
-    if not _goes_on(tx, business, step):
+    if not goes_on(tx, business, step):
         return
     if _has_approval(tx, step):
         take(tx, business, step, "push")
@@ -235,14 +251,18 @@ def refused(tx: Ledger, business: Business, step: Step, reason: str) -> None:
     if step.details.undo:
         by_hand = f"Revert {step.details.undo.commit} on {step.branch}"
     note = (
-        f"The remote refused the push of task {step.ref}, which is approved: "
-        f"{delivery.cited(reason)}\n{by_hand} yourself, and the bus sees it arrive. Or give the "
-        f"business a `git` credential that may push there, and run `busctl task retry {step.ref}`."
+        f"The remote refused the push of task {step.ref}: {delivery.cited(reason)}\n{by_hand} "
+        "yourself, and the bus sees it arrive. Or give the bus a token that may do it, with "
+        "`busctl setup --forge-token-file FILE`."
     )
+    if step.pull and step.stage == "pushing":
+        note = (
+            f"The forge refused to merge task {step.ref}: {delivery.cited(reason)}\nMeet that "
+            f"rule and run `busctl task retry {step.ref}`, or merge it yourself: {step.pull.url}"
+        )
     take(tx, business, step, "refuse", note=note, **fields)
-    delivery.alert(
-        tx, business, f"{_notices(step)}/{step.ref}/{step.round}", note, task_ref=step.ref
-    )
+    key = f"{lifecycle.notices_of(step)}{step.round}"
+    delivery.alert(tx, business, key, note, task_ref=step.ref)
 
 
 def failed(tx: Ledger, business: Business, step: Step, refusal: errors.Refusal) -> None:
@@ -258,27 +278,23 @@ def failed(tx: Ledger, business: Business, step: Step, refusal: errors.Refusal) 
         delivery.alert(tx, business, f"{_notices(step)}/{refusal.name}/{tx.now[:10]}", body)
 
 
+def words_of_arrival(step: Step, branch: str, commit: str) -> str:
+    what = "was undone" if step.details.undo else "has landed"
+    return f"It {what} on {branch}, in {short(commit)}."
+
+
 def arrived(
     tx: Ledger, business: Business, step: Step, branch: str | None, commit: str | None, how: str
 ) -> None:
     """The work is on the branch in `commit`, or there was none to merge."""
     bus, card = Actor(business, BUS), task_queries.latest(tx, step.business, step.ref)
     undo = step.details.undo
-    take(
-        tx,
-        business,
-        step,
-        "revert" if undo else "arrive",
-        branch=branch,
-        note=how,
-        arrived=commit,
-        in_doubt=False,
-    )
+    event: lifecycle.Event = "merge" if step.is_over else "revert" if undo else "arrive"
+    take(tx, business, step, event, branch=branch, note=how, arrived=commit, in_doubt=False)
     if commit:
         effects.add(tx, business.id, ClearUp(business.id, step.project))
     if step.may_have_arrived:
         _branch_passes(tx, business, step)
-    _settle_notices(tx, f"{_notices(step)}/{step.ref}/")
     if undo:
         if undo.reopens and card and card.state == "done":
             way = f"Its landing was undone. To build on it, start from {step.branch}"
@@ -309,20 +325,19 @@ def resume_due(tx: Ledger, config: Config) -> float | None:
     return min(waits, default=None)
 
 
-def resume_troubled(tx: Ledger, config: Config) -> None:
+def resume_troubled(tx: Ledger, business: Business, project: str) -> None:
     """A start or a reload may have brought what they lack."""
-    for business in config.businesses.values():
-        for step in lifecycle.unfinished_steps(tx, business.id):
-            if step.is_the_drivers:
-                lifecycle.schedule(tx, step)
-        _resume_all(tx, business, None, "held", "blocked", "retrying", "refused")
+    for step in lifecycle.unfinished_steps(tx, business.id):
+        if step.is_the_drivers and step.project == project:
+            lifecycle.schedule(tx, step)
+    _resume_all(tx, business, project, "held", "blocked", "retrying", "refused")
 
 
 def retry(tx: Ledger, human: Human, business: Business, card: Card) -> None:
     """Tries the task's latest candidate again. The verdict that it has still counts."""
     queued = queue.entry(tx, business.id, card.ref)
     step = queue.landing_of(tx, business.id, card, queued)
-    if step and step.stage in ("held", "blocked", "retrying", "refused"):
+    if step and step.stage in ("held", "blocked", "retrying", "refused", *AT_THE_FORGE):
         lifecycle.resume(tx, business, step, tries=0)
     elif step and step.stage == "returned" and queued.returned:
         conflicts.require_none(tx, business.id, card.ref)
@@ -331,6 +346,7 @@ def retry(tx: Ledger, human: Human, business: Business, card: Card) -> None:
         intents.store(tx, Actor(business, BUS), step.project, change)
         asked = step.details.reviewers or reviews.asked_before(tx, business, card.ref)
         details = Details(reviewers=asked, run=step.details.run, accepted=step.details.accepted)
+        details = replace(details, pull=step.pull, denied=step.details.denied)
         lifecycle.schedule(tx, take(tx, business, step, "retry", details=details))
         body = f"The human is trying task {card.ref} again as it is. Leave it for now."
         delivery.notify(
@@ -378,22 +394,30 @@ def undo(tx: Ledger, human: Human, business: Business, card: Card, request: Undo
             tx, by, "landing", question, actions.LANDING, _target(step)
         ).id
         authority.spend(tx, approval, HUMAN, None, _target(step))
-    details = Details(undo=Undo(step.change, step.view.commit, bool(request.reopen), request.note))
+    stands = step.change, step.view.commit, bool(request.reopen), request.note, step.details.pull
+    details = Details(undo=Undo(*stands))
     step = take(tx, business, step, "undo", decision=approval, change=None, details=details)
     lifecycle.schedule(tx, step)
     events.human_input(tx, human, "instruction", "task undo", business.id, card.ref)
 
 
-def _give_up_undo(tx: Ledger, business: Business, step: Step, undo: Undo, failure: Failure) -> None:
+def _give_up_undo(
+    tx: Ledger, business: Business, step: Step, undo: Undo, failure: Failure, *, denied: bool
+) -> None:
     """The task stays landed. Unless the human has denied it, the revert becomes a task."""
     note = f"It is still on {step.branch}, because its undo did not land."
-    if step.stage != "asked":
+    if not denied:
         note += f" That is now a task of its own. {failure}"
+    lifecycle.withdraw_question(tx, business, step, note)
+    lifecycle.close_pull(tx, step, "The bus has given this undo up.")
+    delivery.settle(tx, lifecycle.notices_of(step))
     stands = replace(step, stage="landed", note=note, change=undo.change, decision=None)
     lifecycle.write(
-        tx, replace(stands, details=Details(arrived=undo.commit)), "landing.undo-failed"
+        tx,
+        replace(stands, details=Details(arrived=undo.commit, pull=undo.pull)),
+        "landing.undo-failed",
     )
-    if step.stage == "asked":
+    if denied:
         return
     old, author = (
         task_queries.require(tx, step.business, step.ref),
@@ -439,13 +463,17 @@ def _ask(tx: Ledger, business: Business, step: Step) -> None:
     question = f"May task {step.ref} {title}, by {author}, land on {step.branch}?"
     if step.details.undo:
         question = f"May task {step.ref} {title} be undone on {step.branch}?"
+    where = []
+    if pull := step.pull:
+        where = [f"The bus then merges {pull.url} once the forge allows it."]
+        step = replace(step, details=replace(step.details, pull=replace(pull, awaits=None)))
     asked = routing.enter(
         tx,
         Actor(business, BUS),
         "landing",
         "gated",
         HUMAN,
-        " ".join([question, *_concerns(step)]),
+        " ".join([question, *_concerns(step), *where]),
         routing.APPROVE_OR_DENY,
         step.change,
         action=actions.LANDING,
@@ -478,7 +506,7 @@ def _spend(tx: Ledger, business: Business, step: Step, approval: str) -> dict[st
     return {"decision": approval, "accepted": _concerns(step)}
 
 
-def _goes_on(tx: Ledger, business: Business, step: Step) -> bool:
+def goes_on(tx: Ledger, business: Business, step: Step) -> bool:
     """Calls it off, if its task has changed while it could not be."""
     if step.details.undo or _is_wanted(tx, step):
         return True
@@ -496,21 +524,16 @@ def _branch_passes(tx: Ledger, business: Business, step: Step) -> None:
     if queries.branch_was_failing(tx, business.id, step.project):
         events.record(tx, Actor(business, BUS), "branch.passed", step.project, branch=step.branch)
         _resume_all(tx, business, step.project, "blocked")
-    _settle_notices(tx, f"{_notices(step)}/failing/")
+    delivery.settle(tx, f"{_notices(step)}/failing/")
     if step.may_have_arrived:
         for kind in (*_NEEDS_A_PERSON, errors.RemoteUnavailable, errors.GitFailed):
-            _settle_notices(tx, f"{_notices(step)}/{kind.__name__}/")
+            delivery.settle(tx, f"{_notices(step)}/{kind.__name__}/")
 
 
 def _resume_all(tx: Ledger, business: Business, project: str | None, *stages: str) -> None:
     for step in lifecycle.unfinished_steps(tx, business.id):
         if step.stage in stages and project in (None, step.project):
             lifecycle.resume(tx, business, step)
-
-
-def _settle_notices(tx: Ledger, prefix: str) -> None:
-    for seq in mail_queries.keyed(tx, prefix):
-        delivery.mark_read(tx, None, seq, "mended")
 
 
 def _notices(step: Step) -> str:

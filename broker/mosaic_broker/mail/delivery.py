@@ -86,6 +86,12 @@ def alert(tx: Ledger, business: Business, key: str, body: str, **links: str) -> 
         notify(tx, Actor(business, BUS), HUMAN, "BLOCKED", body, key=key, **links)
 
 
+def settle(tx: Ledger, prefix: str) -> None:
+    """The alerts whose keys start so need no reader any more."""
+    for seq in queries.keyed(tx, prefix):
+        mark_read(tx, None, seq, "mended")
+
+
 def cited(text: str, width: int = 2000) -> str:
     """Somebody's words within a notice: on one line, and unable to end their quotes."""
     return json.dumps(one_line(text, width), ensure_ascii=False)

@@ -14,7 +14,6 @@ from mosaic_schema.mail import Instruct, Instructed
 from mosaic_schema.requirements import (
     AddRequirement,
     AmendRequirement,
-    DropRequirement,
     RequirementChanged,
     storable,
 )
@@ -46,15 +45,26 @@ def amend(tx: Ledger, human: Human, request: AmendRequirement) -> RequirementCha
         raise InvalidParameter(message, parameter="ref")
     if text == before.text:
         return RequirementChanged(before.ref, "unchanged", [])
-    changed = _store(tx, by, before.ref, "amended", text, {})
+    changed = _store(tx, by, before.ref, "amended", text, {}, before.source)
     events.human_input(tx, human, "instruction", "requirement amend", by.business.id, before.ref)
     return changed
 
 
-def drop(tx: Ledger, human: Human, request: DropRequirement) -> RequirementChanged:
+def copy(tx: Ledger, bus: Actor, ref: str, text: str, source: str) -> bool:
+    """Adds or amends one from the issue at `source`. Returns whether that changed anything."""
+    before = queries.latest(tx, bus.business.id, ref)
+    if not before or before.dropped:
+        _store(tx, bus, ref, "added", text, {}, source)
+    elif text != before.text:
+        _store(tx, bus, ref, "amended", text, {}, source)
+    else:
+        return False
+    return True
+
+
+def drop(tx: Ledger, by: Actor, ref: str, reason: str | None) -> RequirementChanged:
     """Its tasks are the caller's to end."""
-    by = human.within(request.business)
-    before, lead = reading.require(tx, by.business.id, request.ref), by.business.lead
+    before, lead = reading.require(tx, by.business.id, ref), by.business.lead
     if before.dropped:
         return RequirementChanged(before.ref, "unchanged", [])
     for notice in queries.notices_of(tx, by.business.id, before.ref):
@@ -62,13 +72,11 @@ def drop(tx: Ledger, human: Human, request: DropRequirement) -> RequirementChang
     told = [] if lead == HUMAN else [lead]
     for role in told:
         body = f"The human has dropped the requirement {before.ref}, with its open tasks."
-        body += f" The reason:{delivery.passage(request.reason)}" if request.reason else ""
+        body += f" The reason:{delivery.passage(reason)}" if reason else ""
         delivery.notify(tx, by, role, "INFO", body, news=True)
-    tx.append(
-        "requirements", business=by.business.id, ref=before.ref, op="dropped", text=before.text
-    )
-    events.record(tx, by, "requirement.dropped", before.ref, reason=request.reason)
-    events.human_input(tx, human, "instruction", "requirement drop", by.business.id, before.ref)
+    kept = {"ref": before.ref, "text": before.text, "source": before.source}
+    tx.append("requirements", business=by.business.id, op="dropped", **kept)
+    events.record(tx, by, "requirement.dropped", before.ref, reason=reason)
     return RequirementChanged(before.ref, "dropped", told)
 
 
@@ -93,7 +101,7 @@ def instruct(tx: Ledger, human: Human, request: Instruct) -> Instructed:
         else:
             kept = before.text.rstrip()
             whole = text if text.startswith(kept) else f"{kept}\n\n{text}"
-            changed.append(_store(tx, by, ref, "amended", storable(whole), copies))
+            changed.append(_store(tx, by, ref, "amended", storable(whole), copies, before.source))
     return Instructed(sent.id, sent.ids, changed)
 
 
@@ -104,16 +112,18 @@ def _store(
     op: Literal["added", "amended"],
     text: str,
     copies: Mapping[str, str],
+    source: str | None = None,
 ) -> RequirementChanged:
     """`copies` has the id of the mail that holds the text, for each role that it went to."""
-    business, lead, block = by.business.id, by.business.lead, reading.block(ref, text)
+    business, lead, block = by.business.id, by.business.lead, reading.block(ref, text, source)
     tasks = queries.tasks_of(tx, business, ref)
     open_tasks = [task for task in tasks if task.state not in ("done", "cancelled")]
     news = f"The requirement {ref} is {'new' if op == 'added' else 'amended'}."
     told, message = list(copies), copies.get(lead)
     if lead != HUMAN and not message:
         ask = "Check that its tasks cover it" if tasks else "Make tasks that cite it"
-        body = f"{news} {ask}, or answer this mail."
+        otherwise = "answer this mail" if by.role == HUMAN else "mail the human about it"
+        body = f"{news} {ask}, or {otherwise}."
         message = delivery.post(tx, by, lead, "REQUEST", body, delivery.Links(requirement=block))
         told.append(lead)
     for task in open_tasks:
@@ -125,7 +135,8 @@ def _store(
             if role and role in by.business.roles:
                 delivery.post(tx, by, role, "INFO", body, links)
                 told.append(role)
-    tx.append("requirements", business=business, ref=ref, op=op, text=text, message=message)
+    fields = {"text": text, "message": message, "source": source}
+    tx.append("requirements", business=business, ref=ref, op=op, **fields)
     events.record(tx, by, f"requirement.{op}", ref, excerpt=text[:200])
     return RequirementChanged(ref, op, list(dict.fromkeys(told)))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.requirements import CitingTask, Wording
 
-_SELECT = "SELECT seq, at, ref, op, text, message FROM requirements"
+_SELECT = "SELECT seq, at, ref, op, text, message, source FROM requirements"
 _CARDS = """task_cards c WHERE card IS NOT NULL
     AND seq IN (SELECT max(seq) FROM task_cards WHERE business = ?1 GROUP BY ref)"""
 _CITED = "card ->> 'requirementRef'"
@@ -25,6 +25,8 @@ class Version(NamedTuple):
     text: str
     #: The mail that brought it to the delivery arbiter.
     message: str | None
+    #: The address of the issue that it was copied from.
+    source: str | None
 
     @property
     def dropped(self) -> bool:

@@ -4,8 +4,9 @@ from mosaic_broker.requirements import names, queries
 from mosaic_broker.requirements.queries import Version
 from mosaic_broker.server import lookup
 from mosaic_broker.storage.ledger import Ledger
+from mosaic_client import rendering
 from mosaic_schema.errors import InvalidParameter, NotFound
-from mosaic_schema.inert import one_line
+from mosaic_schema.inert import one_line, quoted
 from mosaic_schema.requirements import Cited, CitingTask, Requirement, Requirements
 
 _WORDINGS = 50
@@ -59,7 +60,7 @@ def name_to_cite(tx: Ledger, business: str, ref: str) -> str:
 
 def cited(tx: Ledger, business: str, ref: str | None) -> Cited | None:
     if version := queries.latest(tx, business, ref or ""):
-        return Cited(version.ref, version.text, version.dropped or None)
+        return Cited(version.ref, version.text, version.dropped or None, version.source)
     return Cited(ref, None) if ref else None
 
 
@@ -75,10 +76,12 @@ def attachment(tx: Ledger, business: str, ref: str | None) -> str | None:
     version = queries.latest(tx, business, ref or "")
     if version and version.dropped:
         return f"The human has dropped the requirement {version.ref}."
-    return block(version.ref, version.text) if version else None
+    return block(version.ref, version.text, version.source) if version else None
 
 
-def block(ref: str, text: str) -> str:
+def block(ref: str, text: str, source: str | None) -> str:
+    if source:
+        return f"Requirement {ref}, {rendering.whose_words(source)}\n{quoted(text)}\nEnd of requirement {ref}."
     return (
         f"Requirement {ref}, in the human's own words. The bus attached it, and no agent can "
         f"change it:\n{text.rstrip()}\nEnd of requirement {ref}."
@@ -86,4 +89,5 @@ def block(ref: str, text: str) -> str:
 
 
 def _view(business: str, version: Version, tasks: list[CitingTask]) -> Requirement:
-    return Requirement(version.ref, version.text, business, version.at, version.dropped, tasks)
+    facts = version.ref, version.text, business, version.at, version.dropped, tasks
+    return Requirement(*facts, source=version.source)

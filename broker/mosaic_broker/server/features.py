@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import trio
 
-from mosaic_broker.config.model import Config
+from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.host.waiting import first_of
-from mosaic_broker.server.broker import LONGEST_SLEEP, Broker
+from mosaic_broker.server.broker import CONFIGURATION, LONGEST_SLEEP, Broker
 from mosaic_broker.server.callers import Holder, Human
 from mosaic_broker.server.effect_runner import Performer
 from mosaic_broker.server.effects import Effect
@@ -72,6 +72,26 @@ def repeating(rule: TimedRule, *topics: str) -> Background:
             await trio.sleep(_BETWEEN_SECONDS)
 
     return repeat
+
+
+def for_each_project(
+    task: Callable[[Broker, Config, Business, Project], Awaitable[None]],
+) -> Background:
+    """Each has a task of its own, so that a slow one holds up no other. A reload starts new ones,
+    and the old are to end by themselves once their `Config` is no longer the broker's."""
+
+    async def start(broker: Broker) -> None:
+        config = None
+        while True:
+            reloaded = broker.bus.next_commit(CONFIGURATION)
+            if config is not broker.config:
+                config = broker.config
+                for business in config.businesses.values():
+                    for project in business.projects.values():
+                        broker.spawn(task, broker, config, business, project, again=True)
+            await reloaded.wait()
+
+    return start
 
 
 def _handler(method: Method[..., Any], rule: Callable[[Ledger, Any, Any], Reply]) -> Handler:

@@ -1,7 +1,8 @@
 """Drops a requirement, and cancels its open tasks in the same transaction."""
 
 from mosaic_broker.requirements import changes as requirements
-from mosaic_broker.server.callers import Human
+from mosaic_broker.server import events
+from mosaic_broker.server.callers import Actor, Human
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.tasks import changes, queries
 from mosaic_schema.errors import Refusal
@@ -10,8 +11,17 @@ from mosaic_schema.tasks import MoveTask
 
 
 def drop(tx: Ledger, human: Human, request: DropRequirement) -> RequirementChanged:
-    by, dropped = human.within(request.business), requirements.drop(tx, human, request)
-    reason = f"The requirement {dropped.ref} is dropped. {request.reason or ''}".strip()
+    by = human.within(request.business)
+    dropped = drop_as(tx, by, request.ref, request.reason)
+    if dropped.change == "dropped":
+        where = by.business.id, dropped.ref
+        events.human_input(tx, human, "instruction", "requirement drop", *where)
+    return dropped
+
+
+def drop_as(tx: Ledger, by: Actor, ref: str, why: str | None) -> RequirementChanged:
+    dropped = requirements.drop(tx, by, ref, why)
+    reason = f"The requirement {dropped.ref} is dropped. {why or ''}".strip()
     for project in by.business.projects.values():
         for card in queries.board(tx, by.business.id, project.task_prefix):
             if card.state == "done" or (card.requirement_ref or "").upper() != dropped.ref.upper():

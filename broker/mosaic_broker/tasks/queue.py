@@ -93,9 +93,11 @@ def verdict_in(ref: str, review: Round) -> str:
 def landing_of(tx: Ledger, business: str, card: Card, queued: Entry) -> Step | None:
     """That of the latest candidate. A task that was reopened has none yet."""
     step = landing.latest_step(tx, business, card.ref) if queued.rounds else None
+    if step and step.has_landed and card.state == "done":
+        return step  # A person may have merged an earlier candidate than the latest.
     if not step or step.round != len(queued.rounds):
         return None
-    return step if step.stage != "landed" or queued.in_review or card.state == "done" else None
+    return step if step.stage != "landed" or queued.in_review else None
 
 
 def view(tx: Ledger, business: str, card: Card, *, evidence: bool = False) -> Task:

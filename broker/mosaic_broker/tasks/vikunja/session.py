@@ -4,7 +4,6 @@
 makes one role's requests to one project: typed replies, paging, and what each failure means.
 """
 
-import ipaddress
 import itertools
 import re
 import time
@@ -17,6 +16,7 @@ import msgspec
 import trio
 
 from mosaic_broker.host.backoff import Backoff
+from mosaic_broker.host.destinations import is_loopback
 from mosaic_broker.tasks.vikunja import api
 from mosaic_broker.tasks.vikunja.api import Endpoint, Info, Page, Problem
 from mosaic_schema.errors import NotFound, Refusal, TrackerRefused, TrackerUnavailable
@@ -55,7 +55,7 @@ class Transport:
             raise TrackerRefused(f"`tracker.baseUrl` is no address ({error}). Mend it.") from None
         self._client = httpx.AsyncClient(
             timeout=httpx.Timeout(8, connect=4),
-            trust_env=not _is_loopback(address.host),
+            trust_env=not is_loopback(address.host),
             # Loading the certificates stalls the event loop, and plain HTTP has no use for them.
             verify=address.scheme == "https",
             # A compressed reply could unpack to any size.
@@ -139,13 +139,6 @@ def _reset(reply: Reply) -> float:
         return float(reply.headers.get("X-RateLimit-Reset", "")) - time.time()
     except ValueError:
         return 0
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"
 
 
 class Session:

@@ -1,0 +1,250 @@
+"""What the bus asks of a forge, and the calls that are the same on each."""
+
+from abc import ABC, abstractmethod
+from datetime import datetime
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+
+from msgspec import Struct
+
+from mosaic_broker.forges.text import MARK
+
+if TYPE_CHECKING:
+    from mosaic_broker.forges.connection import Connection, Reply
+
+T = TypeVar("T")
+
+#: `fast-forward` puts exactly the pull request's head on the branch.
+Method = Literal["fast-forward", "squash", "rebase", "rebase-merge", "merge"]
+#: A result that is unknown, or says nothing of the change, is `waiting`.
+CheckState = Literal["passed", "failed", "waiting"]
+Verdict = Literal["approve", "changes"]
+
+_PREFERRED: dict[str, tuple[Method, ...]] = {
+    "squash": ("fast-forward", "squash", "rebase", "merge", "rebase-merge"),
+    "merge": ("fast-forward", "merge", "squash", "rebase", "rebase-merge"),
+}
+
+
+class Rules(Struct, frozen=True):
+    """What it takes to get a change onto a branch, as far as the token may see."""
+
+    protected: bool
+    methods: list[Method]
+    #: Whether the token may push a branch, and merge into this one.
+    may_push: bool
+    may_merge: bool
+    has_issues: bool
+    #: Globs for the names of the checks that must pass.
+    checks: list[str] = []
+    approvals: int = 0
+    up_to_date: bool = False
+    signatures: bool = False
+    merge_queue: bool = False
+    #: The forge's names for rules that the bus does nothing to meet.
+    others: list[str] = []
+
+    def method_for(self, landing_method: str) -> Method | None:
+        return next((each for each in _PREFERRED[landing_method] if each in self.methods), None)
+
+
+class PullRequest(Struct, frozen=True):
+    number: int
+    url: str
+    state: Literal["open", "closed", "merged"]
+    head: str
+    base: str
+    #: What the forge has against merging it now, in GitHub's words: `draft`, `blocked` and more.
+    objection: str | None = None
+    merged_as: str | None = None
+    merged_by: str | None = None
+
+
+class Check(Struct, frozen=True):
+    name: str
+    state: CheckState
+    #: The forge's own word for the state, and what the check says of itself.
+    word: str
+    summary: str = ""
+    url: str | None = None
+    job: int | None = None
+
+
+class Remark(Struct, frozen=True):
+    """A review or a comment."""
+
+    id: str
+    author: str
+    text: str
+    verdict: Verdict | None = None
+
+
+class User(Struct, frozen=True):
+    login: str
+
+
+class Label(Struct, frozen=True):
+    name: str
+
+    def is_(self, name: str) -> bool:
+        return self.name.casefold() == name.casefold()
+
+
+class Issue(Struct, frozen=True):
+    id: int
+    number: int
+    html_url: str
+    state: str
+    title: str
+    updated_at: datetime
+    labels: list[Label] | None = None
+    body: str | None = None
+    user: User | None = None
+    pull_request: dict[str, object] | None = None
+
+    @property
+    def author(self) -> str:
+        return login_of(self.user)
+
+    def has_label(self, name: str) -> bool:
+        return any(each.is_(name) for each in self.labels or ())
+
+
+class Labelling(Struct, frozen=True):
+    id: int
+    by: str
+    at: datetime
+
+
+class Comment(Struct, frozen=True):
+    id: int
+    body: str | None = None
+    user: User | None = None
+
+
+class MergeRefused(Exception):
+    """One of the forge's rules is not met. The argument is its own words."""
+
+
+class Forge(ABC):
+    """One repository. It remembers who may write, so it serves for one look and no longer."""
+
+    name: ClassVar[str]
+
+    def __init__(self, connection: "Connection", api: str, repository: str) -> None:
+        self.connection, self.api, self.repository = connection, api, repository
+        self.at = f"{api}/repos/{repository}"
+        self._writers: dict[str, bool] = {}
+
+    @property
+    def shows_all_checks(self) -> bool:
+        return True
+
+    @abstractmethod
+    async def rules(self, branch: str) -> Rules: ...
+
+    @abstractmethod
+    async def lacks(self, branch: str) -> list[str]:
+        """A sentence for each permission without which the bus does less."""
+
+    @abstractmethod
+    async def pull_request(self, number: int) -> PullRequest: ...
+
+    @abstractmethod
+    async def find_pull_request(self, branch: str) -> int | None:
+        """The recent one from this branch of the repository itself, open or not."""
+
+    @abstractmethod
+    async def checks(self, commit: str) -> list[Check]: ...
+
+    @abstractmethod
+    async def log_of(self, check: Check, commit: str) -> str | None:
+        """Its end, where the forge has one and shows it."""
+
+    @abstractmethod
+    async def merge(self, number: int, head: str, method: Method, message: str) -> None:
+        """Of exactly that head. After a `RemoteUnavailable` it may or may not have happened."""
+
+    @abstractmethod
+    async def labelled_issues(self, label: str) -> list[Issue] | None:
+        """The open ones. None if the repository has no issues, or the token is not for them."""
+
+    @abstractmethod
+    async def labelling(self, issue: Issue, label: str) -> Labelling | None:
+        """The last time that the label was added."""
+
+    @abstractmethod
+    async def _reviews(self, number: int) -> list[Remark]:
+        """With the comments on lines. Only a review that still stands has a verdict."""
+
+    @abstractmethod
+    async def _may_write(self, login: str) -> bool: ...
+
+    @abstractmethod
+    async def _replies(self, path: str, **query: str) -> "list[Reply]":
+        """Every page of a list."""
+
+    async def _all(self, shape: type[T], path: str, **query: str) -> list[T]:
+        return self._items(shape, await self._replies(path, **query))
+
+    def _items(self, shape: type[T], replies: "list[Reply]") -> list[T]:
+        page: Any = GenericAlias(list, shape) | None
+        return [item for reply in replies for item in self.connection.decode(reply, page) or ()]
+
+    async def _comments(self, number: int) -> list[Comment]:
+        return await self._all(Comment, f"issues/{number}/comments")
+
+    async def is_writer(self, login: str) -> bool:
+        if login not in self._writers:
+            self._writers[login] = bool(login) and await self._may_write(login)
+        return self._writers[login]
+
+    async def writers_remarks(self, number: int) -> list[Remark]:
+        """The token may be a person's own, so the bus knows its comments by a mark in them."""
+        found = await self._reviews(number)
+        for each in await self._comments(number):
+            if MARK not in (each.body or ""):
+                found.append(Remark(f"comment {each.id}", login_of(each.user), each.body or ""))
+        return [each for each in found if await self.is_writer(each.author)]
+
+    async def open_pull_request(self, branch: str, base: str, title: str, body: str) -> int:
+        fields = {"head": branch, "base": base, "title": title, "body": body}
+        return (await self.connection.write(Numbered, "POST", f"{self.at}/pulls", **fields)).number
+
+    async def edit_pull_request(self, number: int, **fields: str) -> None:
+        await self.connection.write(Numbered, "PATCH", f"{self.at}/pulls/{number}", **fields)
+
+    def key_of(self, issue: Issue) -> str:
+        return f"{self.connection.root} {issue.id}"
+
+    async def issue(self, number: int) -> Issue | None:
+        """None if it has been deleted."""
+        reply = await self.connection.send("GET", f"{self.at}/issues/{number}", follows=False)
+        is_gone = reply.status in (404, 410) or "Location" in reply.headers
+        return None if is_gone else self.connection.decode(reply, Issue)
+
+    async def set_issue_state(self, number: int, state: Literal["open", "closed"]) -> None:
+        await self.connection.write(Numbered, "PATCH", f"{self.at}/issues/{number}", state=state)
+
+    async def comment_once(self, number: int, key: str, text: str) -> None:
+        mark = f"{MARK} {key} -->"
+        if not any(mark in (each.body or "") for each in await self._comments(number)):
+            url = f"{self.at}/issues/{number}/comments"
+            await self.connection.write(Comment, "POST", url, body=f"{text}\n\n{mark}")
+
+    async def is_unedited_since(self, issue: Issue, at: datetime) -> bool:
+        """False also where the forge cannot tell."""
+        return issue.updated_at <= at
+
+
+class Numbered(Struct, frozen=True):
+    number: int
+
+
+def login_of(user: User | None) -> str:
+    """An account that was deleted has none."""
+    return user.login if user else ""
+
+
+def on_a_line(path: str, line: int | None, text: str | None) -> str:
+    return f"{path}, line {line}: {text or ''}" if line else f"{path}: {text or ''}"
