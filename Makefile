@@ -15,8 +15,8 @@ test: .venv/ready
 test-collector: .venv/ready .tools/collector
 	PATH="$(CURDIR)/.tools/collector/bin:$$PATH" $(BIN)/pytest -m collector
 
-test-gitea: .venv/ready .tools/gitea
-	PATH="$(CURDIR)/.tools/gitea/bin:$$PATH" $(BIN)/pytest -m gitea
+test-gitea: .venv/ready .tools/gitea .tools/github.json
+	PATH="$(CURDIR)/.tools/gitea/bin:$$PATH" $(BIN)/pytest -m gitea -n 3 --dist worksteal $(ONLY)
 
 test-harnesses: .venv/ready .tools/node/ready
 	$(BIN)/python -m tests.support.ordinary -m pytest -pno:cacheprovider -m harnesses -n 3 $(ONLY)
@@ -75,6 +75,13 @@ clean:
 
 .tools/gitea:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge gitea
+
+# GitHub's own description of its API, to which the stand-in is held.
+.tools/github.json: | .tools/node
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm pack --silent --pack-destination .tools \
+		@octokit/openapi@24.0.0
+	tar -xzOf .tools/octokit-openapi-24.0.0.tgz package/generated/api.github.com.json > $@.part
+	mv $@.part $@ && rm .tools/octokit-openapi-24.0.0.tgz
 
 .tools/node:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'nodejs>=22.19,<25'

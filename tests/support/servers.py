@@ -69,11 +69,13 @@ class _Handler(QuietHandler):
         for name, value in (headers | {"Transfer-Encoding": "chunked"}).items():
             self.send_header(name, value)
         self.end_headers()
+        if self.command == "HEAD" or status in (204, 304):
+            return
         self.close_connection = True
         with suppress(OSError):  # The client has gone, or the test cuts the reply.
-            for piece in [] if self.command == "HEAD" else pieces:
+            for piece in pieces:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
-            self.wfile.write(b"0\r\n\r\n" * (self.command != "HEAD"))
+            self.wfile.write(b"0\r\n\r\n")
             self.close_connection = False
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = serve

@@ -14,7 +14,7 @@ from mosaic_broker.cli.declaring import tell, verb, verb_group
 from mosaic_broker.config import businesses, credentials, editing, loading, schemas
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import check_name, files_in
-from mosaic_broker.doctor import Finding, machine
+from mosaic_broker.doctor import Finding, forges, machine
 from mosaic_broker.doctor.teams import of_rehearsal
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import user_name
@@ -22,7 +22,7 @@ from mosaic_broker.host.service import uninstall, unit_folder
 from mosaic_broker.landing import rehearsals
 from mosaic_broker.launcher.harnesses import HARNESSES
 from mosaic_broker.repositories.checkouts import Checkout
-from mosaic_broker.setup import drafting, starting, survey
+from mosaic_broker.setup import drafting, forge_access, starting, survey
 from mosaic_broker.setup.rehearsal import Rehearser, last_lines
 from mosaic_schema.errors import InvalidConfiguration, Usage
 from mosaic_schema.inert import inert
@@ -62,6 +62,7 @@ def _path(text: str) -> Path:
 @_suite_option
 @_prepare_option
 @click.option("--allow", multiple=True, metavar="HOST", help="For `network.allow`. Repeatable.")
+@click.option("--forge-token-file", type=_path, metavar="PATH", help="For GitHub or Gitea.")
 @click.option("--notify-file", type=_path, metavar="PATH", help="Holds an Apprise URL.")
 @click.option("--brief-at", metavar="TIME", help="When to send the daily brief, as 07:00.")
 def setup(business: str | None, root: Path, **given: Any) -> None:
@@ -74,7 +75,7 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
     places = Places.from_environment()
     choices = drafting.Choices(**given)
     root = root.resolve()
-    for file in filter(None, (choices.key_file, choices.notify_file)):
+    for file in filter(None, (choices.key_file, choices.forge_token_file, choices.notify_file)):
         credentials.check(Reference(str(file)), "that you named", [root, places.data])
     here = businesses.place_of(places, root)
     if here and business in (None, here.business.id):
@@ -98,6 +99,9 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
         if not here:
             rehearsals.forget(config.data_root, business)
         proposal = drafting.for_business(places, business, root, choices)
+        owner = config.business(business)
+        content = proposal.draft.open(owner.path)
+        forge_access.add(places, proposal, content, owner.project(project), choices)
         if here and proposal.draft.changed:
             print(inert(proposal.draft.diff()), file=sys.stderr)
             if not choices.yes and not click.confirm("Make these changes?", err=True):
@@ -208,6 +212,9 @@ def add_project(root: Path, yes: bool, id: str | None, business: str | None, **g
     rehearser = Rehearser(places, owner.id, id, choices.yes, asks=True)
     if lands:
         outcome, findings = _rehearse(rehearser)
+        config = loading.load(places)
+        owner = config.business(owner.id)
+        findings += forges.examine(config, owner, owner.project(id))
         facts |= outcome
     lines = [*last_lines(rehearser.output), *fact_lines(facts | {"Wrote": ", ".join(changed)})]
     conclude({"changed": changed, "facts": facts, "output": rehearser.output}, findings, lines)

@@ -14,7 +14,7 @@ from mosaic_broker.views import phrases
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
 from mosaic_schema.git import Diff
-from mosaic_schema.inert import inert, quoted
+from mosaic_schema.inert import inert, one_line, quoted
 from mosaic_schema.operator import Operator
 from mosaic_schema.tasks import State, Task, Verdict
 from mosaic_schema.timeline import ReadLog
@@ -59,6 +59,12 @@ def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
             name = names[task.business, task.ref]
             rows.append((name, *phrases.task_cells(task), task.requirement_ref, task.title))
         phrases.table(headings, rows, empty="There is no task.")
+        if pulls := [
+            task for task in found if task.state != "done" and rendering.pull_request(task)
+        ]:
+            print()
+            for task in pulls:
+                print(one_line(f"{names[task.business, task.ref]}: {rendering.pull_request(task)}"))
         if reserved:
             print()
             held = ((r.role, "shared" if r.shared else "exclusive", r.glob) for r in reserved)

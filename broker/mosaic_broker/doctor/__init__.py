@@ -1,7 +1,8 @@
 """`busctl doctor`: finds what could keep the bus from working here, and names each fix.
 
 A check is a generator of `Finding`s, and changes nothing. Read `machine.examine` first, which runs
-them all. `machine` has the checks of the host and the daemon, and `teams` those of each business.
+them all. `machine` has the checks of the host and the daemon, `teams` those of each business, and
+`forges` those of a project's forge.
 """
 
 from typing import Literal

@@ -12,7 +12,7 @@ from mosaic_broker.config import contracts, credentials, loading
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.t3 import Seats
 from mosaic_broker.config.variables import T3, seconds
-from mosaic_broker.doctor import Finding, Level, cause_and_fix
+from mosaic_broker.doctor import Finding, Level, cause_and_fix, forges
 from mosaic_broker.git.origins import access_to
 from mosaic_broker.host.places import Places, role_home
 from mosaic_broker.integrations import notifier
@@ -51,6 +51,7 @@ def configuration(places: Places) -> Iterator[Finding]:
         yield from t3(config, business)
         for project in business.projects.values():
             yield from remotes(config, business, project)
+            yield from forges.examine(config, business, project)
             yield from stranded_work(config, business, project)
             yield from rehearsal(config, business, project)
         unbound = []

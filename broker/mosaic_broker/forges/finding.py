@@ -41,6 +41,11 @@ def site_of(remote: str | None, settings: Settings) -> Site | None:
     return Site((named or root).rstrip("/"), found[2])
 
 
+def is_github(site: Site, settings: Settings) -> bool:
+    """As far as can be told without asking."""
+    return settings.forge_kind == "github" or bool(_GITHUB.fullmatch(site.root))
+
+
 def token_of(config: Config, business: Business) -> str | None:
     reference = business.credentials.get("git")
     if not reference:

@@ -9,11 +9,11 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from mosaic_broker.forges.connection import Connection, Reply
-from mosaic_broker.forges.interface import (
+from mosaic_broker.forges.interface import Forge, on_a_line
+from mosaic_broker.forges.model import (
     Check,
     CheckState,
     Comment,
-    Forge,
     Issue,
     Label,
     Labelling,
@@ -25,7 +25,6 @@ from mosaic_broker.forges.interface import (
     User,
     Verdict,
     login_of,
-    on_a_line,
 )
 from mosaic_schema.errors import Refusal
 

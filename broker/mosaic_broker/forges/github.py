@@ -8,23 +8,21 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from mosaic_broker.forges.connection import Connection, Reply
-from mosaic_broker.forges.interface import (
+from mosaic_broker.forges.interface import Forge, Numbered, on_a_line
+from mosaic_broker.forges.model import (
     Check,
     CheckState,
-    Forge,
     Issue,
     Label,
     Labelling,
     MergeRefused,
     Method,
-    Numbered,
     PullRequest,
     Remark,
     Rules,
     User,
     Verdict,
     login_of,
-    on_a_line,
 )
 from mosaic_schema.errors import ForgeRefused, Refusal
 

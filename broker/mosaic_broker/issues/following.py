@@ -10,7 +10,7 @@ from mosaic_broker.config.model import Business
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
 from mosaic_broker.forges import text
-from mosaic_broker.forges.interface import Issue, Labelling
+from mosaic_broker.forges.model import Issue, Labelling
 from mosaic_broker.issues import queries
 from mosaic_broker.issues.queries import Followed
 from mosaic_broker.landing import lifecycle as landing
@@ -60,9 +60,9 @@ def see(tx: Ledger, business: Business, project: str, seen: Seen) -> None:
     is_vouched = bool(labelling and labelling.id != issue.labelling)
     if labelling and is_vouched:
         issue = replace(_without_question(tx, bus, issue), labelling=labelling.id)
-    digest = hashlib.sha256(seen.text.encode(errors="replace")).hexdigest()[:32]
-    is_new = digest != issue.digest and not _question(tx, issue) and not _is_dropped(tx, bus, issue)
-    if is_vouched or is_new:
+    digest, is_dropped = _digest(seen.text), _is_dropped(tx, bus, issue)
+    is_new = digest != issue.digest and not _question(tx, issue) and not is_dropped
+    if (is_vouched or is_new) and (digest != issue.taken or is_dropped):
         issue = replace(issue, digest=digest)
         try:
             wording = storable(seen.text)
@@ -161,13 +161,10 @@ def _take(tx: Ledger, bus: Actor, issue: Followed, wording: str, vouched_by: str
         ref += f"-{issue.project}"
     if requirements.copy(tx, bus, ref, wording, issue.url):
         events.record(tx, bus, "issue.taken", ref, url=issue.url, by=one_line(vouched_by, 80))
-    return replace(issue, requirement=ref)
+    return replace(issue, requirement=ref, taken=_digest(wording))
 
 
 def _offer(tx: Ledger, bus: Actor, issue: Followed, wording: str) -> Followed:
-    version = requirement_queries.latest(tx, bus.business.id, issue.requirement or "")
-    if version and not version.dropped and version.text == wording:
-        return issue
     if issue.requirement:
         question = f"The issue {issue.url} was edited. Amend {issue.requirement} to its new text?"
     else:
@@ -210,3 +207,7 @@ def _without_question(tx: Ledger, bus: Actor, issue: Followed) -> Followed:
 def _is_dropped(tx: Ledger, bus: Actor, issue: Followed) -> bool:
     version = requirement_queries.latest(tx, bus.business.id, issue.requirement or "")
     return bool(version and version.dropped)
+
+
+def _digest(wording: str) -> str:
+    return hashlib.sha256(" ".join(wording.split()).encode(errors="replace")).hexdigest()[:32]

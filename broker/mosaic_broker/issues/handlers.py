@@ -9,7 +9,8 @@ import trio
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.variables import seconds
 from mosaic_broker.forges import finding, text
-from mosaic_broker.forges.interface import Forge, Issue
+from mosaic_broker.forges.interface import Forge
+from mosaic_broker.forges.model import Issue
 from mosaic_broker.git import screening
 from mosaic_broker.host.waiting import first_of
 from mosaic_broker.issues import following, queries

@@ -22,6 +22,8 @@ class Followed(Struct, frozen=True, rename="camel", omit_defaults=True):
     requirement: str | None = None
     #: Of the last text that was taken, or put to the human.
     digest: str | None = None
+    #: Of the last that was taken. The human may have amended the requirement since.
+    taken: str | None = None
     #: The last question about it, and the text that this offers. Without one, it offers a drop.
     decision: str | None = None
     offered: str | None = None

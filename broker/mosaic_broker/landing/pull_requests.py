@@ -16,7 +16,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from mosaic_broker.forges import finding, text
-from mosaic_broker.forges.interface import Check, Forge, MergeRefused, PullRequest, Remark, Rules
+from mosaic_broker.forges.interface import Forge
+from mosaic_broker.forges.model import Check, MergeRefused, PullRequest, Remark, Rules
 from mosaic_broker.git import changesets, screening
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.git.pushes import Update

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mosaic_broker.config.model import Business
 from mosaic_broker.config.variables import seconds
-from mosaic_broker.forges.interface import Remark
+from mosaic_broker.forges.model import Remark
 from mosaic_broker.git.pushes import PULL_BRANCHES
 from mosaic_broker.landing import lifecycle, transitions
 from mosaic_broker.landing.lifecycle import LANDING, Awaited, Failure, Pull, Step, take

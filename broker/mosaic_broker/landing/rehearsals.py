@@ -27,6 +27,8 @@ class Rehearsal(Struct, kw_only=True):
     branch: str | None = None
     commit: str | None = None
     seconds: float = 0
+    #: Whether the bus signs the commits that it makes.
+    signs: bool = False
     #: With any of these, no change can land.
     problems: list[Problem] = []
     warnings: list[Problem] = []

@@ -81,7 +81,8 @@ def attachment(tx: Ledger, business: str, ref: str | None) -> str | None:
 
 def block(ref: str, text: str, source: str | None) -> str:
     if source:
-        return f"Requirement {ref}, {rendering.whose_words(source)}\n{quoted(text)}\nEnd of requirement {ref}."
+        whose = rendering.whose_words(source)
+        return f"Requirement {ref}, {whose}\n{quoted(text)}\nEnd of requirement {ref}."
     return (
         f"Requirement {ref}, in the human's own words. The bus attached it, and no agent can "
         f"change it:\n{text.rstrip()}\nEnd of requirement {ref}."

@@ -40,6 +40,7 @@ class Choices:
     model: str | None = None
     base_url: str | None = None
     key_file: Path | None = None
+    forge_token_file: Path | None = None
     notify_file: Path | None = None
     dollars_per_day: float | None = None
     tokens_per_day: int | None = None
@@ -61,6 +62,8 @@ class Proposal:
     secrets: dict[Path, str] = field(default_factory=dict, repr=False)
     #: Whether some role has no key.
     needs_login: bool = False
+    #: The draft's `vars` in which the project's own settings go.
+    project_values: dict[str, Any] = field(default_factory=dict)
 
 
 def for_business(places: Places, id: str, root: Path, choices: Choices) -> Proposal:
@@ -155,6 +158,7 @@ def for_project(
         values = proposal.draft.open(file).setdefault("vars", {})
     elif "vars" in entry or not (len(projects) == 1 or came_first):
         values = entry.setdefault("vars", {})
+    proposal.project_values = values
     if first and "landing.branch" not in values:
         values["landing.branch"] = survey.default_branch(root)
     if choices.suites:

@@ -204,6 +204,7 @@ class Rehearser:
         with suppress(Refusal), LocalBus(self.places) as bus:
             env = processes.environment(bus.status().pid) or env
         committer = await Committer.of(origin, env | Shell.recall(self._config.data_root).env)
+        result.signs = committer.signs
         try:
             await committer.commit(f"{head}^{{tree}}", [head], "A rehearsal")
         except SigningFailed as refusal:

@@ -121,35 +121,35 @@ def _of_project(folder: Folder) -> list[object]:
 
 
 def _of_pip(root: Path) -> str:
-    settings = _says(root, "python3", "-I", "-m", "pip", "config", "list")
+    settings = output_of(root, "python3", "-I", "-m", "pip", "config", "list")
     said = " ".join(re.findall(r"(?m)(?:index-url|find-links)=.*", settings))
     if ".index-url=" in settings:
         return said
     # A system's Python may have no pip of its own, and the one that runs the bus usually has.
     for python in ("python3", sys.executable):
-        if own := _says(root, python, "-I", "-c", _PIPS_OWN):
+        if own := output_of(root, python, "-I", "-c", _PIPS_OWN):
             return f"{said} {own}"
     return said
 
 
 def _of_npm(root: Path) -> str:
-    return _says(root, "npm", "config", "get", "registry")
+    return output_of(root, "npm", "config", "get", "registry")
 
 
 def _of_yarn(root: Path) -> str:
     keys = ("registry", "npmRegistryServer")
-    return " ".join(_says(root, "yarn", "config", "get", key) for key in keys)
+    return " ".join(output_of(root, "yarn", "config", "get", key) for key in keys)
 
 
 def _of_go(root: Path) -> str:
     """Not asked in the project, whose go.mod could make it download another Go."""
-    proxy, _, sums = _says(Path("/"), "go", "env", "GOPROXY", "GOSUMDB").strip().partition("\n")
+    proxy, _, sums = output_of(Path("/"), "go", "env", "GOPROXY", "GOSUMDB").strip().partition("\n")
     if "://" in sums or "." not in sums:
         return f"{proxy} {sums}"
     return f"{proxy} https://{sums.partition('+')[0]}"
 
 
-def _says(folder: Path, *command: str) -> str:
+def output_of(folder: Path, *command: str) -> str:
     env = os.environ | {"COREPACK_ENABLE_NETWORK": "0", "COREPACK_ENABLE_AUTO_PIN": "0"}
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(

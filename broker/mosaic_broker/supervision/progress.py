@@ -79,13 +79,16 @@ def title_of(tx: Ledger, business: Business, ref: str) -> str:
 def why_stuck(step: Step) -> str | None:
     if step.stage in ("blocked", "retrying", "refused"):
         return "cannot land: " + one_line((step.note or "").partition("\n")[0], _REASON)
+    if step.pull and (step.stage == "overdue" or needs_a_person(step)):
+        return f"cannot land: {one_line(step.note or '', _REASON)} {step.pull.url}"
     return None
 
 
 def needs_a_person(step: Step) -> bool:
     """Whether a landing that `why_stuck` explains is unlikely to move without the human."""
     gave_trouble = step.stage == "retrying" and step.details.tries >= TRIES_BEFORE_TELLING
-    return step.stage == "refused" or gave_trouble
+    is_awaited = bool(step.stage == "proposed" and step.pull and step.pull.awaits == "person")
+    return step.stage in ("refused", "overdue") or gave_trouble or is_awaited
 
 
 def why_blocked(tx: Ledger, business: Business, card: Card) -> str:
@@ -119,6 +122,10 @@ def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Landed]:
             review.reviewer,
         )
         item.text = f"{title_of(tx, business, ref)}: {', '.join(facts)}"
+        if step.view.pull_request:
+            item.text += f", through {step.view.pull_request}"
+        if step.details.differs:
+            item.text += ". What the forge merged is not the tree that the bus tested"
         if ref in flaky:
             item.flaky = flaky[ref]["excerpt"]
             item.text += f". Flaky, since it passed only on a second try: {item.flaky}"
@@ -169,6 +176,8 @@ def _why(tx: Ledger, business: Business, card: Card, asked: Decision | None) -> 
         return stuck
     if card.state == "blocked":
         return why_blocked(tx, business, card)
+    if step and step.pull and step.stage == "proposed":
+        return f"is approved. {one_line(step.note or '', _REASON)} {step.pull.url}"
     if step and step.stage in ("asked", "held"):
         need = "landing" if step.stage == "asked" else "tests' host"
         return f"waits for you to approve its {need}"

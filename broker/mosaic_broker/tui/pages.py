@@ -146,7 +146,8 @@ def task(found: Task, width: int) -> Lines:
         yield from _facts(width, Comment=f"{remark.role}, {phrases.clock(remark.at)}")
         yield quotation(remark.text, width)
     if found.requirement and found.requirement.text:
-        yield Text(f"\n{one_line(found.requirement.ref)}, in your own words", "bold underline")
+        whose = f"from {source}" if (source := found.requirement.source) else "in your own words"
+        yield Text("\n" + one_line(f"{found.requirement.ref}, {whose}"), "bold underline")
         yield quotation(found.requirement.text, width)
 
 
