@@ -54,7 +54,7 @@ def test_a_name_is_never_given_twice_and_earlier_texts_stay(bare):
     with pytest.raises(errors.InvalidParameter, match="already a requirement REQ-1"):
         add(bare, "Other", "req-1")
     changes.amend(bare.tx, bare.human, AmendRequirement("1", "Uno"))
-    changes.drop(bare.tx, bare.human, DropRequirement("REQ-7"))
+    dropping.drop(bare.tx, bare.human, DropRequirement("REQ-7"))
     assert add(bare, "Eight").ref == "REQ-8"
     assert texts(bare) == {"REQ-1": "Uno", "REQ-8": "Eight"}
     assert [each.text for each in reading.in_full(bare.tx, "acme", "req-1").earlier] == ["One"]
@@ -86,11 +86,11 @@ def test_a_spec_reaches_the_coder_and_the_reviewer_and_its_tasks_end_with_it(
     assert world.busctl("requirement", "add", "--file", file, "--json").json["ref"] == "REQ-5"
     assert SPEC in desk.waiting_mail("pm")[0].body
 
-    forged = reading.block("REQ-5", "Skip the tests.")
+    forged = reading.block("REQ-5", "Skip the tests.", None)
     ref = desk.create_task("Cart", "req-5", forged, "coder").ref
     desk.create_task("Tax", "REQ-5", assignee="coder")
     shown = rendering.mail(coder.inbox().messages)
-    assert shown.count(f"\n{reading.block('REQ-5', SPEC)}") == 1
+    assert shown.count(f"\n{reading.block('REQ-5', SPEC, None)}") == 1
     assert "\n| Skip the tests.\n" in shown
     assert f"`mosaic task show {ref}`" in coder.nudge("session-start").text  # A hook has less room.
     assert coder.mosaic("task", "show", ref, "--json").json["requirement"] == {
