@@ -62,14 +62,14 @@ export function save(form) {
 // Takes out what has been sent. A recipient stays chosen, and so does what was typed meanwhile.
 export function takeOut(key, sent) {
   const draft = storage.read(PREFIX + key);
-  const shown = forms().filter((form) => keyOf(form) === key).flatMap(fieldsOf);
+  const boxes = forms().filter((form) => keyOf(form) === key).flatMap(fieldsOf);
   for (const [id, was] of Object.entries(sent)) {
     const now = draft?.fields[id];
     if (!now || was.kind === "select") continue;
     const isEdit = was.kind === "text" && was.base;
     if (isEdit) {
       now.base = was.value;
-      for (const field of shown) if (field.name === id) field.defaultValue = was.value;
+      for (const field of boxes) if (field.name === id) field.defaultValue = was.value;
     }
     if (now.value === was.value) delete draft.fields[id];
     else if (was.kind === "text" && !isEdit && now.value.startsWith(was.value)) now.value = now.value.slice(was.value.length).trimStart();
@@ -106,7 +106,7 @@ export function restore() {
   showFormless();
 }
 
-let shownBefore = "[]";
+let shown = [];
 
 // The first page also leads to those of every other page.
 function showFormless() {
@@ -117,7 +117,10 @@ function showFormless() {
   const found = unsent().filter(
     ([key, draft]) => !isShown(key, draft) && (draft.place === place() ? !isSending(key) : place() === "/"),
   );
-  if (shownBefore === (shownBefore = JSON.stringify(found))) return;
+  if (JSON.stringify(found) === JSON.stringify(shown)) return;
+  const isNew = ([key, draft]) => draft.place === place() && shown.every(([old]) => old !== key);
+  if (scrollY > 0 && found.some(isNew)) say("What you typed was not sent. It is kept at the top of this page.", "bad");
+  shown = found;
   for (const old of document.querySelectorAll(".unsent")) old.remove();
   document.getElementById("away").after(...found.map(([key, draft]) => card(key, draft)));
 }

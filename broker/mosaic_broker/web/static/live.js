@@ -70,8 +70,8 @@ async function load() {
   if (reply.redirected) throw new Failure("You are logged out.", 401);
   const page = new DOMParser().parseFromString(text, "text/html");
   if (!reply.ok || !("live" in page.body.dataset)) {
-    const words = page.querySelector("[data-words]")?.textContent;
-    throw new Failure(`This page may be out of date. ${words}`, words ? reply.status : 0);
+    const cause = page.querySelector("[data-words]")?.textContent.split(/\.( |$)/)[0];
+    throw new Failure(`${cause}, so this page may be out of date.`, cause ? reply.status : 0);
   }
   keepingPlace(() => apply(page));
 }
