@@ -104,6 +104,8 @@ def test_a_replaced_key_ends_its_link_and_a_fresh_export_still_verifies(world, b
     phone.enrol(new_link(world))
     phone.visit("/passkeys")
     phone.tap("Log out")
+    phone.sees("Log in with a passkey")
+    phone.visit("/")
     phone.tap("Log in with a passkey")
     phone.sees("Needs you")
 
@@ -148,6 +150,7 @@ def test_with_signatures_required_the_old_address_invites_to_the_new(world, serv
     world.set_variables({"decisions.requireSignature": ["deploy"]})
     (keys := world.home / "keys.txt").write_text(world.busctl("passkeys", "export").stdout)
     old, (first,) = phone.origin, fingerprints(world)
+    phone.page.goto("about:blank")
     serve.stop()
     with Proxy(world.home, serve.port) as proxy:
         if change == "port":

@@ -161,6 +161,36 @@ def test_a_note_whose_decision_has_closed_is_still_there(world, coder, phone):
     expect(phone.page.locator(".unsent")).to_have_count(0)
 
 
+def test_an_amendment_in_progress_is_kept_and_says_when_the_text_has_changed(world, phone):
+    world.desk.add_requirement("A cart.")
+    phone.visit("/requirement?business=acme&ref=REQ-1")
+    phone.page.get_by_text("Amend it").click()
+    (box := phone.page.get_by_label("The whole new text")).fill("A cart, with tax.")
+    world.desk.amend_requirement("REQ-1", "A basket.")
+    phone.sees("A basket.")
+    expect(box).to_be_focused()
+    phone.page.reload()
+    phone.sees("The text has changed since you began this draft")
+    expect(box).to_have_value("A cart, with tax.")
+    phone.tap("Amend")
+    phone.sees("Amended.")
+    assert world.desk.read_requirements().requirements[0].text == "A cart, with tax."
+    phone.visit("/")
+    expect(phone.page.locator(".unsent")).to_have_count(0)
+
+
+def test_a_draft_lasts_as_long_as_its_page_where_the_browser_stores_nothing(world, phone):
+    phone.page.add_init_script("Storage.prototype.setItem = () => { throw new Error('Full'); }")
+    box = write(phone, "Once.")
+    world.launch("pm").send("human", "Something changes.")
+    phone.sees("Something changes.")
+    expect(box).to_have_value("Once.")
+    phone.lose("/signed", arrives=True)
+    phone.tap("Send")
+    expect(box).to_have_value("")
+    assert mail_of(world) == ["Once."]
+
+
 def test_mistakes_are_sentences_and_come_before_the_passkey(world, phone):
     box = write(phone, "   ")
     phone.tap("Send")

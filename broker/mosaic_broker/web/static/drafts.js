@@ -11,7 +11,7 @@ const PREFIX = "draft ";
 // These words of a query say which thing a page is about. The others only page through it.
 const SUBJECT = ["business", "ref", "id"];
 // These hidden fields follow the newest state of that thing.
-const VERSIONS = ["candidate", "inReplyTo"];
+const VERSIONS = ["candidate", "round", "inReplyTo", "plainUpTo", "threadUpTo"];
 
 const isTick = (field) => field.type === "checkbox" || field.type === "radio";
 const isText = (field) => field.type === "textarea" || field.type === "text";

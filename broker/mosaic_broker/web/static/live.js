@@ -11,6 +11,7 @@ import { settle } from "./writes.js";
 
 // The desk answers within 15 seconds, even about a daemon that hangs.
 const ANSWER_SECONDS = 20;
+const LEAVING_SECONDS = 10;
 const parts = () => document.querySelectorAll("[id][data-live]");
 // Each part as the desk last sent it. Scripts and the reader change the page's own.
 const served = new Map([...parts()].map((part) => [part.id, part.outerHTML]));
@@ -76,8 +77,13 @@ async function load() {
   keepingPlace(() => apply(page));
 }
 
+// A browser that is leaving may cut requests off, and a reload would call its next page off.
+let leftAt = -Infinity;
+addEventListener("beforeunload", () => (leftAt = performance.now()));
+
 function report(failure) {
-  if (!(failure instanceof Failure)) throw failure;
+  if (!(failure instanceof Failure)) return reportError(failure);
+  if (performance.now() - leftAt < LEAVING_SECONDS * 1000) return;
   if (failure.status === 401) return location.reload();
   warn(failure.status ? failure.message.replaceAll("`", "") : `${silence()}, so this page may be out of date.`);
 }
@@ -94,8 +100,7 @@ export function refresh() {
       await load();
       return true;
     } catch (failure) {
-      if (failure instanceof Failure) report(failure);
-      else reportError(failure);
+      report(failure);
       return false;
     }
   });

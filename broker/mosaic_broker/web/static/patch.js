@@ -5,7 +5,7 @@
 
 import { hasText } from "./drafts.js";
 
-const SUBJECT = ["business", "id", "ref", "role", "action", "fingerprint"];
+const SUBJECT = ["business", "id", "ref", "role", "action", "state", "fingerprint"];
 
 // What a node stands for, where that can be told.
 function identity(node) {
