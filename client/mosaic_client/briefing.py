@@ -1,8 +1,8 @@
 """The brief as lines of text. Its lists are cut evenly until it fits a screen, and say so."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
+from mosaic_client import times
 from mosaic_client.rendering import money, tokens
 from mosaic_schema.briefs import Brief, Item, Progress
 from mosaic_schema.inert import one_line, short
@@ -76,11 +76,13 @@ def _lines(brief: Brief, most: int | None) -> Iterator[str]:
         shown = items if most is None or len(items) <= most + 1 else items[:most]
         for item in shown:
             business = item.business if with_business else ""
-            yield "  " + " ".join(filter(None, [label, business, name(item, projects), item.text]))
+            yield "  " + " ".join(
+                filter(None, [label, business, name(item, projects), words(item)])
+            )
         if rest := max(total, len(items)) - len(shown):
             yield "  " + f"{label} and {rest:,} more, {_REST}".lstrip()
 
-    yield f"Since {datetime.fromisoformat(brief.since).astimezone():%a %d %b %H:%M}"
+    yield f"Since {times.dated(brief.since)}"
     for heading, items, total in (
         ("Needs you", brief.needs_you, brief.needs_you_total),
         ("Stuck", brief.stuck, brief.stuck_total),
@@ -104,6 +106,10 @@ def _lines(brief: Brief, most: int | None) -> Iterator[str]:
         yield from listed(brief.claims, "", several, brief.claims_total)
     if brief.seen:
         yield "The bus saw: " + ", ".join(f"{name} {n}" for name, n in brief.seen.items())
+
+
+def words(item: Item) -> str:
+    return times.within(item.text) if item.kind in ("role", "notice") else item.text
 
 
 def name(item: Item, with_project: bool) -> str:

@@ -7,8 +7,11 @@ from msgspec.structs import replace
 
 from mosaic_client import runtime
 from mosaic_client.blocking import Link, all_messages, all_tasks
+from mosaic_schema.briefs import AskList, Listing
 from mosaic_schema.errors import UnknownName
+from mosaic_schema.limits import LIST_ITEMS
 from mosaic_schema.mail import Message
+from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
 from mosaic_schema.runs import RoleStatus
 from mosaic_schema.tasks import State, Task
@@ -41,6 +44,20 @@ class OperatorClient(Operator, Link):
             if not page.more:
                 return
             request = replace(request, after=page.after, after_report=page.after_report)
+
+    def listed(
+        self, method: Method[..., Listing], business: str | None = None, most: int | None = None
+    ) -> Listing:
+        """The first `most` of one of the human's lists, or else all of it."""
+        found = Listing([], 0, True)
+        while found.more and (most is None or len(found.items) < most):
+            limit = min(most - len(found.items), LIST_ITEMS) if most else LIST_ITEMS
+            page = self.call(method, AskList(len(found.items), limit, business=business))
+            found = Listing(found.items + page.items, page.total, page.more)
+        return found
+
+    def message(self, id: str) -> Message:
+        return self.thread(id, limit=1).messages[0]
 
     def role_status(self, role: str, business: str | None = None) -> RoleStatus:
         """One role's part of `status`."""

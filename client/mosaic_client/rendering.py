@@ -23,9 +23,9 @@ _CONSEQUENCES = {
     "landing": "Approving makes the bus put this change on the branch, and close the task.",
     "landing-host": "Approving lets each landing's tests reach this host, until you withdraw it.",
     "conflict": "The bus makes the tracker and the queue agree, as the answer says.",
-    "rounds": "With block, the bus ends the review and blocks the task. Otherwise it goes on.",
+    "rounds": "Blocking ends the review, and blocks the task. Otherwise the review goes on.",
     "issue": "Approving changes the requirement as the question says. Nothing else happens.",
-    "stall": "With restart, the bus ends the run and starts a new one. Otherwise it does nothing.",
+    "stall": "Restarting ends the run, and starts a new one. Otherwise the bus does nothing.",
 }
 _REASON_WIDTH = 160
 

@@ -6,7 +6,7 @@ import msgspec
 
 from mosaic_schema import limits
 from mosaic_schema.errors import InvalidParameter, ListTooLong, MalformedCall, TextTooLong
-from mosaic_schema.mistakes import explain
+from mosaic_schema.mistakes import explain, plainly
 from mosaic_schema.reports import Strict
 from mosaic_schema.wire import Call, Request
 
@@ -32,7 +32,7 @@ def decode_request(kind: type[R], parameters: bytes | msgspec.Raw) -> R:
         request = msgspec.json.decode(b"{}" if absent else parameters, type=kind)
     except msgspec.ValidationError as error:
         field, problem, fix = explain(kind, error)
-        message = f"`{field or 'parameters'}`: {problem}. {fix}".strip()
+        message = f"`{field or 'parameters'}`: {plainly(problem)}. {fix}".strip()
         raise InvalidParameter(message, parameter=field) from None
     except _BROKEN as error:
         raise MalformedCall(

@@ -10,12 +10,13 @@ from mosaic_schema.reports import Filed
 from mosaic_schema.requirements import Requirement
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
-from mosaic_schema.wire import Id, Limit, Line, Reply, Request, Scoped
+from mosaic_schema.wire import Id, Limit, Line, Reply, Request, Scoped, Seq
 
 
 class Search(Request):
     words: Annotated[Line, Meta(description="All must occur. End a word with * for a prefix.")]
     limit: Limit | None = None
+    skip: Seq | None = None
 
 
 class Hit(Reply):
@@ -30,6 +31,7 @@ class Hit(Reply):
 
 class Hits(Reply):
     hits: list[Hit]
+    more: bool = False
 
 
 class Show(Scoped):

@@ -104,8 +104,9 @@ class Thread(Messages, kw_only=True):
     reply_to: Annotated[Message, Meta(description="The newest that can be answered.")] | None
 
 
-class AckAsHuman(Scoped):
-    ids: list[Id] | None = None
+class AckUpTo(Scoped):
+    """Each bound is a message that was shown, so nothing that came after it is cleared unseen."""
+
     thread_up_to: (
         Annotated[Id, Meta(description="This message, and those before it in its thread.")] | None
     ) = None

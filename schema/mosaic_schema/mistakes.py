@@ -9,6 +9,27 @@ import msgspec.inspect as mi
 _FIELD = re.compile(r"field `(.*?)`", re.DOTALL)
 _SHOWN = 200
 _PLAIN = {mi.StrType: "text", mi.IntType: "a whole number", mi.FloatType: "a number"}
+_KINDS = {
+    "str": "text", "int": "a whole number", "float": "a number", "bool": "true or false",
+    "array": "a list", "object": "an object",
+}  # fmt: skip
+#: The decoder's own words are for a programmer.
+_WORDINGS = {
+    r"Expected `\w+` of length >= 1": "it is empty",
+    r"Expected `str` of length >= (\d+)": "it has fewer than {} characters",
+    r"Expected `str` of length <= (\d+)": "it has more than {} characters",
+    r"Expected `\w+` of length >= (\d+)": "it has fewer than {} items",
+    r"Expected `\w+` of length <= (\d+)": "it has more than {} items",
+    r"Expected `str` matching regex (.*)": "it does not have the form {}",
+    r"Expected `\w+` >= (\S+?)(?:\.0)?": "it is less than {}",
+    r"Expected `\w+` <= (\S+?)(?:\.0)?": "it is more than {}",
+    r"Expected `\w+` > (\S+?)(?:\.0)?": "it must be more than {}",
+    r"Expected `\w+` < (\S+?)(?:\.0)?": "it must be less than {}",
+    r"Expected `.*`, got `(\w+)`": "it cannot be {}",
+    r"Invalid enum value (.*)": "it cannot be {}",
+    r"Object missing required field .*": "it is missing",
+    r"Object contains unknown field .*": "there is no such field",
+}
 
 
 class Mistake(NamedTuple):
@@ -35,6 +56,14 @@ def explain(kind: Any, error: msgspec.ValidationError) -> Mistake:
     else:
         fix = ""  # One of our own checks, which words its own fix.
     return Mistake(".".join(filter(None, (place, name))), problem[:_SHOWN], fix)
+
+
+def plainly(problem: str) -> str:
+    """A mistake's `problem`, to follow the name of its field."""
+    for pattern, words in _WORDINGS.items():
+        if found := re.fullmatch(pattern, problem, re.DOTALL):
+            return words.format(*(_KINDS.get(part, part) for part in found.groups()))
+    return problem
 
 
 def _bare(kind: mi.Type) -> mi.Type:

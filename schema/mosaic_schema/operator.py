@@ -124,11 +124,14 @@ class Operator(Interface):
         "The unacknowledged mail of the human, or of a role. Marks nothing.",
     )
     ack = Method(
-        mail.AckAsHuman,
+        mail.Ack, mail.Acknowledged, "operator", "idempotent", "Acknowledges the human's mail."
+    )
+    ack_up_to = Method(
+        mail.AckUpTo,
         mail.Acknowledged,
         "operator",
         "idempotent",
-        "Acknowledges the human's mail: by id, a thread, or all that asks nothing.",
+        "Acknowledges a thread of the human's, or all their mail that asks nothing.",
     )
     thread = Method(mail.OpenThread, mail.Thread, "operator", "read", "A page of a mail thread.")
     needs_you = Method(

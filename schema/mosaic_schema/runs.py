@@ -139,9 +139,7 @@ class AskStatus(Scoped):
     by_person: Annotated[bool, Meta(description="Counts as the human's input.")] | None = None
 
 
-_STATES = (
-    f"Such as {', '.join(get_args(State))}. With no run: starting, restarting, failed, or null."
-)
+_STATES = f"Such as {', '.join(get_args(State))}. Unheld, also restarting or failed."
 
 
 class RoleStatus(Reply):

@@ -33,6 +33,7 @@ class ReadLog(Scoped):
     until: Id | None = None
     whole: Annotated[bool, Meta(description="Whole texts in place of excerpts.")] | None = None
     before: Annotated[Seq, Meta(description="Only rows of the bus before this.")] | None = None
+    before_report: Annotated[Seq, Meta(description="And only reports before this.")] | None = None
 
 
 class Events(Reply):

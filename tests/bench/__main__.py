@@ -3,6 +3,7 @@
 import sys
 
 from tests.bench import (
+    backlog,
     breakdown,
     git,
     guards,
@@ -23,6 +24,7 @@ PARTS = {
     "breakdown": breakdown.measure,
     "scale": scale.measure,
     "tasks": tasks.measure,
+    "backlog": backlog.measure,
     "startup": startup.measure,
     "neighbours": neighbours.measure,
     "git": git.measure,

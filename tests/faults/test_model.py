@@ -34,10 +34,9 @@ from mosaic_broker.server.callers import Actor, Holder, Human, require_holder
 from mosaic_broker.server.queries import holder_of
 from mosaic_broker.storage.stores import open_stores
 from mosaic_broker.storage.writer import Writer
-from mosaic_broker.supervision import lists
 from mosaic_schema import errors
 from mosaic_schema.decisions import Act, ListDecisions, Resolve, Withdraw
-from mosaic_schema.mail import Ack, AckAsHuman, Fetch, Instruct, Send
+from mosaic_schema.mail import Ack, Fetch, Instruct, Send
 from mosaic_schema.runs import Launch, Release, Revoke
 from mosaic_schema.standing import GrantStanding
 from mosaic_schema.wire import BUS, EVERYONE, HUMAN, Nothing
@@ -349,8 +348,8 @@ class Bus(RuleBasedStateMachine):
         role, refusal = stranger or letters[0].to, None
         if wrong := next((letter for letter in letters if letter.to != role), None):
             refusal = errors.NotPermitted if wrong in self.seen_by(role) else errors.NotFound
-        verb, request = (lists.acknowledge, AckAsHuman) if role == HUMAN else (messages.ack, Ack)
-        self.call(role, verb, request([letter.id for letter in letters]), refusal)
+        verb = messages.ack_as_human if role == HUMAN else messages.ack
+        self.call(role, verb, Ack([letter.id for letter in letters]), refusal)
         for letter in letters:
             letter.read |= not refusal
 

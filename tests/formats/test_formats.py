@@ -22,7 +22,7 @@ def test_a_store_of_format_1_opens_whole_and_takes_more(stopped):
     world.start_daemon()
     assert len(world.events("session.ended")) == 3  # Its runs are from another boot.
 
-    first, reply = world.desk.thread(world.desk.search("started").hits[0].id).messages
+    first, reply = world.desk.thread(world.desk.search("unicode").hits[0].id).messages
     assert (first.from_role, first.body) == ("pm", "Build the cart. Ünïcödé ✓")
     assert (reply.to_role, reply.in_reply_to) == ("human", first.id)
     assert [d.target for d in world.desk.open_decisions().decisions] == ["production"]

@@ -106,7 +106,7 @@ def test_a_click_approves_a_waiting_action_once(world, coder, discord):
     discord.click(message | {"id": "1"}, "deny")
     first, again = discord.click(message, "approve"), discord.click(message, "approve")
     assert sorted(map(bool, (response(discord, first), response(discord, again)))) == [False, True]
-    assert "`approve`, by `human`" in closed(discord, message)
+    assert "approved by you" in closed(discord, message)
     assert [event.body["via"] for event in world.events("decision.resolved")] == ["discord"]
     assert (
         world.events("human.input")[-1].body.items()
@@ -131,7 +131,7 @@ def test_the_message_is_updated_however_the_decision_closes_also_after_a_crash(
     discord.token = TOKEN
     world.start_daemon()
     ends = [closed(discord, message).rpartition("** ")[2] for message in messages]
-    assert ends == ["`deny`, by `human`", "withdrawn", "expired"]
+    assert ends == ["denied by you", "withdrawn", "expired"]
 
 
 def test_only_what_is_listed_can_be_answered_and_never_what_needs_a_signature(
@@ -222,3 +222,23 @@ def test_a_refused_token_is_reported_and_mail_waits_for_a_good_one(world, coder,
     until(lambda: discord.count(IDENTIFY) == 2)
     discord.click(posted(world, discord, decision), "deny")
     assert coder.outcome(decision, 60).state == "denied"
+
+
+def test_a_question_is_offered_and_closed_in_words(world, coder, stand_in):  # Field case 111.
+    connect(world, stand_in, answerable=None)
+    options = [Option("opt_a", "Whole cents"), Option("opt_b", "😀" * 200)]
+    message = posted(world, stand_in, coder.ask("Which?", options, "opt_a").id)
+    assert labels(message) == ["1. Whole cents", "2. " + "😀" * 35 + "…"]
+    until(lambda: stand_in.count(IDENTIFY))
+    stand_in.click(message, "1. Whole cents")
+    content = closed(stand_in, message)
+    assert (content.endswith("option 1, by you"), "opt" in content.replace("option", "")) == (
+        True,
+        False,
+    )
+
+
+def test_a_landings_message_comes_to_say_how_it_ended(world, landing, discord):  # Field case 107.
+    message = posted(world, discord, landing.question(landing.approved("cart")).id)
+    landing.grant()
+    until(lambda: closed(discord, message).endswith("landed under a grant"))

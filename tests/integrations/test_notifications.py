@@ -66,7 +66,7 @@ def test_a_decision_asked_twenty_times_goes_out_once(world, phone, coder):  # Fi
             coder.act("deploy", "prod", reason="The release is ready.")
     coder.send("human", "Last.")
     first, second = phone.next(), phone.next()
-    assert first["title"] == "Decision from bus in acme"
+    assert first["title"] == "Decision from coder in acme"
     assert "The release is ready." in first["message"]
     assert first["message"].endswith(f"busctl open {pending.value.details['decision'][:8]}")
     assert "Last." in second["message"]
@@ -170,3 +170,28 @@ async def test_retries_back_off_and_one_bad_message_blocks_no_other(stopped, aut
                 )
     assert attempts[:7] == [("bad", 0), ("good", 0), *(("bad", at) for at in (0, 1, 3, 7, 15))]
     assert attempts[-1][1] - attempts[-2][1] == outbound.LONGEST_PAUSE
+
+
+def test_what_needs_the_human_overtakes_a_backlog_and_is_in_words(phone, coder):
+    phone.open.clear()
+    coder.send("human", "In the post.")
+    phone.next()
+    for n in range(120):
+        coder.send("human", f"Note {n}")
+    coder.send("human", "May I?", class_="REQUEST")
+    coder.send("human", "No database.", class_="BLOCKED")
+    asked = coder.ask(
+        "Which?\nBe quick.", [Option("opt_a", "Cents"), Option("opt_b", "Floats")], "opt_a"
+    )
+    phone.open.set()
+    posts = [phone.next() for _ in range(4)]
+    assert [post["title"].partition(" from coder")[0] for post in posts] == [
+        *("Decision", "Blocked work", "Request", "Mail")
+    ]
+    assert posts[0]["message"].splitlines() == [
+        *("│ Which?", "│ Be quick.", "│ 1. Cents", "│ 2. Floats"),
+        "The answer goes to coder, and allows nothing.",
+        "3 things need you.",
+        f"busctl open {asked.id[:8]}",
+    ]
+    assert "Note 0" in posts[3]["message"]

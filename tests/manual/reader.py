@@ -24,7 +24,8 @@ _STEP = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _ID = r"\b[0-9a-f]{8}(?:-[0-9a-f-]{27}|[0-9a-f]{32})?\b"
-_TIME = r"\d{4}-[\d-]{5}T[\d:.]+Z|\d\d-\d\d [\d:]{8}|\w{3} \d\d \w{3} [\d:]{5}|\b\d+ ?[sm]\b"
+_TIME = r"\d{4}-[\d-]{5}T[\d:.]+Z|\d\d-\d\d [\d:]{8}|\b\d+ ?[sm]\b"
+_TIME += r"|\w{3} \d\d \w{3} (?:\d{4} )?[\d:]{5} [\w+-]+"
 _PIECE = re.compile(rf"(?P<id>{_ID})|(?P<time>{_TIME})|(?P<any>\s*\.\.\.\s*)|(?P<gap>\s+)|.")
 #: A person would look again until the bus has got there.
 _LOOKS = re.compile(r"(busctl|mosaic) (inbox|tasks|task show|status|log|brief|hosts list)\b")

@@ -83,7 +83,7 @@ def test_the_operator_searches_everything_and_an_agent_its_own_mail(day):
     assert {hit.kind for hit in hits} == {"message", "task", "report"}
     assert [hit.at for hit in hits] == sorted((hit.at for hit in hits), reverse=True)
     assert [hit.id for hit in day.world.desk.search('"need rounding"').hits] == [day.ids["message"]]
-    assert day.pm.search_mail("rounding").hits == []
+    assert day.pm.search_mail("understood").hits == []
     assert "| Private: invoices." in day.pm.mosaic("search", "private").stdout
     for syntax in ('"', "NEAR(a b", "text: OR", "*", "'; DROP TABLE x", "\0"):
         assert day.world.desk.search(syntax).hits == []

@@ -1,16 +1,17 @@
 """A requirement is always somebody's move, and the brief tells what became of each."""
 
+from mosaic_broker.mail import messages
 from mosaic_broker.requirements import changes
 from mosaic_broker.server import events
 from mosaic_broker.spending import usage
-from mosaic_broker.supervision import briefs, lists, stalls
+from mosaic_broker.supervision import briefs, stalls
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks.cards import Card
 from mosaic_client import briefing
 from mosaic_schema.agent import Agent
 from mosaic_schema.decisions import Option
 from mosaic_schema.egress import Use
-from mosaic_schema.mail import AckAsHuman
+from mosaic_schema.mail import Ack
 from mosaic_schema.requirements import AddRequirement, AmendRequirement, DropRequirement
 
 OPTIONS = [Option("a", "Cents"), Option("b", "Floats")]
@@ -36,7 +37,7 @@ def test_a_requirement_with_no_task_is_the_arbiters_move_until_it_asks_the_human
     asked = bare.send("pm", "human", "Which cart?", in_reply_to=bare.inbox("pm").messages[0].id)
     changes.drop(bare.tx, bare.human, DropRequirement("REQ-2"))
     assert moves(bare) == {"REQ-1": ["human"]}
-    lists.acknowledge(bare.tx, bare.human, AckAsHuman([asked.id]))
+    messages.ack_as_human(bare.tx, bare.human, Ack([asked.id]))
     assert moves(bare) == {"REQ-1": ["pm"]}
 
 

@@ -33,7 +33,7 @@ def test_two_keys_answer_a_decision_and_opening_writes_seen(world, coder):
     question = coder.ask("Which store?", OPTIONS, "sqlite").id
     deploy = gated(coder, "shop to production")
     with watch(world) as screen:
-        assert "GATED" in selected(screen.shows("Which store?", "GATED", "2 to decide"))
+        assert "GATED" in selected(screen.shows("Which store?", "GATED", "2 for you"))
         assert not coder.outcome(deploy).seen
         screen.press("Enter", "1")
         screen.shows("Answered approve")
@@ -41,7 +41,7 @@ def test_two_keys_answer_a_decision_and_opening_writes_seen(world, coder):
         assert (answered.state, answered.seen) == ("approved", True)
 
         screen.press("Enter")
-        screen.shows("sqlite (recommended): One file", "postgres: A server")
+        screen.shows("1  One file (recommended)", "2  A server")
         world.wait_for("decision.seen", subject=question)
         screen.press("n", "We expect 2 writers.", "Enter")
         screen.shows("We expect 2 writers.", "a digit answers with this note")
@@ -66,7 +66,7 @@ def test_a_changing_list_never_redirects_an_answer(world, coder):
         coder.withdraw(second)
         screen.shows("no longer open")
         screen.press("1")
-        screen.shows("DecisionClosed")
+        screen.shows("is already withdrawn")
     assert {each.id for each in world.desk.open_decisions().decisions} == {third, deploy}
 
 
@@ -77,7 +77,7 @@ def test_a_role_is_launched_written_to_paused_attached_and_stopped(world):
         screen.press("Tab", "Down", "Down", "l")
         assert "coder" in selected(screen.shows("Launched coder", "ADVISORY"))
         screen.press("l")
-        screen.shows("RoleHeld")
+        screen.shows("has held coder")
 
         screen.press("w", "Build q1.", "C-j", "Then rest.", "Enter")
         screen.shows("Sent to coder", "1 unread")
@@ -109,7 +109,7 @@ def test_everything_fits_80_by_24_and_needs_no_colour(world):
     world.desk.create_task("Build the cart", "REQ-7", assignee="coder")
     target = " ".join(f"host-{n}" for n in range(30))
     gated(coder, target)
-    asked = coder.send("human", "Which currency?").id
+    asked = coder.send("human", "Which currency?", class_="REQUEST").id
     coder.send("human", "Nearly done.")
     with watch(world, env={"NO_COLOR": "1"}) as screen:
         roles = ("pm", "cto", "coder", "reviewer")
@@ -140,7 +140,7 @@ def test_it_waits_for_the_daemon_and_misses_nothing_across_a_restart(stopped):
         stopped.stop_daemon(signal.SIGKILL)
         screen.shows("The daemon is away")
         screen.press("Tab", "w", "after", "Enter")
-        screen.shows("DaemonUnreachable")
+        screen.shows("No daemon answers")
         stopped.start_daemon()
         screen.press("Enter")
         text = screen.shows('pm: "after"', "2 unread", "Mosaic Bus", "Sent to pm")
@@ -159,7 +159,7 @@ def test_escapes_and_markup_are_inert_everywhere(world, coder):
         screen.press("2")
         screen.shows(f"Answered deny: deploy on {SPELLED}")
         screen.press("Enter")
-        screen.shows(f"| {SPELLED}", f"(recommended): {SPELLED}")
+        screen.shows(f"| {SPELLED}", f"{SPELLED} (recommended)")
         screen.press("q", "Down", "Enter")
         text = screen.shows("Mail from coder", f"| {SPELLED}")
         assert len(re.findall(r"┃ \| forged", text)) >= 4
@@ -198,7 +198,7 @@ def test_a_refused_board_is_explained(world):
 def test_a_question_is_answered_in_the_humans_own_words(world, coder):
     asked = coder.ask("Which store?", OPTIONS, "sqlite").id
     with watch(world) as screen:
-        screen.shows("1 to decide")
+        screen.shows("1 for you")
         screen.press("Enter")
         screen.shows("w own words")
         screen.press("w", "Neither: 1 file.", "Enter")
@@ -226,3 +226,64 @@ def test_at_80_by_24_a_large_team_leaves_each_panel_usable_and_a_push_shows_its_
         text = screen.shows("GATED", "Title 0", "reviewer", "created task 9")
     assert "push to v2" in selected(text)
     assert (text.count("todo") >= 4, text.count("created task") >= 3) == (True, True), text
+
+
+def test_a_daemon_that_hangs_gets_a_banner_until_it_answers_again(world):  # Field case 108.
+    with watch(world) as screen:
+        screen.shows("0 for you")
+        world.daemon.send_signal(signal.SIGSTOP)
+        try:
+            screen.shows("The daemon does not answer")
+        finally:
+            world.daemon.send_signal(signal.SIGCONT)
+        screen.shows("0 for you")
+
+
+def test_urgent_mail_leads_a_backlog_which_is_paged_and_clears_at_once(world, coder):
+    for n in range(60):
+        coder.send("human", f"Note {n}.")
+    coder.send("human", "No database.", class_="BLOCKED")
+    with watch(world) as screen:
+        assert "No database." in selected(screen.shows("1 for you", "0 stuck", "60 to read"))
+        screen.press("End")
+        screen.shows("10 more to read")
+        screen.press("Enter")
+        screen.shows("of 62")  # With the gap where that row was.
+        screen.press("A")
+        screen.shows("That is all 60")
+        screen.press("y")
+        screen.shows("1 for you", "0 to read")
+
+
+def test_what_is_stuck_is_listed_with_its_reason_and_opens(world, coder):
+    ref = world.desk.create_task("Tax", "REQ-1", assignee="coder").ref
+    coder.move_task(ref, "blocked", reason="No table.")
+    with watch(world) as screen:
+        screen.shows('is blocked: "No table."')
+        screen.press("End", "Enter")
+        screen.shows(f"Task {ref}")
+
+
+def test_keys_in_a_thread_act_on_all_that_it_shows(world, coder):  # Field case 109.
+    first = coder.send("human", "Which cart?", class_="REQUEST").id
+    newest = coder.send("human", "Or rather, which till?", in_reply_to=first).id
+    with watch(world) as screen:
+        screen.shows("1 for you")
+        screen.press("Enter")
+        screen.shows("The rest of the thread")
+        screen.press("r", "The new one.", "Enter")
+        screen.shows("0 for you", "0 to read")
+    assert coder.inbox().messages[-1].in_reply_to == newest
+
+
+def test_a_role_between_restarts_is_shown_and_stopped(world, up):
+    with watch(world) as screen:
+        screen.shows("0 for you")
+        screen.press("Tab", "Down", "Down")
+        up("exit 3")
+        world.wait_for("session.ended", count=4)
+        screen.shows("l launch  s stop")
+        screen.press("s")
+        screen.shows("Stop coder?")
+        screen.press("y")
+        world.wait_for("restart.cancelled")

@@ -8,6 +8,7 @@ import click
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
 from mosaic_broker.views import phrases
+from mosaic_client import times
 from mosaic_schema.actions import ACTIONS, LANDING
 from mosaic_schema.inert import short
 from mosaic_schema.standing import Also, Standing
@@ -85,7 +86,7 @@ def _draw_standing(approvals: list[Standing]) -> None:
     rows = []
     for each in approvals:
         target = f"{each.target}, also {' and '.join(each.also)}" if each.also else each.target
-        used, until = f"{each.used}/{each.uses}", phrases.clock(each.until)
+        used, until = f"{each.used}/{each.uses}", times.dated(each.until)
         rows.append((short(each.id), each.role, each.action, used, until, target))
     headings = ("Id", "Role", "Action", "Used", "Until", "Target")
     phrases.table(headings, rows, empty="None is in force.")

@@ -1,29 +1,45 @@
 """The verbs with which the human answers and instructs."""
 
 from functools import partial
+from itertools import groupby
 from typing import get_args
 
 import click
 
 from mosaic_broker.cli import params
-from mosaic_broker.cli.declaring import connection, tell, verb
+from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.cli.tasks import page
+from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.views import phrases
 from mosaic_client import rendering
 from mosaic_client.blocking import all_decisions
-from mosaic_client.console import text_or_stdin
+from mosaic_client.console import print_json, text_or_stdin
+from mosaic_schema.briefs import Listed
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.mail import Message
 from mosaic_schema.mail_classes import MailClass
+from mosaic_schema.operator import Operator
+from mosaic_schema.wire import HUMAN
+
+_PAGE = 50
+#: By the kind of a listed item. Any other is one line.
+_LOOKS = {"decision": "decision", "mail": "letter", "notice": "letter"}
 
 
-@verb("inbox", "inbox coder")
+@verb("inbox", "inbox --page 2", "inbox coder")
 @click.argument("role", required=False)
 @click.option("--role", "named", hidden=True)
+@click.option(
+    "--page",
+    "number",
+    type=click.IntRange(1, 10**9),
+    default=1,
+    help=f"Each has {_PAGE} of what needs you, and of your other mail.",
+)
 @params.only_business
-def inbox(role: str | None, named: str | None, business: str | None) -> None:
-    """Show open decisions and your mail, or look at a role's.
+def inbox(role: str | None, named: str | None, number: int, business: str | None) -> None:
+    """Show what needs you and your other mail, or look at a role's.
 
     Looking marks nothing as delivered or read.
     """
@@ -34,31 +50,91 @@ def inbox(role: str | None, named: str | None, business: str | None) -> None:
         for decision in all_decisions(bus.open_decisions)
         if role in (None, decision.route_to) and business in (None, decision.business)
     ]
-    messages = bus.waiting_mail(role, business)
     several = len(bus.status().projects) > 1
-    waiting = {"decisions": decisions, "messages": messages}
-    tell(waiting, partial(_draw, decisions, messages, several))
+    if role not in (None, HUMAN):
+        messages = bus.waiting_mail(role, business)
+        waiting = {"decisions": decisions, "messages": messages}
+        tell(waiting, partial(_draw_for_role, decisions, messages, several))
+    elif as_json():
+        needs = bus.listed(Operator.needs_you, business).items
+        messages = bus.waiting_mail(role, business)
+        print_json({"decisions": decisions, "messages": messages, "needsYou": needs})
+    else:
+        _draw_for_human(bus, decisions, number, business, several)
 
 
-def _draw(decisions: list[Decision], messages: list[Message], several: bool) -> None:
+def _draw_for_role(decisions: list[Decision], messages: list[Message], several: bool) -> None:
     from mosaic_broker.views import blocks
 
-    if decisions:
-        rows = []
-        for decision in decisions:
-            matter = rendering.matter(decision)
-            if not decision.action:
-                matter = one_line(matter, 200)
-            sender = phrases.role_name(decision.business, decision.raised_by_role, several)
-            keys = " ".join(option.key for option in decision.options)
-            age = phrases.age(decision.at)
-            rows.append((short(decision.id), age, sender, decision.route_to, keys, matter))
-            rows.append(("", "", "", "", "", rendering.consequence(decision)))
-        phrases.table(("Id", "Age", "From", "For", "Options", "Decision"), rows)
-        print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
+    _draw_decisions(decisions, several)
     blocks.mail(messages, with_business=several)
     if not decisions and not messages:
         print("Nothing is waiting.")
+
+
+def _draw_for_human(
+    bus: LocalBus, decisions: list[Decision], number: int, business: str | None, several: bool
+) -> None:
+    skip, by_id = (number - 1) * _PAGE, {decision.id: decision for decision in decisions}
+    needs = bus.needs_you(skip, _PAGE, business=business)
+    plain = bus.plain_mail(skip, _PAGE, business=business)
+    if not (needs.total or plain.total or decisions):
+        print("Nothing is waiting.")
+    for heading, listing in (("Needs you", needs), ("Other mail", plain)):
+        if listing.total:
+            shown = len(listing.items)
+            part = (
+                f", of which {skip + 1:,} to {skip + shown:,}" if 0 < shown < listing.total else ""
+            )
+            click.secho(f"{heading}: {listing.total:,}{part}", bold=True)
+        for kind, items in groupby(listing.items, lambda item: _LOOKS.get(item.kind, "line")):
+            _draw_items(bus, kind, list(items), by_id, several)
+        if listing.more:
+            print(f"`busctl inbox --page {number + 1}` shows the next.\n")
+    listed = {item.id for item in needs.items}
+    others = [each for each in decisions if each.route_to != HUMAN and each.id not in listed]
+    if others and number == 1:
+        click.secho(f"With an arbiter: {len(others):,}", bold=True)
+        _draw_decisions(others, several)
+
+
+def _draw_items(
+    bus: LocalBus, look: str, items: list[Listed], decisions: dict[str, Decision], several: bool
+) -> None:
+    from mosaic_broker.views import blocks
+
+    if look == "decision":
+        found = (decisions.get(item.id) or bus.show(item.id).decision for item in items)
+        _draw_decisions([decision for decision in found if decision], several)
+    elif look == "letter":
+        blocks.mail([bus.message(item.id) for item in items], with_business=several)
+    else:
+        rows = [
+            (i.reason, phrases.age(i.at), phrases.role_name(i.business, i.id, several), i.text)
+            for i in items
+        ]
+        phrases.table(("Why", "Age", "Of", "What"), rows)
+        print()
+
+
+def _draw_decisions(decisions: list[Decision], several: bool) -> None:
+    rows = []
+    for decision in decisions:
+        matter = rendering.matter(decision)
+        if not decision.action:
+            matter = rendering.gist(matter, 200)
+        sender = phrases.role_name(decision.business, decision.raised_by_role, several)
+        keys = " ".join(option.key for option in decision.options)
+        age = phrases.age(decision.at)
+        rows.append((short(decision.id), age, sender, decision.route_to, keys, matter))
+        if decision.kind == "question":  # `resolve` takes the key, which may say nothing.
+            rows += [
+                ("", "", "", "", "", f"{o.key}: {one_line(o.text, 100)}") for o in decision.options
+            ]
+        rows.append(("", "", "", "", "", rendering.consequence(decision)))
+    if rows:
+        phrases.table(("Id", "Age", "From", "For", "Options", "Decision"), rows)
+        print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
 
 
 @verb("open 9c41", "open 9c41 --diff", name="open")
@@ -88,7 +164,7 @@ def open_decision(id: str, diff: bool) -> None:
 def resolve(id: str, choice: str, note: str | None) -> None:
     """Answer a decision with one of its options."""
     decision = connection().resolve(id, choice, note)
-    tell(decision, f"{decision.choice}: {one_line(rendering.matter(decision), 200)}")
+    tell(decision, f"{decision.choice}: {rendering.gist(rendering.matter(decision), 200)}")
 
 
 @verb("answer 9c41 'Neither. Keep it in the session.'")
@@ -118,8 +194,19 @@ def send(role: str, text: str, class_: MailClass | None, **fields: str | None) -
     tell(sent, "\n".join([f"Sent {', '.join(map(short, sent.ids))}.", *made]))
 
 
-@verb("ack 3f2a 77b0")
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
-def ack(ids: tuple[str, ...]) -> None:
+@verb("ack 3f2a 77b0", "ack --thread 3f2a", "ack --plain")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--thread", metavar="ID", help="The whole thread that this message is in.")
+@click.option("--plain", is_flag=True, help="All mail that asks nothing of you.")
+@params.only_business
+def ack(ids: tuple[str, ...], thread: str | None, plain: bool, business: str | None) -> None:
     """Acknowledge your mail, which takes it out of your inbox."""
-    tell(connection().ack(list(ids)), f"Acknowledged {len(ids)}.")
+    if not (ids or thread or plain):
+        raise click.UsageError("Give the ids of the mail, or --thread, or --plain.")
+    bus = connection()
+    newest = bus.plain_mail(limit=1, business=business).items if plain else []
+    last = bus.thread(thread, limit=1).newest.id if thread else None
+    done = bus.ack(list(ids))
+    if last or newest:
+        done.count += bus.ack_up_to(last, newest[0].id if newest else None, business=business).count
+    tell(done, f"Acknowledged {done.count:,}.")

@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.integrations import otlp
-from mosaic_broker.views import blocks, phrases, sentences
+from mosaic_broker.views import blocks, phrases, sentences, timelines
 from mosaic_broker.views.blocks import progress
 from mosaic_client import rendering
 from mosaic_client.blocking import all_messages
@@ -71,8 +70,7 @@ def log(kinds: tuple[str, ...], everything: bool, follow: bool, raw: bool, **fil
             shown = (event for event in events if kinds or not sentences.is_routine(event))
             lines = (sentences.Line(event, sentences.sentence(event)) for event in shown)
         elif request.last:  # It counts lines, and a line may stand for many events.
-            recent = bus.events(replace(request, last=limits.LIST_ITEMS))
-            lines = deque(sentences.folded(recent), request.last)
+            lines = timelines.latest(bus, request.last, request).lines
         else:
             lines = sentences.folded(events)
         for each in lines:
@@ -165,16 +163,23 @@ def _draw_story(story: Story) -> None:
 @verb("search rounding", "search '\"tax table\"' invoic*")
 @click.argument("words", nargs=-1, required=True)
 @click.option("-n", "--limit", type=click.IntRange(1, limits.LIST_ITEMS), help="[default: 20]")
-def search(words: tuple[str, ...], limit: int | None) -> None:
+@click.option("--skip", type=click.IntRange(0, 2**62), default=0, help="Leave out the newest hits.")
+def search(words: tuple[str, ...], limit: int | None, skip: int) -> None:
     """Search mail, requirements, tasks, decisions and reports."""
     with progress("Searching"):
-        found = connection().search(" ".join(words), limit)
+        found = connection().search(" ".join(words), limit, skip)
     rows = []
     for hit in found.hits:
         id = hit.id if hit.kind in ("task", "requirement") else short(hit.id)
-        rows.append((hit.kind, id, phrases.clock(hit.at), hit.role, hit.excerpt))
-    headings = ("Kind", "Id", "At", "From", "Text")
-    tell(found, partial(phrases.table, headings, rows, empty="Nothing has those words."))
+        rows.append((hit.kind, id, phrases.clock(hit.at), hit.role, " ".join(hit.excerpt.split())))
+
+    def draw() -> None:
+        empty = "Nothing more has those words." if skip else "Nothing has those words."
+        phrases.table(("Kind", "Id", "At", "From", "Text"), rows, empty=empty)
+        if found.more:
+            print(f"There are more. `--skip {skip + len(rows)}` shows the next.")
+
+    tell(found, draw)
 
 
 @verb("measures", "measures --since 7d --json")

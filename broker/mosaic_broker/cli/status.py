@@ -11,12 +11,14 @@ import click
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.views import phrases
-from mosaic_client import briefing, rendering
+from mosaic_client import briefing, rendering, times
 from mosaic_schema.egress import Spent, Usage
 from mosaic_schema.inert import one_line, short
+from mosaic_schema.operator import Operator
 from mosaic_schema.runs import TeamStatus
+from mosaic_schema.wire import BUS
 
-_UNLIMITED = 400
+_UNLIMITED, _IN_JSON = 400, 250
 _ROWS, _BAR = 10, 20
 
 
@@ -24,11 +26,17 @@ _ROWS, _BAR = 10, 20
 @params.only_business
 def status(business: str | None) -> None:
     """Show who holds each role, and what waits for you."""
-    team = connection().status(by_person=not as_json(), business=business)
-    tell(team, lambda: _draw_status(team))
+    bus = connection()
+    team = bus.status(by_person=not as_json(), business=business)
+
+    def draw() -> None:
+        lists = (bus.needs_you, bus.plain_mail)
+        _draw_status(team, *(read(limit=1, business=business).total for read in lists))
+
+    tell(team, draw)
 
 
-def _draw_status(team: TeamStatus) -> None:
+def _draw_status(team: TeamStatus, needs: int, plain: int) -> None:
     several = len({role.business for role in team.roles}) > 1
     phrases.table(
         ("Role", "State", "Active", "Run", "For", "Harness", "Mode", "Network", "Unread"),
@@ -56,10 +64,9 @@ def _draw_status(team: TeamStatus) -> None:
     for what, who in guarded.items():
         print(f"In force for {', '.join(who)}: {what}.")
     if notes := [f"{r.role} is {r.state}: {r.state_note}." for r in team.roles if r.state_note]:
-        print("", *map(one_line, notes), sep="\n")
-    if team.open_decisions or team.unread:
-        print(f"\nOpen decisions: {team.open_decisions}. Mail for you: {team.unread}.", end=" ")
-        print("See `busctl inbox`.")
+        print("", *(one_line(times.within(note)) for note in notes), sep="\n")
+    if needs or plain:
+        print(f"\nNeeds you: {needs:,}. Other mail: {plain:,}. See `busctl inbox`.")
     if team.reload_needed:
         print("\nConfiguration files have changed. `busctl reload` applies them.")
 
@@ -82,7 +89,15 @@ def revoke(role: str, reason: str, business: str | None) -> None:
 @params.only_business
 def brief(since: str | None, whole: bool, business: str | None) -> None:
     """Show what needs you, and what became of each requirement."""
-    found = connection().brief(since, business=business)
+    bus = connection()
+    found = bus.brief(since, _IN_JSON if as_json() else None, business=business)
+    if whole:
+        found.needs_you = bus.listed(Operator.needs_you, business).items
+        found.stuck = bus.listed(Operator.stuck, business).items
+        plain = bus.listed(Operator.plain_mail, business).items
+        found.claims = [item for item in plain if item.who != BUS]
+        found.needs_you_total, found.stuck_total = len(found.needs_you), len(found.stuck)
+        found.claims_total = len(found.claims)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED
     tell(found, "\n".join(briefing.all_lines(found) if whole else briefing.lines(found, width)))
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta
 
 from mosaic_schema.errors import InvalidConfiguration
-from mosaic_schema.mistakes import explain
+from mosaic_schema.mistakes import explain, plainly
 
 T = TypeVar("T")
 
@@ -113,7 +113,7 @@ def shaped(value: Any, kind: type[T], path: Path, field: str = "") -> T:
         if form:
             problem, fix = "this text has the wrong form", f"Give {form}."
         where = ".".join(filter(None, (field, inner))).replace(".[", "[")
-        raise invalid(path, where, f"{problem}. {fix}".strip()) from None
+        raise invalid(path, where, f"{plainly(problem)}. {fix}".strip()) from None
 
 
 def check_name(name: str, path: Path, field: str) -> None:

@@ -110,6 +110,11 @@ def kind_of(tx: Ledger, id: str) -> DecisionKind:
     return kind
 
 
+def text_of_option(tx: Ledger, id: str, key: str) -> str:
+    query = "SELECT value ->> 'text' FROM decisions d, json_each(options) WHERE d.id = ?"
+    return str(tx.value(f"{query} AND value ->> 'key' = ?", (id, key)))
+
+
 def find(tx: Ledger, reader: Actor | None, prefix: str) -> Decision:
     """A role finds the decisions of its business. None finds any."""
     query = "SELECT id FROM decisions WHERE ifnull(business = :business, 1)"

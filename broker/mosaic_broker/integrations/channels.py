@@ -21,13 +21,16 @@ from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.host import processes
 from mosaic_broker.host.processes import run_mark
 from mosaic_broker.integrations import notifier
+from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.passkeys import queries as passkey_queries
 from mosaic_broker.server.callers import Human
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_client import rendering
+from mosaic_broker.storage.pending import Sort
+from mosaic_broker.supervision import lists
+from mosaic_client import rendering, times
 from mosaic_schema.decisions import Decision, Resolve
 from mosaic_schema.errors import InvalidConfiguration
-from mosaic_schema.inert import inert, short
+from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.mail import Message
 from mosaic_schema.runs import Reference
 from mosaic_schema.wire import BUS
@@ -42,6 +45,16 @@ _NOTIFIER_SAYS = {
 _FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "@<>[]*_~`|#&\\{}"}
 _COLON = re.compile(r":(?=\S)")  # As in a link, or an emoji's code.
 _CHARACTERS, _LINES = 900, 15
+#: For each sort of mail, what it is called. The most urgent is first, and is sent first.
+HEADINGS: dict[Sort, str] = {
+    "pointer": "Review",
+    "landing": "Trouble",
+    "notice": "Trouble",
+    "blocked": "Blocked work",
+    "request": "Request",
+    "claim": "Mail",
+    "news": "Mail",
+}
 
 #: Gives an answer of the human's, with all that follows from it.
 Resolver = Callable[[Ledger, Human, Resolve], object]
@@ -118,7 +131,9 @@ class Notification(Channel):
 
     async def attempt(self, tx: Ledger, message: Message) -> Arrived:
         decision = decision_queries.get(tx, message.decision) if message.decision else None
-        title, body = notification(message, decision, self.desk(tx))
+        sort, business = mail_queries.sort_of(tx, message.seq), self.config.business(self.business)
+        waiting = lists.page(lists.needs_you(tx, [business]), limit=1).total
+        title, body = notification(message, sort, decision, waiting, self.desk(tx))
         try:
             url = credentials.read(self.url, str(self.address), self.config.worked_in())
         except InvalidConfiguration:  # Its words hold a path, which the record must not.
@@ -141,25 +156,46 @@ async def _kill_group(process: trio.Process) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def notification(message: Message, decision: Decision | None, desk: str | None) -> tuple[str, str]:
-    """The title and the body. `decision` is the one that the message is about.
+def notification(
+    message: Message, sort: Sort, decision: Decision | None, waiting: int, desk: str | None
+) -> tuple[str, str]:
+    """The title and the body. `decision` is the one that the message is about, and `waiting` is
+    how many things need the human in all.
 
     `desk` is the address of the web desk. The link to it is the bus's own, and the only one.
     """
-    what = "Decision" if message.class_ == "DECISION" and message.decision else "Mail"
-    title = f"{what} from {message.from_role} in {message.business}"
-    text = inert("\n".join(filter(None, [message.body, decision.question if decision else None])))
-    room = 2 if message.from_role == BUS and message.class_ == "INFO" else 1  # The brief.
-    shown = "\n".join(text[: _CHARACTERS * room].split("\n")[: _LINES * room])
-    if shown != text:
-        shown += "…"
-    lines = [f"│ {line}" for line in shown.split("\n")]
+    sender = decision.raised_by_role if decision else message.from_role
+    what = "Decision" if decision else HEADINGS[sort]
+    title = f"{what} from {'the bus' if sender == BUS else sender} in {message.business}"
+    room = 2 if sort == "news" else 1  # The brief.
+    lines = _excerpt(_words(message, decision), _CHARACTERS * room, _LINES * room)
     if decision and decision.state == "open":
+        if not decision.action:
+            lines += [f"│ {n}. {one_line(o.text, 70)}" for n, o in enumerate(decision.options, 1)]
         lines.append(rendering.consequence(decision))
+    if waiting > 1:
+        lines.append(f"{waiting:,} things need you.")
     way = f"open {short(message.decision)}" if message.decision else f"show {short(message.id)}"
     page = f"decisions/{message.decision}" if message.decision else f"mail/{message.id}"
     link = f"\n{desk}/{page}" if desk else ""
     return plain(title), plain("\n".join([*lines, f"busctl {way}"])) + link
+
+
+def _words(message: Message, decision: Decision | None) -> str:
+    """A decision's own notice is worded for an agent, with ids and the keys of its options."""
+    own = times.within(message.body) if message.from_role == BUS else message.body
+    if not decision:
+        return own
+    parts = [own] if message.class_ != "DECISION" else []
+    if decision.action and decision.raised_by_role != BUS:
+        parts.append(one_line(rendering.matter(decision)))
+    return "\n".join([*parts, decision.question])
+
+
+def _excerpt(text: str, characters: int, lines: int) -> list[str]:
+    whole = inert(text)
+    shown = "\n".join(whole[:characters].split("\n")[:lines])
+    return [f"│ {line}" for line in (shown if shown == whole else f"{shown}…").split("\n")]
 
 
 def plain(text: str) -> str:

@@ -4,6 +4,7 @@ The log is the only queue: a sender takes each unacknowledged message along its 
 says that it has arrived. Discord's and T3's modules load only where a business uses them.
 """
 
+import heapq
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -20,6 +21,7 @@ from mosaic_broker.decisions.routing import UpdatePost
 from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.host.waiting import first_of
 from mosaic_broker.integrations.channels import (
+    HEADINGS,
     Channel,
     Command,
     Notification,
@@ -35,6 +37,7 @@ from mosaic_broker.server.effect_runner import Performer
 from mosaic_broker.server.features import Feature
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.writer import Writer
+from mosaic_broker.supervision import lists
 from mosaic_schema.errors import Refusal
 from mosaic_schema.wire import HUMAN
 
@@ -133,26 +136,29 @@ async def _listen(resolve: Resolver, broker: Broker, bot: tuple[str, Any]) -> No
 async def carry(bus: Writer[Ledger], channel: Channel) -> None:
     """Runs until cancelled. A message whose arrival was not yet recorded then is sent again.
 
-    New mail is tried at once. What has failed takes turns, with growing pauses, so a message that
-    can never arrive holds up no other.
+    New mail is tried at once, and what needs the human before any backlog of their other mail. What
+    has failed takes turns, with growing pauses, so a message that can never arrive holds up no
+    other.
     """
     tx = bus.store
     backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
     retry_at = 0.0
     after = 0
-    fresh, failed = deque[int](), deque[int]()
+    fresh, failed = list[tuple[int, int]](), deque[int]()  # The first is a heap, by urgency.
     while True:
         await trio.lowlevel.checkpoint()
         arrived = bus.next_commit(delivery.mailbox(channel.business, channel.role))
-        if not fresh:
-            unread = mail_queries.unread(tx, channel.business, channel.role, after, _PAGE)
-            fresh.extend(message.seq for message in unread)
-            after = max(fresh, default=after)
+        unread = list(mail_queries.unread(tx, channel.business, channel.role, after, _PAGE))
+        for message in unread:
+            heapq.heappush(fresh, (_urgency(tx, message.seq), message.seq))
+            after = message.seq
+        if len(unread) == _PAGE:
+            continue
         wait = retry_at - trio.current_time() if failed else None
         if not fresh and (wait is None or wait > 0):
             await first_of(arrived, seconds=wait)
             continue
-        seq = (fresh or failed).popleft()
+        seq = heapq.heappop(fresh)[1] if fresh else failed.popleft()
         if mail_queries.needs_no_delivery(tx, seq, channel.way):
             continue
         if await _deliver(bus, channel, seq):
@@ -161,6 +167,13 @@ async def carry(bus: Writer[Ledger], channel: Channel) -> None:
         else:
             failed.append(seq)
             retry_at = trio.current_time() + backoff.next()
+
+
+def _urgency(tx: Ledger, seq: int) -> int:
+    """Plain mail keeps its order, and so does all mail to a role."""
+    asking = [sort for sort in HEADINGS if sort not in lists.PLAIN]
+    sort = mail_queries.sort_of(tx, seq)
+    return asking.index(sort) if sort in asking else len(asking)
 
 
 async def _deliver(bus: Writer[Ledger], channel: Channel, seq: int) -> bool:

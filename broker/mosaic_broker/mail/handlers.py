@@ -131,6 +131,12 @@ def feature(authorise: Authorise) -> Feature:
             Agent.send: partial(send, authorise),
             Agent.ack: ack,
             **for_agents({Agent.thread: messages.thread}),
-            **for_operator({Operator.inbox: messages.look, Operator.thread: messages.open_thread}),
+            **for_operator(
+                {
+                    Operator.inbox: messages.look,
+                    Operator.ack: messages.ack_as_human,
+                    Operator.thread: messages.open_thread,
+                }
+            ),
         }
     )

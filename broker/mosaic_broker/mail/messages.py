@@ -11,6 +11,7 @@ from mosaic_schema import limits
 from mosaic_schema.errors import KeyReused, NotPermitted, TextTooLong, UnknownName
 from mosaic_schema.mail import (
     Ack,
+    Acknowledged,
     Fetch,
     Instruct,
     Look,
@@ -113,6 +114,21 @@ def ack(tx: Ledger, reader: Actor, request: Ack) -> Done:
     for seq in own(tx, reader, request.ids):
         delivery.mark_read(tx, reader.run_id, seq)
     return Done()
+
+
+def ack_as_human(tx: Ledger, human: Human, request: Ack) -> Acknowledged:
+    seqs = (own(tx, human.within(find(tx, None, id).business), [id])[0] for id in request.ids)
+    return mark_read_by_human(tx, human, list(seqs))
+
+
+def mark_read_by_human(tx: Ledger, human: Human, seqs: list[int]) -> Acknowledged:
+    before = tx.head.seq
+    for seq in seqs:
+        delivery.mark_read(tx, None, seq)
+    count = tx.head.seq - before
+    if count:
+        events.human_input(tx, human, "admin", "ack", None, None)
+    return Acknowledged(count)
 
 
 def thread(tx: Ledger, reader: Actor | None, request: ReadThread) -> Messages:

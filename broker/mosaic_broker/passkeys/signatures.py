@@ -37,7 +37,8 @@ from mosaic_schema.wire import HUMAN
 SIGNABLE = {
     method.name: method
     for method in (
-        *(Operator.resolve, Operator.answer, Operator.send, Operator.ack, Operator.give_verdict),
+        *(Operator.resolve, Operator.answer, Operator.send, Operator.give_verdict),
+        *(Operator.ack, Operator.ack_up_to),
         *(Operator.add_requirement, Operator.amend_requirement, Operator.drop_requirement),
         *(Operator.retry_task, Operator.undo_task, Operator.move_task, Operator.comment_on_task),
         *(Operator.grant_standing, Operator.withdraw_standing),

@@ -201,4 +201,6 @@ def _event(store: Store, row: Any) -> Event:
         return Event("reports", seq, at, business, kind, role, run, subject, body)
     if kind in ("decision.raised", "decision.resolved"):
         body["kind"] = decision_queries.kind_of(store, subject)
+    if kind == "decision.resolved" and body.get("choice") and not body.get("action"):
+        body["choiceText"] = decision_queries.text_of_option(store, subject, body["choice"])
     return Event("bus", seq, at, business, kind, role, run, subject, body)

@@ -14,7 +14,7 @@ from mosaic_broker.storage.reports import ReportStore
 from mosaic_schema import limits
 from mosaic_schema.finding import Hit, Hits, Search
 
-_HITS, _EXCERPT = 20, 160
+_HITS, _EXCERPT, _ENDING = 20, 160, 5
 
 
 def in_own_mail(bus: Path, business: str, role: str, request: Search) -> Hits:
@@ -33,16 +33,25 @@ def anywhere(index: Derived, tx: Ledger, reports: ReportStore, request: Search) 
 
 
 def _hits(rows: Iterable[Any], request: Search) -> Hits:
-    hits: dict[str, Hit] = {}
+    skip, seen, hits = request.skip or 0, set[str](), list[Hit]()
     for kind, id, at, role, text in rows:
-        hits.setdefault(id, Hit(kind, id, at, role, _excerpt(text, request.words)))
+        if id in seen:
+            continue
         if len(hits) == (request.limit or _HITS):
-            break
-    return Hits(list(hits.values()))
+            return Hits(hits, more=True)
+        seen.add(id)
+        if len(seen) > skip:
+            hits.append(Hit(kind, id, at, role, _excerpt(text, request.words)))
+    return Hits(hits)
 
 
 def _excerpt(text: str, words: str) -> str:
-    found = re.search("|".join(map(re.escape, re.findall(r"\w+", words))), text, re.IGNORECASE)
+    """Around the first of the words, which the text may have with another ending."""
+    wanted = re.findall(r"\w+", words)
+    for cut in range(_ENDING + 1):
+        starts = (re.escape(word[: max(len(word) - cut, 3)]) for word in wanted)
+        if found := re.search("|".join(starts), text, re.IGNORECASE):
+            break
     start = max(found.start() - _EXCERPT // 4, 0) if found else 0
     end = start + _EXCERPT
     return ("…" if start else "") + text[start:end] + ("…" if len(text) > end else "")

@@ -57,11 +57,8 @@ def scan(ledger: Ledger, reports: ReportStore, request: ReadLog) -> Iterator[Eve
 
     def events(store: Ledger | ReportStore, after: int) -> Iterator[Event]:
         # In windows, so that neither a sort nor a reply ever holds the whole log.
-        end = (
-            min(store.head.seq, request.before - 1)
-            if request.before and store is ledger
-            else store.head.seq
-        )
+        before = request.before if store is ledger else request.before_report
+        end = min(store.head.seq, before - 1) if before else store.head.seq
         starts = range(after, end, _WINDOW)
         for low in reversed(starts) if backwards else starts:
             found = queries.between(store, low, min(low + _WINDOW, end), given)

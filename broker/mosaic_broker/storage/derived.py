@@ -7,8 +7,10 @@ there, or the file is damaged or has an older schema, it is deleted and built ag
 import logging
 import threading
 import zlib
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import apsw
 
@@ -25,10 +27,14 @@ _STRIDE = 20_000
 
 class Derived:
     """`schema` declares a table `progress (seq, hash)`. `advance` takes in the rows of the attached
-    `bus` from `:after` to `:until`. After `open`, any thread may use it.
+    `bus` from `:after` to `:until`, and may call the `functions` by name. After `open`, any thread
+    may use it.
     """
 
-    def __init__(self, path: Path, bus: Path, schema: str, advance: str) -> None:
+    def __init__(
+        self, path: Path, bus: Path, schema: str, advance: str, *functions: Callable[..., Any]
+    ) -> None:
+        self._functions = functions
         self.path, self._bus, self._schema, self._advance = path, bus, schema, advance
         self._version = zlib.crc32(schema.encode()) >> 1
         self.lock = threading.Lock()
@@ -77,6 +83,8 @@ class Derived:
 
     def _connect(self) -> None:
         self.db = database.connect(self.path, writable=True)
+        for function in self._functions:
+            self.db.create_scalar_function(function.__name__, function, deterministic=True)
         # A power cut may undo the last advances, and leaves the file consistent.
         self.db.execute(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000;"

@@ -157,7 +157,7 @@ FEATURE = Feature(
         Operator.needs_you: on_a_snapshot(needs_you),
         Operator.plain_mail: on_a_snapshot(plain_mail),
         Operator.stuck: stuck,
-        **for_operator({Operator.ack: lists.acknowledge}),
+        **for_operator({Operator.ack_up_to: lists.ack_up_to}),
     },
     [supervise],
 )

@@ -15,10 +15,9 @@ from typing import NamedTuple
 from mosaic_broker.config.model import Business
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.landing import lifecycle as landing
-from mosaic_broker.mail import delivery, messages
+from mosaic_broker.mail import messages
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.runs import status
-from mosaic_broker.server import events
 from mosaic_broker.server.activity import Activity
 from mosaic_broker.server.callers import Human
 from mosaic_broker.storage.ledger import Ledger
@@ -31,8 +30,7 @@ from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks.cards import Card
 from mosaic_client import rendering
 from mosaic_schema.briefs import Listed, Listing, Reason
-from mosaic_schema.errors import InvalidParameter
-from mosaic_schema.mail import AckAsHuman, Acknowledged, Message
+from mosaic_schema.mail import Acknowledged, AckUpTo, Message
 from mosaic_schema.wire import BUS, HUMAN
 
 PAGE = 20
@@ -88,13 +86,8 @@ def stuck(tx: Ledger, businesses: list[Business], activities: Mapping[str, Activ
     return [_whole(sorted(items, key=lambda item: item.at)) for items in (roles, tasks)]
 
 
-def acknowledge(tx: Ledger, human: Human, request: AckAsHuman) -> Acknowledged:
-    """Each bound is a message that was shown, so nothing that came after it is cleared unseen."""
-    if request.ids is None and not (request.thread_up_to or request.plain_up_to):
-        raise InvalidParameter("Name the mail to acknowledge.", parameter="ids")
+def ack_up_to(tx: Ledger, human: Human, request: AckUpTo) -> Acknowledged:
     seqs = set[int]()
-    for id in request.ids or ():
-        seqs.update(messages.own(tx, human.within(messages.find(tx, None, id).business), [id]))
     if request.thread_up_to:
         last = messages.find(tx, None, request.thread_up_to)
         seqs.update(each.seq for each in messages.unread_in_thread(tx, last))
@@ -105,13 +98,7 @@ def acknowledge(tx: Ledger, human: Human, request: AckAsHuman) -> Acknowledged:
             for sort in PLAIN:
                 unread = mail_queries.unread_of_sort(tx, business.id, sort)
                 seqs.update(seq for seq in unread if seq <= last.seq and seq not in asking)
-    before = tx.head.seq
-    for seq in sorted(seqs):
-        delivery.mark_read(tx, None, seq)
-    count = tx.head.seq - before
-    if count:
-        events.human_input(tx, human, "admin", "ack", None, None)
-    return Acknowledged(count)
+    return messages.mark_read_by_human(tx, human, sorted(seqs))
 
 
 def _whole(items: list[Listed]) -> Part:

@@ -20,6 +20,7 @@ from mosaic_broker.tui.feed import Scope
 from mosaic_broker.views import phrases
 from mosaic_client import rendering
 from mosaic_client.blocking import all_messages
+from mosaic_schema.briefs import Listing
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.errors import RoleNotHeld
 from mosaic_schema.git import Diff
@@ -94,7 +95,7 @@ class Deciding(Dialog):
         self.hints = {}
         for digit, option in enumerate(decision.options, 1):
             advised = " (recommended)" if option.key == decision.recommendation else ""
-            self.hints[str(digit)] = option.key + advised
+            self.hints[str(digit)] = _called(decision, option, 24) + advised
         if decision.change:
             self.hints["d"] = "change"
         if self._takes_words:
@@ -149,28 +150,51 @@ class Deciding(Dialog):
         if not self._seen:  # A quick second key must not overtake the record of the first.
             bus.open(self.decision.id)
         bus.resolve(self.decision.id, option.key, note)
-        return f"Answered {option.key}: {one_line(rendering.matter(self.decision), 100)}"
+        matter = rendering.gist(rendering.matter(self.decision), 100)
+        return f"Answered {_called(self.decision, option, 60)}: {matter}"
+
+
+def _called(decision: Decision, option: Option, width: int) -> str:
+    """The key of an action's option is the bus's own word. Any other key may say nothing."""
+    return option.key if decision.action else one_line(option.text, width)
 
 
 class Reading(Dialog):
+    """Once the thread is shown, its keys act on all of that, and a reply is to its newest mail."""
+
     BINDINGS = bindings({"r": "reply", "a": "acknowledge"})
 
     def __init__(self, places: Places, message: Message) -> None:
         layout = partial(pages.letter, message, ())
         super().__init__(places, f"Mail from {message.from_role}", layout, self._thread)
-        self._message = message
+        self._message, self._shown = message, [message]
         self.hints = mail_hints(message) | {"Esc": "close"}
 
     def _thread(self, bus: LocalBus) -> Layout:
-        thread = all_messages(partial(bus.thread, self._message.id))
-        return partial(pages.letter, self._message, thread)
+        self._shown = all_messages(partial(bus.thread, self._message.id))
+        return partial(pages.letter, self._message, self._shown)
 
     async def action_reply(self) -> None:
-        if not self.busy and self._message.from_role != BUS:
-            await self.hand_over(replying(self.places, self._message))
+        sender = self._message.from_role
+        if not self.busy and sender != BUS:
+            newest = [each for each in self._shown if each.from_role == sender][-1]
+            await self.hand_over(replying(self.places, newest))
 
     def action_acknowledge(self) -> None:
-        self.carry_out(partial(acknowledge, self._message))
+        def acknowledge_shown(bus: LocalBus) -> str:
+            bus.ack_up_to(thread_up_to=self._shown[-1].id)
+            return f"Acknowledged the mail from {self._message.from_role}."
+
+        self.carry_out(acknowledge_shown)
+
+
+def clearing(scope: Scope, plain: Listing) -> Confirming:
+    def clear(bus: LocalBus) -> str:
+        done = bus.ack_up_to(plain_up_to=plain.items[0].id, business=scope.business)
+        return f"Acknowledged {done.count:,}."
+
+    words = f"That is all {plain.total:,} that ask nothing of you. What needs you stays."
+    return Confirming(scope.places, "Acknowledge your other mail?", words, clear)
 
 
 def mail_hints(message: Message) -> dict[str, str]:
@@ -240,10 +264,11 @@ def writing(places: Places, business: str, to: str) -> Writing:
 
 def stopping(places: Places, role: RoleStatus) -> Confirming:
     def stop(bus: LocalBus) -> str:
-        if bus.role_status(role.role, role.business).run != role.run:
+        if role.run and bus.role_status(role.role, role.business).run != role.run:
             raise RoleNotHeld(f"That run of {role.role} has ended already.")
         bus.stop(role.role, business=role.business)
         return f"Told {role.role} to stop."
 
-    consequence = "Its run ends, and its unread mail waits for the next holder."
+    end = "Its run ends" if role.run else "It is not started again"
+    consequence = f"{end}, and its unread mail waits for the next holder."
     return Confirming(places, f"Stop {role.role}?", consequence, stop)

@@ -1,5 +1,6 @@
 """The application, and its main screen: four panels, and the keys that act on what is selected."""
 
+from collections.abc import Callable
 from functools import partial
 
 from rich.text import Text
@@ -11,16 +12,18 @@ from textual.widgets import Static
 
 from mosaic_broker.tui import actions, pages, rows
 from mosaic_broker.tui.dialogs import Call, Dialog, bindings
-from mosaic_broker.tui.feed import Feed, Scope, Snapshot, explain, in_background
+from mosaic_broker.tui.feed import HUNG, Feed, Scope, Snapshot, explain, in_background
 from mosaic_broker.tui.widgets import Hints, Notice, Panel
+from mosaic_client import briefing
 from mosaic_schema import mail
+from mosaic_schema.briefs import Listed
 from mosaic_schema.decisions import Decision
 from mosaic_schema.errors import Refusal
 from mosaic_schema.inert import one_line
 from mosaic_schema.runs import RoleStatus
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
-from mosaic_schema.wire import BUS, HUMAN
+from mosaic_schema.wire import BUS
 
 _FAR = 1_000_000
 _MOST_ROLES = 4
@@ -36,6 +39,7 @@ _KEYS = {
     "end": f"move({_FAR})",
     "enter": "open",
     "W": "write_to_all",
+    "A": "acknowledge_plain_mail",
     "question_mark": "explain_keys",
     "q": "app.quit",
     **{letter: f"act('{letter}')" for letter in "ralpsw"},
@@ -45,9 +49,9 @@ _KEYS = {
 class Overview(Screen[None]):
     BINDINGS = bindings(_KEYS)
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, list_more: Callable[[], None]) -> None:
         super().__init__()
-        self._scope = scope
+        self._scope, self._list_more = scope, list_more
         self._now = Snapshot()
         self._banner, self._notice, self._hints = Static(id="banner"), Notice(), Hints()
         self._waiting = Panel("Waiting", id="waiting")
@@ -81,14 +85,24 @@ class Overview(Screen[None]):
     def _selected(self) -> rows.Thing | None:
         return self.focused.selected if isinstance(self.focused, Panel) else None
 
+    def _subject(self, thing: rows.Thing | None) -> rows.Thing | None:
+        """The role or the task that an entry of a list is about, if the view has it."""
+        if isinstance(thing, Listed):
+            about = self._now.roles if thing.kind == "role" else self._now.tasks
+            for each in about:
+                if rows.key(each) == f"{thing.business}/{thing.id}":
+                    return each
+        return thing
+
     def on_panel_moved(self) -> None:
-        match self._selected:
+        match self._subject(self._selected):
             case Decision():
                 hints = {"Enter": "open, then a digit answers"}
             case mail.Message() as message:
                 hints = {"Enter": "read"} | actions.mail_hints(message)
-            case RoleStatus(run=None):
+            case RoleStatus(run=None) as role:
                 hints = {"Enter": "look", "w": "write", "l": "launch"}
+                hints |= {"s": "stop"} if role.can_be_stopped else {}
             case RoleStatus(paused=paused):
                 hints = {"Enter": "look", "w": "write", "a": "attach"}
                 hints |= {"p": "resume" if paused else "pause", "s": "stop"}
@@ -105,7 +119,12 @@ class Overview(Screen[None]):
 
     async def action_open(self) -> None:
         places = self._scope.places
-        match thing := self._selected:
+        match thing := self._subject(self._selected):
+            case rows.More():
+                self._list_more()
+            case Listed():
+                words = partial(pages.sentence, briefing.words(thing))
+                await self._ask(Dialog(places, one_line(thing.id), words))
             case Decision():
                 await self._ask(actions.Deciding(places, thing), settles=thing.id)
             case mail.Message():
@@ -120,7 +139,7 @@ class Overview(Screen[None]):
 
     async def action_act(self, letter: str) -> None:
         places = self._scope.places
-        match self._selected, letter:
+        match self._subject(self._selected), letter:
             case mail.Message() as message, "r" if message.from_role != BUS:
                 await self._ask(actions.replying(places, message), settles=message.id)
             case mail.Message() as message, "a":
@@ -130,12 +149,12 @@ class Overview(Screen[None]):
             case RoleStatus() as role, "l":
                 self._notice.say(f"Launching {role.role}…", "")
                 self._do(partial(actions.launch, self._scope, role))
+            case RoleStatus(can_be_stopped=True) as role, "s":
+                await self._ask(actions.stopping(places, role))
             case RoleStatus(run=None) as role, "a" | "p" | "s":
                 self._notice.refuse(f"No run holds {role.role}. The key l launches one.")
             case RoleStatus() as role, "p":
                 self._do(partial(actions.pause_or_resume, role))
-            case RoleStatus() as role, "s":
-                await self._ask(actions.stopping(places, role))
             case RoleStatus() as role, "a":
                 try:
                     self._notice.say(actions.attach(self.app, places, role))
@@ -148,6 +167,12 @@ class Overview(Screen[None]):
         role = self._roles.selected
         if isinstance(role, RoleStatus):
             await self._ask(actions.writing(self._scope.places, role.business, "all"))
+
+    async def action_acknowledge_plain_mail(self) -> None:
+        if self._now.plain_mail.items:
+            await self._ask(actions.clearing(self._scope, self._now.plain_mail))
+        else:
+            self._notice.say("You have no mail that asks nothing.", "")
 
     async def action_explain_keys(self) -> None:
         await self._ask(Dialog(self._scope.places, "Keys", pages.keys))
@@ -173,18 +198,19 @@ class Overview(Screen[None]):
 
 
 def _banner(now: Snapshot) -> Text:
-    if trouble := now.stream_trouble or now.state_trouble:
+    if trouble := now.stream_trouble or (HUNG if now.is_hung else now.state_trouble):
         return Text(f" ! {one_line(trouble)} ", "bold reverse red")
     line = Text(" Mosaic Bus", "bold")
     if not now.known:
         return line
-    mine = sum(decision.route_to == HUMAN for decision in now.decisions)
+    needs, stuck, plain = now.needs_you.total, now.stuck.total, now.plain_mail.total
     businesses = ", ".join(dict.fromkeys(role.business for role in now.roles))
     return Text.assemble(
         line,
         f"  {one_line(businesses)}  ",
-        (f"{mine} to decide", "bold yellow" if mine else "dim"),
-        (f"  {len(now.mail)} to read", "bold blue" if now.mail else "dim"),
+        (f"{needs:,} for you", "bold yellow" if needs else "dim"),
+        (f"  {stuck:,} stuck", "bold red" if stuck else "dim"),
+        (f"  {plain:,} to read", "bold blue" if plain else "dim"),
         ("  Files changed: `busctl reload`" if now.reload_needed else "", "magenta"),
     )
 
@@ -208,7 +234,7 @@ class Watch(App[None]):
         self._shown: Snapshot | None = None
 
     def get_default_screen(self) -> Overview:
-        self._overview = Overview(self._scope)
+        self._overview = Overview(self._scope, self._feed.list_more)
         return self._overview
 
     def on_ready(self) -> None:

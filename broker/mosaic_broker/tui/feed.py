@@ -4,8 +4,9 @@
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,8 +15,9 @@ from textual.message_pump import MessagePump
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
-from mosaic_broker.views import phrases
+from mosaic_broker.views import phrases, sentences, timelines
 from mosaic_client.blocking import all_decisions
+from mosaic_schema.briefs import Listing
 from mosaic_schema.decisions import Decision
 from mosaic_schema.errors import DaemonUnreachable, Refusal, UnknownName
 from mosaic_schema.mail import Message
@@ -26,13 +28,16 @@ from mosaic_schema.timeline import Event, ReadLog
 
 T = TypeVar("T")
 
-_FIRST_EVENTS, _KEPT_EVENTS = 300, 600
+_FIRST_LINES, _KEPT_EVENTS, _LISTED = 100, 600, 50
 _RETRY_SECONDS = 0.5
 #: However busy the team is, the daemon is asked for its state no more often than this.
 _REFRESH_SECONDS = 0.2
 _STATE_SECONDS = 1.0
+#: How often the daemon is asked whether it answers at all, and how long it has for that.
+_PULSE_SECONDS, _HUNG_SECONDS = 2.0, 5.0
 
 AWAY = "The daemon is away. Waiting for it; `busctl doctor` says why."
+HUNG = "The daemon does not answer, so this may be out of date. If that lasts, restart it."
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,19 @@ class Scope:
     unconfined: bool = False
 
 
+def _nothing() -> Listing:
+    return Listing([], 0, False)
+
+
 @dataclass(frozen=True)
 class Snapshot:
     roles: Sequence[RoleStatus] = ()
+    #: The start of each of the daemon's lists, and the open decisions and the mail that they name.
+    needs_you: Listing = field(default_factory=_nothing)
+    stuck: Listing = field(default_factory=_nothing)
+    plain_mail: Listing = field(default_factory=_nothing)
     decisions: Sequence[Decision] = ()
-    mail: Sequence[Message] = ()
+    mail: Mapping[str, Message] = field(default_factory=dict)
     tasks: Sequence[Task] = ()
     events: Sequence[Event] = ()
     reload_needed: bool = False
@@ -57,11 +70,12 @@ class Snapshot:
     board_refusal: str | None = None
     stream_trouble: str | None = None
     state_trouble: str | None = None
+    is_hung: bool = False
 
 
 def explain(error: Exception) -> str:
     if isinstance(error, Refusal):
-        return f"{error.name}: {error.message}"
+        return error.message
     return str(error) if isinstance(error, OSError) else f"A defect, please report it: {error!r}"
 
 
@@ -87,25 +101,43 @@ def in_background(
 
 
 class Feed:
-    """One thread follows the stream, and another reads the state whenever it has moved.
+    """One thread follows the stream, and another reads the state whenever it has moved. A
+    daemon that hangs keeps both waiting, so a third asks whether it answers.
 
-    `changed` is called from either. They are daemon threads, so that quitting never waits for a
+    `changed` is called from each. They are daemon threads, so that quitting never waits for a
     socket; each owns its `LocalBus`.
     """
 
     def __init__(self, scope: Scope, changed: Callable[[], object]) -> None:
         self.snapshot = Snapshot()
         self._scope, self._changed = scope, changed
+        self._listed = _LISTED
         self._lock = threading.Lock()
         self._stale, self._closed = threading.Event(), threading.Event()
 
     def start(self) -> None:
-        for job in (self._follow, self._refresh):
+        for job in (self._follow, self._refresh, self._check_pulse):
             threading.Thread(target=job, daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
         self._stale.set()
+
+    def list_more(self) -> None:
+        self._listed *= 2
+        self._stale.set()
+
+    def _check_pulse(self) -> None:
+        with LocalBus(self._scope.places) as bus:
+            bus.reply_seconds = _HUNG_SECONDS
+            while not self._closed.wait(_PULSE_SECONDS):
+                began, is_hung = time.monotonic(), False
+                try:
+                    bus.checkpoint()
+                except Refusal:  # One that is away fails at once, and the other threads say so.
+                    is_hung = time.monotonic() - began >= _HUNG_SECONDS or self.snapshot.is_hung
+                if is_hung != self.snapshot.is_hung:
+                    self._publish(is_hung=is_hung)
 
     def _publish(self, **fields: Any) -> None:
         with self._lock:
@@ -115,14 +147,19 @@ class Feed:
 
     def _follow(self) -> None:
         business = self._scope.business
-        request = ReadLog(last=_FIRST_EVENTS, business=business)
+        request: ReadLog | None = None
         while not self._closed.is_set():
             trouble = AWAY
             first = True
             try:
+                if request is None:
+                    with LocalBus(self._scope.places) as bus:
+                        past = timelines.latest(bus, _FIRST_LINES, ReadLog(business=business))
+                    request = ReadLog(*past.newer, business=business)
+                    self._publish(events=_kept(past.events))
                 for page in LocalBus(self._scope.places).stream(Operator.follow, request):
                     request = ReadLog(page.after, page.after_report, business=business)
-                    events = [*self.snapshot.events, *page.events][-_KEPT_EVENTS:]
+                    events = _kept([*self.snapshot.events, *page.events])
                     self._publish(events=events, stream_trouble=None)
                     # A refusal changes nothing, and one of our own would set off the next.
                     if first or any(event.kind != "action.refused" for event in page.events):
@@ -147,16 +184,28 @@ class Feed:
                         self._stale.clear()
                         self._read(bus)
                     else:
-                        self._publish(roles=bus.status(business=self._scope.business).roles)
+                        self._read_roles(bus)
                 except Exception as error:
                     self._publish(state_trouble=_trouble(error))
                     if isinstance(error, DaemonUnreachable):
                         self._stale.set()
                 self._closed.wait(_REFRESH_SECONDS)
 
+    def _read_roles(self, bus: LocalBus) -> None:
+        roles = bus.status(business=self._scope.business).roles
+        if [role.state for role in roles] != [role.state for role in self.snapshot.roles]:
+            self._stale.set()  # What is stuck may have changed with it.
+        self._publish(roles=roles)
+
     def _read(self, bus: LocalBus) -> None:
         business, project = self._scope.business, self._scope.project
         team = bus.status(business=business)
+        needs, stuck, plain = (
+            bus.listed(method, business, self._listed)
+            for method in (Operator.needs_you, Operator.stuck, Operator.plain_mail)
+        )
+        letters = (i.id for i in (*needs.items, *plain.items) if i.kind in ("mail", "notice"))
+        mail = {id: self.snapshot.mail.get(id) or bus.message(id) for id in letters}
         decisions = all_decisions(bus.open_decisions)
         try:
             tasks, board_refusal = bus.boards(business, project), None
@@ -165,13 +214,24 @@ class Feed:
         self._publish(
             roles=team.roles,
             decisions=[each for each in decisions if business in (None, each.business)],
-            mail=bus.waiting_mail(business=business) if team.roles else [],
+            needs_you=needs,
+            stuck=stuck,
+            plain_mail=plain,
+            mail=mail,
             tasks=phrases.in_board_order(tasks),
             reload_needed=team.reload_needed,
             known=True,
             board_refusal=board_refusal,
             state_trouble=None,
         )
+
+
+def _kept(events: list[Event]) -> list[Event]:
+    """Old routine events go first, so that a flood of them leaves the timeline its lines."""
+    if len(events) <= _KEPT_EVENTS:
+        return events
+    old, recent = events[: -_KEPT_EVENTS // 2], events[-_KEPT_EVENTS // 2 :]
+    return [*(event for event in old if not sentences.is_routine(event)), *recent][-_KEPT_EVENTS:]
 
 
 def _trouble(error: Exception) -> str:

@@ -9,7 +9,7 @@ from rich.text import Text
 from mosaic_broker.tui.rows import ADVISORY, GATED, gated
 from mosaic_broker.views import phrases
 from mosaic_broker.views.blocks import console, quotation
-from mosaic_client import rendering
+from mosaic_client import rendering, times
 from mosaic_schema.decisions import Decision
 from mosaic_schema.git import Changeset, Diff
 from mosaic_schema.inert import GUTTER, inert, one_line, short
@@ -31,6 +31,7 @@ _KEYS = (
     ("d", "In an open task, push or landing: read the change."),
     ("a  c", "In an open task under review: approve it, or ask for changes."),
     ("r  a", "On mail: reply, or acknowledge."),
+    ("A", "Acknowledge all mail that asks nothing of you."),
     ("w  W", "Write to the selected role, or to all."),
     ("l  a", "On a role: launch it, or attach to it. Ctrl-b d comes back."),
     ("p  s", "On a role: pause or resume it, or stop it."),
@@ -47,7 +48,7 @@ def decision(found: Decision, related: Sequence[Message], width: int) -> Lines:
         f"for {found.route_to}",
         Task=found.task_ref,
         Serves=found.requirement_ref,
-        Expires=found.expires_at and phrases.clock(found.expires_at),
+        Expires=found.expires_at and times.dated(found.expires_at),
         Action=found.action,
     )
     if found.target is not None:
@@ -64,10 +65,10 @@ def decision(found: Decision, related: Sequence[Message], width: int) -> Lines:
     yield from _hanging(Text(), Text(rendering.consequence(found), "bold"), width)
     for digit, option in enumerate(found.options, 1):
         label = Text.assemble((f" {digit} ", "bold reverse"), " ")
-        words = Text(one_line(option.key), "bold")
+        words = Text(one_line(option.text), "bold")
         if option.key == found.recommendation:
             words.append(" (recommended)", "green")
-        yield from _hanging(label, Text.assemble(words, ": ", one_line(option.text)), width)
+        yield from _hanging(label, words, width)
     yield from _mail_under("Related mail", related, width)
 
 
@@ -99,7 +100,7 @@ def role(found: RoleStatus, unread: Sequence[Message], shown: str | None, width:
     yield from _facts(
         width,
         Run=found.run or "none holds this role",
-        State=", ".join(filter(None, [found.state, found.state_note])),
+        State=", ".join(filter(None, [found.state, times.within(found.state_note or "")])),
         Since=found.since and phrases.clock(found.since),
         Project=found.project,
         Harness=found.harness,

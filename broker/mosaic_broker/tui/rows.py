@@ -2,22 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from rich.cells import cell_len
 from rich.text import Text
 
 from mosaic_broker.tui.feed import Snapshot
 from mosaic_broker.views import phrases, sentences
-from mosaic_client import rendering
+from mosaic_client import briefing, rendering, times
+from mosaic_schema.briefs import Listed
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.mail import Message
 from mosaic_schema.runs import RoleStatus
 from mosaic_schema.tasks import Task
 from mosaic_schema.timeline import Event
-from mosaic_schema.wire import HUMAN
+from mosaic_schema.wire import BUS, HUMAN
 
-Thing = Decision | Message | RoleStatus | Task | Event
+
+@dataclass(frozen=True)
+class More:
+    """Stands for the rest of a list that is cut."""
+
+    count: int
+    of: str
+
+
+Thing = Decision | Message | Listed | More | RoleStatus | Task | Event
 _Cell = tuple[str | None, str]
 
 GATED, ADVISORY = "bold red", "bold reverse yellow"
@@ -28,7 +39,10 @@ _RUN_STATES = {
     "limited": "bold yellow",
     "stalled": "bold red",
     "paused": "bold magenta",
+    "restarting": "yellow",
+    "failed": "bold red",
 }
+_REASONS = {"mail": "blue", "blocked": "bold red", "trouble": "bold red", "stuck": "red"}
 _STATES = {
     "blocked": "bold red",
     "in-review": "magenta",
@@ -55,6 +69,10 @@ def key(thing: Thing) -> str:
             return f"{thing.business}/{thing.ref}"
         case Event():
             return f"{thing.store}/{thing.seq}"
+        case Listed():
+            return f"{thing.business}/{thing.id}/{thing.reason}"
+        case More():
+            return thing.of
     return thing.id
 
 
@@ -64,13 +82,26 @@ def gated(decision: Decision) -> bool:
 
 
 def waiting(now: Snapshot) -> list[Row]:
-    """Gated decisions, the human's other ones, mail, and last what an arbiter will settle."""
-    mine = [each for each in now.decisions if each.route_to == HUMAN]
-    mine.sort(key=lambda each: not gated(each))
-    theirs = [each for each in now.decisions if each.route_to != HUMAN]
-    things: list[Decision | Message] = [*mine, *now.mail, *theirs]
-    several = _several(now)
-    return _aligned(things, [_waiting(thing, several) for thing in things])
+    """What needs the human, what is stuck, other mail, and last what an arbiter will settle."""
+    decisions, several = {each.id: each for each in now.decisions}, _several(now)
+    found: dict[str, tuple[Thing, list[_Cell]]] = {}
+    for name, listing in (
+        ("that need you", now.needs_you),
+        ("that are stuck", now.stuck),
+        ("to read", now.plain_mail),
+    ):
+        for item in listing.items:
+            thing = decisions.pop(item.id, None) or now.mail.get(item.id) or item
+            label = "stuck" if listing is now.stuck else item.reason
+            found.setdefault(key(thing), (thing, _waiting(thing, label, several)))
+        if listing.more:
+            more = More(listing.total - len(listing.items), name)
+            words = f"{more.count:,} more {name}. Enter shows them."
+            found[key(more)] = more, [("…", "dim"), (None, ""), (None, ""), (words, "dim")]
+    for decision in decisions.values():
+        if decision.route_to != HUMAN:
+            found[decision.id] = decision, _waiting(decision, f"for {decision.route_to}", several)
+    return _aligned([thing for thing, _ in found.values()], [row for _, row in found.values()])
 
 
 def roles(now: Snapshot) -> list[Row]:
@@ -89,17 +120,19 @@ def timeline(now: Snapshot) -> list[Row]:
     return _aligned([line.event for line in lines], [_event(line, several) for line in lines])
 
 
-def _waiting(thing: Decision | Message, several: bool) -> list[_Cell]:
+def _waiting(thing: Decision | Message | Listed, label: str, several: bool) -> list[_Cell]:
+    kind = (label, "dim" if label.startswith("for ") else _REASONS.get(label, "yellow"))
     if isinstance(thing, Message):
-        kind = (thing.class_.lower(), "bold") if thing.class_ == "BLOCKED" else ("mail", "blue")
         sender = thing.from_role
-        matter = (" ".join(thing.body[:_LONGEST_CELL].split()), "")
+        words = " ".join(thing.body[:_LONGEST_CELL].split())
+        matter = (times.within(words) if sender == BUS else words, "")
+    elif isinstance(thing, Listed):
+        sender, matter = thing.who or BUS, (briefing.words(thing), "")
     else:
-        mine = thing.route_to == HUMAN
-        kind = ("decide", "yellow") if mine else (f"for {thing.route_to}", "dim")
         kind = ("! GATED", GATED) if gated(thing) else kind
-        sender = thing.raised_by_role
-        matter = (rendering.matter(thing), ("" if thing.seen else "bold") if mine else "dim")
+        sender, words = thing.raised_by_role, rendering.matter(thing)
+        style = "dim" if label.startswith("for ") else "" if thing.seen else "bold"
+        matter = (words if thing.action else " ".join(words[:_LONGEST_CELL].split()), style)
     sender = phrases.role_name(thing.business, sender, several)
     return [kind, (f"{phrases.age(thing.at):>3}", "dim"), (sender, "cyan"), matter]
 
@@ -136,10 +169,15 @@ def _event(line: sentences.Line, several: bool) -> list[_Cell]:
     kind = line.event.kind
     troubled = kind.endswith(("refused", "failed", "returned")) or kind.startswith("stall.")
     return [
-        (phrases.clock(line.event.at, "%H:%M:%S"), "dim"),
+        (_clock(line.event.at), "dim"),
         (line.event.business if several else None, "dim"),
         (line.text, "red" if troubled else _FAMILIES.get(kind.partition(".")[0], "")),
     ]
+
+
+def _clock(at: str) -> str:
+    is_today = phrases.clock(at, "%Y-%m-%d") == str(date.today())
+    return phrases.clock(at, "%H:%M:%S" if is_today else "%d %b %H:%M")
 
 
 def _several(now: Snapshot) -> bool:

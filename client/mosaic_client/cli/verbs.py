@@ -106,7 +106,9 @@ def thread(bus: Client, options: Namespace) -> Output:
 def search(bus: Client, options: Namespace) -> Output:
     """Search your role's mail, newest first."""
     found = bus.search_mail(" ".join(options.word))
-    lines = (f"{short(h.id)} from {h.role}, {h.at}\n{quoted(h.excerpt)}" for h in found.hits)
+    lines = [f"{short(h.id)} from {h.role}, {h.at}\n{quoted(h.excerpt)}" for h in found.hits]
+    if found.more:
+        lines.append("Older mail has them too. Add a word to narrow the search.")
     return found, "\n".join(lines) or "No mail has those words."
 
 

@@ -8,19 +8,22 @@ from mosaic_broker.config.model import Business
 from mosaic_broker.config.variables import QUESTION
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
-from mosaic_broker.integrations.channels import Arrived, Channel, plain
+from mosaic_broker.integrations.channels import HEADINGS, Arrived, Channel, plain
 from mosaic_broker.integrations.discord.api import Failed, Rest
+from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.passkeys import queries as passkey_queries
 from mosaic_broker.storage.ledger import Ledger
-from mosaic_client import rendering
-from mosaic_schema.decisions import Decision
+from mosaic_broker.storage.pending import Sort
+from mosaic_client import rendering, times
+from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.mail import Message
+from mosaic_schema.wire import BUS, HUMAN
 
 Body = dict[str, Any]
 
 #: Of Discord's 2,000, the rest is for the bus's own words.
-_ROOM, _LONGEST_TARGET = 1400, 700
+_ROOM, _LONGEST_TARGET, _LABEL = 1400, 700, 70
 _NO_PREVIEWS, _ROW, _BUTTON = 4, 1, 2
 _BLUE, _GREY, _GREEN = 1, 2, 3
 
@@ -34,7 +37,7 @@ class DirectMessage(Channel):
             found = decision_queries.get(tx, id)
             body = decision(found, why_not_here(tx, business, found), self.desk(tx))
         else:
-            body = letter(message, self.desk(tx))
+            body = letter(message, mail_queries.sort_of(tx, message.seq), self.desk(tx))
         # With this, a second try after a lost answer or a crash makes no second message.
         body |= {"nonce": message.id.replace("-", "")[:25], "enforce_nonce": True}
         rest = Rest.of(self.config, business)
@@ -53,10 +56,11 @@ class DirectMessage(Channel):
         return Arrived(f"{channel}/{posted}", settle)
 
 
-def letter(message: Message, desk: str | None) -> Body:
+def letter(message: Message, sort: Sort, desk: str | None) -> Body:
     way = f"<{desk}/mail/{message.id}>" if desk else f"`busctl show {short(message.id)}`"
-    heading = f"**Mail** from `{message.from_role}` in `{message.business}`"
-    return _body([heading, _block(message.body, _ROOM), way], [])
+    heading = f"**{HEADINGS[sort]}** from `{message.from_role}` in `{message.business}`"
+    words = times.within(message.body) if message.from_role == BUS else message.body
+    return _body([heading, _block(words, _ROOM), way], [])
 
 
 def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
@@ -66,9 +70,7 @@ def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
     if found.action:
         lines.append(f"`{found.action}` on\n```\n{target}\n```")
     said = [f"{found.question[:600]}…" if len(found.question) > 600 else found.question]
-    options = [
-        f"{each.key}: {one_line(each.text, 70)}" for each in found.options if not found.action
-    ]
+    options = [_label(found, each) for each in found.options if not found.action]
     if found.change:
         said += rendering.change(found.change)
     listed = _block("\n".join(options), _ROOM // 2 + 300) if options else ""
@@ -76,8 +78,7 @@ def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
     lines += [_block("\n".join(said), _ROOM - _size(target + listed + consequence)), listed]
     way = f"<{desk}/decisions/{found.id}>" if desk else f"`busctl open {short(found.id)}`"
     if found.state != "open":
-        how = f"`{found.choice}`, by `{found.closed_by}`" if found.choice else found.state
-        return _body([*lines, f"**Closed:** {how}"], [])
+        return _body([*lines, f"**Closed:** {_ending(found)}"], [])
     cut = None if fits(found) else "The target is too long to show, so approve it elsewhere."
     buttons = []
     for number, option in enumerate(found.options):
@@ -85,8 +86,30 @@ def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
             usual = _BLUE if option.key == found.recommendation else _GREY
             style = _GREEN if option.approves else usual
             id = f"{found.id}/{number}"
-            buttons.append({"type": _BUTTON, "style": style, "label": option.key, "custom_id": id})
+            buttons.append(
+                {"type": _BUTTON, "style": style, "label": _label(found, option), "custom_id": id}
+            )
     return _body([*lines, consequence, why_not or cut or "", way], buttons)
+
+
+def _label(found: Decision, option: Option) -> str:
+    """The key of an action's option is the bus's own word. Any other key may say nothing."""
+    if found.action:
+        return option.key
+    text = plain(one_line(option.text)).encode("utf-16-le")
+    shown = text[: 2 * _LABEL].decode("utf-16-le", "ignore")
+    return f"{found.options.index(option) + 1}. {shown}{'…' if text[2 * _LABEL :] else ''}"
+
+
+def _ending(found: Decision) -> str:
+    who = "you" if found.closed_by == HUMAN else f"`{found.closed_by}`"
+    keys = [option.key for option in found.options]
+    if found.outcome or not (found.choice or found.state == "answered"):
+        return found.outcome or found.state
+    if found.action:
+        return f"{'denied' if found.state == 'denied' else 'approved'} by {who}"
+    how = f"option {keys.index(found.choice) + 1}" if found.choice else "answered in words"
+    return f"{how}, by {who}"
 
 
 def fits(found: Decision) -> bool:
