@@ -1,9 +1,9 @@
 """Kills, outages, limits and tokens that expire."""
 
-import itertools
 import signal
 import threading
 import time
+from collections import Counter
 
 import pytest
 
@@ -18,7 +18,6 @@ def is_write(request):
     return request.method != "GET" and not request.path.endswith("upload-pack")
 
 
-@pytest.mark.timeout(300)
 def test_a_kill_before_and_after_each_write_opens_one_pull_request_and_merges_once(
     world, forge, team
 ):
@@ -28,17 +27,18 @@ def test_a_kill_before_and_after_each_write_opens_one_pull_request_and_merges_on
     world.wait_for("requirement.added")
     ref = team.lead.create_task("Cart", "ISSUE-1", assignee="coder").ref
     team.offered("cart", ref=team.coder.move_task(ref, "in-progress").ref)
-    before, writes, kills, killed = team.tip("main"), itertools.count(), [], threading.Event()
+    before, tries, killed = team.tip("main"), Counter(), threading.Event()
 
     def intercept(request, carry_out):
         """A write is lost the first time, and the second time its answer is."""
-        if not is_write(request):
+        write = request.path.rpartition("/")[2], request.body[:90]
+        if not is_write(request) or tries[write] == 2:
             return carry_out()
-        kills.append(request.path.rpartition("/")[2])
         if not killed.is_set():
             world.daemon.send_signal(signal.SIGKILL)
-            if next(writes) % 2:
+            if tries[write]:
                 carry_out()
+            tries[write] += 1
             killed.set()
         return 502, {}, []
 
@@ -54,10 +54,10 @@ def test_a_kill_before_and_after_each_write_opens_one_pull_request_and_merges_on
     team.grant(uses=1)
     forge.front.intercept = intercept
     team.verdict(ref)
-    until(is_over, seconds=280, pause=0.3)
+    until(is_over, seconds=100, pause=0.3)
     forge.front.reset()
     world.restart()
-    assert {"git-receive-pack", "pulls", "merge", "comments"} <= set(kills)
+    assert {"git-receive-pack", "pulls", "merge", "comments"} <= {name for name, _ in tries}
     assert [each.state for each in forge.pulls()] == ["merged"]
     assert team.main("rev-list", f"{before}..origin/main") == team.closed(ref).commit
     assert len(forge.comments(number)) == 1
@@ -130,7 +130,7 @@ def test_a_silent_forge_holds_up_no_other_project(world, forge, team):
     world.git("remote", "add", "origin", remote, cwd=till)
     with world.editing() as business:
         business["projects"]["till"] = {"root": str(till)}
-        business["vars"]["git.timeout"] = "10m"
+        business["vars"] |= {"git.timeout": "10m", "suites": ["true"]}
     over, start = threading.Event(), len(forge.front.requests)
     forge.front.intercept = lambda *_: over.wait() and (503, {}, [])
     try:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mosaic_broker.requirements import changes, queries, reading
+from mosaic_broker.tasks import dropping
 from mosaic_client import rendering
 from mosaic_schema import errors, limits
 from mosaic_schema.mail import Instruct
