@@ -48,10 +48,14 @@ class ForgeTeam(Team):
         return [item.text for item in self.world.desk.brief().needs_you]
 
     def rounds_pass(self, count=3):
-        """Until the bus has read the issues so often again."""
-        requests = self.forge.front.requests
+        """Until the bus has begun to read the issues so often again."""
+        requests, first = self.forge.front.requests, ("type=issues", "per_page=100&page=1")
         start = len(requests)
-        until(lambda: sum("/issues?" in each.path for each in requests[start:]) >= 3 * count)
+
+        def begun():
+            return [r for r in requests[start:] if "/issues?" in r.path and r.path.endswith(first)]
+
+        until(lambda: len(begun()) >= count)
 
 
 @pytest.fixture(scope="session")

@@ -171,7 +171,7 @@ def test_the_token_follows_a_renamed_repository_and_no_other_redirect(world, for
     with Server() as elsewhere:
         to = {"Location": f"{elsewhere.url}/api/v3/repos/owner/shop/issues"}
         forge.front.intercept = lambda request, carry_out: (307, to, [])
-        team.rounds_pass(1)
+        team.rounds_pass(2)
         assert not elsewhere.requests
 
     def renamed(request, carry_out):

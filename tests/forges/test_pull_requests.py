@@ -164,7 +164,6 @@ def test_a_person_merges_two_by_any_method_and_both_tasks_close(forge, team, met
     for pull in [team.pull(ref) for ref in refs]:
         forge.merge(pull.number, method)
     first, second = map(team.closed, refs)
-    assert "owner merged it" in first.note
     assert ["not the tree" in each.note for each in (first, second)] == [False, True]
     assert second.commit == team.tip("main")
     assert team.needs_you() == []

@@ -24,6 +24,8 @@ from mosaic_schema.errors import ForgeRefused, Refusal
 
 #: A forge gives an issue's time in seconds, so a new one may change again under the same time.
 _SETTLING_SECONDS = 5
+#: A request that is refused counts against the hourly limit, so it is made less often.
+_SLOWER = 10
 
 
 async def poll(broker: Broker, config: Config, business: Business, project: Project) -> None:
@@ -31,14 +33,15 @@ async def poll(broker: Broker, config: Config, business: Business, project: Proj
         return
     reader = _Reader(broker, config, business, project)
     while broker.config is config:
-        reloaded, pause = broker.bus.next_commit(CONFIGURATION), project.settings.poll_interval
+        reloaded, is_readable = broker.bus.next_commit(CONFIGURATION), False
         try:
-            await reader.read()
+            is_readable = await reader.read()
         except ForgeRefused as refusal:
             await broker.note(partial(reader.refused, refusal))
         except Refusal:  # An outage passes, and the next round makes up for it.
-            pass
-        await first_of(reloaded, seconds=seconds(pause))
+            is_readable = True
+        pause = seconds(project.settings.poll_interval)
+        await first_of(reloaded, seconds=pause if is_readable else pause * _SLOWER)
 
 
 @dataclass
@@ -58,15 +61,16 @@ class _Reader:
     def _notices(self) -> str:
         return f"issues/{self.business.id}/{self.project.id}/"
 
-    async def read(self) -> None:
+    async def read(self) -> bool:
+        """Returns whether the project has issues that the token may see."""
         if not (checkout := await trio.to_thread.run_sync(Checkout.of, self.project.root)):
-            return
+            return False
         async with finding.of_project(self.config, self.business, self.project, checkout) as forge:
             if not forge:
-                return
+                return False
             if (listed := await forge.labelled_issues(self._label)) is None:
                 self._require_none_followed()
-                return
+                return False
             for issue in sorted(listed, key=lambda each: each.number):
                 if seen := await self._look_into(forge, issue):
                     await self._submit(following.see, self.project.id, seen)
@@ -75,6 +79,7 @@ class _Reader:
             for news in await self.broker.read_long(lambda tx, _: [*following.news(tx, *where)]):
                 await self._tell(forge, news)
         await self.broker.note(lambda tx: delivery.settle(tx, self._notices))
+        return True
 
     def _require_none_followed(self) -> None:
         """Many a token is for git alone. That is worth a word only once issues are in use."""

@@ -193,8 +193,17 @@ class _Turn:
         return bool(found)
 
     async def _arrive(self, commit: str) -> None:
-        how = transitions.words_of_arrival(self.step, self.branch, commit)
-        await self._report(transitions.arrived, self.branch, commit, how)
+        step = self.step
+        how = transitions.words_of_arrival(step, self.branch, commit)
+        if (
+            step.change and step.pull and step.pull.round == step.round
+        ):  # Git is ahead of the forge.
+            same = await changesets.have_one_tree(
+                self.origin.mirror.git, step.change.commit, commit
+            )
+            await self._report(pull_transitions.merged, commit, how, as_tested=same)
+        else:
+            await self._report(transitions.arrived, self.branch, commit, how)
 
     async def _report(self, rule: Callable[..., object], *arguments: Any, **fields: Any) -> bool:
         """Whether the landing is still the driver's, and at the step that the rule has taken."""

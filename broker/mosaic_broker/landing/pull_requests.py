@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+import trio
 from msgspec.structs import replace
 
 from mosaic_broker.forges import finding, text
@@ -41,6 +42,8 @@ from mosaic_schema.inert import inert, one_line, short
 _LOGS, _LOG_CHARACTERS, _REQUIREMENT_BYTES = 3, 4000, 20_000
 #: Where the branch has checks and requires none, a pull request's have this long to show up.
 _STARTING_SECONDS = 60
+#: Work can be on the branch a moment before the forge shows its pull request as merged.
+_SETTLING_SECONDS = 3
 
 
 @dataclass
@@ -366,6 +369,9 @@ class Closings:
                 number = forge and (pull.number or await forge.find_pull_request(pull.branch))
                 if forge and number:
                     found = await forge.pull_request(number)
+                    if found.state == "open" and effect.words:
+                        await trio.sleep(_SETTLING_SECONDS)
+                        found = await forge.pull_request(number)
                     if found.state == "merged":
                         own.add(found.head)
                     elif found.state == "open" and effect.words:
