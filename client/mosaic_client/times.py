@@ -1,6 +1,7 @@
 """Times for a person at a terminal or a phone: in this machine's zone, which is named."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime
 
 _STAMP = re.compile(r"\b\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z")
@@ -16,6 +17,6 @@ def dated(at: str) -> str:
     return f"{moment:%a %d %b}{year} {moment:%H:%M %Z}"
 
 
-def within(sentence: str) -> str:
+def within(sentence: str, words: Callable[[str], str] = dated) -> str:
     """The bus writes a time within its own words in UTC, since it does not know the reader."""
-    return _STAMP.sub(lambda found: dated(found[0]), sentence)
+    return _STAMP.sub(lambda found: words(found[0]), sentence)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mosaic_schema.egress import Spent
+from mosaic_schema.requirements import Source
 from mosaic_schema.wire import Id, Limit, Reply, Scoped, Seq
 
 #: By the kind of its event, the name under which the brief counts each trouble.
@@ -75,6 +76,8 @@ class Landed(Item):
     reviewer: str | None = None
     suites: Annotated[str, Meta(description="What the bus's own run of them gave.")] | None = None
     flaky: Annotated[str, Meta(description="What passed only on a second try.")] | None = None
+    pull_request: str | None = None
+    differs: Annotated[bool, Meta(description="The forge merged an untested tree.")] = False
 
 
 class Progress(Reply):
@@ -92,6 +95,7 @@ class Progress(Reply):
     decided: Annotated[list[Item], Meta(description="By a role or an arbiter, without you.")]
     guessed: list[Item]
     spent: Spent
+    source: Source | None = None
 
 
 class Brief(Reply):

@@ -25,7 +25,6 @@ def addresses(world):
         "task-landed": "/tasks?ref=1",
         "task-review": "/tasks?ref=4",
         "task-blocked": "/tasks?ref=5",
-        "replaced": "/tasks?ref=4&round=2",
         "thread": f"/mail/{world.desk.plain_mail().items[0].id}",
         "all-mail": "/mail/all",
         "decisions": "/decisions",
@@ -36,7 +35,7 @@ def addresses(world):
 
 
 def side_by_side(browser, pictures):
-    page = browser.new_page(viewport={"width": 100, "height": 100}, device_scale_factor=1.5)
+    page = browser.new_page(viewport={"width": 100, "height": 100})
     style = "width: 390px; border-radius: 14px; outline: 1px solid #8886"
     images = "".join(
         f'<img style="{style}" src="data:image/png;base64,{base64.b64encode(each).decode()}">'
@@ -48,7 +47,7 @@ def side_by_side(browser, pictures):
 
 def draw(world, browser, link, folder):
     pages, pictures = addresses(world), []
-    with Phone(browser, device_scale_factor=1 if folder else 1.5) as phone:
+    with Phone(browser) as phone:
         phone.enrol(link)
         for name, scheme in {"tonight": "dark", "brief": "light", "landing": "light"}.items():
             phone.page.emulate_media(color_scheme=scheme)
@@ -75,7 +74,7 @@ if __name__ == "__main__":
     with World() as world, launched() as browser:
         world.start_daemon()
         with night.metered(world):
-            team = night.work(world)
+            team = night.work(world)  # Its runs live as long as it does.
         desk = world.spawn("busctl", "web", "--port", free_port(), text=True, stderr=None)
         link = next(line for line in desk.stdout if "/enrol#" in line).strip()
         draw(world, browser, link, Path(sys.argv[1]) if sys.argv[1:] else None)

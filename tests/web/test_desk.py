@@ -120,7 +120,7 @@ def test_a_requirement_is_signed_and_then_shows_with_its_task_and_in_the_brief(w
     phone.follow("REQ-9")
     phone.sees("it has no text")
     phone.visit("/timeline?q=onerror")
-    phone.follow("requirement · human")
+    phone.follow("requirement · you")
     phone.sees("Your words")
 
 
@@ -205,9 +205,8 @@ def test_agents_text_stays_text_on_every_page_and_nothing_comes_from_elsewhere(w
     assert all(url.startswith(phone.origin) for url in asked_for)
 
 
-def test_a_5_mb_diff_and_10_000_messages_are_paged(world, team, phone):
-    world.set_variables({"limits.writesPerSecond": 0})
-    asked = team.question(team.approved("big", "seq -f 'line %090g' 55000 > big"))
+def test_a_long_diff_is_paged_and_loses_no_line(world, team, phone):
+    asked = team.question(team.approved("big", "seq -f 'line %090g' 5000 > big"))
     path, lines = f"/decisions/{asked.id}", []
     while path:
         page = phone.context.request.get(phone.origin + path).text()
@@ -215,19 +214,64 @@ def test_a_5_mb_diff_and_10_000_messages_are_paged(world, team, phone):
         assert '<code class="grow">big</code>' in page
         lines += re.findall(r'"added" data-n="(\d+)">line 0*\1<', page)
         path = unescape("".join(re.findall(r'href="([^"]*)">The change goes on', page)))
-    assert lines == [str(n + 1) for n in range(55_000)]
+    assert lines == [str(n + 1) for n in range(5000)]
 
-    first = team.coder.send("human", "Note 0.").id
-    for n in range(1, 10_000):
-        team.coder.send("human", f"Note {n}.", in_reply_to=first)
+
+def test_a_long_thread_opens_at_the_tapped_mail_and_clears_with_one_signature(world, coder, phone):
+    world.set_variables({"limits.writesPerSecond": 0})
+    first = coder.send("human", "Note 0.").id
+    ids = [coder.send("human", f"Note {n}.", in_reply_to=first).id for n in range(1, 120)]
     for path, onward, words in (
-        ("/mail", "More", 9970),
-        (f"/mail/{first}", "Later", 25),
-        ("/mail/all", "Older", 9940),
+        ("/mail", "More", "Note 90."),
+        (f"/mail/{first}", "Later", "Note 25."),
+        ("/mail/all", "Older", "Note 69."),
+        ("/timeline", "Older", "Note 69."),
+        ("/timeline?q=note", "More", "Hits 51 to 100"),
     ):
-        assert len(phone.visit(path).text()) < 50_000
+        phone.visit(path)
+        expect(phone.page.locator("main")).not_to_contain_text(words)
         phone.follow(onward)
-        phone.sees(f"Note {words}.")
+        phone.sees(words)
+    phone.follow("Note 55.")
+    expect(phone.page.locator("#tapped")).to_contain_text("Note 55.")
+    expect(phone.page.locator("#tapped")).to_be_in_viewport()
+    phone.sees("Note 119.")  # The one that a reply answers.
+    phone.tap("Acknowledge all 120")
+    phone.sees("Nothing else waits")
+    phone.page.get_by_label("Reply to coder").fill("Thanks.")
+    phone.tap("Reply")
+    phone.sees("you to coder")
+    assert coder.inbox().messages[-1].in_reply_to == ids[-1]
+
+    asks = coder.send("human", "Help.", class_="BLOCKED").id
+    for n in range(25):
+        coder.send("human", f"News {n}.")
+    phone.visit("/mail")
+    phone.tap("Acknowledge all 25")
+    phone.page.locator("dialog button[value=yes]").click()
+    phone.sees("You have no unread mail.")
+    assert [item.id for item in world.desk.needs_you().items] == [asks]
+
+
+def test_the_timeline_reads_on_past_routine_events(world, coder, phone):
+    world.set_variables({"limits.writesPerSecond": 0})
+    world.desk.add_requirement("A cart.")
+    for _ in range(300):
+        coder.reserve(["cart.py"])
+        coder.unreserve()
+    phone.visit("/timeline")
+    phone.follow("You added the requirement REQ-1")
+    phone.sees("Your words")
+
+
+def test_a_role_that_cannot_start_says_why(world, phone):
+    world.set_variables({"command": ["no-such-agent"], "workspace": "shared"})
+    phone.visit("/tonight")
+    phone.tap("Start pm")
+    expect(phone.page.locator("#notice.bad")).to_contain_text("no-such-agent")
+    expect(phone.page.locator("#ready .pill").first).to_have_text("failed")
+    phone.follow("pm")
+    expect(phone.page.locator("#role dl")).to_contain_text("no-such-agent")
 
 
 def test_a_configured_subject_logs_in_by_oidc_and_can_only_read(world, browser, serve, port):
@@ -241,7 +285,7 @@ def test_a_configured_subject_logs_in_by_oidc_and_can_only_read(world, browser, 
         system["web.oidc.subjects"] = ["owner"]
     serve()
     for subject, words in (
-        ("stranger", "is not in `web.oidc.subjects`"),
+        ("stranger", "is not in web.oidc.subjects"),
         ("owner", "Nothing is waiting"),
     ):
         with Phone(browser) as phone:

@@ -36,6 +36,7 @@ class _Parts(dict[str, Progress]):
         for version in requirement_queries.every(tx, business):
             part = self.under(version.ref)
             part.gist, part.dropped = rendering.gist(version.text, 100), version.dropped
+            part.source = version.source
 
     def under(self, name: str | None) -> Progress:
         shown = one_line(name, _TITLE) if name else None
@@ -122,9 +123,10 @@ def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Landed]:
             review.reviewer,
         )
         item.text = f"{title_of(tx, business, ref)}: {', '.join(facts)}"
-        if step.view.pull_request:
-            item.text += f", through {step.view.pull_request}"
-        if step.details.differs:
+        item.pull_request, item.differs = step.view.pull_request, step.details.differs
+        if item.pull_request:
+            item.text += f", through {item.pull_request}"
+        if item.differs:
             item.text += ". What the forge merged is not the tree that the bus tested"
         if ref in flaky:
             item.flaky = flaky[ref]["excerpt"]

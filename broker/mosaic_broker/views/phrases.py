@@ -226,6 +226,11 @@ def landing(found: Landing) -> str:
     return words.format(branch=found.branch or "the branch", commit=commit)
 
 
+def says_no_more(found: Landing) -> bool:
+    """Whether its note only repeats where it has landed."""
+    return found.note == f"It has landed on {found.branch}, in {short(found.commit or '')}."
+
+
 def level_of_landing(found: Landing) -> str:
     if found.state in ("blocked", "refused", "returned"):
         return "fail"
@@ -253,7 +258,7 @@ def can_retry(task: Task) -> bool:
     if found.state == "returned":
         return task.state == "in-progress" and not (found.note or "").startswith("It was called")
     is_held = found.state == "waiting" and not found.decision
-    return is_held or found.state in ("blocked", "retrying", "refused")
+    return is_held or found.state in ("blocked", "retrying", "refused", "proposed", "overdue")
 
 
 def can_start(role: RoleStatus) -> bool:
@@ -286,7 +291,8 @@ def without_sender(item: Listed) -> str:
 
 
 def unmarked(excerpt: str) -> str:
-    """The start of a Markdown text, without the marks that mean nothing on one line."""
+    """The start of a Markdown text, with short ids, and no marks that mean nothing on one line."""
+    excerpt = re.sub(r"\b([0-9a-f]{8})(?:[0-9a-f]{32}|-[0-9a-f-]{27})\b", r"\1", excerpt)
     return re.sub(r"\*\*(\w[^*]*)\*\*|```\w*|(?<!\S)#{1,6} ", r"\1", excerpt)
 
 

@@ -7,18 +7,18 @@ from datetime import timedelta
 from starlette.responses import RedirectResponse, Response
 
 from mosaic_broker.launcher.screens import shown_by
-from mosaic_broker.storage.store import epoch, timestamp
-from mosaic_broker.views import phrases, sentences
+from mosaic_broker.storage.store import timestamp
+from mosaic_broker.views import phrases, sentences, timelines
 from mosaic_broker.web.templating import task_url, url
 from mosaic_broker.web.times import Clock
 from mosaic_broker.web.visits import T, Visit
 from mosaic_schema.briefs import TROUBLES, Listing
 from mosaic_schema.egress import Spent
-from mosaic_schema.timeline import Event
+from mosaic_schema.timeline import ReadLog
 from mosaic_schema.wire import BUS
 
 PAGE = 50
-_EVENTS, _LINES, _DAYS, _LETTERS = 300, 300, 14, 20
+_LINES, _DAYS, _LETTERS = 300, 14, 20
 
 
 def brief(visit: Visit) -> Response:
@@ -53,8 +53,10 @@ def decisions(visit: Visit) -> Response:
 
 
 def all_mail(visit: Visit) -> Response:
-    events, older = _latest(visit, PAGE, kinds=["message.sent"])
-    return visit.page("all_mail", events=events[::-1], older=older)
+    before = visit.number("before") or None
+    events = visit.bus.log(last=PAGE + 1, kinds=["message.sent"], before=before).events
+    shown = events[::-1][:PAGE]
+    return visit.page("all_mail", events=shown, older=events[PAGE:] and {"before": shown[-1].seq})
 
 
 def thread(visit: Visit) -> Response:
@@ -94,9 +96,19 @@ def spending(visit: Visit) -> Response:
 
 def timeline(visit: Visit) -> Response:
     if query := (visit.word("q") or "").strip():
-        return visit.page("timeline", query=query, hits=visit.bus.search(query, PAGE).hits)
-    events, older = _latest(visit, _EVENTS)
-    return visit.page("timeline", query="", lines=list(sentences.folded(events))[::-1], older=older)
+        skip = visit.number("skip")
+        return visit.page(
+            "search", query=query, skip=skip, found=visit.bus.search(query, PAGE, skip)
+        )
+    kind = visit.word("kind")
+    since = _period(visit)[1] if kind else None
+    before, before_report = (visit.number(name) or None for name in ("before", "before_report"))
+    kinds = [kind] if kind else None
+    asked = ReadLog(kinds=kinds, since=since, before=before, before_report=before_report)
+    page = timelines.latest(visit.bus, PAGE, asked)
+    older = {**page.older, "kind": kind, "days": visit.number("days")} if page.older else None
+    title = TROUBLES.get(kind or "")
+    return visit.page("timeline", lines=page.lines[::-1], older=older, title=title, since=since)
 
 
 def story(visit: Visit) -> Response:
@@ -132,15 +144,3 @@ def _period(visit: Visit) -> tuple[int, str]:
     """How many days the page looks back, and to when."""
     days = min(visit.number("days") or 1, 366)
     return days, timestamp(time.time() - days * 86400)
-
-
-def _latest(
-    visit: Visit, count: int, kinds: list[str] | None = None
-) -> tuple[list[Event], dict[str, object] | None]:
-    """A page of the log, oldest first, and the query for the one before it."""
-    before, until = visit.number("before") or None, visit.word("until")
-    events = visit.bus.log(last=count, kinds=kinds, before=before, until=until).events
-    if len(events) < count:
-        return events, None
-    first = next((event.seq for event in events if event.store == "bus"), before)
-    return events, {"before": first, "until": timestamp(epoch(events[0].at) + 0.0015)}

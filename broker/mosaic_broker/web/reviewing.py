@@ -58,6 +58,8 @@ def task(visit: Visit) -> Response:
     read = partial(visit.bus.get_task, visit.word("ref") or "", business=visit.word("business"))
     found, diff = read(), None
     number = visit.number("round") or len(found.rounds)
+    if number > len(found.rounds):
+        raise NotFound(f"That task has had no round {number}. The page Board leads to it.")
     if number == len(found.rounds) > 0 and not found.rounds[-1].nothing_to_merge:
         diff = _part(visit, partial(visit.bus.diff, found.ref, business=found.business))
         found = read()  # A round that has begun meanwhile may be the diff's.

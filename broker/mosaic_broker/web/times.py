@@ -1,6 +1,5 @@
 """Times in the reader's zone, which the browser names in a cookie."""
 
-import re
 from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import unquote
@@ -9,9 +8,8 @@ from zoneinfo import ZoneInfo
 from markupsafe import Markup
 from starlette.requests import Request
 
+from mosaic_client import times
 from mosaic_schema.inert import one_line
-
-_STAMP = re.compile(r"\b\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z")
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Clock:
 
     def within(self, sentence: str) -> str:
         """A sentence of the bus's own, with each of its timestamps in words."""
-        return _STAMP.sub(lambda stamp: self.when(stamp[0]), sentence)
+        return times.within(sentence, self.when)
 
     def _format(self, at: str, form: str) -> str:
         try:

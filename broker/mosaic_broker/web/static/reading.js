@@ -3,12 +3,14 @@
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60]];
 const DAYS_AS_AGE = 7;
 
+// A page in another zone is loaded again, but only once: the desk may not know this one.
 function tellZone() {
-  const cookie = `mosaic-zone=${encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone)}`;
-  const isKept = () => document.cookie.split("; ").includes(cookie);
-  if (isKept()) return;
-  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
-  if (isKept() && document.querySelector("nav")) location.reload();
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  document.cookie = `mosaic-zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax`;
+  const shown = document.body.dataset.zone ?? zone;
+  if (shown === zone || document.hidden || history.state?.zone === zone) return;
+  history.replaceState({ ...history.state, zone }, "");
+  location.reload();
 }
 
 // What is older keeps the date that the server gave it.
