@@ -3,10 +3,15 @@
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60]];
 const DAYS_AS_AGE = 7;
 
-// A page in another zone is loaded again, but only once: the desk may not know this one.
-function tellZone() {
+function keepZone() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   document.cookie = `mosaic-zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax`;
+  return zone;
+}
+
+// A page in another zone is loaded again, but only once: the desk may not know this one.
+function tellZone() {
+  const zone = keepZone();
   const shown = document.body.dataset.zone ?? zone;
   if (shown === zone || document.hidden || history.state?.zone === zone) return;
   history.replaceState({ ...history.state, zone }, "");
@@ -36,6 +41,7 @@ document.addEventListener("click", ({ target }) => {
   const open = !files.some((file) => file.open);
   for (const file of files) file.open = open;
 });
+document.addEventListener("submit", keepZone); // A login may follow the loss of all cookies.
 document.addEventListener("desk:updated", () => (showAges(), pinAddress()));
 document.addEventListener("visibilitychange", () => (tellZone(), showAges()));
 setInterval(showAges, 15000);
