@@ -163,7 +163,7 @@ def test_the_human_gets_mail_and_acknowledges_it(world, coder):
     sent = coder.send("human", "Blocked.")
     assert [m["fromRole"] for m in world.busctl("inbox", "--json").json["messages"]] == ["coder"]
     assert world.busctl("ack", sent.id[:8]).returncode == 0
-    assert world.busctl("inbox", "--json").json == {"decisions": [], "messages": []}
+    assert world.busctl("inbox", "--json").json == {"decisions": [], "messages": [], "needsYou": []}
 
 
 def test_a_body_cannot_pass_for_a_header_or_drive_the_terminal(world, pm, coder):  # Field case 1.

@@ -5,6 +5,7 @@ from mosaic_broker.requirements import changes
 from mosaic_broker.server import events
 from mosaic_broker.spending import usage
 from mosaic_broker.supervision import briefs, stalls
+from mosaic_broker.tasks import dropping
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks.cards import Card
 from mosaic_client import briefing
@@ -35,7 +36,7 @@ def test_a_requirement_with_no_task_is_the_arbiters_move_until_it_asks_the_human
     bare.send("pm", "human", "REQ-12 is done.")
     assert moves(bare) == {"REQ-1": ["pm"], "REQ-2": ["pm"]}
     asked = bare.send("pm", "human", "Which cart?", in_reply_to=bare.inbox("pm").messages[0].id)
-    changes.drop(bare.tx, bare.human, DropRequirement("REQ-2"))
+    dropping.drop(bare.tx, bare.human, DropRequirement("REQ-2"))
     assert moves(bare) == {"REQ-1": ["human"]}
     messages.ack_as_human(bare.tx, bare.human, Ack([asked.id]))
     assert moves(bare) == {"REQ-1": ["pm"]}

@@ -19,11 +19,13 @@ from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Config
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.host import processes
+from mosaic_broker.host.places import bus_file
 from mosaic_broker.host.processes import run_mark
 from mosaic_broker.integrations import notifier
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.passkeys import queries as passkey_queries
 from mosaic_broker.server.callers import Human
+from mosaic_broker.storage import stores
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import Sort
 from mosaic_broker.supervision import lists
@@ -131,8 +133,8 @@ class Notification(Channel):
 
     async def attempt(self, tx: Ledger, message: Message) -> Arrived:
         decision = decision_queries.get(tx, message.decision) if message.decision else None
-        sort, business = mail_queries.sort_of(tx, message.seq), self.config.business(self.business)
-        waiting = lists.page(lists.needs_you(tx, [business]), limit=1).total
+        sort = mail_queries.sort_of(tx, message.seq)
+        waiting = await trio.to_thread.run_sync(self._count_what_waits, abandon_on_cancel=True)
         title, body = notification(message, sort, decision, waiting, self.desk(tx))
         try:
             url = credentials.read(self.url, str(self.address), self.config.worked_in())
@@ -140,6 +142,12 @@ class Notification(Channel):
             raise Undelivered("its credential cannot be used; `busctl check` says why") from None
         command = [*processes.module_command(notifier.__name__)]
         return await self.run(command, {"url": url, "title": title, "body": body}, _NOTIFIER_SAYS)
+
+    def _count_what_waits(self) -> int:
+        """It reads the whole board, which is too slow for the event loop."""
+        with stores.ledger_snapshot(bus_file(self.config.data_root)) as tx:
+            waiting = lists.needs_you(tx, [self.config.business(self.business)])
+            return sum(part.size for part in waiting)
 
 
 @dataclass(frozen=True)

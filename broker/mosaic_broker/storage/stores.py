@@ -47,15 +47,22 @@ class Stores:
 def snapshot(bus_path: Path, reports_path: Path) -> Iterator[tuple[Ledger, ReportStore]]:
     """Read-only connections of the caller's own, for a long read."""
     with (
-        closing(database.connect(bus_path, writable=False)) as bus,
+        ledger_snapshot(bus_path) as ledger,
         closing(database.connect(reports_path, writable=False)) as reports,
+        reports,
     ):
+        store = ReportStore(reports)
+        store.head = store.last()
+        yield ledger, store
+
+
+@contextmanager
+def ledger_snapshot(bus_path: Path) -> Iterator[Ledger]:
+    with closing(database.connect(bus_path, writable=False)) as bus:
         pending.attach(bus)
-        with bus, reports:
+        with bus:
             bus.execute(f"SELECT {pending.INDEXED}").fetchall()  # First, or it could be ahead.
-            store = ReportStore(reports)
-            store.head = store.last()
-            yield Ledger(bus), store
+            yield Ledger(bus)
 
 
 @contextmanager

@@ -59,8 +59,9 @@ def needs_you(tx: Ledger, businesses: list[Business]) -> list[Part]:
     landings, work, questions = list[Listed](), list[Listed](), list[Message]()
     for business in businesses:
         landings += _landings(tx, business)
-        work += _work(tx, business)
-        questions += _questions_in_plain_mail(tx, business)
+        moves = list(stalls.moves_of(tx, business))
+        work += _work(tx, business, moves)
+        questions += _questions_among(tx, moves)
     counts = mail_queries.counts_by_sort(tx)
     return [
         _decisions(tx, businesses),
@@ -151,9 +152,9 @@ def _landings(tx: Ledger, business: Business) -> Iterator[Listed]:
             yield _letter(notice, "trouble")
 
 
-def _work(tx: Ledger, business: Business) -> Iterator[Listed]:
+def _work(tx: Ledger, business: Business, moves: list[stalls.Move]) -> Iterator[Listed]:
     """Reviews to give, blocked tasks, and whatever else is the human's move."""
-    for move in stalls.moves_of(tx, business):
+    for move in moves:
         if HUMAN in move.roles and move.kind != "mail":
             reason: Reason = "review" if move.kind == "review" else "task"
             if move.matter.startswith("unblock"):
@@ -168,9 +169,12 @@ def _work(tx: Ledger, business: Business) -> Iterator[Listed]:
 
 
 def _questions_in_plain_mail(tx: Ledger, business: Business) -> list[Message]:
+    return _questions_among(tx, [move for _, move in stalls.moves_on_requirements(tx, business)])
+
+
+def _questions_among(tx: Ledger, moves: list[stalls.Move]) -> list[Message]:
     """A requirement with no task waits for the answer, whatever class the arbiter gave its mail."""
-    moves = (move for _, move in stalls.moves_on_requirements(tx, business))
-    ids = dict.fromkeys(move.id for move in moves if move.kind == "mail")
+    ids = dict.fromkeys(move.id for move in moves if move.kind == "mail" and HUMAN in move.roles)
     found = (messages.find(tx, None, id) for id in ids)
     return [message for message in found if mail_queries.sort_of(tx, message.seq) == "claim"]
 
