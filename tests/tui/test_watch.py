@@ -55,7 +55,7 @@ def test_two_keys_answer_a_decision_and_opening_writes_seen(world, coder):
 def test_a_changing_list_never_redirects_an_answer(world, coder):
     first, second, third = (coder.ask(f"Store {n}?", OPTIONS, "sqlite").id for n in "ABC")
     with watch(world) as screen:
-        screen.shows("Store C?")
+        screen.shows("Store C?", "3 for you")
         deploy = gated(coder, "shop to production")
         assert "Store A?" in selected(screen.shows("GATED"))
 
