@@ -149,3 +149,24 @@ def test_landed_branches_go_and_work_that_a_task_can_return_to_stays(world, land
     assert sorted(set(branches) - {"HEAD"}) == ["ahead", "cancelled", "develop", "main"]
     until(lambda: kept() == [world.desk.get_task(cancelled).rounds[0].candidate])
     assert "+++ b/gone" in world.desk.diff("4").text
+
+
+def test_what_a_person_takes_off_the_branch_is_no_longer_told_as_landed(world, landing):
+    world.set_variables({"tracker.pollInterval": 0.1})
+    landing.grant()
+    forced, rewritten, reverted = (landing.landed(name) for name in ("cart", "till", "shelf"))
+    landing.main("reset", "-q", "--hard", "origin/main")
+    world.git("rebase", "-q", "--onto", "HEAD~3", "HEAD~2")
+    world.git("push", "-q", "--force", "origin", "HEAD:main")
+    world.wait_for("landing.rewritten", count=2)
+    world.git("revert", "--no-edit", "HEAD")
+    world.git("push", "-q", "origin", "HEAD:main")
+    world.wait_for("landing.undone", count=2)
+
+    brief = world.desk.brief()
+    assert [(e.id, e.commit) for e in brief.landed] == [
+        (rewritten, world.git("rev-parse", "HEAD~2"))
+    ]
+    ended = {item.id: item.text for item in brief.requirements[0].ended}
+    assert "A person has taken its commit off main" in ended[forced]
+    assert "A person has reverted it" in ended[reverted]

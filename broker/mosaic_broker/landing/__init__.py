@@ -7,9 +7,10 @@ The commit that an author offers is the *candidate*. A landing goes through thes
    to the author. Otherwise the reviewers get the evidence.
 3. Once a reviewer has approved, `commits` makes the commit. A standing approval covers it, unless
    `concerns` has found something that the human must see.
-4. `driver` pushes it and the task closes. `cleanup` then removes the working branch.
+4. `driver` pushes it. Where the forge protects the branch, `pull_requests` has it merged instead.
+5. The task closes. `cleanup` removes the working branch, and `removals` sees whether it stays.
 
-`lifecycle` has the stages as one table, and `transitions` what follows from each thing that
-happens. Every step is a row, so after a crash the driver goes on from the latest. An undo is a
-landing too.
+`lifecycle` has the stages as one table. `transitions` and `pull_transitions` have what follows from
+each thing that happens. Every step is a row, so after a crash the driver goes on from the latest.
+An undo is a landing too.
 """

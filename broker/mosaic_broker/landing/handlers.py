@@ -9,7 +9,7 @@ from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.git import changesets
 from mosaic_broker.git import queries as git_queries
 from mosaic_broker.git.origins import Origin, lands_work
-from mosaic_broker.landing import transitions
+from mosaic_broker.landing import removals, transitions
 from mosaic_broker.landing.candidates import Candidate
 from mosaic_broker.landing.driver import Landings, watch_project
 from mosaic_broker.landing.lifecycle import LANDINGS, ClearUp, ClosePull, Land
@@ -137,6 +137,10 @@ FEATURE = Feature(
         Operator.retry_task: retry_or_undo,
         Operator.undo_task: retry_or_undo,
     },
-    [for_each_project(watch_project), repeating(transitions.resume_due, LANDINGS)],
+    [
+        for_each_project(watch_project),
+        for_each_project(removals.watch),
+        repeating(transitions.resume_due, LANDINGS),
+    ],
     {Land: Landings, ClearUp: Landings, ClosePull: Closings},
 )

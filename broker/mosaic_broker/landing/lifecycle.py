@@ -35,6 +35,7 @@ Stage = Literal[
 Event = Literal[
     "check", "pass", "hold", "block", "resume", "propose", "ask", "approve", "wait", "outstay",
     "push", "miss", "fail", "refuse", "arrive", "revert", "return", "undo", "retry", "merge",
+    "remove",
 ]  # fmt: skip
 #: What a pull request waits for. `forge` is for all that may pass by itself, or may not.
 Awaited = Literal["checks", "person", "forge"]
@@ -67,7 +68,7 @@ LANDING = Lifecycle[Stage, Event](
         "pushing": {"miss": "queued", "refuse": "refused", "fail": "retrying", **_ENDS},
         "retrying": _WAITS,
         "refused": _WAITS,
-        "landed": {"undo": "queued"},
+        "landed": {"undo": "queued", "remove": "undone"},
         "undone": {},
         "returned": {"retry": "queued", "merge": "landed"},
     }
@@ -261,6 +262,12 @@ def unfinished_steps(tx: Ledger, business: str | None = None) -> list[Step]:
 def returned_with_pulls(tx: Ledger, business: str, project: str) -> list[Step]:
     """Those that have left a pull request open."""
     return [_step(row) for row in queries.returned_with_pulls(tx, business, project)]
+
+
+def landed_since(tx: Ledger, business: str, project: str, since: str) -> list[Step]:
+    """The latest of those that have landed a commit, and still stand."""
+    steps = map(_step, queries.landed_since(tx, business, since))
+    return [step for step in steps if step.project == project and step.branch]
 
 
 def last_of_round(tx: Ledger, step: Step, number: int) -> Step:

@@ -42,6 +42,13 @@ def returned_with_pulls(tx: Ledger, business: str, project: str) -> list[Any]:
     return tx.rows(f"{_STEP} WHERE seq IN ({newest}) AND {is_open}", (business, project))
 
 
+def landed_since(tx: Ledger, business: str, since: str) -> list[Any]:
+    newest = """SELECT (SELECT max(seq) FROM landings WHERE business = ?1 AND ref = subject)
+        FROM events WHERE kind = 'landing.landed' AND at >= ?2 AND business = ?1
+        ORDER BY at DESC LIMIT 200"""
+    return tx.rows(f"{_STEP} WHERE seq IN ({newest}) AND stage = 'landed'", (business, since))
+
+
 def last_of_round(tx: Ledger, business: str, ref: str, round: int) -> Any:
     query = f"{_STEP} WHERE business = ? AND ref = ? AND round = ? ORDER BY seq DESC LIMIT 1"
     return tx.row(query, (business, ref, round))

@@ -107,7 +107,7 @@ def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Landed]:
         step = landing.arrival_of(tx, business.id, ref, body["candidate"])
         if not step or step.stage == "undone" or not body["branch"]:
             continue
-        item = Landed(business.id, "task", ref, at, "", body["commit"] or body["candidate"])
+        item = Landed(business.id, "task", ref, at, "", step.view.commit or step.candidate)
         facts = [f"{short(item.commit)} on {body['branch']}"]
         if change := step.change:
             item.files, item.added, item.removed = change.file_count, change.added, change.removed
@@ -161,8 +161,9 @@ def _add_tasks(tx: Ledger, business: Business, since: str, parts: _Parts) -> Non
                 continue
             elif state == "cancelled":
                 items, words = part.ended, "was cancelled"
-            elif is_undone:
+            elif step and is_undone:
                 items, words = part.ended, "was undone"
+                words += "" if step.details.undo else f". {step.note}"
             elif step and step.has_landed:
                 items, words = part.ended, "was approved, with nothing to merge"
             else:

@@ -86,6 +86,7 @@ _SENTENCES = {
     "pull.closed": "The pull request of task {task} was closed unmerged[: {pullRequest}]",
     "issue.taken": "The issue {url} was taken as it stands, on the word of {by}",
     "issue.closed": "The bus closed the issue {url}",
+    "landing.rewritten": "A person rewrote {branch}, and task {task} is now in {commit!h}",
     "landing.flaky": "Task {task} passed only on a second try[: {excerpt}]",
     "landing.undone": "Task {task} was undone on {branch}[, in {commit!h}]",
     "landing.undo-failed": "Task {task} could not be undone",
