@@ -40,7 +40,7 @@ test-pythons: .tools/lowest/ready .tools/conda/ready
 test-systemd: .venv/ready .tools/machine/ready
 	$(BIN)/python -m tests.systemd.machine
 
-soak: .venv/ready
+soak: .venv/ready .tools/github.json
 	SOAK=1 $(BIN)/pytest -n 3 --dist worksteal -rP tests/faults
 
 bench: .venv/ready .tools/node/ready .tools/toolchains/ready

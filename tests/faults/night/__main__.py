@@ -1,4 +1,7 @@
-"""One night, for the seed given. It mounts a small disk, so it needs a mount namespace."""
+"""One night, for a seed. It mounts a small disk, so it needs a mount namespace.
+
+After the seed may come `forge`, or the name of a defect and whether it is `planted` or `absent`.
+"""
 
 import subprocess
 import sys
@@ -6,57 +9,99 @@ import time
 from contextlib import ExitStack
 
 from mosaic_broker.host.places import private_folder
-from tests.faults.night import misfortunes, morning
+from mosaic_broker.host.processes import module_command
+from tests.faults.night import judge, misfortunes, person
+from tests.faults.night.defects import DEFECTS
 from tests.faults.night.evening import ROLES, Night
-from tests.support.world import World, until
+from tests.support.world import World
 
-MISFORTUNES = 8
+MISFORTUNES = 10
+
+
+def pause(night, seconds):
+    """The pauses are the schedule, and synchronise nothing."""
+    time.sleep(seconds)
+    night.run_checks()
 
 
 def suffer(night):
-    """Up to three at a time. The pauses are the schedule, and synchronise nothing."""
+    """Up to three at a time."""
     dice, left = night.dice, MISFORTUNES
     while left > 0:
-        time.sleep(dice.uniform(0, 1))
+        pause(night, dice.uniform(0, 3))
         with ExitStack() as going_on:
-            for misfortune in dice.sample(misfortunes.ALL, dice.randint(1, 3)):
+            for misfortune in dice.sample(misfortunes.ALL + person.ALL, dice.randint(1, 3)):
                 print(f"{time.time() + night.clock[0]:.2f} {misfortune.__name__}")
                 going_on.enter_context(misfortune(night))
-                time.sleep(dice.uniform(0, 0.8))
+                pause(night, dice.uniform(0, 1.2))
                 left -= 1
 
 
-def is_settled(night):
-    desk = night.world.desk
-    return len(desk.list_tasks().tasks) == len(night.plan) and not morning.unexplained(night.world)
+def await_morning(night, seconds):
+    """The judge's complaints, once the team has had the time to leave none.
 
-
-def await_morning(night):
-    """A role that has reached its cap may still act on its last answer, and so wake the others."""
+    A role that has reached its cap may still act on its last answer, and so wake the others.
+    """
+    deadline = time.monotonic() + seconds
     while True:
-        until(lambda: is_settled(night), 90, 0.3)
-        night.world.busctl("down").check_returncode()
-        if is_settled(night):
-            return
-        night.world.busctl("up", *ROLES).check_returncode()
+        person.mend(night)
+        if not (found := judge.complaints(night)):
+            night.world.busctl("down").check_returncode()
+            if not judge.complaints(night):
+                return {}
+            night.world.busctl("up", *ROLES).check_returncode()
+        elif time.monotonic() > deadline:
+            return found
+        pause(night, 1.5)
 
 
+def live_through(night):
+    night.begin()
+    suffer(night)
+    assert not (found := await_morning(night, 180)), found
+    assert night.world.busctl("verify").returncode == 0
+    assert "Traceback" not in night.world.log.read_text()
+    print(f"Landed {len(judge.Judge(night).landings)} of {len(night.plan)}.")
+
+
+def catch(night, name, is_planted):
+    """A quiet night, with only what the defect needs. Without the defect it has to pass."""
+    defect, plain = (
+        DEFECTS[name],
+        {"coder": "coder", "after": [], "flaws": [], "reviewer": [], "pm": []},
+    )
+    night.plan = {f"REQ-{number}": plain | wish for number, wish in enumerate(defect.wishes)}
+    night.uses, night.cap = 9, 10**6
+    night.program = [*module_command("tests.faults.night.defects"), name if is_planted else ""]
+    night.world.env["PYTHONPATH"] += f":{sys.path[0]}"
+    night.begin()
+    defect.act(night)
+    found = await_morning(night, 30)
+    print(found)
+    assert list(found) == ([defect.check] if is_planted else []), found
+
+
+seed, *more = sys.argv[1:]
 with World() as world, ExitStack() as stack:
     data = private_folder(world.places.data)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m,mode=700", "disk", data], check=True)
     stack.callback(subprocess.run, ["umount", "--lazy", data], check=True)
-    night = Night(world, int(sys.argv[1]))
+    night = Night(world, int(seed), on_forge=more == ["forge"])
     stack.enter_context(night.model)
+    if night.forge:
+        stack.callback(night.forge.close)
     stack.callback(world.stop_daemon)
     stack.callback(world.busctl, "down")
     try:
-        night.begin()
-        suffer(night)
-        await_morning(night)
-        print(f"Landed {morning.check(night)} of {len(night.plan)}.")
+        if more and not night.forge:
+            catch(night, more[0], is_planted=more[1] == "planted")
+        else:
+            live_through(night)
     except BaseException:
         logs = [("logs", role) for role in ROLES]
-        for verb in (("log", "--all"), *logs, ("status",), ("tasks",), ("inbox",)):
+        for verb in (("log", "--all"), *logs, ("status",), ("tasks",), ("brief",)):
             print(world.busctl(*verb).stdout)
-        print(night.plan, night.served, world.log.read_text())
+        print(
+            night.plan, night.served, (night.shared / "journal").read_text(), world.log.read_text()
+        )
         raise

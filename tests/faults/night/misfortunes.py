@@ -18,7 +18,7 @@ def daemon_dies(night):
         return
     night.world.stop_daemon(signal.SIGKILL)
     yield
-    night.world.start_daemon()
+    night.start_daemon()
 
 
 def _crash(night, victims):
@@ -54,6 +54,11 @@ def disk_fills(night):
 
 @contextmanager
 def remote_leaves(night):
+    if forge := night.forge:
+        forge.front.intercept = lambda *_: (503, {}, [])
+        yield
+        forge.front.reset()
+        return
     if not night.remote.exists():
         yield
         return
