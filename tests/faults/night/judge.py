@@ -139,7 +139,7 @@ class Judge:
                 yield f"{each['candidate']} of {each['name']} was sound, and came back."
 
     def no_cap_was_passed(self):
-        """An agent asks one thing at a time. So an ending cuts one request, and one passes a cap."""
+        """An agent asks one thing at a time. So an end cuts one request, and one passes a cap."""
         uses = self.night.world.sql("SELECT role, day, run, source = 'cut' FROM usage")
         if missing := self.night.served - Counter(role for role, *_ in uses):
             yield f"Requests were not counted: {missing}"
