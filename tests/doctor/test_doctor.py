@@ -112,3 +112,10 @@ def test_the_runtime_variable_is_honoured_whatever_the_folders_mode(world):
     world.places.runtime.parent.chmod(0o777)
     assert "chmod 700" in world.busctl("status").stderr
     world.places.runtime.parent.chmod(0o700)
+
+
+def test_a_daemon_that_an_upgrade_left_running_is_named(world, monkeypatch):
+    monkeypatch.setattr(machine, "__version__", "99.0")
+    _, stale = machine.daemon(world.places)
+    assert stale.level == "warn"
+    assert f"`kill {world.desk.status().pid}`" in stale.fix

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from mosaic_broker.storage import migrations
+from mosaic_schema import __version__
 from tests.support.packages import need
 from tests.support.teams import Team
 
@@ -44,6 +45,13 @@ def test_its_record_files_and_passkey_are_whole(old):
     for name in ("git.access", "landing.enabled", "network.enforce"):
         assert f"`vars.{name}` is retired" in checked.stdout
     assert "hunter2" not in (old.places.data / "launches/shell.json").read_text()  # Case 73.
+
+
+def test_this_version_has_another_number(old):
+    """Or pip would not install it over that one, and `doctor` would take its daemon for ours."""
+    exported = old.busctl("export").stdout
+    assert "mosaic-bus@0.2.0" in exported
+    assert f"mosaic-bus@{__version__}" not in exported
 
 
 def test_its_clone_login_landing_and_decisions_go_on(old):

@@ -194,7 +194,8 @@ def daemon(places: Places, seconds: float = _ANSWER_SECONDS) -> Iterator[Finding
         return
     yield Finding("daemon", "ok", f"mosaic-busd {team.version} answers, as pid {team.pid}.")
     if team.version != __version__:
-        yield Finding("daemon", "warn", f"This busctl is of version {__version__}.", restart)
+        fix = f"{restart} Else run `kill {team.pid}`, and then `busctl setup`."
+        yield Finding("daemon", "warn", f"This busctl is of version {__version__}.", fix)
     if team.reload_needed:
         problem = "Configuration files have changed since the daemon read them."
         yield Finding("daemon", "warn", problem, RELOAD)
