@@ -23,6 +23,7 @@ REPLY_SECONDS = 120.0
 
 _FLAGS = {"stream": {"more": True}, "upgrade": {"upgrade": True}}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_RESTART = "It is of another version than this program. After an upgrade, the operator restarts it."
 
 
 class Exchange(Generic[R]):
@@ -79,8 +80,15 @@ class Exchange(Generic[R]):
         answer = msgspec.json.decode(data, type=Answer)
         self.continues = answer.continues
         if answer.error is not None:
-            raise errors.from_wire(answer.error, msgspec.json.decode(answer.parameters))
-        return decode_reply(self._method.reply, answer.parameters)
+            refusal = errors.from_wire(answer.error, msgspec.json.decode(answer.parameters))
+            if isinstance(refusal, errors.MethodNotFound):
+                raise errors.OtherVersion(f"The daemon has no {self._method.name}. {_RESTART}")
+            raise refusal
+        try:
+            return decode_reply(self._method.reply, answer.parameters)
+        except TypeError:  # A field is missing.
+            done = f"The daemon has done {self._method.name}, but its reply cannot be read."
+            raise errors.OtherVersion(f"{done} {_RESTART}") from None
 
     def failed(self, error: OSError, *, sent: bool) -> float:
         """Seconds to pause before the next attempt. Raises when there must be none."""

@@ -276,6 +276,10 @@ class DaemonUnreachable(LocalRefusal):
     exit_status = 4
 
 
+class OtherVersion(LocalRefusal):
+    """The daemon is of another version than the caller, as it is after an upgrade."""
+
+
 def declared(base: type[Refusal] = Refusal) -> list[type[Refusal]]:
     """The concrete refusals under `base`, without any subclass that a program has made."""
     kinds = [kind for kind in base.__subclasses__() if kind.__module__ == __name__]

@@ -188,3 +188,23 @@ def test_methods_have_signatures_and_docstrings(client):
     assert list(inspect.signature(send).parameters)[:2] == ["to", "body"]
     assert "to: A role of your team" in inspect.getdoc(send)
     assert "send(self, /, to: str, body: str" in pydoc.render_doc(client, renderer=pydoc.plaintext)
+
+
+@pytest.mark.parametrize("call", [blocking, awaiting])
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (b'{"error":"org.varlink.service.MethodNotFound","parameters":{}}', "has no Send"),
+        (b'{"parameters":{}}', "has done Send"),
+    ],
+)
+def test_a_daemon_of_another_version_is_named_as_that(call, reply, words, tmp_path):
+    def serve():
+        with listening.accept()[0] as client:
+            frame_from(client)
+            client.sendall(reply + b"\0")
+
+    with socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX) as listening:
+        threading.Thread(target=serve, daemon=True).start()
+        with pytest.raises(errors.OtherVersion, match=f"{words}.*restarts it"):
+            call(tmp_path / "s", "send", "pm", "Hello.")
