@@ -19,6 +19,10 @@ def test_a_start_renews_the_unedited_and_the_doctor_names_the_others(stopped):
             (folder / name).write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
     edited = (folder / "roles/pm.md").read_bytes() + b"Write in French.\n"
     (folder / "roles/pm.md").write_bytes(edited)
+    findings = stopped.busctl("doctor", "--json").json["findings"]
+    outdated, changed = (f["message"] for f in findings if f["check"] == "contracts")
+    assert [name for name in NAMES if name not in outdated] == ["roles/pm.md"]
+    assert "pm.md is edited" in changed
 
     stopped.start_daemon()
     assert "Nobody reads your plain text" in stopped.desk.plan("coder").prompt

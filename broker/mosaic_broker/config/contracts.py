@@ -22,19 +22,23 @@ _EARLIER = {
 def renew(folder: Path) -> list[Path]:
     """Replaces each that is still an earlier version's. Returns those that it has replaced."""
     renewed = []
-    for name, text in _installed(folder):
-        if _digest(text) in _EARLIER[name]:
-            with suppress(OSError):  # A folder that is kept read-only. `doctor` then names it.
-                replace(folder / name, (SHIPPED / name).read_bytes())
-                renewed.append(folder / name)
+    for name in outdated(folder):
+        with suppress(OSError):  # A folder that is kept read-only. `doctor` then names it.
+            replace(folder / name, (SHIPPED / name).read_bytes())
+            renewed.append(folder / name)
     return renewed
 
 
-def differing(folder: Path) -> Iterator[tuple[Path, Path, bool]]:
-    """Each that is not the shipped one, that one, and whether it has only been added to."""
+def outdated(folder: Path) -> list[str]:
+    """The names of those that are still an earlier version's."""
+    return [name for name, text in _installed(folder) if _digest(text) in _EARLIER[name]]
+
+
+def edited(folder: Path) -> Iterator[tuple[Path, Path, bool]]:
+    """Each that no version has shipped, today's text, and whether it only adds to that."""
     for name, text in _installed(folder):
         shipped = read_text(SHIPPED / name)
-        if _digest(text) != _digest(shipped):
+        if _digest(text) not in (_digest(shipped), *_EARLIER[name]):
             lines = {line.strip() for line in text.splitlines()}
             yield (
                 folder / name,

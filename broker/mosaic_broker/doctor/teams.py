@@ -37,7 +37,11 @@ def configuration(places: Places) -> Iterator[Finding]:
     config = loading.load(places)
     yield Finding("configuration", "ok", f"The files in {places.config} are valid.")
     yield from bound_credentials(config)
-    for yours, shipped, only_added in contracts.differing(config.folder):
+    if names := contracts.outdated(config.folder):
+        words = f"An earlier version's, in {config.folder}: {', '.join(names)}."
+        fix = "Restart the daemon. It replaces them, if it may write there."
+        yield Finding("contracts", "warn", words, fix)
+    for yours, shipped, only_added in contracts.edited(config.folder):
         words = f"{yours} is edited, and is kept as it is."
         if only_added:
             yield Finding("contracts", "info", words)
