@@ -11,9 +11,11 @@ import click
 import jsonschema
 import pytest
 
+from mosaic_broker.config import credentials
 from mosaic_broker.host.processes import await_exit
 from mosaic_broker.setup import drafting
 from mosaic_schema.errors import Refusal
+from mosaic_schema.runs import Reference
 from tests.support.packages import need
 from tests.support.world import until
 
@@ -155,3 +157,42 @@ def test_under_systemd_an_invalid_file_is_waited_out(stopped):
         assert "acme.json" in stopped.busctl("status").stderr
     stopped.business_file.write_text(valid)
     assert stopped.desk.status().pid == daemon.pid
+
+
+def test_it_offers_to_remove_the_retired_variables(fresh):
+    fresh.busctl("init", "--business", "acme")
+    business = json.loads(fresh.business_file.read_text())
+    business["vars"] |= {"git.access": "broker", "landing.enabled": True}
+    business["roles"]["coder"]["vars"]["network.enforce"] = True
+    fresh.business_file.write_text(json.dumps(business))
+    assert fresh.busctl("check").stdout.count("is retired") == 3
+    assert '-    "git.access": "broker"' in fresh.busctl("setup", "--yes").stderr
+    assert "is retired" not in fresh.busctl("check").stdout
+
+
+@pytest.mark.parametrize("flag", ["--key-file", "--forge-token-file"])
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "is empty"),
+        ("\n", "is empty"),
+        ("# Mine\ntok-3f9a\n", "more than"),
+        ("THE_TOKEN=tok-3f9a\n", "more than"),
+        ('"tok-3f9a"\n', "more than"),
+        ("tok-3f9a\u200b\n", "more than"),
+    ],
+)
+def test_a_file_that_is_not_one_secret_is_refused(fresh, flag, content, words):
+    (file := fresh.root / "secret").touch(0o600)
+    file.write_text(content)
+    said = fresh.busctl("setup", "--yes", flag, file).stderr
+    assert words in said
+    assert "3f9a" not in said
+    assert not list(fresh.places.config.glob("businesses/*"))
+
+
+@pytest.mark.parametrize("content", ["\ufeffghp_3f9a\r\n", " sk-3f.9a \n\n", "QU_JD3F9A=="])
+def test_a_secret_may_be_saved_by_any_editor(tmp_path, content):
+    (file := tmp_path / "secret").touch(0o600)
+    file.write_text(content)
+    credentials.check_token(Reference(str(file)), "that you named", [])

@@ -75,8 +75,13 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
     places = Places.from_environment()
     choices = drafting.Choices(**given)
     root = root.resolve()
-    for file in filter(None, (choices.key_file, choices.forge_token_file, choices.notify_file)):
-        credentials.check(Reference(str(file)), "that you named", [root, places.data])
+    for file, check in (
+        (choices.key_file, credentials.check_token),
+        (choices.forge_token_file, credentials.check_token),
+        (choices.notify_file, credentials.check),
+    ):
+        if file:
+            check(Reference(str(file)), "that you named", [root, places.data])
     here = businesses.place_of(places, root)
     if here and business in (None, here.business.id):
         business, project, root = here.business.id, here.project, here.root

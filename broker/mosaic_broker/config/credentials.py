@@ -1,6 +1,7 @@
 """References to secrets: their form, and the checks before one is used."""
 
 import os
+import re
 import stat
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from mosaic_schema.runs import Reference
 DAEMON_ONLY = frozenset({"vikunja", "discord"})
 #: The names that a token for the project's forge may have. The first that is there counts.
 FORGES = ("gitea", "forgejo", "github", "gitlab", "git")
+#: One word of ASCII, which is neither in quotes nor a line of an `.env` file.
+_TOKEN = re.compile(r"""(?!["']|[A-Z]\w*_[A-Z]+=[^=])[!-~]+""")
 
 
 def forge_service(held: Mapping[str, Reference]) -> str | None:
@@ -53,6 +56,17 @@ def read(reference: Reference, label: str, outside: list[Path]) -> str:
     check(reference, label, outside)
     secret = os.environ[reference.env] if reference.env else read_text(Path(reference.file or ""))
     return secret.strip()
+
+
+def check_token(reference: Reference, label: str, outside: list[Path]) -> None:
+    """Also refuses a file that does not hold exactly one key or token."""
+    secret = read(reference, label, outside)
+    if not _TOKEN.fullmatch(secret):
+        problem = "holds more than a key or a token" if secret else "is empty"
+        raise InvalidConfiguration(
+            f"The credential {label} in {reference.file} {problem}. Put the secret there alone, "
+            "without a name, quotes or a comment."
+        )
 
 
 def _exposure(file: Path, outside: list[Path]) -> str | None:

@@ -17,7 +17,7 @@ from mosaic_broker.config import loading
 from mosaic_broker.config.businesses import project_file
 from mosaic_broker.config.editing import Draft
 from mosaic_broker.config.files import read_json
-from mosaic_broker.config.variables import REGISTRY, Dollars
+from mosaic_broker.config.variables import REGISTRY, RETIRED, Dollars
 from mosaic_broker.host.places import Places
 from mosaic_broker.landing import rehearsals
 from mosaic_broker.launcher.harnesses import HARNESSES, cloud_providers
@@ -78,6 +78,9 @@ def for_business(places: Places, id: str, root: Path, choices: Choices) -> Propo
     facts = proposal.facts
     first = "$schema" not in business or "harness" not in values
     business.setdefault("$schema", "../schemas/business.json")
+    for holder in (business, *business["projects"].values(), *business["roles"].values()):
+        for key in RETIRED:
+            holder.get("vars", {}).pop(key, None)
 
     found = choices.harness or values.get("harness") or survey.harness()
     harness = found or choices.ask("Which harness?", "claude", type=click.Choice(list(HARNESSES)))
