@@ -95,8 +95,12 @@ def storable(text: str) -> str:
         message = "The requirement has a NUL character, so it is not plain text. Save it as UTF-8."
         raise InvalidParameter(message, parameter="text")
     if (size := len(text.encode(errors="replace"))) > limits.REQUIREMENT_BYTES:
-        raise TextTooLong(
-            f"A requirement may have {limits.REQUIREMENT_BYTES:,} bytes, and this has {size:,}. "
-            "Split it into several, or commit the document and name its path in a short one."
-        )
+        raise too_long(f"this has {size:,}")
     return text
+
+
+def too_long(how_long: str) -> TextTooLong:
+    return TextTooLong(
+        f"A requirement may have {limits.REQUIREMENT_BYTES:,} bytes, and {how_long}. "
+        "Split it into several, or commit the document and name its path in a short one."
+    )

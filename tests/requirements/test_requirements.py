@@ -118,3 +118,10 @@ def test_a_spec_reaches_the_coder_and_the_reviewer_and_its_tasks_end_with_it(
     assert "Stop work on it" in coder.inbox().messages[-1].body
     with pytest.raises(errors.InvalidParameter, match="has dropped REQ-5"):
         desk.create_task("More", "REQ-5")
+
+
+def test_a_file_without_end_or_that_is_missing_is_refused_in_sentences(world):
+    assert (
+        "/dev/zero has far more" in world.busctl("requirement", "add", "--file", "/dev/zero").stderr
+    )
+    assert "directory. See `" in world.busctl("requirement", "add", "--file", "absent").stderr

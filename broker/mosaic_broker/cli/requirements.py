@@ -13,7 +13,11 @@ from mosaic_client import rendering
 from mosaic_client.blocking import all_requirements
 from mosaic_client.console import text_of, text_or_stdin
 from mosaic_schema.inert import quoted
-from mosaic_schema.requirements import storable
+from mosaic_schema.limits import REQUIREMENT_BYTES
+from mosaic_schema.requirements import storable, too_long
+
+#: No larger file holds a text that fits, even as UTF-16 with the line ends of Windows.
+_FILE_BYTES = 4 * REQUIREMENT_BYTES + 2
 
 
 @verb("requirements", "requirements --all")
@@ -53,7 +57,9 @@ def _text_or_file(function: Callable[..., Any]) -> Callable[..., Any]:
 def _words(text: str | None, file: BinaryIO | None) -> str:
     """Checked here too, since a very large file would not even fit in a call."""
     if file and text is None:
-        return storable(text_of(file.read(), file.name))
+        if len(data := file.read(_FILE_BYTES + 1)) > _FILE_BYTES:
+            raise too_long(f"{file.name} has far more")
+        return storable(text_of(data, file.name))
     if text is not None and not file:
         return storable(text_or_stdin(text))
     raise click.UsageError("Give either TEXT or --file.")

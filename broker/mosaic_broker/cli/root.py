@@ -90,7 +90,9 @@ def run(arguments: list[str]) -> int:
             return Usage.exit_status
         except click.UsageError as error:
             path = error.ctx.command_path if error.ctx else "busctl"
-            raise Usage(f"{error.format_message()} See `{path} --help`.") from None
+            words = error.format_message()
+            stop = "." if words[-1:].isalnum() else ""
+            raise Usage(f"{words}{stop} See `{path} --help`.") from None
         except click.Abort:
             raise KeyboardInterrupt from None
 
