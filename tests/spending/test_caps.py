@@ -138,6 +138,7 @@ def test_usage_shows_each_projects_cap_as_it_applies(stopped, team, shop, blog, 
         business["vars"] |= {"limits.tokensPerDay": team, "limits.businessTokensPerDay": 7000}
     world.start_daemon()
     caps = world.desk.usage().caps
+    assert [cap.role for cap in caps[:2]] == ["all", "all"]
     assert [(cap.project, cap.limit) for cap in caps if cap.role == "coder"] == shown
     assert [(cap.project, cap.limit) for cap in caps if cap.role == "all"] == [
         (None, 7000),

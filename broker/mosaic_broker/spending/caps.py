@@ -78,7 +78,7 @@ def grant(tx: Ledger, by: Actor, decision: Decision) -> str:
 
 
 def all_of(tx: Ledger, business: Business) -> list[Cap]:
-    """Each cap once if it is the same in every project, and else once for each that has it."""
+    """The team's first. Each once if it is the same in every project, else once for each."""
     by_name: dict[str, dict[str, Cap]] = {}
     for project in business.projects.values():
         for seat in project.seats.values():
@@ -93,7 +93,7 @@ def all_of(tx: Ledger, business: Business) -> list[Cap]:
             found.append(caps[0])
         else:
             found += [replace(cap, project=name) for name, cap in by_project.items()]
-    return found
+    return sorted(found, key=lambda cap: cap.role != EVERYONE)
 
 
 def _ask(tx: Ledger, by: Actor, cap: Cap, more: float) -> Decision:
