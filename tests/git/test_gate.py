@@ -167,6 +167,7 @@ def test_a_remote_that_is_down_or_silent_is_named_and_doctor_finds_it(world, tea
             assert "was silent for 1 s" in fetching.finish().stderr
     failed = coder.sh("git push origin HEAD:refs/heads/cart").stderr
     assert f"The remote {url} cannot be read" in failed
+    assert ". Nothing was changed." in failed
     findings = world.busctl("doctor", "--json").json["findings"]
     assert [each["level"] for each in findings if url in each["message"]] == ["fail"]
 

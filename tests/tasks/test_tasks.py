@@ -138,6 +138,7 @@ def test_the_lock_passes_to_the_roles_next_holder(world, pm, coder, task):
     coder.move_task(task, "in-progress")
     coder.move_task(task, "blocked", "No tax table.")
     assert (last_mail(pm).class_, "No tax table." in last_mail(pm).body) == ("BLOCKED", True)
+    assert last_mail(pm).body.startswith(f"Task {task} ")
     coder.exit()
     world.restart()
     assert world.launch("coder").request_review(task, "aaa").lock == "coder"

@@ -172,7 +172,7 @@ class Mirror:
             cause = (
                 f"was silent for {timeout:g} s (`git.timeout`)."
                 if ran.status is None
-                else f"cannot be read: {said}"
+                else f"cannot be read: {said.rstrip('.')}."
             )
             raise RemoteUnavailable(
                 f"The remote {access.url} {cause} Nothing was changed. Try again later. If it "

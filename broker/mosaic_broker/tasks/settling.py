@@ -78,9 +78,15 @@ def settle(tx: Ledger, by: Actor, intent: Intent, card: Card) -> None:
     elif change.state and change.card.state == "done" and not change.restores:
         record("task.reopened", reason=change.note)
         to = [card.assignee or by.business.lead]
-        notify(tx, by, to, "ASSIGNMENT", card, f"{intents.name_of(card)} is reopened.", change.note)
+        notify(tx, by, to, "ASSIGNMENT", card, f"{_opening(card)} is reopened.", change.note)
     elif change.state and not change.restores:
         _work(tx, by, change, card)
+
+
+def _opening(card: Card) -> str:
+    """Its name, at the start of a sentence."""
+    name = intents.name_of(card)
+    return name[0].upper() + name[1:]
 
 
 def _finish(tx: Ledger, by: Actor, intent: Intent, ref: str | None, error: str | None) -> None:
@@ -114,7 +120,7 @@ def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str)
             [change.card.assignee],
             "INFO",
             card,
-            f"{intents.name_of(card)} is now {assignee}'s.",
+            f"{_opening(card)} is now {assignee}'s.",
             news=True,
         )
 
@@ -140,13 +146,13 @@ def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
             told,
             "INFO",
             card,
-            f"{intents.name_of(card)} is cancelled. Stop work on it.",
+            f"{_opening(card)} is cancelled. Stop work on it.",
             change.note,
             news=True,
         )
     elif by.role == BUS:
         told = [card.assignee or by.business.lead, by.business.lead]
-        words = f"{intents.name_of(card)} is closed. {change.note}"
+        words = f"{_opening(card)} is closed. {change.note}"
         notify(tx, by, told, "INFO", card, words, news=True)
     dependencies.tell_followers(tx, by, card.ref)
 
@@ -155,7 +161,7 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     queued = queue.entry(tx, by.business.id, card.ref)
     if change.state == "todo":
         if change.card.state == "blocked" and not change.assignee:
-            words = f"{intents.name_of(card)} is no longer blocked. Go on with it."
+            words = f"{_opening(card)} is no longer blocked. Go on with it."
             notify(
                 tx, by, [card.assignee or by.business.lead], "ASSIGNMENT", card, words, change.note
             )
@@ -171,7 +177,7 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
             [by.business.lead],
             "BLOCKED",
             card,
-            f"{intents.name_of(card)} is blocked.",
+            f"{_opening(card)} is blocked.",
             change.note,
         )
 
