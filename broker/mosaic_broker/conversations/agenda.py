@@ -48,20 +48,21 @@ def begin(
     if caps.reached(tx, caller.business.id, caller.seat):
         caps.review(tx, caller, caller.seat)
         return None
-    last, retry = queries.latest_turn(tx, run), turns.pending(tx, run)
-    mail = _waking(tx, caller, 0)
+    last_seq, last = queries.latest_turn(tx, run) or (0, None)
+    retry = turns.pending(tx, run)
+    mail = _waking_mail(tx, caller, 0)
     if retry and last:
-        hurried = not retry.at_reset and mail_queries.any_from_human(tx, caller, last[0])
+        hurried = not retry.at_reset and mail_queries.any_from_human(tx, caller, last_seq)
         if turns.seconds_left(tx, retry) > 0 and not hurried:
             return None
         turns.mark_given(tx, caller, retry)
-        task = last[1].task
+        task = last.task
     else:
         topics = list(mail)
         if not (last and wakes.is_over_budget(tx, caller, caller.seat)):
             topics += _without_a_turn(tx, caller, owed)
         if delegating and last:
-            topics = [topic for topic in topics if topic == last[1].task]
+            topics = [topic for topic in topics if topic == last.task]
         if not topics:
             return None
         task = min(topics, key=lambda topic: _rank(tx, caller, topic, mail.get(topic, [])))
@@ -74,7 +75,7 @@ def begin(
     turn = _turn(tx, caller, task, given, since=run.at if fresh else "", may_renew=not retry)
     given += _news(tx, caller, task, 0)[:_NEWS]
     if retry and last:
-        turn.again, turn.requirement = True, turn.requirement or last[1].requirement
+        turn.again, turn.requirement = True, turn.requirement or last.requirement
         # Only the first retry repeats old mail, so that a long outage does not fill the context.
         if retry.attempt == 1 or not turn.conversation:
             given += unacknowledged(tx, caller)
@@ -86,7 +87,7 @@ def begin(
 
 def during(tx: Ledger, caller: Holder, began: int, turn: Turn) -> list[Message]:
     """Hands over what has come since the turn began, if it is about its task or about none."""
-    mail = _waking(tx, caller, began)
+    mail = _waking_mail(tx, caller, began)
     found = [*mail.get(turn.task, []), *(mail.get(None, []) if turn.task else [])]
     news = _news(tx, caller, turn.task, began)
     found += [message for message in news if _topic_of(tx, caller, message) == turn.task]
@@ -138,14 +139,14 @@ def _turn(
     return Turn(task, requirement, conversation, length + 1, [])
 
 
-def _waking(tx: Ledger, caller: Holder, after: int) -> Mail:
+def _waking_mail(tx: Ledger, caller: Holder, after: int) -> Mail:
     """The mail that calls for a turn, by topic. None of it, if the role is over its budget."""
     found = mail_queries.not_given(tx, caller, after, _LOOKED_AT, news=False)
     found = [message for message in found if not _is_overtaken(tx, message)]
     if found and wakes.is_over_budget(tx, caller, caller.seat):
-        last = queries.latest_turn(tx, caller.run)
+        last_seq, _ = queries.latest_turn(tx, caller.run) or (0, None)
         from_human = any(message.from_role == HUMAN for message in found)
-        if not (from_human or mail_queries.any_from_human(tx, caller, last[0] if last else 0)):
+        if not (from_human or mail_queries.any_from_human(tx, caller, last_seq)):
             wakes.tell_of_budget(tx, caller)
             return {}
     mail: Mail = {}
@@ -173,7 +174,7 @@ def _is_overtaken(tx: Ledger, message: Message) -> bool:
 def _topic_of(tx: Ledger, caller: Holder, message: Message) -> str | None:
     """An answer returns to the conversation that asked, which alone knows what to do with it."""
     asked = queries.asked_in(tx, message)
-    if turn := queries.turn_at(tx, *asked) if asked else None:
+    if asked and (turn := queries.turn_at(tx, *asked)):
         return turn.task
     if message.task_ref:
         return message.task_ref

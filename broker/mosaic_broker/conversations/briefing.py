@@ -99,11 +99,14 @@ def _background(tx: Ledger, caller: Holder, card: Card | None, given: list[Messa
     parts = []
     if card and not openers:
         parts.append(f"It is for the requirement {delivery.cited(card.requirement_ref or '')}.")
-        parts += [f"The task says:\n{quoted(card.description)}"] if card.description else []
+        if card.description:
+            parts.append(f"The task says:\n{quoted(card.description)}")
     if whole or rest:
         parts.append("Earlier mail, for background:")
-        parts += [rendering.mail(whole)] if whole else []
-        parts += [rendering.mail_within(rest[-_EARLIER:], _EARLIER_BYTES)] if rest else []
+        if whole:
+            parts.append(rendering.mail(whole))
+        if rest:
+            parts.append(rendering.mail_within(rest[-_EARLIER:], _EARLIER_BYTES))
     words = requirements.attachment(tx, caller.business.id, card.requirement_ref) if card else None
     if words and not any(
         each.requirement_at and each.body.endswith(words) for each in given + whole

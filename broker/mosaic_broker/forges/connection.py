@@ -7,11 +7,9 @@ a rate limit lasts, nothing is sent at all.
 """
 
 import os
-import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -21,6 +19,7 @@ import msgspec
 import trio
 
 from mosaic_broker.host.destinations import is_loopback
+from mosaic_broker.host.http_replies import Reply, ReplyTooLong, exchange, is_token
 from mosaic_schema.errors import ForgeRefused, Refusal, RemoteUnavailable
 from mosaic_schema.inert import one_line
 
@@ -38,12 +37,6 @@ class Network(NamedTuple):
     proxy: str | None = None
     certificates: str | None = None
     verifies: bool = True
-
-
-class Reply(NamedTuple):
-    status: int
-    headers: httpx.Headers
-    content: bytes
 
 
 @dataclass
@@ -77,8 +70,7 @@ class Connection:
     """`root` is the forge's own address. Whoever makes one closes it."""
 
     def __init__(self, root: str, token: str | None, network: Network, seconds: float) -> None:
-        # An HTTP library would quote a malformed header in its error.
-        if token is not None and not re.fullmatch(r"[!-~]+", token):
+        if token is not None and not is_token(token):
             raise ForgeRefused(f"The `git` credential holds more than a token. {NEW_TOKEN}")
         self.root, self.memory = root, _memory_of(root, token)
         #: Sent with each request to the API.
@@ -90,8 +82,7 @@ class Connection:
                 proxy=network.proxy,
                 trust_env=not is_loopback(httpx.URL(root).host),
                 verify=network.verifies and _trusting(network.certificates),
-                # A compressed reply could unpack to any size.
-                headers={"Accept-Encoding": "identity", "User-Agent": "mosaic-bus"},
+                headers={"User-Agent": "mosaic-bus"},
             )
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise ForgeRefused(
@@ -220,23 +211,16 @@ class Connection:
         return reply
 
     async def _exchange(self, request: httpx.Request, keep: int | None = None) -> Reply:
-        """With `keep`, only so many bytes from the end."""
-        content = bytearray()
         try:
             with trio.fail_after(2 * self._seconds):
-                async with aclosing(await self._client.send(request, stream=True)) as response:
-                    async for chunk in response.aiter_raw():
-                        content += chunk
-                        if keep:
-                            del content[:-keep]
-                        if len(content) > _REPLY_BYTES:
-                            raise self.unavailable(f"sent a reply of over {_REPLY_BYTES:,} bytes")
+                return await exchange(self._client, request, _REPLY_BYTES, keep)
+        except ReplyTooLong:
+            raise self.unavailable(f"sent a reply of over {_REPLY_BYTES:,} bytes") from None
         except (httpx.TimeoutException, trio.TooSlowError):
             raise self.unavailable(f"was silent for {self._seconds:g} s (`git.timeout`)") from None
         except httpx.HTTPError as error:
             cause = one_line(self.scrubbed(str(error)), 200) or "it hung up"
             raise self.unavailable(f"cannot be reached ({cause})") from None
-        return Reply(response.status_code, response.headers, bytes(content))
 
     def _limited(self) -> RemoteUnavailable:
         until = time.strftime("%H:%M UTC", time.gmtime(self.memory.limited_until))

@@ -75,11 +75,13 @@ async def connected(
     from mosaic_broker.forges.gitea import Gitea
     from mosaic_broker.forges.github import GitHub
 
-    own = {key.rpartition(".")[2]: value for key, value in checkout.settings if key[:5] == "http."}
+    http = {
+        key.rpartition(".")[2]: value for key, value in checkout.settings if key.startswith("http.")
+    }
     network = Network(
-        own.get("proxy") or None,
-        os.environ.get("GIT_SSL_CAINFO") or own.get("sslcainfo"),
-        own.get("sslverify", "").lower() not in ("false", "no", "off", "0"),
+        http.get("proxy") or None,
+        os.environ.get("GIT_SSL_CAINFO") or http.get("sslcainfo"),
+        http.get("sslverify", "").lower() not in ("false", "no", "off", "0"),
     )
     timeout, hosted = seconds(settings.git_timeout), _GITHUB.fullmatch(site.root)
     async with aclosing(Connection(site.root, token, network, timeout)) as connection:

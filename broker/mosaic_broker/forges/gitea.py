@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from mosaic_broker.forges.connection import Connection, Reply
+from mosaic_broker.forges.connection import Connection
 from mosaic_broker.forges.interface import Forge, on_a_line
 from mosaic_broker.forges.model import (
     Check,
@@ -26,6 +26,7 @@ from mosaic_broker.forges.model import (
     Verdict,
     login_of,
 )
+from mosaic_broker.host.http_replies import Reply
 from mosaic_schema.errors import Refusal
 
 _PAGE = 50

@@ -1,5 +1,6 @@
 """GitHub, and GitHub Enterprise. A reply's type has only the fields that the bus reads."""
 
+import glob
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -7,7 +8,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from mosaic_broker.forges.connection import Connection, Reply
+from mosaic_broker.forges.connection import Connection
 from mosaic_broker.forges.interface import Forge, Numbered, on_a_line
 from mosaic_broker.forges.model import (
     Check,
@@ -24,6 +25,7 @@ from mosaic_broker.forges.model import (
     Verdict,
     login_of,
 )
+from mosaic_broker.host.http_replies import Reply
 from mosaic_schema.errors import ForgeRefused, Refusal
 
 #: A later version no longer says in which commit a pull request was merged.
@@ -220,7 +222,7 @@ class GitHub(Forge):
             may_merge=may_push,
             has_issues=repository.has_issues,
             # A name is no glob here, and a matrix's job may have brackets in its own.
-            checks=[_literal(name) for name in dict.fromkeys(checks)],
+            checks=[glob.escape(name) for name in dict.fromkeys(checks)],
             approvals=max(each.required_approving_review_count for each in reviews),
             up_to_date=required.strict
             or any(r.strict_required_status_checks_policy for r in given),
@@ -269,16 +271,10 @@ class GitHub(Forge):
         return found[0].number if found else None
 
     async def checks(self, commit: str) -> list[Check]:
-        found = [
-            Check(
-                s.context,
-                _STATES.get(s.state, "waiting"),
-                s.state,
-                s.description or "",
-                s.target_url,
-            )
-            for s in (await self._results(f"commits/{commit}/status")).statuses
-        ]
+        found = []
+        for each in (await self._results(f"commits/{commit}/status")).statuses:
+            state, summary = _STATES.get(each.state, "waiting"), each.description or ""
+            found.append(Check(each.context, state, each.state, summary, each.target_url))
         for run in await self._check_runs(commit):
             word, output = run.conclusion or run.status or "unknown", run.output or _Output()
             summary = "\n".join(filter(None, [output.title, output.summary, output.text]))
@@ -374,8 +370,10 @@ class GitHub(Forge):
         found = _Results()
         for reply in await self._replies(path, **query):
             page = self.connection.decode(reply, _Results)
-            for name in _Results.__struct_fields__:
-                getattr(found, name).extend(getattr(page, name))
+            found.statuses += page.statuses
+            found.check_runs += page.check_runs
+            found.workflow_runs += page.workflow_runs
+            found.jobs += page.jobs
         return found
 
     async def _replies(self, path: str, **query: str) -> list[Reply]:
@@ -387,7 +385,3 @@ class GitHub(Forge):
 
 def _is_on(switch: _Switch | None) -> bool:
     return bool(switch and switch.enabled)
-
-
-def _literal(name: str) -> str:
-    return "".join(f"[{each}]" if each in "*?[" else each for each in name)

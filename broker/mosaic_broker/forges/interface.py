@@ -21,7 +21,8 @@ from mosaic_broker.forges.model import (
 from mosaic_broker.forges.text import MARK
 
 if TYPE_CHECKING:
-    from mosaic_broker.forges.connection import Connection, Reply
+    from mosaic_broker.forges.connection import Connection
+    from mosaic_broker.host.http_replies import Reply
 
 T = TypeVar("T")
 

@@ -25,9 +25,10 @@ async def summarise(
     """
     span = f"{base}...{commit}" if base else commit
     counts = await git.ask("rev-list", "--left-right", "--count", span)
-    listed = (
-        ["--no-walk=unsorted", *own[:_COMMITS]] if own else ["--right-only", f"-{_COMMITS}", span]
-    )
+    if own:
+        listed = ["--no-walk=unsorted", *own[:_COMMITS]]
+    else:
+        listed = ["--right-only", f"-{_COMMITS}", span]
     log = await git.ask("rev-list", "--format=%an%x00%s", *listed)
     stat = await git.ask(
         "diff-tree", *_PLAIN, "--no-renames", "--numstat", "-z", await before(git, base), commit
@@ -35,13 +36,11 @@ async def summarise(
     if counts is None or log is None or stat is None:
         return None
     lines = log.split("\n")
-    commits = [
-        Commit(
-            head.split()[1].lstrip(">"),
-            *(one_line(part, _WIDTH) for part in text.partition("\0")[::2]),
-        )
-        for head, text in zip(lines[::2], lines[1::2], strict=False)
-    ]
+    commits = []
+    for header, text in zip(lines[::2], lines[1::2], strict=False):
+        author, _, subject = text.partition("\0")
+        hash = header.split()[1].lstrip(">")
+        commits.append(Commit(hash, one_line(author, _WIDTH), one_line(subject, _WIDTH)))
     files = [
         ChangedFile(path, *(int(count) if count.isdigit() else None for count in (added, removed)))
         for added, removed, path in (entry.split("\t", 2) for entry in stat.split("\0") if entry)
@@ -70,7 +69,7 @@ async def diff(git: Git, change: Changeset, offset: int | None) -> Diff:
     ran = await git.attempt(*asked, limit=size, skip=offset or 0)
     if ran.status:
         raise NotFound("The bus has no copy of this commit. Look at it in the role's workspace.")
-    if ran.status == 0:
+    if ran.status == 0:  # It is None if the output was cut off at the limit.
         return Diff(change, inert(ran.out.decode(errors="replace")))
     end = ran.out.rfind(b"\n", 0, size) + 1 or size
     shown = inert(ran.out[:end].decode(errors="replace"))

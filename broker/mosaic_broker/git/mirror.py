@@ -33,7 +33,7 @@ class Mirror:
         self.git = Git.bare(path)
         #: A rehearsal writes to it too, from a process of its own.
         self._lock = path.with_suffix(".lock")
-        #: Not inside it, from where git-lfs would make hard links into a trial's tree.
+        #: Not inside it, from where git-lfs would make hard links into a check's tree.
         self.large_files = Store(path.with_suffix(".lfs"))
 
     async def create(self, checkout: Checkout) -> None:
@@ -62,9 +62,8 @@ class Mirror:
                     await self.git.run("update-ref", REMOVED + old, old)
                 await self._remote(access, timeout, "fetch", *options, "--", access.url, *specs)
                 refs = await self._refs()
-                if old and (
-                    refs.get(watched) == old or await self.contains(refs.get(watched), old)
-                ):
+                new = refs.get(watched)
+                if old and (new == old or await self.contains(new, old)):
                     await self.git.run("update-ref", "-d", REMOVED + old)
         head = HEADS + remote.default_branch
         if (self.path / "HEAD").read_text(errors="replace") != f"ref: {head}\n":
@@ -94,14 +93,15 @@ class Mirror:
         said = access.scrubbed(last_words(ran.err))
         refused = {each.ref: f"The remote did not take the push: {said}" for each in updates}
         for flag, spec, summary in rows:
+            ref = spec.partition(":")[2]
             if flag != "!":
-                refused.pop(spec.partition(":")[2], None)
+                refused.pop(ref, None)
             elif "stale info" in summary:
-                refused[spec.partition(":")[2]] = "The remote has moved it. Fetch first."
+                refused[ref] = "The remote has moved it. Fetch first."
             else:
                 words = "".join(line for line in ran.err.splitlines(True) if line[:7] == "remote:")
                 reason = f"The remote refused: {summary} {last_words(words) if words else ''}"
-                refused[spec.partition(":")[2]] = access.scrubbed(reason.strip())
+                refused[ref] = access.scrubbed(reason.strip())
         return refused
 
     async def refuses_pushes(self, access: Access, timeout: float, ref: str) -> str | None:
@@ -113,10 +113,9 @@ class Mirror:
         return None if ran.status == 0 else access.scrubbed(last_words(ran.err))
 
     async def contains(self, tip: str | None, commit: str) -> bool:
-        return (
-            bool(tip)
-            and await self.git.ask("merge-base", "--is-ancestor", commit, tip or "") is not None
-        )
+        if not tip:
+            return False
+        return await self.git.ask("merge-base", "--is-ancestor", commit, tip) is not None
 
     async def keep(self, commit: str) -> None:
         await self.git.run("update-ref", KEPT + commit, commit)
@@ -126,20 +125,21 @@ class Mirror:
         branch = HEADS + name.removeprefix(HEADS).removeprefix("origin/")
         found = [remote.refs[branch]] if branch in remote.refs else []
         if re.fullmatch(r"[0-9a-fA-F]{4,64}", name):  # A branch cannot pose as another's hash.
-            objects = (
-                await self.git.ask("rev-parse", f"--disambiguate={name.lower()}") or ""
-            ).split()
-            found = [
-                o for o in objects if await self.git.ask("cat-file", "-t", o) == "commit"
-            ] or found
+            objects = await self.git.ask("rev-parse", f"--disambiguate={name.lower()}") or ""
+            commits = [
+                each
+                for each in objects.split()
+                if await self.git.ask("cat-file", "-t", each) == "commit"
+            ]
+            found = commits or found
         holders = []
         if len(found) == 1:
             listing = ("for-each-ref", "--format=%(refname)", "--contains", found[0], HEADS)
             holders = (await self.git.run(*listing)).splitlines()
         if not holders:
-            problem = (
-                "is the start of several commits" if found[1:] else "is nothing that was pushed"
-            )
+            problem = "is nothing that was pushed"
+            if len(found) > 1:
+                problem = "is the start of several commits"
             raise WrongCandidate(
                 f"{name!r} {problem}. Push your work to a branch, then give that branch's name "
                 "or the commit's hash."

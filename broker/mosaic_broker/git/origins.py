@@ -34,9 +34,8 @@ class Origin:
             raise RemoteUnavailable(
                 f"{project.root} is in no git repository. The operator runs `git init` there."
             )
-        data = config.data_root
         mirror = Mirror(_mirror_path(config, business, project))
-        team = TeamRemote(team_remote_path(data, business.id, project.id), checkout)
+        team = TeamRemote(team_remote_path(config.data_root, business.id, project.id), checkout)
         return cls(config, business, project, checkout, mirror, None if checkout.remote else team)
 
     @property

@@ -148,12 +148,12 @@ def admit(
     atomic: bool,
 ) -> tuple[int | None, dict[str, Refusal]]:
     """Stores the push of the refs that may go. Returns its effect, and why each other is held."""
-    allowed, held = dict[str, Allowed](), dict[str, Refusal]()
+    allowed: dict[str, Allowed] = {}
+    held: dict[str, Refusal] = {}
     for update, request in requests.items():
         try:
-            request = request._replace(
-                change=request.change and with_verdict(tx, caller, request.change)
-            )
+            if request.change:
+                request = request._replace(change=with_verdict(tx, caller, request.change))
             allowed[update.ref] = right = authority.clear(tx, caller, request, None)
         except Refusal as refusal:
             held[update.ref] = refusal
@@ -195,9 +195,9 @@ def settle(tx: Ledger, by: Actor, push: Push, refused: dict[str, str]) -> dict[s
             authority.use_held(tx, by, right, "gate")
         events.record(tx, by, "git.pushed", None, **facts)
         _withdraw_held(tx, by, push.project, update.ref)
-    arrived = {
-        each: None for ref in push.commits if ref not in refused for each in push.commits[ref]
-    }
+    arrived = dict.fromkeys(
+        each for ref, commits in push.commits.items() if ref not in refused for each in commits
+    )
     task = _only_task(tx, by) if arrived else None
     for commit in arrived:
         tx.append(

@@ -23,7 +23,7 @@ from mosaic_schema.errors import DiskFull, LargeFilesRefused
 from mosaic_schema.inert import one_line
 
 #: Is given a push's refs and whether it is atomic. Returns the reason for each that did not move.
-Gate = Callable[[list[Update], bool], Awaitable[dict[str, str]]]
+Judge = Callable[[list[Update], bool], Awaitable[dict[str, str]]]
 
 #: Git asks this hook in place of moving any ref. It joins git to the daemon, on descriptor 3.
 _HOOK = b"#!/bin/sh\nexec 4<&0\ncat <&4 >&3 2>&- &\nexec cat <&3\n"
@@ -59,7 +59,7 @@ def command(mirror: Mirror, service: str, bwrap: str | None, hidden: list[Path])
 
 
 async def serve(
-    mirror: Mirror, argv: list[str], connection: socket.socket, megabytes: int, gate: Gate
+    mirror: Mirror, argv: list[str], connection: socket.socket, megabytes: int, judge: Judge
 ) -> None:
     """Git reads and writes the run's connection itself, so no pack passes through the daemon."""
     env = environment(
@@ -75,7 +75,7 @@ async def serve(
             theirs.close()
             with suppress(EOFError, ValueError, trio.BrokenResourceError):  # No push came.
                 async with trio.SocketStream(trio.socket.from_stdlib_socket(ours)) as hook:
-                    await _answer(hook, gate)
+                    await _answer(hook, judge)
             await children.exited(git)
 
 
@@ -116,7 +116,7 @@ async def send_content(connection: socket.socket, store: Store, pointer: Pointer
                 await stream.send_all(data)
 
 
-async def _answer(hook: trio.SocketStream, gate: Gate) -> None:
+async def _answer(hook: trio.SocketStream, judge: Judge) -> None:
     """The protocol is in githooks(5), under proc-receive."""
     greeting = await _read(hook)
     await _write(hook, ["version=1\0"])
@@ -124,14 +124,14 @@ async def _answer(hook: trio.SocketStream, gate: Gate) -> None:
         Update(ref, old if old.strip("0") else None, new if new.strip("0") else None)
         for old, new, ref in (line.split(" ", 2) for line in await _read(hook))
     ]
-    refused = await gate(updates, "atomic" in "".join(greeting))
-    await _write(
-        hook,
-        [
-            f"ng {ref} {one_line(refused[ref], 2000)}" if ref in refused else f"ok {ref}"
-            for ref in (update.ref for update in updates)
-        ],
-    )
+    refused = await judge(updates, "atomic" in "".join(greeting))
+    answers = [
+        f"ng {each.ref} {one_line(refused[each.ref], 2000)}"
+        if each.ref in refused
+        else f"ok {each.ref}"
+        for each in updates
+    ]
+    await _write(hook, answers)
 
 
 async def _read(stream: trio.SocketStream) -> list[str]:

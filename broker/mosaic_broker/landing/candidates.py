@@ -17,6 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NoReturn
 
+from mosaic_broker.git import changesets
 from mosaic_broker.git import queries as git_queries
 from mosaic_broker.git.mirror import REMOVED, Mirror
 from mosaic_broker.landing import lifecycle, queries
@@ -92,19 +93,20 @@ class Candidate:
             whose = " and ".join(sorted({*found.landed.values(), *found.open.values()}))
             self._refuse(f"has only the work of task {whose}", _NOTHING)
         for tip, task in found.landed.items():
-            if task in self._landed_in and await self.mirror.contains(
-                self.commit, self._landed_in[task]
-            ):
+            squash = self._landed_in.get(task)
+            if squash and await self.mirror.contains(self.commit, squash):
                 found.merged_again.add(tip)
         under = list(filter(None, [self.head, *found.landed, *found.open]))
         fork = await git.ask("merge-base", self.commit, *under) if under else None
         if under and not fork:
-            self._refuse(f"shares no history with {self.branch}", self._start_again(None))
-        if fork and await git.ask("diff-tree", "--quiet", fork, self.commit) is not None:
+            way_out = f"Make your change again on a new branch from origin/{self.branch}."
+            self._refuse(f"shares no history with {self.branch}", way_out)
+        if fork and await changesets.have_one_tree(git, fork, self.commit):
             self._refuse("changes no file", _NOTHING)
         return found
 
     async def _sort(self, commits: list[_Commit], prints: dict[str, str]) -> Ancestry:
+        """Gives each commit to a task. The ancestors of another task's commit go with it."""
         hashes = [each.hash for each in commits]
         offers = queries.offers(self.read(), self.business, hashes, list(prints.values()))
         pushes = git_queries.first_pushes(self.read(), self.business, hashes)
@@ -183,16 +185,13 @@ class Candidate:
         for hash, _, _ in commits:
             if hash in removed:
                 problem = f"brings back {short(hash)}, which a person has taken off {self.branch}"
-                self._refuse(problem, self._start_again(hash))
+                self._refuse(problem, self._leave_out(hash))
 
     def _refuse_foreign(self, hash: str, task: str, why: str) -> NoReturn:
-        self._refuse(
-            f"has {short(hash)}, the work of task {task}, which {why}", self._start_again(hash)
-        )
+        problem = f"has {short(hash)}, the work of task {task}, which {why}"
+        self._refuse(problem, self._leave_out(hash))
 
-    def _start_again(self, foreign: str | None) -> str:
-        if not foreign:
-            return f"Make your change again on a new branch from origin/{self.branch}."
+    def _leave_out(self, foreign: str) -> str:
         return (
             f"Leave it out: `git fetch && git rebase --onto origin/{self.branch} {short(foreign)}` "
             "keeps only the commits after it. Push with `--force-with-lease`, and ask again."

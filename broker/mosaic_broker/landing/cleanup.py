@@ -31,9 +31,10 @@ async def clear_up(origin: Origin, bus: Writer[Ledger]) -> None:
         refused = await origin.push(None, deletions)
 
         def record(tx: Ledger) -> None:
-            for ref, old in ((each.ref, each.old) for each in deletions if each.ref not in refused):
-                facts = {"ref": ref, "old": old, "project": origin.project.id}
-                events.record(tx, Actor(origin.business, BUS), "git.tidied", None, **facts)
+            for each in deletions:
+                if each.ref not in refused:
+                    facts = {"ref": each.ref, "old": each.old, "project": origin.project.id}
+                    events.record(tx, Actor(origin.business, BUS), "git.tidied", None, **facts)
 
         await bus.submit(record)
     with suppress(GitFailed):

@@ -59,13 +59,8 @@ class Committer:
 
     @property
     def signs(self) -> bool:
-        return self.settings.get("commit.gpgsign", "").lower() not in (
-            "",
-            "false",
-            "no",
-            "off",
-            "0",
-        )
+        setting = self.settings.get("commit.gpgsign", "")
+        return setting.lower() not in ("", "false", "no", "off", "0")
 
     async def commit(self, tree: str, parents: list[str], text: str) -> str:
         """Raises SigningFailed, so that nothing lands unsigned."""
@@ -91,6 +86,5 @@ class Committer:
         program = self.settings.get("gpg.program", "gpg")
         asked = [program, "--batch", "--dry-run", "--pinentry-mode=error", "--passwd", "--", key]
         deadline = trio.current_time() + _SIGNING_SECONDS
-        return (
-            "pinentry" in (await children.run(asked, self.git.env, deadline=deadline)).err.lower()
-        )
+        ran = await children.run(asked, self.git.env, deadline=deadline)
+        return "pinentry" in ran.err.lower()

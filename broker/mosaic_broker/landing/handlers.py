@@ -11,9 +11,10 @@ from mosaic_broker.git import queries as git_queries
 from mosaic_broker.git.origins import Origin, lands_work
 from mosaic_broker.landing import removals, transitions
 from mosaic_broker.landing.candidates import Candidate
-from mosaic_broker.landing.driver import Landings, watch_project
+from mosaic_broker.landing.driver import Landings
 from mosaic_broker.landing.lifecycle import LANDINGS, ClearUp, ClosePull, Land
 from mosaic_broker.landing.pull_requests import Closings
+from mosaic_broker.landing.watcher import watch_project
 from mosaic_broker.repositories.remotes import HEADS, Listing
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.server.features import Feature, for_each_project, repeating
@@ -47,8 +48,11 @@ async def request_review(session: Session, request: RequestReview) -> Reply:
             )
         request.branch = request.branch or one_line(branches[0], 200)
         branch, ref = origin.landing_branch(remote), caller.board.ref(request.ref)
-        where = business.id, ref, request.candidate, branch, remote.refs.get(HEADS + branch)
-        own = (await Candidate(origin.mirror, broker.read, *where).inspect()).own
+        head = remote.refs.get(HEADS + branch)
+        candidate = Candidate(
+            origin.mirror, broker.read, business.id, ref, request.candidate, branch, head
+        )
+        own = (await candidate.inspect()).own
         pushes = git_queries.first_pushes(broker.read(), business.id, list(own))
         offer = Offer(own, sorted({each.role for each in pushes.values()}))
 

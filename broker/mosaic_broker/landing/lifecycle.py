@@ -22,6 +22,7 @@ from mosaic_broker.server.effects import Effect
 from mosaic_broker.server.lifecycles import Lifecycle
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.git import Changeset
+from mosaic_schema.inert import quoted
 from mosaic_schema.tasks import Landing, LandingState
 from mosaic_schema.wire import BUS
 
@@ -84,6 +85,11 @@ class Failure(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.why}\n{self.details}".strip()
+
+    @property
+    def quoted(self) -> str:
+        """For a mail, in which the details must not pass for the bus's own words."""
+        return f"{self.why}\n{quoted(self.details)}" if self.details else self.why
 
 
 class Pull(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -196,10 +202,17 @@ class Step(Struct, frozen=True):
                 state = "waiting"
             case stage:
                 state = stage
-        commit = self.details.arrived or (self.change.commit if self.change else None)
-        undoes = self.details.undo.commit if self.details.undo else None
-        facts = state, self.candidate, self.branch, commit, self.decision, self.note, undoes
-        return Landing(*facts, pull_request=self.details.pull.url if self.details.pull else None)
+        details = self.details
+        return Landing(
+            state,
+            self.candidate,
+            self.branch,
+            commit=details.arrived or (self.change.commit if self.change else None),
+            decision=self.decision,
+            note=self.note,
+            undoes=details.undo.commit if details.undo else None,
+            pull_request=details.pull.url if details.pull else None,
+        )
 
 
 class Land(Effect, frozen=True):
@@ -321,10 +334,9 @@ def take(tx: Ledger, business: Business, step: Step, event: Event, **fields: Any
         withdraw_question(tx, business, step, fields.get("note"))
         fields.setdefault("decision", None)
     details = {name: fields.pop(name) for name in Details.__struct_fields__ if name in fields}
-    fields = {
-        "note": None,
-        "details": replace(step.details, **{"retry_at": None} | details),
-    } | fields
+    details.setdefault("retry_at", None)
+    fields.setdefault("note", None)
+    fields.setdefault("details", replace(step.details, **details))
     step = replace(step, stage=LANDING.after(step.stage, event), **fields)
     if step.stage in ("landed", "undone"):
         step = close_pull(tx, step, step.note)

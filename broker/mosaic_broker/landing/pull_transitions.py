@@ -37,7 +37,7 @@ class Wait(NamedTuple):
 
 
 def begin(tx: Ledger, business: Business, step: Step, change: Changeset, tip: str | None) -> None:
-    """The branch and the commit are stored before the push, so that a crash leaves no stranger."""
+    """Stores the branch and the commit before the push, so that a crash cannot orphan them."""
     if transitions.goes_on(tx, business, step):
         name = f"{PULL_BRANCHES}{step.ref.rpartition('/')[2]}-{short(new_id())}"
         pull = step.pull or Pull(name, step.round, is_open=True)
@@ -48,7 +48,7 @@ def begin(tx: Ledger, business: Business, step: Step, change: Changeset, tip: st
 def opened(tx: Ledger, business: Business, step: Step, number: int, url: str) -> None:
     """Its head is now the tested commit."""
     assert step.change
-    pull = _changed(
+    pull = _pull_of(
         step, number=number, url=url, head=step.change.commit, pushing=None, theirs=None
     )
     pull = replace(pull, pushed_at=tx.now)
@@ -60,16 +60,17 @@ def opened(tx: Ledger, business: Business, step: Step, number: int, url: str) ->
 
 def found(tx: Ledger, business: Business, step: Step, number: int, url: str) -> None:
     """It was opened, and the answer never came."""
-    lifecycle.amend(tx, step, "pull.found", _changed(step, number=number, url=url))
+    lifecycle.amend(tx, step, "pull.found", _pull_of(step, number=number, url=url))
 
 
 def waits(tx: Ledger, business: Business, step: Step, wait: Wait) -> None:
-    pull, notices = _changed(step), f"{lifecycle.notices_of(step)}waits/"
+    pull, notices = _pull_of(step), f"{lifecycle.notices_of(step)}waits/"
     if pull.awaits != wait.awaited or not pull.since:
         pull = replace(pull, awaits=wait.awaited, since=tx.now)
         delivery.settle(tx, notices)
     limit = seconds(business.project(step.project).settings.stall_after)
-    limit *= _FOR_CHECKS if wait.awaited == "checks" else 1
+    if wait.awaited == "checks":
+        limit *= _FOR_CHECKS
     is_late = tx.time >= epoch(pull.since or tx.now) + limit
     event: lifecycle.Event = "outstay" if is_late else "wait"
     note = f"Its pull request waits for {wait.words}"
@@ -82,7 +83,7 @@ def waits(tx: Ledger, business: Business, step: Step, wait: Wait) -> None:
 
 def remarked(tx: Ledger, business: Business, step: Step, remarks: list[Remark]) -> None:
     """These are new, and by people who may write to the repository."""
-    pull = _changed(step)
+    pull = _pull_of(step)
     pull = replace(pull, heard=[*pull.heard, *(each.id for each in remarks)])
     step = lifecycle.amend(tx, step, "pull.remarked", pull)
     verdicts = {each.author: each.verdict for each in remarks if each.verdict}
@@ -105,15 +106,15 @@ def remarked(tx: Ledger, business: Business, step: Step, remarks: list[Remark]) 
 
 def updated(tx: Ledger, business: Business, step: Step, tip: str) -> None:
     """A person has merged the base into it, or rebased it. The bus does the same, and tests it."""
-    lifecycle.amend(tx, step, "pull.updated", _changed(step, head=tip))
+    lifecycle.amend(tx, step, "pull.updated", _pull_of(step, head=tip))
 
 
 def pushed_to(
     tx: Ledger, business: Business, step: Step, tip: str, authors: list[str], *, is_in: bool
 ) -> None:
-    """A person's commits are neither overwritten nor merged unreviewed. The candidate may have
-    them `in` it already."""
-    pull = _changed(step)
+    """A person's commits are neither overwritten nor merged unreviewed. `is_in` says that the
+    candidate has them already."""
+    pull = _pull_of(step)
     pull = replace(pull, theirs=tip, authors=list(dict.fromkeys(pull.authors + authors)))
     step = lifecycle.amend(tx, step, "pull.pushed", pull)
     if not is_in:
@@ -129,7 +130,7 @@ def lacks_theirs(pull: Pull) -> str:
 
 def closed(tx: Ledger, business: Business, step: Step, remarks: list[Remark]) -> None:
     """It is a denial, so no standing approval covers the task's next landing."""
-    why = f"A person has closed its pull request without merging it: {_changed(step).url}"
+    why = f"A person has closed its pull request without merging it: {_pull_of(step).url}"
     step = lifecycle.close_pull(tx, step, None)
     step = replace(step, details=replace(step.details, denied=True))
     lifecycle.write(tx, step, "pull.closed")
@@ -148,7 +149,7 @@ def merged(
     tx: Ledger, business: Business, step: Step, commit: str, how: str, *, as_tested: bool
 ) -> None:
     """It closes the task, also if that has gone back to its author or has a later candidate."""
-    pull, by_the_bus = _changed(step), step.may_have_arrived
+    pull, by_the_bus = _pull_of(step), step.may_have_arrived
     if pull.round != step.round:
         how += f" The later candidate {short(step.candidate)} has not landed."
         if not step.is_over:
@@ -174,11 +175,7 @@ def _return(
     if not step.is_over:
         transitions.send_back(tx, business, step, failure, denied=denied)
     else:
-        lines = (
-            f"About task {step.ref}: {failure.why}",
-            failure.details and quoted(failure.details),
-        )
-        _tell_author(tx, business, step, "\n".join(filter(None, lines)))
+        _tell_author(tx, business, step, f"About task {step.ref}: {failure.quoted}")
 
 
 def _tell_author(
@@ -200,6 +197,6 @@ def _in_words(remarks: list[Remark]) -> str:
     return rendering.cut("\n".join(said), _REMARKS_BYTES, rest)
 
 
-def _changed(step: Step, **fields: Any) -> Pull:
+def _pull_of(step: Step, **fields: Any) -> Pull:
     assert step.pull
     return replace(step.pull, **fields)

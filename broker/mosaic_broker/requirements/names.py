@@ -20,36 +20,10 @@ _OPENING = re.compile(
     re.VERBOSE,
 )
 _FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
-_STANDARDS = frozenset(
-    [
-        "AES",
-        "ANSI",
-        "BASE",
-        "COVID",
-        "CP",
-        "CRC",
-        "CVE",
-        "CWE",
-        "ECMA",
-        "GPT",
-        "HTTP",
-        "IEC",
-        "IEEE",
-        "ISO",
-        "LATIN",
-        "MD",
-        "PEP",
-        "RFC",
-        "RSA",
-        "SHA",
-        "TLS",
-        "UCS",
-        "UTC",
-        "UTF",
-        "WCAG",
-        "WINDOWS",
-    ]
-)
+_STANDARDS = {
+    "AES", "ANSI", "BASE", "COVID", "CP", "CRC", "CVE", "CWE", "ECMA", "GPT", "HTTP", "IEC", "IEEE",
+    "ISO", "LATIN", "MD", "PEP", "RFC", "RSA", "SHA", "TLS", "UCS", "UTC", "UTF", "WCAG", "WINDOWS",
+}  # fmt: skip
 
 
 class Section(NamedTuple):

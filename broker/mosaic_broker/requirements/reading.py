@@ -90,5 +90,12 @@ def block(ref: str, text: str, source: str | None) -> str:
 
 
 def _view(business: str, version: Version, tasks: list[CitingTask]) -> Requirement:
-    facts = version.ref, version.text, business, version.at, version.dropped, tasks
-    return Requirement(*facts, source=version.source)
+    return Requirement(
+        version.ref,
+        version.text,
+        business,
+        version.at,
+        version.dropped,
+        tasks,
+        source=version.source,
+    )

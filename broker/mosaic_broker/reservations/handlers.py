@@ -9,12 +9,7 @@ from typing import Any
 from mosaic_broker.host import places
 from mosaic_broker.reservations import globs, reserving
 from mosaic_broker.server.callers import CLAIMS
-from mosaic_broker.server.features import (
-    Feature,
-    for_agents,
-    for_operator,
-    repeating,
-)
+from mosaic_broker.server.features import Feature, for_agents, for_operator, repeating
 from mosaic_broker.server.sessions import Session
 from mosaic_schema.agent import Agent
 from mosaic_schema.operator import Operator
@@ -26,9 +21,12 @@ _FEW_CHARACTERS = 1000
 
 
 async def reserve(session: Session, request: Reserve) -> Reservations:
+    """Globs may take long to compare, so that is done between transactions. If a rival reserves
+    more meanwhile, the attempt stores nothing, and the new ones are compared too."""
     workspace = Path(session.live_run().record.workspace)
     wanted = (globs.normal(_as_folder(glob, workspace)) for glob in request.globs)
-    request.globs, cleared = list(dict.fromkeys(wanted)), set[str]()
+    request.globs = list(dict.fromkeys(wanted))
+    cleared: set[str] = set()
     attempt = partial(reserving.reserve, request=request, cleared=cleared)
     while not (done := await session.write(attempt)):
         tx = session.broker.read()
@@ -46,9 +44,7 @@ async def reserve(session: Session, request: Reserve) -> Reservations:
 async def check_edit(session: Session, cwd: str, written: list[str]) -> None:
     """For the hook: refuses to change a file that another role has reserved."""
     caller = session.stamp()
-    held = session.timed(lambda tx: reserving.in_project(tx, caller, None))(
-        session.broker.read()
-    ).reservations
+    held = session.timed(partial(reserving.in_project, caller=caller))(session.broker.read())
     if all(each.role == caller.role for each in held):
         return
     tops = caller.run.workspace, str(caller.project.root)
@@ -81,7 +77,10 @@ FEATURE = Feature(
     {
         Agent.reserve: reserve,
         **for_agents(
-            {Agent.unreserve: reserving.release, Agent.list_reservations: reserving.in_project}
+            {
+                Agent.unreserve: reserving.release,
+                Agent.list_reservations: reserving.listing_for_agent,
+            }
         ),
         **for_operator({Operator.list_reservations: reserving.listing}),
     },

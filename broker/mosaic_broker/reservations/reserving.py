@@ -28,7 +28,7 @@ def reserve(tx: Ledger, caller: Holder, request: Reserve, cleared: set[str]) -> 
     """
     if any(held.glob not in cleared for held in rivals(tx, caller, request)):
         return None
-    own, shared = _split(tx, caller)[0], bool(request.shared)
+    own, shared = _own(tx, caller), bool(request.shared)
     if len({*request.globs, *(held.glob for held in own)}) > _PER_RUN:
         raise ListTooLong(f"A run may hold {_PER_RUN} globs. Release some, or use wider ones.")
     had = {held.glob for held in own if held.shared == shared}
@@ -37,23 +37,24 @@ def reserve(tx: Ledger, caller: Holder, request: Reserve, cleared: set[str]) -> 
             tx.append(
                 "reservations", run=caller.run_id, op="reserved", glob=glob, shared=int(shared)
             )
-    return in_project(tx, caller, None)
+    return Reservations(in_project(tx, caller))
 
 
 def rivals(tx: Ledger, caller: Holder, request: Reserve) -> list[Reservation]:
     """What the request's globs must not overlap."""
-    return [held for held in _split(tx, caller)[1] if not (request.shared and held.shared)]
+    others = (held for held in in_project(tx, caller) if held.role != caller.role)
+    return [held for held in others if not (request.shared and held.shared)]
 
 
 def release(tx: Ledger, caller: Holder, request: Unreserve) -> Reservations:
-    own = {held.glob: held for held in _split(tx, caller)[0]}
+    own = {held.glob: held for held in _own(tx, caller)}
     for given in own if request.globs is None else dict.fromkeys(map(globs.normal, request.globs)):
         if not (held := own.get(given) or own.get(f"{given}/**")):
             raise NotFound(
                 f"You have not reserved {given!r}. You hold: {', '.join(own) or 'none'}."
             )
         _release(tx, caller.run.id, held)
-    return in_project(tx, caller, None)
+    return Reservations(in_project(tx, caller))
 
 
 def release_for(tx: Ledger, business: str, role: str, chosen: Callable[[str], bool]) -> None:
@@ -102,9 +103,12 @@ def check_edit(paths: list[str], role: str, held: list[Reservation]) -> tuple[in
     return None
 
 
-def in_project(tx: Ledger, caller: Holder, _: object) -> Reservations:
-    everything = in_business(tx, caller.business)
-    return Reservations([held for held in everything if held.project == caller.project.id])
+def in_project(tx: Ledger, caller: Holder) -> list[Reservation]:
+    return [held for held in in_business(tx, caller.business) if held.project == caller.project.id]
+
+
+def listing_for_agent(tx: Ledger, caller: Holder, _: object) -> Reservations:
+    return Reservations(in_project(tx, caller))
 
 
 def listing(tx: Ledger, human: Human, request: Scoped) -> Reservations:
@@ -117,9 +121,8 @@ def in_business(tx: Ledger, business: Business) -> list[Reservation]:
     return [held for run in runs if run for held in queries.of_run(tx, run)]
 
 
-def _split(tx: Ledger, caller: Holder) -> tuple[list[Reservation], list[Reservation]]:
-    held = in_project(tx, caller, None).reservations
-    return [r for r in held if r.role == caller.role], [r for r in held if r.role != caller.role]
+def _own(tx: Ledger, caller: Holder) -> list[Reservation]:
+    return [held for held in in_project(tx, caller) if held.role == caller.role]
 
 
 def refusal(wanted: str, held: Reservation) -> PathReserved:

@@ -51,7 +51,7 @@ def make(
         parts[:_MOST],
         spent.tokens,
         spent.cost_usd,
-        dict(+seen),
+        {name: count for name, count in seen.items() if count},
         claims.items,
         spending_queries.unpriced(tx, names, since),
         needs_you_total=needs.total,
@@ -64,8 +64,10 @@ def make(
 def is_due(tx: Ledger, business: Business) -> bool:
     """Whether today's is to be mailed now."""
     at, now = business.settings.brief_at, datetime.fromtimestamp(tx.time).astimezone()
-    past = bool(at) and (now.hour, now.minute) >= tuple(map(int, str(at).split(":")))
-    return past and not mail_queries.was_notified(tx, _key(tx, business))
+    if not at:
+        return False
+    is_past = (now.hour, now.minute) >= tuple(map(int, at.split(":")))
+    return is_past and not mail_queries.was_notified(tx, _key(tx, business))
 
 
 def mail(tx: Ledger, business: Business, brief: Brief) -> None:

@@ -69,7 +69,7 @@ def needs_you(tx: Ledger, businesses: list[Business]) -> list[Part]:
         _whole(sorted(work, key=lambda item: (item.reason == "task", item.at))),
         _mail(tx, businesses, counts, ["notice"], "trouble"),
         _mail(tx, businesses, counts, ["blocked"], "blocked"),
-        _whole([_letter(message, "request") for message in questions]),
+        _whole([_listed_mail(message, "request") for message in questions]),
         _mail(tx, businesses, counts, ["request"], "request"),
     ]
 
@@ -149,7 +149,7 @@ def _landings(tx: Ledger, business: Business) -> Iterator[Listed]:
             failing = {step.project for step in steps if step.stage == "retrying"}
             is_listed = project in failing and cause != "failing"
         if not is_listed:
-            yield _letter(notice, "trouble")
+            yield _listed_mail(notice, "trouble")
 
 
 def _work(tx: Ledger, business: Business, moves: list[stalls.Move]) -> Iterator[Listed]:
@@ -157,7 +157,7 @@ def _work(tx: Ledger, business: Business, moves: list[stalls.Move]) -> Iterator[
     for move in moves:
         if HUMAN in move.roles and move.kind != "mail":
             reason: Reason = "review" if move.kind == "review" else "task"
-            if move.matter.startswith("unblock"):
+            if move.verb == "unblock":
                 reason = "blocked"
             words = f"You are to {move.matter}"
             yield Listed(business.id, move.kind, move.id, timestamp(move.at), words, reason)
@@ -193,12 +193,14 @@ def _mail(
     def read(start: int, end: int) -> list[Listed]:
         each = (mail_queries.unread_of_sort(tx, *box, end + len(without)) for box in boxes)
         newest = (seq for seq in heapq.merge(*each, reverse=True) if seq not in without)
-        return [_letter(mail_queries.at(tx, seq), reason) for seq in islice(newest, start, end)]
+        return [
+            _listed_mail(mail_queries.at(tx, seq), reason) for seq in islice(newest, start, end)
+        ]
 
     return Part(sum(counts.get(box, 0) for box in boxes) - len(without), read)
 
 
-def _letter(message: Message, reason: Reason) -> Listed:
+def _listed_mail(message: Message, reason: Reason) -> Listed:
     who = message.from_role
     if who == BUS:
         kind, words = "notice", rendering.gist(message.body, _WIDTH)

@@ -103,7 +103,8 @@ def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Landed]:
         ref: body for _, ref, body in queries.events_since(tx, business.id, "landing.flaky", since)
     }
     arrivals = queries.events_since(tx, business.id, "landing.landed", since)
-    for at, ref, body in {(each[1], each[2]["candidate"]): each for each in arrivals}.values():
+    latest = {(ref, body["candidate"]): (at, ref, body) for at, ref, body in arrivals}
+    for at, ref, body in latest.values():
         step = landing.arrival_of(tx, business.id, ref, body["candidate"])
         if not step or step.stage == "undone" or not body["branch"]:
             continue
@@ -117,11 +118,8 @@ def _landed(tx: Ledger, business: Business, since: str) -> Iterator[Landed]:
         review = queue.entry(tx, business.id, ref).rounds[step.round - 1]
         facts.append(f"reviewed by {review.reviewer}" if review.reviewer else "not reviewed")
         card = task_queries.latest(tx, business.id, ref)
-        item.title, item.branch, item.reviewer = (
-            card.title if card else "",
-            body["branch"],
-            review.reviewer,
-        )
+        item.title = card.title if card else ""
+        item.branch, item.reviewer = body["branch"], review.reviewer
         item.text = f"{title_of(tx, business, ref)}: {', '.join(facts)}"
         item.pull_request, item.differs = step.view.pull_request, step.details.differs
         if item.pull_request:
@@ -145,14 +143,14 @@ def _add_tasks(tx: Ledger, business: Business, since: str, parts: _Parts) -> Non
     }
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
-            part, state = (
-                parts.under(card.requirement_ref),
-                task_queries.state_of(tx, business.id, card),
-            )
+            part = parts.under(card.requirement_ref)
+            state = task_queries.state_of(tx, business.id, card)
             step = landing.latest_step(tx, business.id, card.ref)
             is_undone = bool(step and step.stage == "undone")
-            part.tasks += state != "cancelled"
-            part.done += state == "done" and not is_undone
+            if state != "cancelled":
+                part.tasks += 1
+            if state == "done" and not is_undone:
+                part.done += 1
             at = max(queries.last_change(tx, business.id, card.ref)[1], undone.get(card.ref, ""))
             if card.state != "done":
                 items, words = part.waiting, _why(tx, business, card, asked.get(card.ref))
@@ -189,7 +187,7 @@ def _why(tx: Ledger, business: Business, card: Card, asked: Decision | None) -> 
     if asked and asked.raised_by_role != BUS:
         return f"waits for {_whom(tx, business, [asked.route_to])} to answer {short(asked.id)}"
     if found := stalls.next_on_task(tx, business, card):
-        roles, _, verb = found
+        roles, verb = found
         return f"waits for {_whom(tx, business, roles)} to {verb} it"
     first = step.details.after if step and not step.is_over else []
     if others := first or dependencies.waiting_for(tx, business.id, card.ref):

@@ -39,13 +39,15 @@ class Move(NamedTuple):
     #: It completes "The role is to".
     matter: str
     at: float
-    #: Another whenever the thing has moved on.
+    #: It changes whenever the work has moved on.
     key: str
     project: str | None = None
+    #: For a task, how `matter` starts.
+    verb: str | None = None
 
     @property
     def needs_workspace(self) -> bool:
-        return self.matter.startswith(("work on", "review"))
+        return self.verb in ("work on", "review")
 
 
 def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
@@ -53,17 +55,19 @@ def moves_of(tx: Ledger, business: Business) -> Iterator[Move]:
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
             if found := next_on_task(tx, business, card):
-                roles, kind, verb = found
-                moved = _moved(tx, business, card)
+                roles, verb = found
+                kind = "review" if verb == "review" else "task"
+                seq, at = _moved(tx, business, card)
                 matter = f"{verb} task {card.ref} {delivery.cited(card.title, 80)}"
-                key = f"{card.ref}@{moved[0]}"
+                key = f"{card.ref}@{seq}"
                 yield Move(
-                    roles, kind, card.ref, matter, epoch(moved[1] or tx.now), key, project.id
+                    roles, kind, card.ref, matter, epoch(at or tx.now), key, project.id, verb
                 )
     yield from (move for _, move in moves_on_requirements(tx, business))
-    for id, at, name, _, arbiter, *_ in decision_queries.outlines(tx):
-        if name == business.id and arbiter != HUMAN:
-            yield Move([arbiter], "decision", id, f"answer decision {short(id)}", epoch(at), id)
+    for each in decision_queries.outlines(tx):
+        if each.business == business.id and each.route_to != HUMAN:
+            matter = f"answer decision {short(each.id)}"
+            yield Move([each.route_to], "decision", each.id, matter, epoch(each.at), each.id)
     for role in business.roles:
         for seq in reversed(mail_queries.unread_from(tx, business.id, HUMAN, role, _LOOKED_AT)):
             if not mail_queries.was_delivered(tx, seq):
@@ -111,35 +115,29 @@ def _question_about(tx: Ledger, business: Business, version: Version) -> Message
     return None
 
 
-def next_on_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str, str] | None:
-    """The roles that may act, the kind of move, and its verb."""
+def next_on_task(tx: Ledger, business: Business, card: Card) -> tuple[list[str], str] | None:
+    """The roles that may act, and the verb for what they are to do."""
     if card.state == "done" or conflicts.open_conflict(tx, business.id, card.ref):
         return None
     lead, queued = [business.lead], queue.entry(tx, business.id, card.ref)
     step = queue.landing_of(tx, business.id, card, queued)
     if queued.approved:
-        return (
-            None if step else ([queued.rounds[-1].requested_by], "task", "request a new review of")
-        )
+        return None if step else ([queued.rounds[-1].requested_by], "request a new review of")
     if queued.in_review:
         if step and step.details.reviewers:  # The bus has yet to test it.
             return None
-        return reviews.asked_before(tx, business, card.ref) or [HUMAN], "review", "review"
+        return reviews.asked_before(tx, business, card.ref) or [HUMAN], "review"
     if card.state == "blocked":
-        return None if holdings.is_passed_on(tx, business, card) else (lead, "task", "unblock")
+        return None if holdings.is_passed_on(tx, business, card) else (lead, "unblock")
     if not queued.lock and (waiting := dependencies.waiting_for(tx, business.id, card.ref)):
         others = (task_queries.latest(tx, business.id, ref) for ref in waiting)
         given_up = any(not other or other.state == "done" for other in others)
-        return (lead, "task", "free or cancel") if given_up else None
+        return (lead, "free or cancel") if given_up else None
     if card.assignee in business.roles:
-        return [card.assignee], "task", "work on"
+        return [card.assignee], "work on"
     if card.assignee == HUMAN:
         return None
-    return (
-        lead,
-        "task",
-        "reassign" if card.assignee else "assign",
-    )  # Its role may have been renamed.
+    return lead, "reassign" if card.assignee else "assign"  # Its role may have been renamed.
 
 
 def _moved(tx: Ledger, business: Business, card: Card) -> tuple[int, str]:

@@ -51,7 +51,8 @@ class Card(Struct, rename="camel"):
         return [name for name in FIELDS if getattr(self, name) != getattr(other, name)]
 
 
-FIELDS = Card.__struct_fields__[1:-1]
+#: Those that can change.
+FIELDS = tuple(name for name in Card.__struct_fields__ if name not in ("ref", "url"))
 
 
 class Patch(Struct, omit_defaults=True):

@@ -65,11 +65,9 @@ def propose(
     if change.state or change.assignee:
         step = queue.landing_of(tx, by.business.id, card, queue.entry(tx, by.business.id, card.ref))
         if step and step.may_have_arrived:
-            way = (
-                "`busctl task undo` takes it back once it has landed"
-                if human
-                else "Wait for the outcome"
-            )
+            way = "Wait for the outcome"
+            if human:
+                way = "`busctl task undo` takes it back once it has landed"
             raise WrongTaskState(f"It is too late: {card.ref} is being pushed right now. {way}.")
     if human:
         kind: events.Input = "admin" if change.state == "done" else "instruction"
@@ -84,9 +82,10 @@ def created_before(tx: Ledger, by: Actor, card: Card, key: str | None) -> tasks.
     earlier = queries.keyed(tx, by, key) if key else None
     if not earlier:
         return None
-    if earlier[0] != card:
-        raise KeyReused(f"The key {key!r} made {earlier[1]}. Use a new key.")
-    return queue.view(tx, by.business.id, queries.require(tx, by.business.id, earlier[1]))
+    drafted, ref = earlier
+    if drafted != card:
+        raise KeyReused(f"The key {key!r} made {ref}. Use a new key.")
+    return queue.view(tx, by.business.id, queries.require(tx, by.business.id, ref))
 
 
 def create(
@@ -174,26 +173,24 @@ def move(tx: Ledger, by: Actor, project: Project, card: Card, request: tasks.Mov
         change.cancels = True
     elif request.state == "done":
         reviewed = TASK.allows(stage, "close")
-        lack = _lack(tx, by, project, card, unreviewed=bool(started) and not reviewed)
+        lack = _why_not_closable(tx, by, project, card, unreviewed=bool(started) and not reviewed)
         if lack and by.role != HUMAN:
             raise ReviewRequired(lack)
         if lack and not request.reason:
             raise ReviewRequired(f"{lack} To override, give a reason.")
-        if lack:
-            change.overridden = True
-        event, actions, fields = "close" if reviewed else "close unreviewed", ["task.close"], {}
+        change.overridden = bool(lack)
+        event = "close" if reviewed else "close unreviewed"
+        actions, fields = ["task.close"], {}
     else:
         require_assignee(by, card)
         if not card.requirement_ref:
             raise WrongTaskState(f"{card.ref} cites no requirement. Ask for one before you start.")
         if request.state == "in-progress":
             _require_workspace(by, project, card)
-        if request.state == "in-progress" and not queued.lock:
-            dependencies.require_free(tx, by.business.id, card.ref)
-        event, actions = (
-            "block" if request.state == "blocked" else "start",
-            ["task.update.assigned"],
-        )
+            if not queued.lock:
+                dependencies.require_free(tx, by.business.id, card.ref)
+        event = "block" if request.state == "blocked" else "start"
+        actions = ["task.update.assigned"]
     change.state = lifecycle.state_after(stage, event)
     change.allowed = clear(tx, by, actions, card.ref, fields, request)
     return change
@@ -218,8 +215,9 @@ def listing(tx: Ledger, business: str, prefix: str, request: tasks.ListTasks) ->
     return tasks.Tasks(page, skip + len(page) if more else None)
 
 
-def _lack(tx: Ledger, by: Actor, project: Project, card: Card, *, unreviewed: bool) -> str | None:
-    """Why the task may not be closed yet."""
+def _why_not_closable(
+    tx: Ledger, by: Actor, project: Project, card: Card, *, unreviewed: bool
+) -> str | None:
     if project.is_repository:
         queued = queue.entry(tx, by.business.id, card.ref)
         step = queue.landing_of(tx, by.business.id, card, queued)

@@ -28,8 +28,10 @@ def observe(tx: Ledger, business: Business, project: str, ref: str, card: Card |
     before = queries.latest(tx, business.id, ref)
     if card and before:
         fields = before.differences(card)
+    elif card or before:
+        fields = ["created" if card else "deleted"]
     else:
-        fields = ["created"] if card else ["deleted"] if before else []
+        return
     if not fields:
         return
     if card:

@@ -14,8 +14,9 @@ def drop(tx: Ledger, human: Human, request: DropRequirement) -> RequirementChang
     by = human.within(request.business)
     dropped = drop_as(tx, by, request.ref, request.reason)
     if dropped.change == "dropped":
-        where = by.business.id, dropped.ref
-        events.human_input(tx, human, "instruction", "requirement drop", *where)
+        events.human_input(
+            tx, human, "instruction", "requirement drop", by.business.id, dropped.ref
+        )
     return dropped
 
 

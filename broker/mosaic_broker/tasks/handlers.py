@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 from mosaic_broker.repositories import git
 from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.server.callers import Actor, Human
-from mosaic_broker.server.features import (
-    Feature,
-    Handler,
-)
+from mosaic_broker.server.features import Feature, Handler
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.tasks import changes, dropping, holdings, queue, reviews
@@ -143,7 +140,7 @@ async def drop_requirement(session: Session, request: DropRequirement) -> Requir
         if any(ref.startswith(project.task_prefix) for ref in dropped.cancelled):
             with suppress(Refusal):
                 async with Board(broker, business, project).turn():
-                    pass
+                    pass  # Taking the turn has made the stored changes.
     return dropped
 
 

@@ -46,7 +46,9 @@ def store(tx: Ledger, by: Actor, project: str, change: Change, key: str | None =
         key=key,
         change=msgspec.json.encode(change).decode(),
     )
-    return _schedule(tx, by.business.id, project, intent, change)
+    approvals = [allowed.decision for allowed in change.allowed if allowed.decision]
+    effect = ChangeTask(by.business.id, project, intent, name_of(change.card), approvals)
+    return effects.add(tx, by.business.id, effect)
 
 
 def is_changing(tx: Ledger, business: str, project: str, ref: str) -> bool:
@@ -54,13 +56,6 @@ def is_changing(tx: Ledger, business: str, project: str, ref: str) -> bool:
     waiting = (each.effect for each in effects.pending(tx, lane_of(business, project)))
     stored = (queries.intent(tx, each.intent) for each in waiting if isinstance(each, ChangeTask))
     return any(intent.change.card.ref == ref for intent in stored)
-
-
-def _schedule(tx: Ledger, business: str, project: str, intent: int, change: Change) -> int:
-    approvals = [allowed.decision for allowed in change.allowed if allowed.decision]
-    return effects.add(
-        tx, business, ChangeTask(business, project, intent, name_of(change.card), approvals)
-    )
 
 
 def name_of(card: Card) -> str:

@@ -34,7 +34,8 @@ class Entry:
 
 def entry(tx: Ledger, business: str, ref: str) -> Entry:
     found = Entry()
-    for op, role, number, candidate, verdict, note, *more in queries.queue_rows(tx, business, ref):
+    for row in queries.queue_rows(tx, business, ref):
+        op, role, number, candidate, verdict, note, branch, nothing_to_merge = row
         found.in_review = op in ("request", "retry") or verdict == "approve"
         found.returned = op == "return"
         if op == "verdict":
@@ -46,9 +47,8 @@ def entry(tx: Ledger, business: str, ref: str) -> Entry:
             found.authors.add(role)
             found.lock = role
         if op == "request":
-            branch, nothing = more
             offered = Round(number, candidate, role, branch=branch, author_note=note)
-            found.rounds.append(replace(offered, nothing_to_merge=bool(nothing) or None))
+            found.rounds.append(replace(offered, nothing_to_merge=bool(nothing_to_merge) or None))
     return found
 
 

@@ -26,6 +26,7 @@ from mosaic_schema.wire import BUS, HUMAN
 _HASH = re.compile(r"[0-9a-f]{7,64}")
 
 _DESCRIPTION_BYTES = 8000
+#: The arbiter is asked whether to go on after every so many rounds.
 _EVERY = 4
 _OPTIONS = [
     Option("continue", "Let the review go on"),
@@ -82,7 +83,7 @@ def verdict(
 ) -> Change:
     require_unfinished(tx, by, card, None)
     queued = queue.entry(tx, by.business.id, card.ref)
-    if by.role in queued.authors or (by.role == card.assignee != HUMAN):
+    if by.role in queued.authors or (by.role == card.assignee and by.role != HUMAN):
         raise NotPermitted(f"Nobody reviews their own work. Leave {card.ref} to another role.")
     stage = lifecycle.stage_of(card.state, queued)
     event: lifecycle.Event = "approve" if request.verdict == "approve" else "ask for changes"
@@ -97,9 +98,8 @@ def verdict(
         )
     if isinstance(request, tasks.GiveVerdictIn) and request.round not in (None, len(queued.rounds)):
         raise WrongCandidate(f"Round {request.round} was replaced. Review the latest one.")
-    if event == "approve" and by.role in landing.pushers_of(
-        tx, by.business.id, card.ref, candidate
-    ):
+    pushers = landing.pushers_of(tx, by.business.id, card.ref, candidate)
+    if event == "approve" and by.role in pushers:
         raise NotPermitted(
             f"You have pushed a commit of this candidate. Leave {card.ref} to another role."
         )
@@ -132,10 +132,10 @@ def ask_reviewers(
         said = rendering.cut(card.description, _DESCRIPTION_BYTES, "the task has it whole")
         parts.append(f"The task says:\n{quoted(said)}")
     if found and found.change:
-        note = [found.note] if found.note else []
-        parts.append(
-            "\n".join(["The bus has found this:", *rendering.evidence(found.change), *note])
-        )
+        lines = ["The bus has found this:", *rendering.evidence(found.change)]
+        if found.note:
+            lines.append(found.note)
+        parts.append("\n".join(lines))
     if review_note := queries.request_note(tx, author.business.id, card.ref):
         parts.append(f"Its author says:\n{quoted(review_note)}")
     words = requirements.attachment(tx, author.business.id, card.requirement_ref)
@@ -171,17 +171,17 @@ def ask_if_many_rounds(tx: Ledger, by: Actor, project: str, card: Card, number: 
     question = f"Task {card.ref} {delivery.cited(card.title)} is in review round {number}. Go on?"
     question += f"\nThe last verdict said:{delivery.passage(last.note[:500])}" if last.note else ""
     arbiter = HUMAN if by.business.lead == by.role else by.business.lead
-    where = {"task_ref": card.ref, "project": project}
+    bus = Actor(by.business, BUS)
     routing.enter(
         tx,
-        Actor(by.business, BUS),
+        bus,
         "rounds",
         "cross-role",
         arbiter,
         question,
         _OPTIONS,
-        None,
-        **where,
+        task_ref=card.ref,
+        project=project,
     )
 
 

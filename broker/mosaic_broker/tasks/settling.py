@@ -102,27 +102,13 @@ def _hand_over(tx: Ledger, by: Actor, change: Change, card: Card, assignee: str)
     task = f"{intents.name_of(card)}, for {requirement}"
     if waiting := dependencies.waiting_for(tx, by.business.id, card.ref):
         task += f". It waits for {', '.join(waiting)}, and you hear when it is free"
+    words = f"You are assigned {task}."
     notify(
-        tx,
-        by,
-        [assignee],
-        "ASSIGNMENT",
-        card,
-        f"You are assigned {task}.",
-        so_far,
-        card.description,
-        news=bool(waiting),
+        tx, by, [assignee], "ASSIGNMENT", card, words, so_far, card.description, news=bool(waiting)
     )
     if change.assignee and change.card.assignee:
-        notify(
-            tx,
-            by,
-            [change.card.assignee],
-            "INFO",
-            card,
-            f"{_opening(card)} is now {assignee}'s.",
-            news=True,
-        )
+        words = f"{_opening(card)} is now {assignee}'s."
+        notify(tx, by, [change.card.assignee], "INFO", card, words, news=True)
 
 
 def _tell_of_new_requirement(tx: Ledger, by: Actor, card: Card, assignee: str) -> None:
@@ -140,16 +126,8 @@ def _close(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     if change.cancels:
         tx.append("task_marks", business=by.business.id, ref=card.ref, op="cancelled")
         told = [card.assignee] if card.assignee else []
-        notify(
-            tx,
-            by,
-            told,
-            "INFO",
-            card,
-            f"{_opening(card)} is cancelled. Stop work on it.",
-            change.note,
-            news=True,
-        )
+        words = f"{_opening(card)} is cancelled. Stop work on it."
+        notify(tx, by, told, "INFO", card, words, change.note, news=True)
     elif by.role == BUS:
         told = [card.assignee or by.business.lead, by.business.lead]
         words = f"{_opening(card)} is closed. {change.note}"
@@ -162,24 +140,16 @@ def _work(tx: Ledger, by: Actor, change: Change, card: Card) -> None:
     if change.state == "todo":
         if change.card.state == "blocked" and not change.assignee:
             words = f"{_opening(card)} is no longer blocked. Go on with it."
-            notify(
-                tx, by, [card.assignee or by.business.lead], "ASSIGNMENT", card, words, change.note
-            )
+            to = [card.assignee or by.business.lead]
+            notify(tx, by, to, "ASSIGNMENT", card, words, change.note)
         return
     if queued.in_review:  # Going back to work withdraws the candidate.
         queue.unlock(tx, by.business, card.ref, "taken out of review")
     if queued.in_review or (change.state == "in-progress" and not queued.lock):
         queue.append(tx, by.business.id, card.ref, "lock", by.role)
     if change.state == "blocked":
-        notify(
-            tx,
-            by,
-            [by.business.lead],
-            "BLOCKED",
-            card,
-            f"{_opening(card)} is blocked.",
-            change.note,
-        )
+        words = f"{_opening(card)} is blocked."
+        notify(tx, by, [by.business.lead], "BLOCKED", card, words, change.note)
 
 
 def _review(tx: Ledger, by: Actor, change: Change, card: Card, project: str) -> None:
@@ -258,12 +228,13 @@ def work_so_far(tx: Ledger, business: str, card: Card) -> str | None:
         facts.append(f"{queued.lock} had started it.")
         if pushed := queries.last_push(tx, business, queued.lock, card.ref):
             facts.append(f"Their last push was {pushed[1]}, to {delivery.cited(pushed[0])}.")
-    for last in queued.rounds[-1:]:
+    if queued.rounds:
+        last = queued.rounds[-1]
         branch = f" on the branch {delivery.cited(last.branch)}" if last.branch else ""
         facts.append(f"Review round {last.round} was of {delivery.cited(last.candidate)}{branch}.")
         note = f": {delivery.cited(' '.join(last.note.split()), 500)}" if last.note else "."
         if last.verdict:
             facts.append(f"Its verdict was {last.verdict}{note}")
-    return (
-        " ".join(["The work so far:", *facts, "Read the task for its comments."]) if facts else None
-    )
+    if not facts:
+        return None
+    return " ".join(["The work so far:", *facts, "Read the task for its comments."])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from mosaic_broker.daemon import entry
 from mosaic_broker.git import changesets
-from mosaic_broker.landing import driver, removals, transitions
-from mosaic_broker.landing.candidates import Candidate
+from mosaic_broker.landing import removals, transitions
+from mosaic_broker.landing.candidates import Ancestry, Candidate
 from mosaic_broker.supervision import lists, stalls
 from tests.faults.night import person
 from tests.support.world import until
@@ -17,7 +17,7 @@ def lands_rejected_work():
 
 
 async def _all_its_own(self, commits, prints):
-    return driver.Ancestry({each.hash: prints.get(each.hash) for each in commits})
+    return Ancestry({each.hash: prints.get(each.hash) for each in commits})
 
 
 def miscounts_lines():

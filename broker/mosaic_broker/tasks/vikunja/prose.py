@@ -84,9 +84,8 @@ class _Reader(HTMLParser):
         if tag in ("p", "pre", "br"):
             self._line = ""
         elif tag == "li":
-            self._bullet = {"true": "- [x] ", "false": "- [ ] "}.get(
-                dict(attrs).get("data-checked") or "", "- "
-            )
+            checked = dict(attrs).get("data-checked") or ""
+            self._bullet = {"true": "- [x] ", "false": "- [ ] "}.get(checked, "- ")
         elif tag == "a":
             self._link = dict(attrs).get("href") or ""
 

@@ -8,8 +8,8 @@ import itertools
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager
-from typing import Any, NamedTuple, TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import httpx
 import msgspec
@@ -17,6 +17,7 @@ import trio
 
 from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.host.destinations import is_loopback
+from mosaic_broker.host.http_replies import Reply, ReplyTooLong, exchange, is_token
 from mosaic_broker.tasks.vikunja import api
 from mosaic_broker.tasks.vikunja.api import Endpoint, Info, Page, Problem
 from mosaic_schema.errors import NotFound, Refusal, TrackerRefused, TrackerUnavailable
@@ -36,13 +37,8 @@ T = TypeVar("T")
 OLDEST = (2, 5, 0)
 PAGE_SIZE = 100
 SEE_SETUP = "The operator can see what is missing with `busctl tracker setup`."
+#: Vikunja's error codes. `_ASSIGNED` and `_LABELLED` mean that the change was made already.
 _NO_TASK, _ASSIGNED, _NO_ACCESS, _LABELLED, _FULL = 4002, 4021, 7003, 8001, 10004
-
-
-class Reply(NamedTuple):
-    status: int
-    headers: httpx.Headers
-    content: bytes
 
 
 class Transport:
@@ -58,8 +54,7 @@ class Transport:
             trust_env=not is_loopback(address.host),
             # Loading the certificates stalls the event loop, and plain HTTP has no use for them.
             verify=address.scheme == "https",
-            # A compressed reply could unpack to any size.
-            headers={"Accept": "application/json", "Accept-Encoding": "identity"},
+            headers={"Accept": "application/json"},
         )
 
     async def aclose(self) -> None:
@@ -95,7 +90,12 @@ class Transport:
             again = method in _REPEATABLE
             wait = 0.0
             try:
-                reply = await self._exchange(request)
+                reply = await exchange(self._client, request, MAX_REPLY_BYTES)
+            except ReplyTooLong:
+                raise TrackerRefused(
+                    f"Vikunja at {self.url} sent a reply of over {MAX_REPLY_BYTES:,} bytes. "
+                    "The operator must shorten the project's longest descriptions or comments."
+                ) from None
             except _UNSENT as error:
                 again = backoff.failures < _RECONNECTS
                 cause = f"cannot be reached ({str(error) or 'no reply'})"
@@ -115,18 +115,6 @@ class Transport:
                 raise self._unavailable(cause)
             await self._pause(pause)
 
-    async def _exchange(self, request: httpx.Request) -> Reply:
-        async with aclosing(await self._client.send(request, stream=True)) as response:
-            content = bytearray()
-            async for chunk in response.aiter_raw():
-                content += chunk
-                if len(content) > MAX_REPLY_BYTES:
-                    raise TrackerRefused(
-                        f"Vikunja at {self.url} sent a reply of over {MAX_REPLY_BYTES:,} bytes. "
-                        "The operator must shorten the project's longest descriptions or comments."
-                    )
-            return Reply(response.status_code, response.headers, bytes(content))
-
     def _unavailable(self, cause: str) -> TrackerUnavailable:
         return TrackerUnavailable(
             f"Vikunja at {self.url} {cause}. Try later, and tell the operator if it lasts."
@@ -145,8 +133,7 @@ class Session:
     """It holds the role's token, and so lives no longer than one call."""
 
     def __init__(self, transport: Transport, project: int, role: str, token: str) -> None:
-        # An HTTP library would quote a malformed header in its error.
-        if not re.fullmatch(r"[!-~]+", token):
+        if not is_token(token):
             raise TrackerRefused(
                 f"The Vikunja credential of {role} is not a token. It must hold the token alone."
             )
