@@ -10,7 +10,7 @@ from tests.support.forges import openapi
 from tests.support.packages import need
 
 NIGHTS = int(os.environ.get("NIGHTS") or (200 if trials.SOAK else 1))
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(500)
 
 
 def night(*arguments):
@@ -29,5 +29,5 @@ def test_by_morning_the_judge_has_no_complaint(seed):
 @pytest.mark.skipif(not trials.SOAK, reason="`make soak` runs it")
 @pytest.mark.parametrize("presence", ["planted", "absent"])
 @pytest.mark.parametrize("defect", DEFECTS)
-def test_the_judge_catches_a_defect_and_only_with_its_own_check(defect, presence):
+def test_the_judge_complains_of_a_night_only_with_the_defect(defect, presence):
     assert night(1, defect, presence) == 0

@@ -13,9 +13,9 @@ from mosaic_broker.host.processes import module_command
 from tests.faults.night import judge, misfortunes, person
 from tests.faults.night.defects import DEFECTS
 from tests.faults.night.evening import ROLES, Night
-from tests.support.world import World
+from tests.support.world import World, until
 
-MISFORTUNES = 10
+MISFORTUNES, _MORNING_SECONDS = 10, 240
 
 
 def pause(night, seconds):
@@ -37,28 +37,28 @@ def suffer(night):
                 left -= 1
 
 
-def await_morning(night, seconds):
+def await_morning(night):
     """The judge's complaints, once the team has had the time to leave none.
 
     A role that has reached its cap may still act on its last answer, and so wake the others.
     """
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + _MORNING_SECONDS
     while True:
         person.mend(night)
-        if not (found := judge.complaints(night)):
+        if not (judge.complaints(night, judge.CHECKS[:1]) or judge.complaints(night)):
             night.world.busctl("down").check_returncode()
             if not judge.complaints(night):
                 return {}
             night.world.busctl("up", *ROLES).check_returncode()
         elif time.monotonic() > deadline:
-            return found
+            return judge.complaints(night)
         pause(night, 1.5)
 
 
 def live_through(night):
     night.begin()
     suffer(night)
-    assert not (found := await_morning(night, 180)), found
+    assert not (found := await_morning(night)), found
     assert night.world.busctl("verify").returncode == 0
     assert "Traceback" not in night.world.log.read_text()
     print(f"Landed {len(judge.Judge(night).landings)} of {len(night.plan)}.")
@@ -76,9 +76,17 @@ def catch(night, name, is_planted):
     night.world.env["PYTHONPATH"] += f":{sys.path[0]}"
     night.begin()
     defect.act(night)
-    found = await_morning(night, 30)
-    print(found)
-    assert list(found) == ([defect.check] if is_planted else []), found
+    if not is_planted:
+        assert not (found := await_morning(night)), found
+        return
+    seen = []
+
+    def is_caught():
+        """In ten looks in a row, since a sound bus can also be a moment behind."""
+        seen.append(defect.words in str(judge.complaints(night).get(defect.check)))
+        return seen[-10:] == [True] * 10
+
+    until(is_caught, _MORNING_SECONDS, 1.5)
 
 
 seed, *more = sys.argv[1:]

@@ -54,18 +54,20 @@ def blames_the_author():
 
 
 def revert_the_first_landing(night):
-    until(lambda: night.git("rev-parse", "main") != night.start)
+    until(lambda: night.git("rev-parse", "main") != night.start, 180)
     with person.a_task_is_reverted(night):
         pass
 
 
 def break_main_until_an_offer_has_met_it(night):
     with person.main_turns_red(night):
-        until(lambda: night.journal("offered")[1:] or night.world.events("landing.blocked"))
+        until(lambda: night.journal("offered")[1:] or night.world.events("landing.blocked"), 180)
 
 
 class Defect(NamedTuple):
+    #: The check that is to catch it, and words of its complaint.
     check: str
+    words: str
     #: What the night needs for it to show: parts of each requirement's plan, and a person's act.
     wishes: list
     act: object = lambda night: None
@@ -74,14 +76,19 @@ class Defect(NamedTuple):
 _WAITS = "every_requirement_has_landed_or_waits_on_one_thing"
 DEFECTS = {
     "lands_rejected_work": Defect(
-        "every_line_was_approved", [{"flaws": ["ugly"]}, {"flaws": ["stacked"]}]
+        "every_line_was_approved", "'REQ-0 ugly", [{"flaws": ["ugly"]}, {"flaws": ["stacked"]}]
     ),
-    "miscounts_lines": Defect("the_brief_is_true", [{}]),
-    "overlooks_a_revert": Defect("the_brief_is_true", [{}], revert_the_first_landing),
-    "hides_a_decision": Defect(_WAITS, [{"flaws": ["bent"]}]),
-    "forgets_a_requirement": Defect(_WAITS, [{"pm": ["chatty"] * 9}]),
+    "miscounts_lines": Defect("the_brief_is_true", "its size is", [{}]),
+    "overlooks_a_revert": Defect(
+        "the_brief_is_true", "Main has []", [{}], revert_the_first_landing
+    ),
+    "hides_a_decision": Defect(_WAITS, "approve its landing", [{"flaws": ["bent"]}]),
+    "forgets_a_requirement": Defect(_WAITS, "waits on []", [{"pm": ["chatty"]}]),
     "blames_the_author": Defect(
-        "no_approval_was_lost", [{"pm": ["chatty"]}], break_main_until_an_offer_has_met_it
+        "no_approval_was_lost",
+        "was sound",
+        [{"pm": ["chatty"]}],
+        break_main_until_an_offer_has_met_it,
     ),
 }
 

@@ -159,7 +159,7 @@ CHECKS = (
 )
 
 
-def complaints(night):
+def complaints(night, checks=CHECKS):
     """By the name of each check that has any."""
     judge = Judge(night)
-    return {check.__name__: found for check in CHECKS if (found := list(check(judge)))}
+    return {check.__name__: found for check in checks if (found := list(check(judge)))}
