@@ -24,7 +24,7 @@ class ChangedFile(Reply):
 class Concern(Reply):
     """Why a change is put to the human, although a standing approval is in force."""
 
-    kind: Literal["guarded", "large", "restored", "changed-tests", "untested", "denied"]
+    kind: Literal["guarded", "large", "restored", "changed-tests", "untested", "denied", "amended"]
     text: str
 
 

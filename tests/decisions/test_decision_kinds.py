@@ -155,7 +155,7 @@ def test_each_view_says_what_approving_does(bare):
         rendering.decision(real),
         "".join(line.plain for line in pages.decision(real, (), 200)),
         messages.decision(real, None, None)["content"],
-        channels.notification(notice, real, None)[1],
+        channels.notification(notice, "notice", real, 1, None)[1],
     ]
     assert all("Approving lets coder reach this host from now on" in view for view in views)
     kinds = [*get_args(DecisionKind), "unheard-of"]

@@ -324,3 +324,13 @@ def test_a_rule_that_refuses_the_merge_is_given_in_the_forges_words(world, forge
     forge.protect()
     world.busctl("task", "retry", ref)
     team.closed(ref)
+
+
+@on_github
+def test_a_check_that_the_token_cannot_see_is_not_merged_over(forge, team):
+    forge.protect()
+    forge.is_fine_grained, forge.mergeable_state = True, "unstable"
+    team.grant()
+    team.waits_for(ref := team.approved("cart"), 'which calls it "unstable"')
+    forge.mergeable_state = None
+    team.closed(ref)

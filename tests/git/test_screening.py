@@ -29,6 +29,9 @@ BEGIN, BODY = (
         (".env", "NEXT_PUBLIC_API_KEY=abcdef123\nTOKEN_LIFETIME=3600", False),
         (".env.example", "API_KEY=hunter22", False),
         ("settings.py", "API_KEY='hunter22'", False),
+        (".npmrc", "_authToken=npm" + "_Qm7vXk2LpR9tZc4WbN8yHd3JfG6sUa1EoT5i", True),
+        ("ci.sh", "GH=ghp" + "_Qm7vXk2LpR9tZc4WbN8yHd3JfG6sUa1EoT5i", True),
+        ("README.md", f"GH=ghp_{'x' * 36} AWS=AKIA" + "IOSFODNN7EXAMPLE", False),
         ("settings.py", "KEY = 'sk-known-to-the-bus'", True),
     ],
 )

@@ -102,3 +102,15 @@ def test_a_withdrawn_grant_lands_no_more_and_a_cancel_can_be_too_late(world, rem
     latch.open()
     until(lambda: [landing.landing(ref).state for ref in refs] == ["landed", "waiting", "waiting"])
     assert landing.files("main") == ["README.md", "a"]
+
+
+def test_no_grant_covers_work_that_was_reviewed_before_an_amendment(world, landing):
+    world.desk.add_requirement("A cart.", "REQ-1")
+    before = landing.approved("before")
+    landing.question(before)
+    after = landing.offered("after")
+    world.desk.amend_requirement("REQ-1", "A cart with wheels.")
+    landing.grant()
+    assert "REQ-1 was amended after its review" in landing.question(before, 2).question
+    world.wait_for("task.closed", subject=landing.verdict(after))
+    landing.land(before, 2)

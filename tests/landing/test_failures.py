@@ -4,6 +4,7 @@ import pytest
 
 from mosaic_schema import errors
 from tests.support.teams import hook
+from tests.support.world import until
 
 
 def mail_to(world, role, words):
@@ -101,3 +102,12 @@ def test_retry_tries_a_returned_or_a_refused_candidate_with_no_new_review(world,
     rejected = landing.verdict(landing.offered("b"), "changes")
     with pytest.raises(errors.WrongTaskState, match="nothing to try again"):
         world.desk.retry_task(rejected)
+
+
+def test_the_notice_of_a_failing_branch_goes_once_that_is_mended(world, landing):
+    world.set_variables({"suites": ["! grep broken state"], "tracker.pollInterval": 0.1})
+    landing.person_pushes("state", text="broken")
+    world.wait_for("landing.blocked", subject=(ref := landing.approved("cart")))
+    landing.person_pushes("state", text="mended")
+    asked = landing.question(ref)
+    until(lambda: [item.id for item in world.desk.brief().needs_you] == [asked.id])

@@ -98,9 +98,10 @@ def test_work_that_waits_for_the_human_and_a_busy_tool_are_no_stall(world, coder
             pm.exit()
     assert {event.body["role"] for event in world.events("stall")} == {"pm"}
     assert world.desk.role_status("coder").state == "working"
+    world.set_variables({"suites.deadline": 1})  # No honest call lasts longer.
+    assert world.wait_for("stall.reminded").body["role"] == "coder"
     (world.project / "enough").touch()
     busy.finish()
-    assert world.wait_for("stall.reminded").body["role"] == "coder"
     world.desk.pause("reviewer", False)
 
 

@@ -286,4 +286,5 @@ def test_a_role_between_restarts_is_shown_and_stopped(world, up):
         screen.press("s")
         screen.shows("Stop coder?")
         screen.press("y")
-        world.wait_for("restart.cancelled")
+        screen.shows("Told coder to stop.")
+        assert world.events("restart.cancelled")

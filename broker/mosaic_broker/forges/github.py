@@ -30,7 +30,7 @@ from mosaic_schema.errors import ForgeRefused, Refusal
 
 #: A later version no longer says in which commit a pull request was merged.
 _VERSION = "2022-11-28"
-_MAY_MERGE = ("clean", "has_hooks", "unstable")
+_MAY_MERGE = ("clean", "has_hooks")
 _STATES: dict[str, CheckState] = {
     **dict.fromkeys(("success", "neutral", "skipped"), "passed"),
     **dict.fromkeys(("failure", "error", "timed_out"), "failed"),

@@ -96,7 +96,9 @@ async def find_copy(git: Git, change: Changeset, head: str) -> str | None:
         return found
     patches = await git.attempt(*since, *_PATCH, "--no-renames", "--format=commit %H")
     copies = (await git.run("patch-id", "--stable", input=patches.out)).splitlines()
-    return dict(map(str.split, copies)).get(await fingerprint(git, head, change.commit))
+    return dict(map(str.split, copies)).get(
+        await fingerprint(git, change.base or head, change.commit)
+    )
 
 
 async def before(git: Git, base: str | None) -> str:

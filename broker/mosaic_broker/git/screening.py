@@ -34,6 +34,12 @@ _PRIVATE_KEY = re.compile(
     rf"|{_KEY_HEADER}(?:\\r|\\n|[\s\"'+,]){{1,40}}[A-Za-z0-9+/]{{40}}",
     re.MULTILINE,
 )
+#: Tokens whose issuers give them a prefix, so that they can be told from any other text.
+_TOKEN = re.compile(
+    r"\b(?:gh[pousr]_\w{36}|github_pat_\w{60}|glpat-[\w-]{20}|npm_[A-Za-z0-9]{36}|AKIA[A-Z2-7]{16}\b"
+    r"|pypi-AgE[\w-]{60}|xox[bp]-\d{9}[\w-]{20}|sk-(?:ant|proj)-[\w-]{60}|sk_live_[A-Za-z0-9]{24})"
+)
+_MADE_UP = re.compile(r"(?i)example|(.)\1{5}|12345|abcde")
 _ENV_FILE = re.compile(r"(^|/)(\.envrc|[^/]*\.env|\.env\.[^/]*)$")
 _EXAMPLE_FILE = re.compile(r"example|sample|template|\.dist\b|default", re.IGNORECASE)
 _SETTING = re.compile(r"(?m)^[ \t]*(?:export +)?(\w+) *= *[\"']?([^\s\"']{4,})")
@@ -123,6 +129,8 @@ def secrets_in(path: str, text: str, secrets: Mapping[str, str]) -> Iterator[str
     """The kinds of secret in lines that are added to a file."""
     if "PRIVATE KEY" in text and _PRIVATE_KEY.search(text):
         yield "a private key"
+    if any(not _MADE_UP.search(token) for token in _TOKEN.findall(text)):
+        yield "an access token"
     if _ENV_FILE.search(path) and not _EXAMPLE_FILE.search(path):
         settings = _SETTING.findall(text)
         values = [value for name, value in settings if _SECRET_NAME.search(name)]

@@ -24,7 +24,16 @@ GUARDED = (
 )
 _TEST_FOLDERS = ("test", "tests", "spec", "__tests__", "__snapshots__", "testdata", "e2e")
 _TEST_NAMES = ("test_*.py", "*_test.*", "*_spec.rb", "*.test.*", "*.spec.*", "test.*", "tests.*")
-_MANIFESTS = ("package.json", "pyproject.toml", "setup.cfg")
+_MANIFESTS = (
+    *("package.json", "pyproject.toml", "setup.cfg", "Cargo.toml", "bunfig.toml", "pom.xml"),
+    *("build.gradle", "build.gradle.kts"),
+)
+#: The parts of a manifest that can switch tests off, where it is not worth parsing.
+_TEST_PARTS = {
+    ".cfg": r"(?ms)^\[(?:tool:pytest|tox:|testenv|coverage:).*?(?=^\[|\Z)",
+    ".xml": r"(?s)-(?:surefire|failsafe)-plugin.*?</plugin>|<[\w.]*(?:skip|[tT]estFail)[^/]*",
+    ".gradle": r"(?m)^.*\b(?:enabled|onlyIf|ignoreFailures|(?:ex|in)clude\w*)\b.*",
+}
 #: These decide which tests run, so a new one can weaken the others too.
 _RUNNERS = (
     *("/Makefile", "/GNUmakefile", "/justfile", "/Rakefile", "conftest.py", "pytest.ini"),
@@ -144,12 +153,20 @@ async def _bears_on_tests(git: Git, entry: Entry) -> bool:
 
 def _test_settings(name: str, text: str | None) -> list[object]:
     text = (text or "").removeprefix("\ufeff")
-    if name == "setup.cfg":
-        return re.findall(r"(?ms)^\[(?:tool:pytest|tox:|testenv|coverage:).*?(?=^\[|\Z)", text)
+    if pattern := _TEST_PARTS.get(PurePosixPath(name.removesuffix(".kts")).suffix):
+        return re.findall(pattern, text)
     if name == "package.json":
         keys = ("scripts", "jest", "mocha", "ava", "tap", "c8", "nyc", "workspaces")
         return [json.loads(text or "{}").get(key) for key in keys]
-    tools = tomllib.loads(text).get("tool", {})
+    content = tomllib.loads(text)
+    if name == "Cargo.toml":
+        workspace, library = content.get("workspace", {}), content.get("lib", {})
+        switches = [content.get("package", {}).get("autotests"), content.get("test")]
+        switches += [library.get("test"), library.get("doctest"), library.get("harness")]
+        return [*switches, workspace.get("default-members"), workspace.get("exclude")]
+    if name == "bunfig.toml":
+        return [content.get("test")]
+    tools = content.get("tool", {})
     return [tools.get(key) for key in ("pytest", "tox", "coverage", "poe")]
 
 

@@ -271,6 +271,9 @@ class Proposal:
         """None if it may be merged."""
         found, rules, forge = self._found, self.rules, self.forge
         assert found
+        # A check fails or runs that is not required. It counts if none is, also if it is hidden.
+        if found.objection == "unstable" and (rules.checks or forge.shows_all_checks):
+            found = replace(found, objection=None)
         if found.head != self._pull.head:
             return Wait("forge", f"{forge.name} to show its latest commit.")
         if found.base != self.branch:

@@ -80,13 +80,15 @@ def offered(tx: Ledger, business: str, ref: str, candidate: str) -> set[str]:
     return {commit for (commit,) in tx.rows(query, (business, ref, candidate))}
 
 
-def branch_was_failing(tx: Ledger, business: str, project: str) -> bool:
-    last = tx.value(
-        "SELECT kind FROM events WHERE subject = ? AND business = ? "
-        "AND kind IN ('branch.failed', 'branch.passed') ORDER BY seq DESC LIMIT 1",
+def failing_commit(tx: Ledger, business: str, project: str) -> Any:
+    """The one at which the branch was found to fail by itself, unless it has passed or moved since."""
+    return tx.value(
+        "SELECT iif(kind = 'branch.failed', body ->> 'commit', NULL) FROM events "
+        "WHERE subject = ? AND business = ? AND kind IN ('branch.failed', 'branch.passed', "
+        "'branch.moved') "
+        "ORDER BY seq DESC LIMIT 1",
         (project, business),
     )
-    return bool(last == "branch.failed")
 
 
 def landed_branches(tx: Ledger, business: str, tips: list[str]) -> list[tuple[str, str, str]]:
@@ -129,3 +131,13 @@ def pushers(tx: Ledger, business: str, ref: str, candidate: str) -> set[str]:
         (business, ref, candidate),
     )
     return {role for (role,) in rows}
+
+
+def amended_since_verdict(tx: Ledger, business: str, ref: str, requirement: str | None) -> Any:
+    """The requirement's name, if so."""
+    return tx.value(
+        """SELECT ref FROM requirements WHERE business = ?1 AND ref = ?3 AND op = 'amended'
+            AND seq > (SELECT max(seq) FROM task_queue
+                WHERE business = ?1 AND ref = ?2 AND op = 'verdict')""",
+        (business, ref, requirement),
+    )

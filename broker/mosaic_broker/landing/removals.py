@@ -2,7 +2,8 @@
 
 They may revert its commit, or force the branch to a history without it. The landing is then
 `undone`, as after `busctl task undo`. A rewritten history that keeps the change only gives it
-another commit. The bus looks for two days after a landing.
+another commit. The bus looks for two days after a landing, and also while the branch is known
+to fail, since they may have mended it.
 """
 
 import re
@@ -15,7 +16,7 @@ from mosaic_broker.config.variables import seconds
 from mosaic_broker.git import changesets
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.host.waiting import first_of
-from mosaic_broker.landing import lifecycle
+from mosaic_broker.landing import lifecycle, queries, transitions
 from mosaic_broker.landing.lifecycle import Step
 from mosaic_broker.landing.transitions import report
 from mosaic_broker.repositories.git import Git
@@ -35,7 +36,8 @@ async def watch(broker: Broker, config: Config, business: Business, project: Pro
     while broker.config is config:
         reloaded, tx = broker.bus.next_commit(CONFIGURATION), broker.read()
         since = tx.later(-_WATCHED_SECONDS)
-        if steps := lifecycle.landed_since(tx, business.id, project.id, since):
+        steps = lifecycle.landed_since(tx, business.id, project.id, since)
+        if steps or queries.failing_commit(tx, business.id, project.id):
             with suppress(Refusal):
                 await _look(broker, await Origin.of(config, business, project), steps)
         await first_of(reloaded, seconds=_INTERVALS * seconds(project.settings.poll_interval))
@@ -45,8 +47,10 @@ async def _look(broker: Broker, origin: Origin, steps: list[Step]) -> None:
     git, remote = origin.mirror.git, await origin.refresh(None)
     branch = origin.landing_branch(remote)
     landed = {step.view.commit or "": step for step in steps if step.branch == branch}
-    if not (landed and (head := remote.refs.get(HEADS + branch))):
+    if not (head := remote.refs.get(HEADS + branch)):
         return
+    where = origin.business, origin.project.id, branch, head
+    await broker.bus.submit(lambda tx: transitions.branch_moved(tx, *where))
     gone = (await git.run("rev-list", "--ignore-missing", *landed, "--not", head)).split()
     reverts = await _reverts(git, head)
     for commit, step in landed.items():

@@ -42,7 +42,7 @@ from mosaic_broker.tasks.cards import Card, Change
 from mosaic_schema import actions, errors
 from mosaic_schema.decisions import Allowed, Decision
 from mosaic_schema.egress import RefuseHost
-from mosaic_schema.git import Changeset
+from mosaic_schema.git import Changeset, Concern
 from mosaic_schema.inert import one_line, quoted, short
 from mosaic_schema.tasks import Round, UndoTask
 from mosaic_schema.wire import BUS, HUMAN
@@ -135,7 +135,7 @@ def blocked(tx: Ledger, business: Business, step: Step, failure: Failure, **foun
     retry_at = tx.later(_AFTER_A_BLOCK.after(tries))
     note = str(replace(failure, why=f"{why} It goes on once that is mended."))
     _call_reviewers(tx, business, step, "block", note=note, tries=tries, retry_at=retry_at, **found)
-    if not queries.branch_was_failing(tx, business.id, step.project):
+    if not queries.failing_commit(tx, business.id, step.project):
         events.record(
             tx, bus, "branch.failed", step.project, branch=step.branch, commit=found["head"]
         )
@@ -148,6 +148,18 @@ def blocked(tx: Ledger, business: Business, step: Step, failure: Failure, **foun
         for role in dict.fromkeys([HUMAN, business.lead]):
             key = f"{_notices(step)}/failing/{tx.head.seq}"
             delivery.notify(tx, bus, role, "BLOCKED", "\n".join(filter(None, lines)), key=key)
+
+
+def branch_moved(tx: Ledger, business: Business, project: str, branch: str, head: str) -> None:
+    """What was said of a failing commit is out of date, unless a landing may yet confirm it."""
+    steps = (
+        each for each in lifecycle.unfinished_steps(tx, business.id) if each.project == project
+    )
+    if any(step.stage in ("blocked", "queued", "checking", "retrying") for step in steps):
+        return
+    if queries.failing_commit(tx, business.id, project) not in (None, head):
+        events.record(tx, Actor(business, BUS), "branch.moved", project, branch=branch)
+        delivery.settle(tx, f"landing/{business.id}/{project}/failing/")
 
 
 def to_blame(tx: Ledger, business: Business, step: Step, failure: Failure) -> None:
@@ -184,6 +196,7 @@ def send_back(
 def decide(tx: Ledger, business: Business, step: Step, change: Changeset) -> None:
     """The commit is made. It needs an approval, unless it has one that still holds."""
     change = replace(change, verdict=queue.verdict_in(step.ref, review_of(tx, step)))
+    change = _with_amendment(tx, step, change)
     step = replace(step, change=change, details=replace(step.details, committed=True))
     if _has_approval(tx, step):
         take(tx, business, step, "approve")
@@ -223,8 +236,9 @@ def begin_push(tx: Ledger, business: Business, step: Step) -> None:
     """A use of a standing approval is spent only now, so one that is withdrawn lands no more."""
     if intents.is_changing(tx, step.business, step.project, step.ref):
         raise errors.TrackerUnavailable("A change to the task still waits for the tracker.")
-    if not goes_on(tx, business, step):
+    if not (step.change and goes_on(tx, business, step)):
         return
+    step = replace(step, change=_with_amendment(tx, step, step.change))
     if _has_approval(tx, step):
         take(tx, business, step, "push")
     elif granted := _grant_for(tx, business, step):
@@ -484,6 +498,17 @@ def _ask(tx: Ledger, business: Business, step: Step) -> None:
     take(tx, business, step, "ask", decision=asked.id, tries=0)
 
 
+def _with_amendment(tx: Ledger, step: Step, change: Changeset) -> Changeset:
+    """A verdict says nothing of what the human has added to the requirement since."""
+    card = task_queries.require(tx, step.business, step.ref)
+    name = queries.amended_since_verdict(tx, step.business, step.ref, card.requirement_ref)
+    concerns = [each for each in change.concerns or () if each.kind != "amended"]
+    if not name or step.details.undo:
+        return change
+    amended = Concern("amended", f"The requirement {name} was amended after its review.")
+    return replace(change, concerns=[*concerns, amended])
+
+
 def _has_approval(tx: Ledger, step: Step) -> bool:
     """One that was spent on it holds while the change raises nothing that its giver did not see."""
     if not step.decision or not set(_concerns(step)) <= set(step.details.accepted):
@@ -521,7 +546,7 @@ def _is_wanted(tx: Ledger, step: Step) -> bool:
 
 
 def _branch_passes(tx: Ledger, business: Business, step: Step) -> None:
-    if queries.branch_was_failing(tx, business.id, step.project):
+    if queries.failing_commit(tx, business.id, step.project):
         events.record(tx, Actor(business, BUS), "branch.passed", step.project, branch=step.branch)
         _resume_all(tx, business, step.project, "blocked")
     delivery.settle(tx, f"{_notices(step)}/failing/")

@@ -38,7 +38,7 @@ async def supervise(broker: Broker) -> None:
         seats = (s for each in businesses.values() for s in each.seats.values())
         pause = min(seconds(seat.settings.stall_after) for seat in seats) / 5
         pause = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        await _see_work(list(broker.runs.values()), samples, pause)
+        await _see_work(_not_spinning(broker), samples, pause)
         for business in businesses.values():
             await _look(broker, business, pause)
             if briefs.is_due(tx := broker.read(), business):
@@ -51,6 +51,18 @@ async def supervise(broker: Broker) -> None:
                 brief = await broker.read_long(make)
                 await broker.note(partial(briefs.mail, business=business, brief=brief))
         await first_of(reloaded, seconds=pause)
+
+
+def _not_spinning(broker: Broker) -> list[LiveRun]:
+    """The live runs, less those whose tool call has outlasted the deadline of the whole suites."""
+    found = []
+    for live in broker.runs.values():
+        business = broker.config.even_if_removed(live.record.business)
+        settings = business.projects.get(live.record.project, business).settings
+        began = live.activity.tool_since or time.time()
+        if time.time() < began + seconds(settings.suites_deadline):
+            found.append(live)
+    return found
 
 
 async def _see_work(

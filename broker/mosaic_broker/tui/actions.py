@@ -264,7 +264,7 @@ def writing(places: Places, business: str, to: str) -> Writing:
 
 def stopping(places: Places, role: RoleStatus) -> Confirming:
     def stop(bus: LocalBus) -> str:
-        if role.run and bus.role_status(role.role, role.business).run != role.run:
+        if role.run and bus.role_status(role.role, role.business).run not in (None, role.run):
             raise RoleNotHeld(f"That run of {role.role} has ended already.")
         bus.stop(role.role, business=role.business)
         return f"Told {role.role} to stop."

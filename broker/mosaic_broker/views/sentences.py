@@ -91,6 +91,7 @@ _SENTENCES = {
     "landing.undone": "Task {task} was undone on {branch}[, in {commit!h}]",
     "landing.undo-failed": "Task {task} could not be undone",
     "branch.failed": "{branch} fails by itself, at {commit!h}",
+    "branch.moved": "{branch} has moved on from the commit that failed",
     "branch.passed": "{branch} passes again",
     "landing.refused": "The remote refused to take task {task} on {branch}",
     "landing.landed": "Task {task} landed[ on {branch}][, as {commit!h}]",
