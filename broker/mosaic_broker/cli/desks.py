@@ -9,7 +9,7 @@ import click
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import as_json, connection, tell, verb, verb_group
 from mosaic_broker.host.places import Places
-from mosaic_broker.passkeys.signatures import Trust
+from mosaic_broker.passkeys.audit import Trust
 from mosaic_broker.storage.store import timestamp
 from mosaic_broker.views import phrases
 from mosaic_broker.web.site import Site, show_invitation

@@ -9,8 +9,8 @@ import click
 from mosaic_broker.cli.declaring import connection, tell, verb
 from mosaic_broker.config import loading
 from mosaic_broker.host.places import Places, bus_file
+from mosaic_broker.passkeys.audit import Audit, Trust
 from mosaic_broker.passkeys.queries import enrolled
-from mosaic_broker.passkeys.signatures import Audit, Trust
 from mosaic_broker.storage import database
 from mosaic_broker.storage.store import Checkpoint, Store
 from mosaic_broker.storage.verify import Finding, verify

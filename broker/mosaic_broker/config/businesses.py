@@ -224,7 +224,7 @@ def place_of(places: Places, folder: Path) -> Place | None:
                 root = Path(shaped(entry, ProjectEntry, path).root).expanduser().resolve()
                 if folder.is_relative_to(root):
                     around.append(Place(business, id, root))
-    around.sort(key=lambda place: -len(place.root.parts))
-    if not around or around[0].root in (each.root for each in around[1:]):
+    around.sort(key=lambda place: len(place.root.parts), reverse=True)
+    if not around or any(other.root == around[0].root for other in around[1:]):
         return None
     return around[0]

@@ -33,11 +33,12 @@ class Draft:
     def open(self, path: Path, new: dict[str, Any] | None = None) -> dict[str, Any]:
         """The file's content, to be changed in place. `new` stands for a file that is not there."""
         if path not in self._files:
-            exists = new is None or path.exists()
-            if exists:
-                read_json(path)  # For its refusals.
-            self._files[path] = json.loads(read_text(path)) if exists else new or {}
-            self._before[path] = as_text(self._files[path]) if exists else ""
+            if new is None or path.exists():
+                read_json(path)  # For its refusals only, since it drops `$schema`.
+                self._files[path] = json.loads(read_text(path))
+                self._before[path] = as_text(self._files[path])
+            else:
+                self._files[path], self._before[path] = new or {}, ""
         return self._files[path]
 
     @property
@@ -47,8 +48,8 @@ class Draft:
     def diff(self) -> str:
         lines: list[str] = []
         for path in self.changed:
-            old = self._before[path].splitlines(True)
-            new = as_text(self._files[path]).splitlines(True)
+            old = self._before[path].splitlines(keepends=True)
+            new = as_text(self._files[path]).splitlines(keepends=True)
             lines += difflib.unified_diff(old, new, str(path), str(path), n=1)
         return "".join(lines)
 
@@ -95,13 +96,13 @@ def scaffold(places: Places, business: str, project: str, root: Path, human: str
             for role, grant in GRANTS.items()
         },
     }
-    files = {
+    texts = {
         "config.json": as_text({"configVersion": 1, "environment": "development"}),
         **{str(p.relative_to(SHIPPED)): p.read_text() for p in sorted(SHIPPED.glob("*/*"))},
         f"businesses/{business}.json": as_text(team),
     }
     outcome: dict[str, Any] = {"written": [], "kept": []}
-    for name, text in files.items():
+    for name, text in texts.items():
         path = places.config / name
         private_folder(path.parent)
         try:

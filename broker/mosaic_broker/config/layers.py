@@ -96,7 +96,7 @@ def resolve(layers: Iterable[Layer]) -> Resolved:
     for name, given, _ in layers:
         for key, new in given.items():
             merge = REGISTRY[key].merge
-            # The operator may raise a default limit. Agents commit to a project's file.
+            # The operator may raise a default limit. A project's file, which agents edit, may not.
             may_raise = merge is lowest and provenance[key] == "default" and name != PROJECT
             if key not in values or may_raise:
                 merge = override

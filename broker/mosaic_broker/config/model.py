@@ -1,4 +1,8 @@
-"""The configuration in force, with every layer resolved."""
+"""The configuration in force, with every layer resolved.
+
+A `Config` has businesses. A `Business` is one team, and has projects. A `Seat` is one of its roles,
+with the settings and the authority that hold for it in one `Project`.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -103,11 +107,11 @@ class Business(Struct, frozen=True):
 
     def project_of(self, ref: str | None) -> Project | None:
         """The one that a task's reference names, as local:shop/3 or shop/3 does."""
-        projects = self.projects.values()
         given = (ref or "").strip().rpartition("/")[0] + "/"
-        return next(
-            (p for p in projects if given in (p.task_prefix, p.task_prefix.partition(":")[2])), None
-        )
+        for project in self.projects.values():
+            if given in (project.task_prefix, project.task_prefix.partition(":")[2]):
+                return project
+        return None
 
     @property
     def lead(self) -> str:
@@ -150,8 +154,8 @@ class Config(Struct, frozen=True):
 
     def passed_variables(self) -> set[str]:
         """The names in every `sandbox.env`."""
-        teams = (business.seats for business in self.businesses.values())
-        return {name for team in teams for s in team.values() for name in s.settings.sandbox_env}
+        seats = (seat for business in self.businesses.values() for seat in business.seats.values())
+        return {name for seat in seats for name in seat.settings.sandbox_env}
 
     def private_variables(self) -> set[str]:
         """Those whose values may be secrets."""

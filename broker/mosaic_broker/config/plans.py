@@ -14,6 +14,8 @@ from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan, Prepare
 
 _FLOWS = Path(__file__).parent / "flows"
+#: Variables that start so are neither shown to an agent nor recorded with a launch. Paths and
+#: command lines are where a secret, or the way to one, would slip in.
 _UNTOLD = (
     *("dataRoot", "sandbox.", "command", "delivery.", "harness.", "execution."),
     *("model.", "supervision.", "brief.", "web.", "discord.", "t3."),
@@ -64,11 +66,9 @@ def launch_facts(config: Config, plan: LaunchPlan, followed: str) -> dict[str, A
     if followed != plan.digest:
         raise LaunchRefused("The configuration was reloaded during the launch. Launch again.")
     seat = config.business(plan.business).project(plan.project).seat(plan.role)
-    # Paths and command lines are where a secret, or the way to one, would slip in.
-    told = _told(seat)
     return {
         "model": seat.settings.model or seat.settings.execution_model,
-        "variables": told,
+        "variables": _told(seat),
         "provenance": seat.provenance,
         "variablesDigest": digest(seat.variables),
         "contractDigest": digest([config.contracts, seat.definition.contract]),
@@ -95,9 +95,12 @@ def _told(seat: Seat) -> dict[str, Any]:
 
 def _flow(project: Project, seat: Seat) -> str:
     """What the seat's settings mean for its work."""
-    parts = ["git", "landing"] if project.is_repository else ["closing"]
-    if project.is_repository and "git.push.working" in seat.classes:
-        parts.insert(1, "pushing")
+    if not project.is_repository:
+        parts = ["closing"]
+    elif "git.push.working" in seat.classes:
+        parts = ["git", "pushing", "landing"]
+    else:
+        parts = ["git", "landing"]
     if seat.settings.is_sealed:
         parts.append("proxy")
     texts = ((_FLOWS / f"{part}.md").read_text() for part in ("heading", *parts))

@@ -24,7 +24,8 @@ def schema_of(kind: str) -> Schema:
 def _system() -> Schema:
     whole = _variables(variables.SYSTEM)
     keys = whole["properties"]
-    nested = {key[10:]: form for key, form in keys.items() if key.startswith("execution.")}
+    prefix = "execution."
+    nested = {key.removeprefix(prefix): keys[key] for key in keys if key.startswith(prefix)}
     keys |= {"configVersion": {"const": 1}, "execution": whole | {"properties": nested}}
     return whole
 

@@ -333,22 +333,21 @@ class Settings(Struct, frozen=True):
 
 def _branches(*given: str) -> list[str]:
     """As people write them: also as a whole ref, or several with commas between."""
-    parts = (
-        part for text in given for part in ([text] if "{" in text else [text, *text.split(",")])
-    )
+    parts = []
+    for text in given:
+        parts += [text] if "{" in text else [text, *text.split(",")]
     return list(dict.fromkeys(part.removeprefix("refs/heads/") for part in parts if part))
 
 
-def _as_set(kind: Any) -> Any:
+def _without_none(kind: Any) -> Any:
     """A file leaves a variable out, and never sets it to null."""
-    kinds = get_args(kind)
-    return (
-        reduce(or_, (each for each in kinds if each is not NoneType)) if NoneType in kinds else kind
-    )
+    if NoneType not in get_args(kind):
+        return kind
+    return reduce(or_, (each for each in get_args(kind) if each is not NoneType))
 
 
 REGISTRY = {
-    found.encode_name: Variable(_as_set(found.type), *_DECLARED[found.encode_name])
+    found.encode_name: Variable(_without_none(found.type), *_DECLARED[found.encode_name])
     for found in structs.fields(Settings)
 }
 

@@ -1,4 +1,4 @@
-"""`mosaic-busd`."""
+"""The command line of `mosaic-busd`, and the settings of its process."""
 
 import argparse
 import gc
@@ -49,7 +49,7 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     os.umask(0o077)
 
-    from mosaic_broker.daemon.serving import serve
+    from mosaic_broker.daemon.serving import serve  # Only now, so that --help is quick.
 
     # Calls leave next to no cycles, and the collector's default pace is felt under load.
     gc.freeze()

@@ -21,9 +21,7 @@ from mosaic_broker.reservations import handlers as reservation_handlers
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.runs import turns, wakes
 from mosaic_broker.server.broker import LiveRun
-from mosaic_broker.server.features import (
-    Feature,
-)
+from mosaic_broker.server.features import Feature
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.supervision import loops
@@ -36,13 +34,13 @@ from mosaic_schema.wire import Done, Nothing
 
 
 async def check_tool(session: Session, call: ToolCall) -> Done:
-    caller = session.stamp()
-    activity = session.live_run().activity
+    caller, live = session.stamp(), session.live_run()
+    activity = live.activity
     activity.tool_since = time.time()
     if call.subagent:  # One may work on while its agent waits for mail.
         activity.in_background = activity.delegating = True
     else:
-        _back_at_work(session.broker.read(), session.live_run())
+        _back_at_work(session.broker.read(), live)
         activity.progressed = True
     try:
         name = caller.seat.settings.agent if caller.run.harness == T3 else caller.run.harness
@@ -56,7 +54,8 @@ async def check_tool(session: Session, call: ToolCall) -> Done:
     except Refusal as refusal:
         refusal.about["layer"] = "hook"
         activity.tool_since = None
-        await _heed_loop(session, f"{hash((call.command, *(call.paths or ()), refusal.name))}")
+        digest = hash((call.command, *(call.paths or ()), refusal.name))
+        await _watch_for_loop(session, str(digest))
         raise
     return Done()
 
@@ -66,11 +65,11 @@ async def nudge(session: Session, request: Nudge) -> Nudged:
     activity.tool_since = None
     if request.subagent:
         return await _note_subagent(session, request)
-    held = await _holdings(session, moment)
+    held = await _unfinished_work(session, moment)
     if request.wait_seconds and not held:
         return await _await_wake(session, request, request.wait_seconds)
     if request.call:
-        await _heed_loop(session, request.call)
+        await _watch_for_loop(session, request.call)
     elif moment != "after-tool":
         activity.calls.clear()
     if moment == "after-tool":
@@ -96,12 +95,12 @@ async def _note_subagent(session: Session, request: Nudge) -> Nudged:
     if activity.in_background:
         activity.saw("working")
     if request.call:
-        await _heed_loop(session, request.call)
+        await _watch_for_loop(session, request.call)
     return Nudged()
 
 
-async def _holdings(session: Session, moment: Moment) -> str | None:
-    """An interactive harness hears of them as a session starts, or else when it is first idle."""
+async def _unfinished_work(session: Session, moment: Moment) -> str | None:
+    """An interactive harness hears of it as a session starts, or else when it is first idle."""
     live = session.live_run()
     if moment != "session-start" and (moment != "idle" or live.briefed):
         return None
@@ -112,7 +111,7 @@ async def _holdings(session: Session, moment: Moment) -> str | None:
     return held.text if held.unfinished else None
 
 
-async def _heed_loop(session: Session, call: str) -> None:
+async def _watch_for_loop(session: Session, call: str) -> None:
     if times := loops.count(session.live_run().activity.calls, call):
         await session.broker.note(partial(loops.respond, caller=session.stamp(), times=times))
 
@@ -146,7 +145,8 @@ async def fail_turn(session: Session, failure: Failure) -> Done:
 
 
 def _back_at_work(tx: Ledger, live: LiveRun) -> None:
-    """A supervisor's waiter stays: it would only come back at once, and call the run idle."""
+    """Ends the hook that waits for mail. A headless run's waiter is its supervisor's, and stays:
+    it would only come back at once, and call the run idle."""
     if live.dismiss_waiter and not run_queries.is_headless(tx, live.record):
         _replace_waiter(live, None)
 

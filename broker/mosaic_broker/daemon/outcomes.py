@@ -64,10 +64,8 @@ def _pass_note_on(tx: Ledger, by: Actor, decision: Decision, note: str) -> None:
     sent_back = decision.state == "denied" and step and step.stage == "returned"
     if (decision.kind == "landing" and sent_back) or decision.choice == "block":
         return  # The mail that says so has the note.
-    card, rounds = (
-        task_queries.latest(tx, business.id, ref),
-        queue.entry(tx, business.id, ref).rounds,
-    )
+    card = task_queries.latest(tx, business.id, ref)
+    rounds = queue.entry(tx, business.id, ref).rounds
     role = card.assignee if card else None
     if decision.kind == "stall":
         role = role_asked_about(tx, decision.id, decision.at)

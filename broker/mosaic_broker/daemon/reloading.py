@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 async def start(broker: Broker, *, reset_passkeys: bool) -> None:
-    """Some rules hold only once they are recorded. So without room, nothing new may start."""
+    """On a full disk, the daemon starts only with a configuration that is recorded already."""
     config = broker.config
 
     def record(tx: Ledger) -> None:
@@ -66,7 +66,8 @@ async def reload(broker: Broker) -> list[str]:
 
 def _apply(broker: Broker, config: Config) -> list[str]:
     tx = broker.read()
-    broker.config, broker.edition = configuration.with_removed(tx, config), loading.edition(config)
+    broker.config = configuration.with_removed(tx, config)
+    broker.edition = loading.edition(config)
     broker.bus.announce(CONFIGURATION)
     warnings = [*loading.warnings(config), *configuration.left_behind(tx, config)]
     warnings += keys.still_in_force(tx, config)

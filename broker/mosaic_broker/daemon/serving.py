@@ -25,22 +25,17 @@ from mosaic_broker.runs import supervisors
 from mosaic_broker.server import connections, refusals
 from mosaic_broker.server.broker import Broker
 from mosaic_broker.server.connections import Listener
+from mosaic_broker.server.dispatch import refusal_frame
 from mosaic_broker.storage.stores import Stores, open_stores, sole_owner
 from mosaic_schema import __version__
-from mosaic_schema.errors import (
-    InvalidConfiguration,
-    OutcomeUnknown,
-    Refusal,
-)
+from mosaic_schema.errors import InvalidConfiguration, OutcomeUnknown, Refusal
 from mosaic_schema.inert import one_line
 from mosaic_schema.operator import Operator
-from mosaic_schema.wire import frame
 
 log = logging.getLogger(__name__)
 
 _SOCKET_CHECK_SECONDS = 2
-
-_LOOK_SECONDS = 1
+_CONFIG_CHECK_SECONDS = 1
 
 
 class Notifier:
@@ -91,7 +86,7 @@ def serve(
         config = _load(places, stores)
         with suppress(OSError):  # A full disk. The next launch writes it anew.
             Shell.clean(data_root, config.private_variables())
-        doors = {
+        sockets = {
             stack.enter_context(connections.listening_at(path, passed)): dispatcher
             for path, dispatcher in wiring.dispatchers(places).items()
         }
@@ -105,13 +100,13 @@ def serve(
                     except Refusal as refusal:
                         nursery.cancel_scope.cancel()
                         return OutcomeUnknown(broker.fault) if broker.fault else refusal
-                    for listening, dispatcher in doors.items():
+                    for listening, dispatcher in sockets.items():
                         nursery.start_soon(Listener(broker, listening, dispatcher).run)
                     nursery.start_soon(_keep_sockets, broker, stack)
                     nursery.start_soon(notifier.feed_watchdog)
                     log.info("mosaic-busd %s is ready: %s", __version__, places.runtime)
                     notifier.say("READY=1")
-                    await _obey(broker, signals, notifier)
+                    await _handle_signals(broker, signals, notifier)
                     await broker.flush_refusals()
                     nursery.cancel_scope.cancel()
             return OutcomeUnknown(broker.fault) if broker.fault else None
@@ -156,7 +151,7 @@ async def _start(broker: Broker, *, reset_passkeys: bool) -> None:
     log.info("%d rows, %d reports, %d live runs", head.seq, reports.seq, len(broker.runs))
 
 
-async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier) -> None:
+async def _handle_signals(broker: Broker, signals: AsyncIterator[int], notifier: Notifier) -> None:
     async for number in signals:
         if number != signal.SIGHUP:
             notifier.say("STOPPING=1")
@@ -170,7 +165,7 @@ async def _obey(broker: Broker, signals: AsyncIterator[int], notifier: Notifier)
 def _wait_for_valid_files(
     places: Places, passed: dict[str, socket.socket], notifier: Notifier
 ) -> None:
-    """Under systemd, failing would use up both units' starts for good.
+    """Waits until the configuration loads, since systemd gives up after a few failed starts.
 
     Meanwhile the operator is told what is wrong. To a run, the daemon is just away.
     """
@@ -184,10 +179,8 @@ def _wait_for_valid_files(
         for listening in waiting:
             with suppress(OSError), listening.accept()[0] as connection:
                 if listening is passed.get(str(places.operator_socket)):
-                    error = f"{Operator.interface}.{refusal.name}"
-                    parameters = {"message": refusal.message, **refusal.details}
-                    connection.sendall(frame({"error": error, "parameters": parameters}))
-        waiting = select.select(passed.values(), [], [], _LOOK_SECONDS)[0]
+                    connection.sendall(refusal_frame(Operator, refusal))
+        waiting = select.select(passed.values(), [], [], _CONFIG_CHECK_SECONDS)[0]
     if told:
         notifier.say("STATUS=")
 

@@ -54,7 +54,9 @@ FEATURES = (
 
 def dispatchers(places: Places) -> dict[Path, Dispatcher]:
     """By the path of the socket that each serves."""
-    handlers = passkeys.around({m: h for each in FEATURES for m, h in each.handlers.items()})
+    handlers = passkeys.around(
+        {method: handler for feature in FEATURES for method, handler in feature.handlers.items()}
+    )
     fast_path = partial(mail.fast_send, authority.authorise_message)
     return {
         places.agent_socket: Dispatcher(Agent, handlers, fast_path),

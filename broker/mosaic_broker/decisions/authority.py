@@ -1,4 +1,9 @@
-"""Whether a role may perform an action now, and the approval that it spends if it needs one."""
+"""Whether a role may perform an action now, and the approval that it spends if it needs one.
+
+`clear` finds the right to act. Where there is none, it opens a decision and refuses the call.
+`use` spends the right and records the action. `authorise` does both, for an action that is done
+within the same transaction.
+"""
 
 from typing import NamedTuple, get_args
 
@@ -58,10 +63,10 @@ def authorise_message(tx: Ledger, caller: Holder, message: Send) -> Allowed:
 def clear(tx: Ledger, caller: Holder, request: ActionRequest, cited: str | None) -> Allowed:
     """Finds the right to act, and spends nothing. Where there is none, raises the decision."""
     class_ = caller.seat.class_of(request.action)
+    if class_ == "within-role":
+        return Allowed(request.action, request.target, class_, None)
     try:
-        approval = (
-            None if class_ == "within-role" else _approval(tx, caller, request, class_, cited)
-        )
+        approval = _approval(tx, caller, request, class_, cited)
     except errors.Refusal as refusal:
         about = {"action": request.action, "class": class_, "target": request.target}
         refusal.about = about | {"layer": request.layer}
@@ -79,6 +84,7 @@ def clear_all(
     order = get_args(ActionClass)
     left = sorted(requests, key=lambda request: -order.index(caller.seat.class_of(request.action)))
     cited_for = queries.find(tx, caller, cited).action if cited and len(left) > 1 else None
+    actions = [request.action for request in requests]
     found: list[Allowed] = []
     while left:
         request = left.pop(0)
@@ -87,9 +93,7 @@ def clear_all(
         ]
         also = f"It also takes {' and '.join(others)}." if others else None
         request = request._replace(reason="\n\n".join(filter(None, [also, request.reason])))
-        is_anothers = cited_for != request.action and cited_for in [
-            each.action for each in requests
-        ]
+        is_anothers = cited_for != request.action and cited_for in actions
         allowed = clear(tx, caller, request, None if is_anothers else cited)
         found.append(allowed)
         if allowed.decision and not queries.standing(tx, allowed.decision):
@@ -131,7 +135,7 @@ def _approval(
         if granted := standing.covering(tx, caller, request.action, request.target):
             return granted
     if not cited:
-        decision = _current(tx, caller, request, class_) or _raise(tx, caller, request, class_)
+        decision = _current(tx, caller, request, class_) or _ask(tx, caller, request, class_)
     if decision.state == "approved" and (cited or request.layer != "verb"):
         return decision.id
     kind, text = _REFUSALS[decision.state]
@@ -164,7 +168,7 @@ def _check_binding(
         problem = f"is of the kind {decision.kind}, and gives no right to this call"
     elif not _same_project(decision, caller):
         problem = f"is for the project {decision.project}"
-    elif not _weighty_enough(decision, class_):
+    elif not _has_right_approver(decision, class_):
         problem = "was for an arbiter, and the action has since become the human's to approve"
     else:
         return
@@ -180,7 +184,7 @@ def _same_project(decision: Decision, caller: Holder) -> bool:
     return decision.project in (None, caller.project.id)
 
 
-def _weighty_enough(decision: Decision, class_: ActionClass) -> bool:
+def _has_right_approver(decision: Decision, class_: ActionClass) -> bool:
     return class_ != "gated" or HUMAN in (decision.route_to, decision.closed_by)
 
 
@@ -194,12 +198,12 @@ def _current(
     ):
         if decision.state == "denied" and (decision.closed_at or "") > tx.later(-DENIAL_SECONDS):
             return decision
-        if decision.state in ("open", "approved") and _weighty_enough(decision, class_):
+        if decision.state in ("open", "approved") and _has_right_approver(decision, class_):
             return decision
     return None
 
 
-def _raise(tx: Ledger, caller: Holder, request: ActionRequest, class_: ActionClass) -> Decision:
+def _ask(tx: Ledger, caller: Holder, request: ActionRequest, class_: ActionClass) -> Decision:
     route = HUMAN if class_ == "gated" else routing.arbiter_for(caller, domain_of(request.action))
     question = f"May {caller.role} do {request.action} on {request.target}?"
     return routing.enter(

@@ -33,13 +33,13 @@ def of(decision: Decision, steps: list[Step]) -> Ending:
     consent = "approved" if was_approved else "covered by a grant"
     arrival = next((step for step in answered if step.stage in ("landed", "undone")), None)
     if arrival and steps[0].is_undo:
-        return Ending(
-            "undone" if arrival.stage == "undone" else "could not be undone", arrival.note
-        )
+        how = "undone" if arrival.stage == "undone" else "could not be undone"
+        return Ending(how, arrival.note)
     if arrival:
-        how = (
-            "landed" if was_approved else "landed under a grant" if is_granted else "merged by hand"
-        )
+        if was_approved:
+            how = "landed"
+        else:
+            how = "landed under a grant" if is_granted else "merged by hand"
         was_undone = any(step.stage == "undone" for step in steps)
         return Ending(f"{how}, and undone since" if was_undone else how, arrival.note)
     if not answered or not (was_approved or is_granted):

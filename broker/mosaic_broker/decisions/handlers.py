@@ -4,12 +4,7 @@ from mosaic_broker.decisions import questions, standing
 from mosaic_broker.decisions.routing import DECISIONS
 from mosaic_broker.server.broker import CONFIGURATION
 from mosaic_broker.server.callers import CLAIMS, Holder
-from mosaic_broker.server.features import (
-    Feature,
-    for_agents,
-    for_operator,
-    repeating,
-)
+from mosaic_broker.server.features import Feature, for_agents, for_operator, repeating
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.agent import Agent

@@ -33,6 +33,7 @@ _KIND = """ifnull(d.kind, CASE
     WHEN d.action = 'spend' AND instr(d.question, 'Today''s cap for ') = 1 THEN 'cap'
     ELSE 'approval' END)"""
 _FROM = "FROM decisions d LEFT JOIN decision_events c ON c.decision = d.id AND c.op != 'seen'"
+#: The fields of a `Decision`, then those of `lifecycle.Facts`, then the closing row's `seq`.
 _SELECT = f"""
     SELECT d.seq, d.id, d.at, business, project, raised_by_role, raised_by_run, class, action,
         target, route_to, question, options, recommendation, task_ref, requirement_ref,
@@ -131,7 +132,8 @@ def latest_request(
         "ORDER BY d.seq DESC LIMIT 1"
     )
     wanted = {"business": asker.business.id, "role": asker.role, "action": action, "target": target}
-    return next(iter(list(select(tx, where, kind=kind, project=project, **wanted))), None)
+    found = list(select(tx, where, kind=kind, project=project, **wanted))
+    return found[0] if found else None
 
 
 # Unclosed decisions have no closing row. That includes any that have just expired.

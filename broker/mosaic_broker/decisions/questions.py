@@ -36,7 +36,8 @@ def ask(tx: Ledger, caller: Holder, request: Ask) -> Decision:
     option_called(options, request.recommendation, "recommendation")
     old = None
     if request.supersedes:
-        if (kind := queries.find(tx, caller, request.supersedes).kind) in routing.RAISED_FOR_A_ROLE:
+        kind = queries.find(tx, caller, request.supersedes).kind
+        if kind in routing.RAISED_FOR_A_ROLE:
             raise NotPermitted(
                 f"The bus raised that decision, about a {kind}, and no question can replace it. "
                 "Ask without `supersedes`."
@@ -148,13 +149,13 @@ def show(tx: Ledger, caller: Holder, request: AwaitOutcome) -> Decision:
     decision = queries.find(tx, caller, request.id)
     if caller.role not in (decision.raised_by_role, decision.route_to):
         raise NotPermitted(f"That decision is {decision.raised_by_role}'s. Ask them about it.")
-    return _see(tx, caller, decision)
+    return _mark_seen(tx, caller, decision)
 
 
 def open_as_human(tx: Ledger, human: Human, request: Open) -> Opened:
     decision = queries.find(tx, None, request.id)
     origin = " ".join(f"{key}={value}" for key, value in human.origin.items())
-    decision = _see(tx, human.within(decision.business), decision, origin)
+    decision = _mark_seen(tx, human.within(decision.business), decision, origin)
     return Opened(decision, mail_queries.related_to(tx, decision))
 
 
@@ -166,27 +167,29 @@ def list_open(tx: Ledger, reader: Actor | None, request: ListDecisions) -> Decis
 def expire(tx: Ledger, config: Config) -> float | None:
     """Closes each decision whose time is up. Returns the seconds until the next one's is."""
     waits = []
-    for id, _, name, _, _, ends, *_ in queries.outlines(tx):
-        if ends and ends > tx.now:
-            waits.append(epoch(ends) - tx.time)
-        elif ends:
-            bus = Actor(config.even_if_removed(name), BUS)
-            routing.tell_raiser(tx, bus, routing.close(tx, bus, queries.get(tx, id), "expired"))
+    for each in queries.outlines(tx):
+        if each.expires_at and each.expires_at > tx.now:
+            waits.append(epoch(each.expires_at) - tx.time)
+        elif each.expires_at:
+            bus = Actor(config.even_if_removed(each.business), BUS)
+            expired = routing.close(tx, bus, queries.get(tx, each.id), "expired")
+            routing.tell_raiser(tx, bus, expired)
     return min(waits, default=None)
 
 
 def alert_if_stuck(tx: Ledger, config: Config) -> float | None:
     """Tells of each that has waited too long for its arbiter. Returns when the next will have."""
     waits = []
-    for id, at, name, _, arbiter, *_ in queries.outlines(tx):
-        business = config.businesses.get(name)
+    for each in queries.outlines(tx):
+        id, arbiter = each.id, each.route_to
+        business = config.businesses.get(each.business)
         if not business or arbiter == HUMAN:
             continue
-        held = holder_of(tx, name, arbiter)
+        held = holder_of(tx, business.id, arbiter)
         timeout = seconds(business.seats.get(arbiter, business).settings.stall_after)
         if not held:
             timeout = min(timeout, seconds(business.settings.stuck_after))
-        if (wait := epoch(at) + timeout - tx.time) > 0:
+        if (wait := epoch(each.at) + timeout - tx.time) > 0:
             waits.append(wait)
         else:
             why = "has not answered it. Write to" if held else "nobody holds. Launch"
@@ -210,7 +213,7 @@ def _disqualification(caller: Holder, decision: Decision) -> str | None:
     return None
 
 
-def _see(tx: Ledger, reader: Actor, decision: Decision, note: str | None = None) -> Decision:
+def _mark_seen(tx: Ledger, reader: Actor, decision: Decision, note: str | None = None) -> Decision:
     answers = decision.state == "open" and reader.role in (decision.route_to, HUMAN)
     if answers and not queries.was_seen_by(tx, decision.id, reader.role):
         routing.mark(tx, reader, decision, "seen", note=note)

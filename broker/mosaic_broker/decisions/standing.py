@@ -96,12 +96,13 @@ def _view(tx: Ledger, id: str) -> Standing:
 def _append(
     tx: Ledger, decision: Decision, op: str, role: str, uses: int, also: Sequence[str] | None = None
 ) -> None:
-    where = {"decision": decision.id, "business": decision.business, "until": decision.lapses_at}
     tx.append(
         "standing_approvals",
+        decision=decision.id,
+        business=decision.business,
         op=op,
         role=role,
         uses=uses,
+        until=decision.lapses_at,
         also=json.dumps(also) if also else None,
-        **where,
     )

@@ -20,7 +20,6 @@ from mosaic_broker.config.model import Config
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.host import processes
 from mosaic_broker.host.places import bus_file
-from mosaic_broker.host.processes import run_mark
 from mosaic_broker.integrations import notifier
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.passkeys import queries as passkey_queries
@@ -97,7 +96,7 @@ class Channel:
     def desk(self, tx: Ledger) -> str | None:
         """The address of the web desk, if one is in use."""
         named = self.config.business(self.business).settings.web_origin
-        desks = [*(key.origin for key in passkey_queries.enrolled(tx)), *filter(None, [named])]
+        desks = [named] if named else [key.origin for key in passkey_queries.enrolled(tx)]
         return desks[-1].rstrip("/") if desks else None
 
     async def run(self, command: list[str], given: object, statuses: Mapping[int, str]) -> Arrived:
@@ -110,7 +109,7 @@ class Channel:
         with trio.move_on_after(_SECONDS):
             try:
                 done = await trio.run_process(
-                    ["prlimit", f"--locks={run_mark()}", "--", *command],
+                    ["prlimit", f"--locks={processes.run_mark()}", "--", *command],
                     stdin=msgspec.json.encode(given),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -175,7 +174,7 @@ def notification(
     sender = decision.raised_by_role if decision else message.from_role
     what = "Decision" if decision else HEADINGS[sort]
     title = f"{what} from {'the bus' if sender == BUS else sender} in {message.business}"
-    room = 2 if sort == "news" else 1  # The brief.
+    room = 2 if sort == "news" else 1  # The daily brief is news, and is long.
     lines = _excerpt(_words(message, decision), _CHARACTERS * room, _LINES * room)
     if decision and decision.state == "open":
         if not decision.action:
@@ -191,13 +190,18 @@ def notification(
 
 def _words(message: Message, decision: Decision | None) -> str:
     """A decision's own notice is worded for an agent, with ids and the keys of its options."""
-    own = times.within(message.body) if message.from_role == BUS else message.body
+    own = body_of(message)
     if not decision:
         return own
     parts = [own] if message.class_ != "DECISION" else []
     if decision.action and decision.raised_by_role != BUS:
         parts.append(one_line(rendering.matter(decision)))
     return "\n".join([*parts, decision.question])
+
+
+def body_of(message: Message) -> str:
+    """The bus writes times for programs, and here they are for a person."""
+    return times.within(message.body) if message.from_role == BUS else message.body
 
 
 def _excerpt(text: str, characters: int, lines: int) -> list[str]:
@@ -207,4 +211,5 @@ def _excerpt(text: str, characters: int, lines: int) -> list[str]:
 
 
 def plain(text: str) -> str:
+    """With a look-alike for each sign that a service could take for markup, a link or a ping."""
     return _COLON.sub("\uff1a", text.translate(_FULL_WIDTH))

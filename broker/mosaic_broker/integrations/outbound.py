@@ -71,7 +71,7 @@ async def _keep_one_each(
     """Runs `work` for each wanted thing, and looks again whenever one of `topics` is touched."""
     running: list[tuple[T, trio.CancelScope]] = []
 
-    async def outbound(thing: T, scope: trio.CancelScope) -> None:
+    async def run(thing: T, scope: trio.CancelScope) -> None:
         try:
             with scope:
                 await work(thing)
@@ -88,7 +88,7 @@ async def _keep_one_each(
         for thing in things:
             if all(thing != other for other, _ in running):
                 running.append((thing, trio.CancelScope()))
-                broker.spawn(outbound, *running[-1])
+                broker.spawn(run, *running[-1])
         await first_of(*changes)
 
 
@@ -144,7 +144,8 @@ async def carry(bus: Writer[Ledger], channel: Channel) -> None:
     backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
     retry_at = 0.0
     after = 0
-    fresh, failed = list[tuple[int, int]](), deque[int]()  # The first is a heap, by urgency.
+    fresh: list[tuple[int, int]] = []  # A heap of (urgency, seq).
+    failed: deque[int] = deque()
     while True:
         await trio.lowlevel.checkpoint()
         arrived = bus.next_commit(delivery.mailbox(channel.business, channel.role))

@@ -26,7 +26,7 @@ class Links(Struct, frozen=True):
     thread: str | None = None
     decision: str | None = None
     task_ref: str | None = None
-    #: The human's words, which follow the body and are stamped as none of its sender's.
+    #: The human's own words. They follow the body, and are marked as not the sender's.
     requirement: str | None = None
     #: It needs no action, so it wakes nobody.
     news: bool = False
@@ -87,7 +87,7 @@ def alert(tx: Ledger, business: Business, key: str, body: str, **links: str) -> 
 
 
 def settle(tx: Ledger, prefix: str) -> None:
-    """The alerts whose keys start so need no reader any more."""
+    """Marks as read each alert whose key has this prefix, because its cause is gone."""
     for seq in queries.keyed(tx, prefix):
         mark_read(tx, None, seq, "mended")
 
@@ -116,12 +116,11 @@ def mark_given(tx: Ledger, run: str, messages: list[Message]) -> None:
     mark_fetched(tx, run, sorted(messages, key=lambda message: message.seq))
     for message in messages:
         if not queries.was_given(tx, run, message.seq):
-            fields = {"op": "delivered", "holder_run": run, "transport": "turn"}
-            tx.append("deliveries", message=message.seq, **fields)
+            mark_delivered(tx, run, message.seq, "turn")
 
 
-def mark_delivered(tx: Ledger, run: str, message: int) -> None:
-    tx.append("deliveries", message=message, op="delivered", holder_run=run, transport="socket")
+def mark_delivered(tx: Ledger, run: str, message: int, transport: str = "socket") -> None:
+    tx.append("deliveries", message=message, op="delivered", holder_run=run, transport=transport)
 
 
 def mark_read(tx: Ledger, run: str | None, message: int, detail: str | None = None) -> None:

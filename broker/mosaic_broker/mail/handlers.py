@@ -1,4 +1,4 @@
-"""The handlers for mail."""
+"""The handlers for mail, and the fast path for a small send."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,11 +10,7 @@ import trio
 from mosaic_broker.mail import delivery, messages
 from mosaic_broker.server.callers import Holder, require_holder
 from mosaic_broker.server.dispatch import LIGHT_BYTES
-from mosaic_broker.server.features import (
-    Feature,
-    for_agents,
-    for_operator,
-)
+from mosaic_broker.server.features import Feature, for_agents, for_operator
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.agent import Agent
@@ -73,8 +69,9 @@ async def ack(session: Session, request: Ack) -> Done:
     """A wrong id refuses them all, so a long list is checked before any of it is written."""
     batches = _batches(request.ids) or [[]]
     for batch in batches[1:]:
-        check = partial(messages.own, reader=session.holder(session.broker.read()), ids=batch)
-        session.timed(check)(session.broker.read())
+        tx = session.broker.read()
+        check = partial(messages.seqs_to_ack, reader=session.holder(tx), ids=batch)
+        session.timed(check)(tx)
         await trio.lowlevel.checkpoint()
     for number, batch in enumerate(batches):
         if number:

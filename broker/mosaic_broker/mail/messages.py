@@ -111,14 +111,16 @@ def look(tx: Ledger, human: Human, request: Look) -> Messages:
 
 
 def ack(tx: Ledger, reader: Actor, request: Ack) -> Done:
-    for seq in own(tx, reader, request.ids):
+    for seq in seqs_to_ack(tx, reader, request.ids):
         delivery.mark_read(tx, reader.run_id, seq)
     return Done()
 
 
 def ack_as_human(tx: Ledger, human: Human, request: Ack) -> Acknowledged:
-    seqs = (own(tx, human.within(find(tx, None, id).business), [id])[0] for id in request.ids)
-    return mark_read_by_human(tx, human, list(seqs))
+    seqs = []
+    for id in request.ids:
+        seqs += seqs_to_ack(tx, human.within(find(tx, None, id).business), [id])
+    return mark_read_by_human(tx, human, seqs)
 
 
 def mark_read_by_human(tx: Ledger, human: Human, seqs: list[int]) -> Acknowledged:
@@ -155,7 +157,9 @@ def open_thread(tx: Ledger, _: Human, request: OpenThread) -> Thread:
             shown = page(seqs[place:])
     # Where only the human has written, a reply follows that up.
     answerable = [each for each in whole if each.from_role not in (BUS, HUMAN)]
-    answerable = answerable or [each for each in whole if each.from_role == HUMAN != each.to_role]
+    answerable = answerable or [
+        each for each in whole if each.from_role == HUMAN and each.to_role != HUMAN
+    ]
     return Thread(
         shown,
         more=bool(shown) and shown[-1].seq < seqs[-1],
@@ -168,7 +172,7 @@ def open_thread(tx: Ledger, _: Human, request: OpenThread) -> Thread:
 
 
 def unread_in_thread(tx: Ledger, last: Message) -> list[queries.Outline]:
-    """The human's, up to `last`."""
+    """What the human has not read of a message's thread, up to that message."""
     whole = queries.outline_of_thread(tx, queries.thread_of(tx, last))
     return [e for e in whole if e.to_role == HUMAN and not e.is_read and e.seq <= last.seq]
 
@@ -199,13 +203,14 @@ def _receipt(rows: list[Any], key: str, payload: tuple[object, ...]) -> Sent:
     return Sent(rows[0][0], [row[0] for row in rows])
 
 
-def own(tx: Ledger, reader: Actor, ids: list[str]) -> list[int]:
+def seqs_to_ack(tx: Ledger, reader: Actor, ids: list[str]) -> list[int]:
     """The `seq` of each message. Refuses any that is not the reader's to acknowledge."""
     found = []
     for id in ids:
         rows = queries.addressed(tx, reader, id)
         lookup.only([whole for whole, _, _ in rows], id, "message", "the inbox")
-        if (to := rows[0][2]) != reader.role:
+        _, seq, to = rows[0]
+        if to != reader.role:
             raise NotPermitted(f"The message {id} is for {to} to acknowledge.")
-        found.append(rows[0][1])
+        found.append(seq)
     return found

@@ -1,6 +1,7 @@
 """The SQL of messages and their deliveries."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -119,10 +120,10 @@ def lately_about_no_task(tx: Ledger, role: Actor, limit: int) -> list[Message]:
 
 
 def unread_counts(tx: Ledger) -> dict[tuple[str, str], int]:
-    counts: dict[tuple[str, str], int] = {}
+    counts: Counter[tuple[str, str]] = Counter()
     for business, role, _, count in tx.rows(_COUNTS):
-        counts[business, role] = counts.get((business, role), 0) + count
-    return counts
+        counts[business, role] += count
+    return dict(counts)
 
 
 def counts_by_sort(tx: Ledger) -> dict[tuple[str, Sort], int]:
@@ -205,17 +206,15 @@ def at(tx: Ledger, seq: int) -> Message:
 def named(tx: Ledger, reader: Actor | None, prefix: str) -> list[Message]:
     """A few of the messages that the reader may see and whose ids start like this."""
     where, scope = _scope(reader)
-    return [
-        Message(*row) for row in starting_with(tx, f"{_MESSAGE} WHERE {where}", prefix, **scope)
-    ]
+    rows = starting_with(tx, f"{_MESSAGE} WHERE {where}", prefix, **scope)
+    return [Message(*row) for row in rows]
 
 
 def addressed(tx: Ledger, reader: Actor, prefix: str) -> list[tuple[str, int, str]]:
     """Like `named`, but only each one's id, `seq` and recipient: a body may be long."""
     where, scope = _scope(reader)
-    return starting_with(
-        tx, f"SELECT id, seq, to_role FROM messages WHERE {where}", prefix, **scope
-    )
+    query = f"SELECT id, seq, to_role FROM messages WHERE {where}"
+    return starting_with(tx, query, prefix, **scope)
 
 
 def thread_of(tx: Ledger, message: Message) -> str:
@@ -275,7 +274,7 @@ def notices_about(tx: Ledger, business: str, ref: str) -> list[tuple[int, str, s
 
 
 def keyed(tx: Ledger, prefix: str) -> list[int]:
-    """The bus's own notices whose key starts so."""
+    """The bus's own notices whose key has this prefix."""
     query = "SELECT seq FROM messages WHERE key >= ? AND key < ? AND from_role = 'bus'"
     return [seq for (seq,) in tx.rows(query, (prefix, prefix + "\U0010ffff"))]
 

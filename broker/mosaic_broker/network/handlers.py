@@ -1,10 +1,7 @@
 """The handlers for a run's proxy, and for the operator's list of hosts."""
 
 from mosaic_broker.network import hosts
-from mosaic_broker.server.features import (
-    Feature,
-    for_operator,
-)
+from mosaic_broker.server.features import Feature, for_operator
 from mosaic_broker.server.sessions import Session
 from mosaic_schema import egress
 from mosaic_schema.operator import Operator

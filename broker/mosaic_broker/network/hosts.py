@@ -17,7 +17,7 @@ from mosaic_schema.errors import NotFound
 from mosaic_schema.inert import short
 from mosaic_schema.wire import BUS, HUMAN, Done, Scoped
 
-_ACTION, _TARGET = "policy.change", "network.allow "
+_ACTION, _TARGET_PREFIX = "policy.change", "network.allow "
 #: A script that tries host after host fills neither the human's inbox nor the record.
 _OPEN_DECISIONS, _EVENTS_AN_HOUR = 10, 100
 
@@ -38,7 +38,7 @@ def ask_for_landing(
     """The open or denied decision for each host. The bus asks, and an approval is the bus's."""
     found = {}
     for request in refused:
-        target = _TARGET + request.host
+        target = _TARGET_PREFIX + request.host
         asked = decision_queries.latest_request(tx, bus, "landing-host", project, _ACTION, target)
         if asked and asked.state in ("open", "denied"):
             found[request.host] = asked
@@ -61,7 +61,7 @@ def refuse(tx: Ledger, caller: Holder, request: RefuseHost) -> HostRefused:
     business, host = caller.business.id, request.host
     lately = queries.refused_since(tx, business, caller.role, tx.later(-3600))
     asked = decision_queries.latest_request(
-        tx, caller, "host", caller.project.id, _ACTION, _TARGET + host
+        tx, caller, "host", caller.project.id, _ACTION, _TARGET_PREFIX + host
     )
     if not asked or asked.state not in ("open", "denied"):
         crowded = len(open_questions(tx, caller)) >= _OPEN_DECISIONS
@@ -78,8 +78,9 @@ def refuse(tx: Ledger, caller: Holder, request: RefuseHost) -> HostRefused:
 
 def grant(tx: Ledger, by: Actor, decision: Decision) -> str:
     """Allows the host that an approved decision asked about. Returns what the role is to hear."""
-    role, host = decision.raised_by_role, _spelled((decision.target or "").removeprefix(_TARGET))
-    authority.spend(tx, decision.id, role, None, decision.target or "")
+    role, target = decision.raised_by_role, decision.target or ""
+    host = _normalised(target.removeprefix(_TARGET_PREFIX))
+    authority.spend(tx, decision.id, role, None, target)
     events.record(tx, by, "host.approved", host, role=role, decision=decision.id)
     return f"You may reach {host} from now on. Run the command again."
 
@@ -90,10 +91,9 @@ def listing(tx: Ledger, human: Human, request: Scoped) -> ApprovedHosts:
 
 
 def withdraw(tx: Ledger, human: Human, request: WithdrawHost) -> Done:
-    actor, host = human.within(request.business), _spelled(request.host)
-    if host not in [
-        each.host for each in queries.approved_hosts(tx, actor.business.id, request.role)
-    ]:
+    actor, host = human.within(request.business), _normalised(request.host)
+    approved = queries.approved_hosts(tx, actor.business.id, request.role)
+    if not any(each.host == host for each in approved):
         raise NotFound(
             f"{request.host} is not approved for {request.role}. `busctl hosts list` shows what "
             "is. An entry of `network.allow` is removed from its file."
@@ -117,7 +117,7 @@ def _question(who: str, request: RefuseHost) -> str:
 def _enter(
     tx: Ledger, asker: Actor, kind: DecisionKind, request: RefuseHost, question: str, **links: str
 ) -> Decision:
-    columns = {"action": _ACTION, "target": _TARGET + request.host, **links}
+    columns = {"action": _ACTION, "target": _TARGET_PREFIX + request.host, **links}
     options = routing.APPROVE_OR_DENY
     return routing.enter(tx, asker, kind, "gated", HUMAN, question, options, None, **columns)
 
@@ -132,7 +132,7 @@ def _ask(tx: Ledger, caller: Holder, request: RefuseHost) -> Decision:
     return asked
 
 
-def _spelled(text: str) -> str | None:
+def _normalised(text: str) -> str | None:
     with suppress(ValueError):
         return str(destinations.entry(text))
     return None

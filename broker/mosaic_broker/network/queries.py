@@ -12,7 +12,7 @@ def approved_hosts(tx: Ledger, business: str, role: str | None = None) -> list[A
             AND ifnull(body ->> 'role' = ?, 1) GROUP BY role, subject""",
         (business, role),
     )
-    return [ApprovedHost(*row[1:6]) for row in rows if row[0] == "host.approved"]
+    return [ApprovedHost(*fields) for kind, *fields, _ in rows if kind == "host.approved"]
 
 
 def refused_since(tx: Ledger, business: str, role: str, since: str) -> list[str]:

@@ -2,5 +2,5 @@
 
 The web desk asks the daemon to draft a statement of a call, the browser has a passkey sign it, and
 the daemon checks the signature and runs the call (`signatures`, `handlers`). `keys` enrols and
-removes passkeys, and `ceremonies` is WebAuthn itself.
+removes passkeys, `audit` checks the whole record again, and `ceremonies` is WebAuthn itself.
 """

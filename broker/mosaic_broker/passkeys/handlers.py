@@ -6,11 +6,7 @@ import msgspec
 
 from mosaic_broker.passkeys import keys, signatures
 from mosaic_broker.server import events
-from mosaic_broker.server.features import (
-    Handlers,
-    OperatorRule,
-    for_operator,
-)
+from mosaic_broker.server.features import Handlers, OperatorRule, for_operator
 from mosaic_broker.server.queries import is_spent
 from mosaic_broker.server.sessions import Session
 from mosaic_schema.decoding import decode_request

@@ -18,7 +18,7 @@ IF_ALL_ARE_LOST = (
 
 
 def require_for(tx: Ledger, by: Actor, action: str | None) -> None:
-    """Before an approval of the human's."""
+    """Refuses the human's approval of an action that needs a passkey, unless one has signed it."""
     if by.via != WEB and action in queries.required(tx).get(by.business.id, ()):
         raise SignatureRequired(
             f"Approving {action} needs a passkey (`decisions.requireSignature`). Do it in "
@@ -31,7 +31,7 @@ def listing(tx: Ledger, _: Human, __: Nothing) -> Passkeys:
 
 
 def invite(tx: Ledger, human: Human, request: Invite) -> Done:
-    _require_if_locked(tx, signed=bool(human.signature))
+    _require_if_locked(tx, human)
     events.write(tx, "passkey.invited", None, HUMAN, None, request.digest, {})
     events.human_input(tx, human, "admin", "invite", None, request.digest)
     return Done()
@@ -77,10 +77,10 @@ def enrol(tx: Ledger, human: Human, request: Enrol) -> Passkey:
 
 def remove(tx: Ledger, human: Human, request: RemovePasskey) -> Done:
     origins = {key.fingerprint: key.origin for key in queries.enrolled(tx)}
-    start = request.fingerprint.strip().lower() or "?"
-    named = [each for each in origins if each.startswith(start)]
+    start = request.fingerprint.strip().lower()
+    named = [each for each in origins if start and each.startswith(start)]
     fingerprint = lookup.only(named, request.fingerprint, "passkey", "`busctl passkeys list`")
-    _require_if_locked(tx, signed=bool(human.signature))
+    _require_if_locked(tx, human)
     # A key counts only at its own address. A signature shows which address is in use.
     in_use = origins.get(human.signature.passkey if human.signature else fingerprint)
     if [each for each in origins if origins[each] == in_use] == [fingerprint]:
@@ -125,6 +125,7 @@ def not_yet_in_force(tx: Ledger, config: Config) -> list[tuple[Business, str]]:
 
 
 def still_in_force(tx: Ledger, config: Config) -> list[str]:
+    """A warning for each action that the files have dropped, and that still needs a passkey."""
     return [
         f"{action} has left `decisions.requireSignature` of {name}, and still needs a passkey. "
         "Confirm the change on the page Passkeys of `busctl web`."
@@ -138,7 +139,7 @@ def relax(tx: Ledger, human: Human, request: Relax) -> Done:
     name = request.business or human.within(None).business.id
     if _is_listed(human.config, name, request.action):
         raise NotPermitted("Take it out of `decisions.requireSignature` and reload, first.")
-    _require_if_locked(tx, signed=bool(human.signature))
+    _require_if_locked(tx, human)
     events.write(tx, "signature.relaxed", name, HUMAN, None, request.action, {})
     events.human_input(tx, human, "admin", "relax", name, f"{name}/{request.action}")
     return Done()
@@ -150,12 +151,12 @@ def _is_listed(config: Config, business: str, action: str) -> bool:
 
 
 def _is_locked(tx: Ledger) -> bool:
-    """The first key has nothing that could sign for it."""
+    """Whether a change to the passkeys needs a signature. Nothing could sign for the first one."""
     return bool(queries.required(tx) and queries.enrolled(tx))
 
 
-def _require_if_locked(tx: Ledger, *, signed: bool) -> None:
-    if not signed and _is_locked(tx):
+def _require_if_locked(tx: Ledger, human: Human) -> None:
+    if not human.signature and _is_locked(tx):
         raise SignatureRequired(
             "With `decisions.requireSignature` set, this needs a passkey. Do it on the page "
             f"Passkeys of `busctl web`. {IF_ALL_ARE_LOST}"

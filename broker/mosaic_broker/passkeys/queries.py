@@ -47,13 +47,13 @@ class Invitation(NamedTuple):
 
 
 def invitation(tx: Store, digest: str) -> Invitation | None:
-    found = tx.rows(
+    found = tx.row(
         """SELECT at, EXISTS (SELECT 1 FROM passkeys WHERE invitation = ?1),
             EXISTS (SELECT 1 FROM events r WHERE r.kind = 'passkey.reset' AND r.seq > e.seq)
         FROM events e WHERE subject = ?1 AND kind = 'passkey.invited' ORDER BY seq LIMIT 1""",
         (digest,),
     )
-    return Invitation(*found[0]) if found else None
+    return Invitation(*found) if found else None
 
 
 def signers_of(tx: Store, subject: str) -> list[str]:
@@ -80,8 +80,10 @@ def key_changes(tx: Store) -> list[Any]:
     return tx.rows(f"SELECT {columns} FROM passkeys ORDER BY seq")
 
 
-def lock_changes(tx: Store, kind: str) -> list[Any]:
-    return tx.rows("SELECT seq, at, business, subject FROM events WHERE kind = ?", (kind,))
+def relaxed_at(tx: Store, business: str, action: str) -> list[str]:
+    """Each time that the action ceased to need a signature."""
+    query = "SELECT at FROM events WHERE kind = 'signature.relaxed' AND business = ?"
+    return [at for (at,) in tx.rows(f"{query} AND subject = ?", (business, action))]
 
 
 def human_answers(tx: Store) -> list[Any]:

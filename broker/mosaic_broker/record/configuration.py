@@ -71,26 +71,27 @@ def left_behind(tx: Ledger, config: Config) -> list[str]:
             return f"The project {project}"
         return next((f"The role {r}" for r in roles if r not in (*found.roles, HUMAN, BUS)), None)
 
-    return (
-        [
-            f"{what} is no longer configured, and has the live run {short(run.id)}. "
-            f"End it with `busctl stop {run.role} --business {run.business}`."
-            for run in run_queries.live_runs(tx)
-            if (what := gone(run.business, run.project, run.role))
-        ]
-        + [
-            f"{what} is no longer configured, and has the open decision {short(d.id)}. "
-            f"Answer it with `busctl open {short(d.id)}`."
-            for d in decision_queries.outlines(tx)
-            if (what := gone(d.business, d.project, d.raised_by_role, d.route_to))
-        ]
-        + [
-            f"The role {role} is no longer configured, and has the open tasks {', '.join(refs)}. "
-            "Give each to another with `busctl task edit REF --assignee ROLE`."
-            for business in config.businesses.values()
-            for role, refs in _orphans(tx, business).items()
-        ]
-    )
+    warnings = []
+    for run in run_queries.live_runs(tx):
+        if what := gone(run.business, run.project, run.role):
+            warnings.append(
+                f"{what} is no longer configured, and has the live run {short(run.id)}. "
+                f"End it with `busctl stop {run.role} --business {run.business}`."
+            )
+    for asked in decision_queries.outlines(tx):
+        if what := gone(asked.business, asked.project, asked.raised_by_role, asked.route_to):
+            warnings.append(
+                f"{what} is no longer configured, and has the open decision {short(asked.id)}. "
+                f"Answer it with `busctl open {short(asked.id)}`."
+            )
+    for business in config.businesses.values():
+        for role, refs in _orphans(tx, business).items():
+            warnings.append(
+                f"The role {role} is no longer configured, and has the open tasks "
+                f"{', '.join(refs)}. Give each to another with "
+                "`busctl task edit REF --assignee ROLE`."
+            )
+    return warnings
 
 
 def _orphans(tx: Ledger, business: Business) -> dict[str, list[str]]:

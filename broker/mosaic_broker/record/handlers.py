@@ -13,11 +13,7 @@ from mosaic_broker.record import indexing, reports, timeline
 from mosaic_broker.repositories import git
 from mosaic_broker.server import lookup
 from mosaic_broker.server.broker import Broker
-from mosaic_broker.server.features import (
-    Feature,
-    Handler,
-    on_a_snapshot,
-)
+from mosaic_broker.server.features import Feature, Handler, on_a_snapshot
 from mosaic_broker.server.sessions import Session
 from mosaic_broker.storage import stores
 from mosaic_broker.storage.store import Checkpoint
@@ -38,7 +34,6 @@ _REPORTS = (Agent.propose_policy_change, Agent.report_audit_finding, Agent.repor
 
 #: A crash between a finding's commit and its notice leaves it among the last few reports.
 _REPORTS_RECHECKED = 200
-
 _PROGRESS_SECONDS = 0.2
 
 
@@ -79,8 +74,10 @@ async def follow(session: Session, request: ReadLog) -> AsyncGenerator[Reply, No
         page = await read_log(session, request)
         if page.events or first:
             yield page
-        cursor = {"after": page.after, "after_report": page.after_report, "last": None}
-        request, first = msgspec.structs.replace(request, **cursor), False
+        first = False
+        request = msgspec.structs.replace(
+            request, after=page.after, after_report=page.after_report, last=None
+        )
         if not page.more:
             await first_of(*changes)
             await trio.sleep(_STREAM_SECONDS)
@@ -101,17 +98,15 @@ async def watch_findings(broker: Broker) -> None:
 
 
 async def checkpoint(session: Session, _: Nothing) -> Checkpointed:
-    stores = session.broker.stores
-    return Checkpointed(str(Checkpoint(stores.ledger.head, stores.reports.head)))
+    opened = session.broker.stores
+    return Checkpointed(str(Checkpoint(opened.ledger.head, opened.reports.head)))
 
 
 async def back_up(session: Session, request: Backup) -> AsyncGenerator[Reply, None]:
     """The copy belongs to the daemon, and is finished also if its caller hangs up."""
     broker, directory = session.broker, Path(request.directory)
-    files, over = (
-        stores.backup_files(broker.stores.bus_path, broker.stores.reports_path, directory),
-        trio.Event(),
-    )
+    files = stores.backup_files(broker.stores.bus_path, broker.stores.reports_path, directory)
+    over = trio.Event()
     refusals: list[Refusal] = []
 
     async def copy() -> None:

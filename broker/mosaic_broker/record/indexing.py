@@ -10,8 +10,7 @@ import trio
 from mosaic_broker.record import searching
 from mosaic_broker.server.broker import Broker
 from mosaic_broker.server.sessions import Session
-from mosaic_broker.storage import derived
-from mosaic_broker.storage.derived import is_damaged
+from mosaic_broker.storage.derived import DAMAGE, is_damaged
 from mosaic_broker.storage.store import Head
 from mosaic_broker.storage.stores import Stores
 from mosaic_schema.errors import DiskFull, StoreRefused
@@ -26,16 +25,14 @@ _STEP = 5000
 
 async def fill_search_index(broker: Broker) -> None:
     """A search catches the index up by itself. This only keeps that from taking long."""
-    index = broker.stores.search
+    stores, index = broker.stores, broker.stores.search
     if await trio.to_thread.run_sync(is_damaged, index.path, abandon_on_cancel=True):
         await trio.to_thread.run_sync(index.start_afresh)
     while True:
         busy = broker.bus.next_commit()
         await trio.sleep(_QUIET_SECONDS)
         try:
-            while not busy.is_set() and await _fill_some(
-                broker.stores, broker.stores.ledger.head.seq
-            ):
+            while not busy.is_set() and await _fill_some(stores, stores.ledger.head.seq):
                 pass
         except apsw.Error as error:
             log.error("cannot fill the search index: %s", error)
@@ -80,6 +77,7 @@ async def search_all(session: Session, request: Search) -> Hits:
 
 
 async def _search(stores: Stores, find: Callable[[], Awaitable[Hits]]) -> Hits:
+    """Catches the index up first. A damaged one is rebuilt once, and the search made again."""
     index, goal, mended = stores.search, stores.ledger.head.seq, False
     while True:
         rebuilds = index.rebuilds
@@ -91,7 +89,7 @@ async def _search(stores: Stores, find: Callable[[], Awaitable[Hits]]) -> Hits:
                 return found
         except apsw.FullError:
             raise DiskFull("The disk is full, so new text cannot be searched. Make room.") from None
-        except (*derived.DAMAGE, StoreRefused):
+        except (*DAMAGE, StoreRefused):
             if index.rebuilds == rebuilds:
                 if mended:
                     raise

@@ -14,7 +14,7 @@ from mosaic_broker.storage.reports import ReportStore
 from mosaic_schema import limits
 from mosaic_schema.finding import Hit, Hits, Search
 
-_HITS, _EXCERPT, _ENDING = 20, 160, 5
+_DEFAULT_HITS, _EXCERPT, _LONGEST_ENDING = 20, 160, 5
 
 
 def in_own_mail(bus: Path, business: str, role: str, request: Search) -> Hits:
@@ -33,14 +33,15 @@ def anywhere(index: Derived, tx: Ledger, reports: ReportStore, request: Search) 
 
 
 def _hits(rows: Iterable[Any], request: Search) -> Hits:
-    skip, seen, hits = request.skip or 0, set[str](), list[Hit]()
+    seen: set[str] = set()
+    hits: list[Hit] = []
     for kind, id, at, role, text in rows:
         if id in seen:
             continue
-        if len(hits) == (request.limit or _HITS):
+        if len(hits) == (request.limit or _DEFAULT_HITS):
             return Hits(hits, more=True)
         seen.add(id)
-        if len(seen) > skip:
+        if len(seen) > (request.skip or 0):
             hits.append(Hit(kind, id, at, role, _excerpt(text, request.words)))
     return Hits(hits)
 
@@ -48,7 +49,7 @@ def _hits(rows: Iterable[Any], request: Search) -> Hits:
 def _excerpt(text: str, words: str) -> str:
     """Around the first of the words, which the text may have with another ending."""
     wanted = re.findall(r"\w+", words)
-    for cut in range(_ENDING + 1):
+    for cut in range(_LONGEST_ENDING + 1):
         starts = (re.escape(word[: max(len(word) - cut, 3)]) for word in wanted)
         if found := re.search("|".join(starts), text, re.IGNORECASE):
             break

@@ -17,7 +17,6 @@ from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.runs import queries as run_queries
 from mosaic_broker.server import lookup
 from mosaic_broker.server.callers import Human
-from mosaic_broker.server.lookup import moment
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.reports import ReportStore
 from mosaic_broker.tasks import queries as task_queries
@@ -27,8 +26,9 @@ from mosaic_schema.mail import Message, ReadThread
 from mosaic_schema.measures import HumanInput, Measure, Measures, Settled
 from mosaic_schema.timeline import Event, Events, ReadLog
 
+#: How many rows of a store one query covers.
 _WINDOW = 2000
-
+#: How many of its latest events a story shows.
 _EVENTS = 500
 
 
@@ -85,8 +85,8 @@ def story_of(tx: Ledger, reports: ReportStore, request: Show) -> Story:
     if tasks := _tasks_called(tx, request):
         lookup.only([f"{ref} of {business}" for business, ref in tasks], request.id, "task", "")
         return _task(tx, *tasks[0])
-    having = requirement_queries.businesses_with(tx, request.id.strip())
-    if having := [business for business in having if request.business in (None, business)]:
+    businesses = requirement_queries.businesses_with(tx, request.id.strip())
+    if having := [each for each in businesses if request.business in (None, each)]:
         lookup.only([f"{request.id} of {each}" for each in having], request.id, "requirement", "")
         return _requirement(tx, having[0], request.id)
     kinds = queries.kinds_named(tx, reports, request.id)
@@ -141,7 +141,7 @@ def _mail(tx: Ledger, link: Literal["decision", "task_ref"], id: str) -> list[Me
 
 
 def measure(tx: Ledger, _: Human, request: Measure) -> Measures:
-    scope = {"business": request.business, "since": moment(request.since, "since") or ""}
+    scope = {"business": request.business, "since": lookup.moment(request.since, "since") or ""}
     total, by_day = HumanInput(), defaultdict[str, HumanInput](HumanInput)
     for day, kind, count in queries.human_input(tx, scope):
         setattr(by_day[day], kind, count)

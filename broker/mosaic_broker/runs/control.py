@@ -14,6 +14,7 @@ from mosaic_schema.errors import RoleNotHeld
 from mosaic_schema.runs import CheckedIn, Halt, Halted, Pause, Start
 from mosaic_schema.wire import HUMAN, Done
 
+#: The actions that the bus itself carries out, each with the kind of its decision.
 _CARRIED_OUT: dict[str, DecisionKind] = {"role.launch": "launch", "role.revoke": "revoke"}
 
 
@@ -25,34 +26,35 @@ def stop(tx: Ledger, human: Human, request: Halt) -> Halted:
     scope = {business.id: business for business in human.config.scope(request.business)}
     runs = [run for run in queries.live_runs(tx) if not request.business or run.business in scope]
     latest = (queries.latest_run(tx, id, role) for id in scope for role in scope[id].roles)
-    resting = [run for run in latest if run and run not in runs and restarts.would_return(tx, run)]
+    restarting = [
+        run for run in latest if run and run not in runs and restarts.would_return(tx, run)
+    ]
     if request.role:
         runs = [run for run in runs if run.role == request.role]
-        resting = [run for run in resting if run.role == request.role]
-        if len({run.business for run in runs + resting}) != 1:
+        restarting = [run for run in restarting if run.role == request.role]
+        if len({run.business for run in runs + restarting}) != 1:
             runs = [lifecycle.require_held(tx, human.within(request.business), request.role)]
-            resting = []
-    for run in runs + resting:
+            restarting = []
+    for run in runs + restarting:
         restarts.call_off(tx, Actor(human.config.even_if_removed(run.business), HUMAN), run)
     for run in runs:
         orders.stop(tx, run)
-    subject = (runs + resting)[0].id if request.role else None
+    subject = (runs + restarting)[0].id if request.role else None
     events.human_input(tx, human, "admin", "stop", request.business, subject)
-    return Halted([run.role for run in runs + resting], [run.pid for run in runs])
+    return Halted([run.role for run in runs + restarting], [run.pid for run in runs])
 
 
 def start(tx: Ledger, human: Human, request: Start) -> int:
-    """Returns the stored launch."""
+    """Stores a launch as an effect, and returns its `seq`."""
     business = human.config.business(request.business)
     role = business.seat(request.role).role
     lifecycle.require_free(tx, business.id, role)
     last = queries.latest_run(tx, business.id, role)
-    project = (
-        last.project if last and last.project in business.projects else business.default_project.id
-    )
-    launch = effects.add(
-        tx, business.id, orders.Launch(business.id, project, role, HUMAN, again=True)
-    )
+    project = business.default_project.id
+    if last and last.project in business.projects:
+        project = last.project
+    order = orders.Launch(business.id, project, role, HUMAN, again=True)
+    launch = effects.add(tx, business.id, order)
     events.human_input(tx, human, "admin", "launch", business.id, None)
     return launch
 

@@ -1,4 +1,4 @@
-"""The handlers that start, show and end runs, and apply the configuration."""
+"""The handlers that start, show and end runs."""
 
 import logging
 import os
@@ -20,7 +20,6 @@ from mosaic_broker.runs import (
     turns,
     wakes,
 )
-from mosaic_broker.runs.supervisors import last_lines
 from mosaic_broker.server import events
 from mosaic_broker.server.broker import CONFIGURATION
 from mosaic_broker.server.callers import CLAIMS
@@ -94,18 +93,14 @@ async def check_in(session: Session, _: Nothing) -> runs.CheckedIn:
 
 async def finish(session: Session, request: runs.Finish) -> Done:
     broker, run = session.broker, session.supervised()
-    reason = (
-        "stopped" if request.stopped else "out-of-memory" if request.out_of_memory else "exited"
-    )
+    if request.stopped:
+        reason = "stopped"
+    else:
+        reason = "out-of-memory" if request.out_of_memory else "exited"
     lines = ""
     if request.exit_code and not request.stopped:
-        read = partial(
-            last_lines,
-            broker.config,
-            broker.places,
-            run,
-            headless=queries.is_headless(broker.read(), run),
-        )
+        headless = queries.is_headless(broker.read(), run)
+        read = partial(supervisors.last_lines, broker.config, broker.places, run, headless=headless)
         lines = await trio.to_thread.run_sync(read)
     await broker.bus.submit(
         lambda tx: lifecycle.end(

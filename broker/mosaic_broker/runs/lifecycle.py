@@ -117,7 +117,8 @@ def end(
     lines: str = "",
 ) -> None:
     """Records the end of a run, once. `reason` is exited, stopped, vanished or out-of-memory."""
-    if not RUN.allows(stage := stage_of(tx, run), "end"):
+    stage = stage_of(tx, run)
+    if not RUN.allows(stage, "end"):
         return
     if stage == "revoked":
         reason = "revoked"
@@ -125,16 +126,11 @@ def end(
     body: dict[str, object] = {"exitCode": exit_code, "reason": reason}
     if problem:
         body["problem"] = one_line(" ".join(problem.split()), 300)
-    body |= restarts.settle(tx, config, run, ending, holding=stage == "holding")
-    events.write(tx, "session.ended", run.business, run.role, run.id, run.id, body)
+    body |= restarts.plan(tx, config, run, ending, holding=stage == "holding")
+    events.of_run(tx, run, "session.ended", body)
     if stage == "holding":
-        _change(
-            tx,
-            run,
-            "release",
-            run.id,
-            f"the run {'ran out of memory' if reason == 'out-of-memory' else reason}",
-        )
+        how = "ran out of memory" if reason == "out-of-memory" else reason
+        _change(tx, run, "release", run.id, f"the run {how}")
     tx.topics.add(CLAIMS)
 
 
@@ -162,7 +158,7 @@ def revoke_target(run: Run) -> str:
 def require_held(tx: Ledger, asker: Actor, role: str) -> Run:
     if run := queries.holding_run(tx, asker.business.id, role):  # It may be configured no longer.
         return run
-    asker.business.seat(role)
+    asker.business.seat(role)  # Refuses an unknown role.
     raise RoleNotHeld(f"No run holds {role}, so there is nothing to do.")
 
 

@@ -96,13 +96,21 @@ def latest_event(tx: Ledger, run: Run, kind: str) -> tuple[int, dict[str, Any]]:
     return seq, msgspec.json.decode(body)
 
 
+def has_event(tx: Ledger, run: Run, kind: str) -> bool:
+    return bool(latest_event(tx, run, kind)[0])
+
+
+def latest_body(tx: Ledger, run: Run, kind: str) -> dict[str, Any]:
+    return latest_event(tx, run, kind)[1]
+
+
 def is_headless(tx: Ledger, run: Run) -> bool:
     query = "SELECT body ->> 'headless' FROM events WHERE subject = ? AND kind = 'session.launched'"
     return bool(tx.value(query, (run.id,)))
 
 
 def guards_of(tx: Ledger, run: Run) -> Guards:
-    return msgspec.convert(latest_event(tx, run, "session.launched")[1].get("guards") or {}, Guards)
+    return msgspec.convert(latest_body(tx, run, "session.launched").get("guards") or {}, Guards)
 
 
 def was_retried(tx: Ledger, run: Run, after: int, before: float | None) -> bool:

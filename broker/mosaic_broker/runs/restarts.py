@@ -1,4 +1,8 @@
-"""What follows the end of a run that the human did not stop: a restart, or a notice."""
+"""What follows the end of a run that the human did not stop: a restart, or a notice.
+
+`plan` decides that as the run ends, and its answer is stored in the `session.ended` event.
+`restart_due` reads those events and orders each launch, so a plan outlasts the daemon and a reboot.
+"""
 
 import signal
 from typing import NamedTuple
@@ -32,20 +36,18 @@ class Ending(NamedTuple):
     lines: str
 
 
-def settle(
-    tx: Ledger, config: Config, run: Run, end: Ending, *, holding: bool
-) -> dict[str, object]:
-    """Returns what the record of the end is to say of a return."""
+def plan(tx: Ledger, config: Config, run: Run, end: Ending, *, holding: bool) -> dict[str, object]:
+    """Returns the fields of `session.ended` that say whether and when the role starts again."""
     if not (business := config.businesses.get(run.business)):
         return {}
     unattended = run.detached or run.harness != "command"  # A command shows its own failure.
     failed = end.exit_code is None or end.exit_code in _FATAL or (end.exit_code and unattended)
     crashed = end.reason not in ("stopped", "revoked") and bool(failed or end.problem)
-    if not (holding and _is_kept_up(tx, business, run)) or end.exit_code == _CTRL_C:
+    if not (holding and _is_restartable(tx, business, run)) or end.exit_code == _CTRL_C:
         if crashed:
             _alert(tx, config, run, end, "Its mail waits for the next holder.")
         return {}
-    if run.boot_id != boot_id() or queries.latest_event(tx, run, "restart.requested")[0]:
+    if run.boot_id != boot_id() or queries.has_event(tx, run, "restart.requested"):
         return {"restartAt": tx.now}
     if not crashed:  # A shutdown stops it just as a person's `kill` does.
         return {"afterReboot": True} if end.reason == "stopped" else {}
@@ -64,25 +66,26 @@ def restart_due(tx: Ledger, config: Config) -> float | None:
     for business in config.businesses.values():
         for role, seat in business.seats.items():
             run = queries.latest_run(tx, business.id, role)
-            is_wanted = run and (seat.settings.restart or _is_moving(tx, run))
-            due = due_at(tx, run) if run and is_wanted else None
-            if not run or due is None:
+            if not run or not (seat.settings.restart or _is_moving(tx, run)):
+                continue
+            if (due := due_at(tx, run)) is None:
                 continue
             if due > tx.time:
                 waits.append(due - tx.time)
                 continue
-            asked = queries.latest_event(tx, run, "restart.requested")[1]
+            asked = queries.latest_body(tx, run, "restart.requested")
             project = asked.get("project") or run.project
             events.record(tx, Actor(business, BUS), "restart.ordered", run.id, role=role)
-            launch = orders.Launch(business.id, project, role, BUS, True, asked.get("fresh", False))
+            fresh = asked.get("fresh", False)
+            launch = orders.Launch(business.id, project, role, BUS, again=True, fresh=fresh)
             effects.add(tx, business.id, launch)
     return min(waits, default=None)
 
 
 def due_at(tx: Ledger, run: Run) -> float | None:
     """When the role of a run that has ended is to be launched again, if it is."""
-    end = queries.latest_event(tx, run, "session.ended")[1]
-    if any(queries.latest_event(tx, run, f"restart.{op}")[0] for op in ("ordered", "cancelled")):
+    end = queries.latest_body(tx, run, "session.ended")
+    if any(queries.has_event(tx, run, f"restart.{op}") for op in ("ordered", "cancelled")):
         return None
     if end.get("afterReboot") and run.boot_id != boot_id():
         return 0
@@ -98,19 +101,19 @@ def request_restart(
 
 def call_off(tx: Ledger, by: Actor, run: Run) -> None:
     """What the human stops stays stopped, whatever the settings say later."""
-    if would_return(tx, run) or _is_kept_up(tx, by.business, run):
+    if would_return(tx, run) or _is_restartable(tx, by.business, run):
         events.record(tx, by, "restart.cancelled", run.id, role=run.role)
 
 
 def would_return(tx: Ledger, run: Run) -> bool:
     """For a run that has ended."""
-    end = queries.latest_event(tx, run, "session.ended")[1]
-    cancelled = queries.latest_event(tx, run, "restart.cancelled")[0]
+    end = queries.latest_body(tx, run, "session.ended")
+    cancelled = queries.has_event(tx, run, "restart.cancelled")
     return bool(end.keys() & {"restartAt", "afterReboot"}) and not cancelled
 
 
 def how_it_ended(tx: Ledger, run: Run) -> str:
-    end = queries.latest_event(tx, run, "session.ended")[1]
+    end = queries.latest_body(tx, run, "session.ended")
     if end.get("reason") == "out-of-memory":
         return "its last run ran out of memory"
     if end.get("reason") == "stopped":
@@ -125,7 +128,7 @@ def _how(exit_code: int | None) -> str:
 
 def was_called_off(tx: Ledger, business: str, role: str) -> bool:
     run = queries.latest_run(tx, business, role)
-    return bool(run and queries.latest_event(tx, run, "restart.cancelled")[0])
+    return bool(run and queries.has_event(tx, run, "restart.cancelled"))
 
 
 def way_back(config: Config, run: Run) -> str:
@@ -141,26 +144,27 @@ def way_back(config: Config, run: Run) -> str:
     return f"{command} --business {run.business}" if len(config.businesses) > 1 else command
 
 
-def _is_kept_up(tx: Ledger, business: Business, run: Run) -> bool:
+def _is_restartable(tx: Ledger, business: Business, run: Run) -> bool:
     seat = business.seats.get(run.role)
-    wanted = (
-        not queries.is_paused(tx, run) and not queries.latest_event(tx, run, "restart.cancelled")[0]
-    )
-    return bool(seat and (seat.settings.restart or _is_moving(tx, run)) and run.detached and wanted)
+    if not seat or not run.detached:
+        return False
+    if queries.is_paused(tx, run) or queries.has_event(tx, run, "restart.cancelled"):
+        return False
+    return seat.settings.restart or _is_moving(tx, run)
 
 
 def _is_moving(tx: Ledger, run: Run) -> bool:
     """To another project. That follows no crash, so `supervision.restart` has no say in it."""
-    return bool(queries.latest_event(tx, run, "restart.requested")[1].get("project"))
+    return bool(queries.latest_body(tx, run, "restart.requested").get("project"))
 
 
 def _streak(tx: Ledger, run: Run) -> list[float]:
     """When each crash was that has led, by restarts alone, to this run."""
-    restarted = queries.latest_event(tx, run, "session.launched")[1].get("requestedBy") == BUS
+    restarted = queries.latest_body(tx, run, "session.launched").get("requestedBy") == BUS
     before = queries.latest_run(tx, run.business, run.role, before=run)
     if not (restarted and before) or tx.time - epoch(run.at) > _STABLE_SECONDS:
         return []
-    return list(queries.latest_event(tx, before, "session.ended")[1].get("streak", ()))
+    return list(queries.latest_body(tx, before, "session.ended").get("streak", ()))
 
 
 def _alert(tx: Ledger, config: Config, run: Run, end: Ending, outlook: str) -> None:

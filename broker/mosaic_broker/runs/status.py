@@ -103,7 +103,8 @@ def state_of(
         return "limited", why
     if retry := turns.pending(tx, run):
         return retry.state, retry.note
-    state, silence = next(reversed(activity.waits), activity.state), tx.time - activity.at
+    state = activity.waits[-1] if activity.waits else activity.state
+    silence = tx.time - activity.at
     timeout = variables.seconds(seat.settings.stall_after)
     if state == "idle" and activity.in_background and silence <= timeout:
         state = "working"

@@ -61,9 +61,10 @@ async def recover(broker: Broker) -> None:
         if not follow(broker, run):
             dead.append(run)
             continue
-        broker.runs[run.pid].activity.saw("working")  # An idle one is about to wait again.
-        broker.runs[run.pid].activity.tool_since = 0  # It may be in a long tool call.
-        broker.runs[run.pid].briefed = True
+        live = broker.runs[run.pid]
+        live.activity.saw("working")  # An idle one is about to wait again.
+        live.activity.tool_since = 0  # It may be in a long tool call.
+        live.briefed = True
     last_seen.restore(broker.places, broker.activities)
     await _record_ends(broker, dead)
 
@@ -107,7 +108,9 @@ async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:
         await trio.lowlevel.wait_readable(live.supervisor.descriptor)
     while not queries.has_ended(broker.read(), run):
         try:
-            await broker.bus.submit(lambda tx: _vanish(tx, broker.config, broker.places, [run]))
+            await broker.bus.submit(
+                lambda tx: _end_vanished(tx, broker.config, broker.places, [run])
+            )
         except Refusal:  # A full disk. The role stays held until the end can be written.
             await first_of(broker.bus.next_commit(), seconds=_RETRY_SECONDS)
     log.info("run %s of %s/%s ended", short(run.id), run.business, run.role)
@@ -119,10 +122,10 @@ async def _await_end(broker: Broker, run: Run, live: LiveRun | None) -> None:
 
 async def _record_ends(broker: Broker, dead: list[Run]) -> None:
     if dead:
-        await broker.note(lambda tx: _vanish(tx, broker.config, broker.places, dead))
+        await broker.note(lambda tx: _end_vanished(tx, broker.config, broker.places, dead))
 
 
-def _vanish(tx: Ledger, config: Config, places: Places, dead: list[Run]) -> None:
+def _end_vanished(tx: Ledger, config: Config, places: Places, dead: list[Run]) -> None:
     for run in dead:
         lines = last_lines(config, places, run) if queries.is_headless(tx, run) else ""
         reason = "stopped" if run.harness == T3 else "vanished"  # T3 ends a session by killing it.
@@ -198,7 +201,7 @@ class RunOrders:
 def _is_moot(tx: Ledger, launch: orders.Launch) -> bool:
     """The role has had a run since, or the human has stopped it meanwhile."""
     run = queries.latest_run(tx, launch.business, launch.role)
-    ordered = run and queries.latest_event(tx, run, "restart.ordered")[0]
+    ordered = run and queries.has_event(tx, run, "restart.ordered")
     return not ordered or restarts.was_called_off(tx, launch.business, launch.role)
 
 

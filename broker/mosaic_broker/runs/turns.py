@@ -97,10 +97,10 @@ def fail(tx: Ledger, caller: Holder, failure: Failure, *, progressed: bool) -> N
     until_reset = min((failure.resets_at or 0) - tx.time, _LONGEST_LIMIT_SECONDS)
     retry_at = tx.later(until_reset + 1 if until_reset > 0 else wait)
     retry = Retry(kind, one_line(failure.detail), failed_at, attempt, retry_at, until_reset > 0)
-    at_once = kind in ("login", "usage-limit")
-    is_news = (
-        not (before and before.kind == kind) if at_once else attempt == _FAILURES_BEFORE_TELLING
-    )
+    if kind in ("login", "usage-limit"):
+        is_news = not before or before.kind != kind
+    else:
+        is_news = attempt == _FAILURES_BEFORE_TELLING
     # Roles mostly share a key, and so meet its limits and outages together.
     retry.told = is_news and (
         kind in ("login", "conversation", "other") or not queries.was_told_of(tx, caller, kind)
@@ -152,18 +152,14 @@ def _notice(role: str, retry: Retry) -> str:
 
 
 def record_conversation(tx: Ledger, run: Run, conversation: Conversation) -> None:
-    if queries.latest_event(tx, run, "session.conversation")[1].get("id") != conversation.id:
-        task = queries.latest_event(tx, run, "turn.began")[1].get("task")
+    if queries.latest_body(tx, run, "session.conversation").get("id") != conversation.id:
+        task = queries.latest_body(tx, run, "turn.began").get("task")
         body = msgspec.to_builtins(conversation) | {"task": task}
-        events.write(tx, "session.conversation", run.business, run.role, run.id, run.id, body)
-
-
-def _write(tx: Ledger, run: Run, kind: str, body: Turn) -> None:
-    events.write(tx, kind, run.business, run.role, run.id, run.id, msgspec.to_builtins(body))
+        events.of_run(tx, run, "session.conversation", body)
 
 
 def record_turn(tx: Ledger, config: Config, run: Run, turn: Turn, cost: float | None) -> None:
-    if queries.latest_event(tx, run, "turn.ended")[1].get("number") == turn.number:
+    if queries.latest_body(tx, run, "turn.ended").get("number") == turn.number:
         return  # The reply was lost.
-    _write(tx, run, "turn.ended", turn)
+    events.of_run(tx, run, "turn.ended", msgspec.to_builtins(turn))
     usage.count_turn(tx, config, run, turn, cost)

@@ -12,7 +12,7 @@ from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.runs import queries, turns
 from mosaic_broker.server import events
 from mosaic_broker.server.callers import Actor, Holder, Run
-from mosaic_broker.spending import caps
+from mosaic_broker.spending import caps, usage
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_client import rendering
 from mosaic_schema.hooks import Nudge, Nudged
@@ -36,31 +36,30 @@ AGAIN = (
 def nudge(tx: Ledger, caller: Holder, request: Nudge) -> Nudged | None:
     """Mail that this run has not had, or its failed turn again, if either may be given now."""
     moment = request.moment
-    if moment in ("turn-end", "idle") and caps.reached(tx, caller.business.id, caller.seat):
+    is_idle = moment in ("turn-end", "idle")
+    if is_idle and caps.reached(tx, caller.business.id, caller.seat):
         caps.review(tx, caller, caller.seat)
         return None
     had = mail_queries.delivered_up_to(tx, caller.run.id, request.waiting_since)
     if retry := turns.pending(tx, caller.run, request.waiting_since):
         if moment == "idle":
-            return _again(tx, caller, retry, had)
+            return _repeat_turn(tx, caller, retry, had)
         turns.mark_given(tx, caller, retry)  # A person has set it going.
     # A new session has lost its context, so it hears again of what is unacknowledged.
     found = messages.peek(tx, caller, 0 if moment == "session-start" else had, _MESSAGES)
     if not found.messages:
         return None
-    if moment in ("turn-end", "idle") and not mail_queries.not_given(
-        tx, caller, had, 1, news=False
-    ):
+    if is_idle and not mail_queries.not_given(tx, caller, had, 1, news=False):
         return None
     if moment != "session-start" and not _may_wake(tx, caller, had):
         tell_of_budget(tx, caller)
         return None
-    if moment in ("turn-end", "idle"):
+    if is_idle:
         events.record(tx, caller, "wake.sent", None, moment=moment)
     return Nudged(_deliver(tx, caller, found))
 
 
-def _again(tx: Ledger, caller: Holder, retry: turns.Retry, had: int) -> Nudged | None:
+def _repeat_turn(tx: Ledger, caller: Holder, retry: turns.Retry, had: int) -> Nudged | None:
     hurried = not retry.at_reset and _from_human(tx, caller, had)
     if turns.seconds_left(tx, retry) > 0 and not hurried:
         return None
@@ -136,9 +135,8 @@ def why_held(tx: Ledger, role: Actor, message: Message) -> str | None:
     retry = turns.pending(tx, run) if run else None
     if retry and retry.at_reset:
         return retry.note
-    if is_over_budget(tx, role, seat) and not mail_queries.any_from_human(
-        tx, role, message.seq - 1
-    ):
+    before = message.seq - 1
+    if is_over_budget(tx, role, seat) and not mail_queries.any_from_human(tx, role, before):
         return "the role was woken too often within the hour (`limits.wakesPerHour`)"
     return caps.reached(tx, role.business.id, seat)
 
@@ -148,15 +146,20 @@ def woke(tx: Ledger, role: Actor, up_to: int) -> None:
 
 
 def give_again(tx: Ledger, config: Config) -> float | None:
-    """Only mail can start such a turn. Returns the seconds until the next is due."""
+    """Repeats each failed turn in T3 Code, where only mail can start one.
+
+    Returns the seconds until the next is due.
+    """
     waits = []
     for run in queries.live_runs(tx):
-        is_seated = run.harness == T3 and run.business in config.businesses
-        if retry := turns.pending(tx, run) if is_seated else None:
-            if (left := turns.seconds_left(tx, retry)) > 0:
-                waits.append(left)
-            else:
-                caller = Holder.of(run, config)
-                turns.mark_given(tx, caller, retry)
-                delivery.notify(tx, caller, run.role, "INFO", AGAIN)
+        if run.harness != T3 or not usage.seat_of(config, run)[1]:
+            continue
+        if not (retry := turns.pending(tx, run)):
+            continue
+        if (left := turns.seconds_left(tx, retry)) > 0:
+            waits.append(left)
+        else:
+            caller = Holder.of(run, config)
+            turns.mark_given(tx, caller, retry)
+            delivery.notify(tx, caller, run.role, "INFO", AGAIN)
     return min(waits, default=None)

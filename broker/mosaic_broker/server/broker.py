@@ -41,10 +41,8 @@ T = TypeVar("T")
 #: Touched by a reload, for the tasks that follow the configuration.
 CONFIGURATION = "configuration"
 
-_AGAIN_SECONDS = 60
+_RETRY_SECONDS = 60
 _LATELY_SECONDS = 1
-#: trio's clock stands still while the machine is suspended, and a deadline's does not.
-LONGEST_SLEEP = 60.0
 
 
 @dataclass(eq=False)
@@ -55,10 +53,12 @@ class LiveRun:
     supervisor: Process
     connections: int = 0
     allowance: Allowance = field(default_factory=Allowance)
+    #: Its calls queue here while they must let other runs go first.
     turn: trio.Lock = field(default_factory=trio.Lock)
     #: Held while a worker process is at work for the run.
-    working: trio.Lock = field(default_factory=trio.Lock)
+    worker: trio.Lock = field(default_factory=trio.Lock)
     git: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(GIT_CONNECTIONS_PER_RUN))
+    #: Ends the call in which its hook or its supervisor waits for mail.
     dismiss_waiter: Callable[[], None] | None = None
     #: Whether an interactive harness has been told what its role holds.
     briefed: bool = False
@@ -78,6 +78,7 @@ class Broker:
         self, places: Places, config: Config, stores: Stores, nursery: trio.Nursery, alert: Alert
     ) -> None:
         self.places, self.config, self.stores, self.nursery = places, config, stores, nursery
+        #: When each file of the configuration had last been changed as it was loaded.
         self.edition = loading.edition(config)
         self.poller = Poller()
         self.bus = Writer(stores.ledger, self.halt, self.poller.more_coming)
@@ -135,7 +136,7 @@ class Broker:
                 await self.bus.submit(work)
                 return
             except (DiskFull, StoreRefused):
-                await first_of(self.bus.next_commit(), seconds=_AGAIN_SECONDS)
+                await first_of(self.bus.next_commit(), seconds=_RETRY_SECONDS)
 
     def spawn(
         self, task: Callable[..., Awaitable[None]], *arguments: object, again: bool = False
@@ -150,7 +151,7 @@ class Broker:
                     log.exception("%s failed", task)
                 if not again:
                     return None
-                await trio.sleep(_AGAIN_SECONDS)
+                await trio.sleep(_RETRY_SECONDS)
 
         self.nursery.start_soon(guarded)
 

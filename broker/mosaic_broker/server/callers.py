@@ -1,4 +1,7 @@
-"""The stamps that a rule receives. Nothing in them came from a payload."""
+"""Who a rule acts for: a run, the human or the bus.
+
+The daemon makes these "stamps" from the kernel's word and the record, and never from a payload.
+"""
 
 from typing import Any, NamedTuple
 
@@ -70,7 +73,7 @@ class Holder(Actor, frozen=True, kw_only=True):
 
 
 class Signature(Struct, frozen=True):
-    """One that has been checked."""
+    """A passkey's signature on a call, once it has been checked."""
 
     passkey: str
     nonce: str

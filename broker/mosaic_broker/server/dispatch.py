@@ -20,6 +20,7 @@ from mosaic_schema.wire import Call, Nothing, Reply, frame
 FastPath = Callable[[Session, bytes], Callable[[Ledger], Reply] | None]
 Send = Callable[[bytes], Awaitable[None]]
 
+#: How much of an unknown method's name a refusal repeats.
 _SHOWN = 200
 #: A send up to this size is cheap, and is let in at once so that it can share a commit.
 LIGHT_BYTES = 16 * 1024
@@ -70,8 +71,7 @@ class Dispatcher:
         """Records the refusal, and gives the frame that carries it."""
         await session.record_refusal(refusal, method)
         home = Service if isinstance(refusal, errors.StandardRefusal) else self.interface
-        parameters = {"message": refusal.message, **refusal.details}
-        return frame({"error": f"{home.interface}.{refusal.name}", "parameters": parameters})
+        return refusal_frame(home, refusal)
 
     def _unknown(self, qualified: str) -> Any:
         interface, _, name = qualified[:_SHOWN].rpartition(".")
@@ -89,6 +89,11 @@ class Dispatcher:
 
     async def _describe(self, _: Session, request: Describe) -> Description:
         return Description(idl.describe(self._find(request.interface)))
+
+
+def refusal_frame(interface: type[Interface], refusal: errors.Refusal) -> bytes:
+    parameters = {"message": refusal.message, **refusal.details}
+    return frame({"error": f"{interface.interface}.{refusal.name}", "parameters": parameters})
 
 
 def _admit(session: Session, method: Method[..., Any], call: Call, size: int) -> None:

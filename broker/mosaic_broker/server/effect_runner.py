@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _RETRIES, _BACKOFF = 3, Backoff(1, 60)
 #: While nothing at all can be done, an effect waits. The human is told, and at last it is given up.
 _TELL_SECONDS, _GIVE_UP_SECONDS = 15 * 60, 24 * 3600
-_OF_THE_STORE = (errors.DiskFull, errors.StoreRefused, errors.OutcomeUnknown)
+_STORE_FAILURES = (errors.DiskFull, errors.StoreRefused, errors.OutcomeUnknown)
 
 #: Writes what follows from an effect, in the transaction that gives it its outcome.
 Settle = Callable[[Ledger], Any]
@@ -97,30 +97,33 @@ class EffectRunner:
         which the awaited one was abandoned, or for which an outcome could not be stored.
         """
         while waiting := effects.pending(self._bus.store, lane):
-            pending, ours = waiting[0], waiting[0].seq == awaited
+            pending = waiting[0]
+            is_awaited = pending.seq == awaited
             try:
-                settle = await self._attempt(pending, performer, ours)
-            except _OF_THE_STORE:
+                settle = await self._attempt(pending, performer, is_awaited)
+            except _STORE_FAILURES:
                 raise
             except Refusal as refusal:
                 await self._finish(
-                    pending, partial(self._abandon, pending, performer, refusal, ours)
+                    pending, partial(self._abandon, pending, performer, refusal, is_awaited)
                 )
-                if ours:
+                if is_awaited:
                     raise
             else:
                 result = await self._finish(pending, partial(_complete, pending, settle))
-                if ours:
+                if is_awaited:
                     return result
         return None
 
-    async def _attempt(self, pending: Pending, performer: Performer, ours: bool) -> Settle | None:
+    async def _attempt(
+        self, pending: Pending, performer: Performer, is_awaited: bool
+    ) -> Settle | None:
         while True:
             try:
-                return await performer.perform(pending, awaited=ours)
+                return await performer.perform(pending, awaited=is_awaited)
             except TryAgain as failure:
-                if ours or failure.outage:
-                    await self._sit_out(pending, failure.refusal)
+                if is_awaited or failure.outage:
+                    await self._note_outage(pending, failure.refusal)
                     raise
                 if self._failures[pending.seq] == _RETRIES:
                     raise failure.refusal from None
@@ -129,7 +132,8 @@ class EffectRunner:
             except Exception as error:
                 raise as_refusal(error) from None
 
-    async def _sit_out(self, pending: Pending, refusal: Refusal) -> None:
+    async def _note_outage(self, pending: Pending, refusal: Refusal) -> None:
+        """Tells the human of a long one. Raises the refusal once it is time to give up."""
         now = trio.current_time()
         waited = now - self._outage_began.setdefault(pending.seq, now)
         if waited > _GIVE_UP_SECONDS:
@@ -144,11 +148,11 @@ class EffectRunner:
         return result
 
     def _abandon(
-        self, pending: Pending, performer: Performer, refusal: Refusal, ours: bool, tx: Ledger
+        self, pending: Pending, performer: Performer, refusal: Refusal, is_awaited: bool, tx: Ledger
     ) -> None:
         effects.abandon(tx, pending, refusal)
-        performer.abandon(tx, pending, refusal, awaited=ours)
-        if not ours:  # Otherwise its caller is there to be told.
+        performer.abandon(tx, pending, refusal, awaited=is_awaited)
+        if not is_awaited:  # Otherwise its caller is there to be told.
             log.error("abandoned %s: %s", one_line(pending.effect.matter), refusal.name)
             self._tell(pending, "has given up", refusal, tx)
 

@@ -1,4 +1,8 @@
-"""What the daemon must do outside the store. Each is a row, stored with the commit that asks."""
+"""Effects: what the daemon must do outside the store, such as a launch or a push.
+
+A rule stores one as a row in its own transaction, so no crash can come between the two.
+`effect_runner` then carries it out, and a second row records the outcome.
+"""
 
 from typing import NamedTuple
 

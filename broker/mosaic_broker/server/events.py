@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from mosaic_broker.server import queries
-from mosaic_broker.server.callers import Actor, Human, Signature
+from mosaic_broker.server.callers import Actor, Human, Run, Signature
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema.errors import SignatureRefused
@@ -16,6 +16,11 @@ Input = Literal["answer", "instruction", "admin"]
 
 def record(tx: Ledger, actor: Actor, kind: str, subject: str | None, /, **body: Any) -> None:
     write(tx, kind, actor.business.id, actor.role, actor.run_id, subject, body)
+
+
+def of_run(tx: Ledger, run: Run, kind: str, body: dict[str, Any]) -> None:
+    """By the run and about it, also if its role is no longer configured."""
+    write(tx, kind, run.business, run.role, run.id, run.id, body)
 
 
 def human_input(
@@ -29,13 +34,20 @@ def human_input(
 
 
 def keep_signature(tx: Ledger, signed: Signature, subject: str | None) -> None:
-    if queries.is_spent(tx, signed.nonce):
+    require_unspent(tx, signed.nonce)
+    tx.append(
+        "signatures",
+        nonce=signed.nonce,
+        passkey=signed.passkey,
+        subject=subject,
+        statement=signed.statement,
+        assertion=msgspec.json.encode(signed.assertion).decode(),
+    )
+
+
+def require_unspent(tx: Ledger, nonce: str) -> None:
+    if queries.is_spent(tx, nonce):
         raise SignatureRefused("That signature has been used already. Sign again.")
-    texts = {
-        "statement": signed.statement,
-        "assertion": msgspec.json.encode(signed.assertion).decode(),
-    }
-    tx.append("signatures", nonce=signed.nonce, passkey=signed.passkey, subject=subject, **texts)
 
 
 def write(

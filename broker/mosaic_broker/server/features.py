@@ -13,7 +13,7 @@ import trio
 
 from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.host.waiting import first_of
-from mosaic_broker.server.broker import CONFIGURATION, LONGEST_SLEEP, Broker
+from mosaic_broker.server.broker import CONFIGURATION, Broker
 from mosaic_broker.server.callers import Holder, Human
 from mosaic_broker.server.effect_runner import Performer
 from mosaic_broker.server.effects import Effect
@@ -32,6 +32,8 @@ TimedRule = Callable[[Ledger, Config], float | None]
 Background = Callable[[Broker], Awaitable[None]]
 
 _BETWEEN_SECONDS, _RETRY_SECONDS = 0.2, 5.0
+#: trio's clock stands still while the machine is suspended, and a deadline's does not.
+_LONGEST_SLEEP = 60.0
 
 
 class Feature(NamedTuple):
@@ -68,7 +70,7 @@ def repeating(rule: TimedRule, *topics: str) -> Background:
                 wait = await broker.bus.submit(lambda tx: rule(tx, broker.config))
             except Refusal:
                 wait = _RETRY_SECONDS
-            await first_of(*changes, seconds=wait and min(wait + 0.001, LONGEST_SLEEP))
+            await first_of(*changes, seconds=wait and min(wait + 0.001, _LONGEST_SLEEP))
             await trio.sleep(_BETWEEN_SECONDS)
 
     return repeat

@@ -1,4 +1,4 @@
-"""Settles what the start of an id means, and cuts listings into pages."""
+"""What listings share: an id given by its start, a page of a reply, a time given as text."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime

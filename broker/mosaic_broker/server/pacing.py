@@ -54,7 +54,7 @@ class Allowance:
     def charge_time(self, seconds: float, size: int) -> None:
         """For one call: what its rules took, and how many bytes it moved."""
         if (excess := seconds + size * _SECONDS_PER_BYTE - _FREE_SECONDS) > 0:
-            self._time.level(_SHARE)
+            self._time.level(_SHARE)  # Drains it up to now.
             self._time.add(excess)
 
     def delay(self) -> float:

@@ -1,4 +1,4 @@
-"""The SQL that every subject needs."""
+"""The SQL that the server itself needs, or that every feature does."""
 
 from typing import Any
 

@@ -178,7 +178,7 @@ class Session:
 
     async def compute(self, job: Callable[..., Any], *arguments: object, gives: type[T]) -> T:
         """Runs `job` in a worker process. A run has one at a time, and so cannot take them all."""
-        async with self.live_run().working:
+        async with self.live_run().worker:
             return await self.broker.workers.run(job, arguments, gives)
 
     async def read_long(self, job: Callable[..., T], *arguments: object, gives: type[T]) -> T:

@@ -26,7 +26,7 @@ from mosaic_schema.wire import Answer, frame
 
 T = TypeVar("T")
 
-_AT_ONCE, _KEPT = 8, 2
+_MOST_BUSY, _MOST_IDLE = 8, 2
 _START_SECONDS = 30
 
 
@@ -35,7 +35,7 @@ class Workers:
 
     def __init__(self) -> None:
         self._idle: list[trio.Process] = []
-        self._room = trio.Semaphore(_AT_ONCE)
+        self._room = trio.Semaphore(_MOST_BUSY)
 
     async def run(
         self, job: Callable[..., Any], arguments: tuple[object, ...], gives: type[T]
@@ -47,7 +47,7 @@ class Workers:
                 with trio.move_on_after(limits.WORK_SECONDS):
                     answer = await _exchange(worker, pickle.dumps((job, arguments)))
             finally:
-                if answer and len(self._idle) < _KEPT:
+                if answer and len(self._idle) < _MOST_IDLE:
                     self._idle.append(worker)
                 else:
                     await _end(worker)
@@ -83,8 +83,8 @@ async def _exchange(worker: trio.Process, order: bytes) -> Answer | None:
         await worker.stdio.send_all(order)
         async for data in worker.stdio:
             frames.feed(bytes(data))
-            if (frame := frames.pop()) is not None:
-                return msgspec.json.decode(frame, type=Answer)
+            if (answer := frames.pop()) is not None:
+                return msgspec.json.decode(answer, type=Answer)
     return None
 
 
@@ -117,7 +117,7 @@ def _answer(job: Callable[..., Any], arguments: tuple[object, ...]) -> dict[str,
 def _serve() -> None:
     os.nice(10)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # It ends with the daemon's end of the pipe.
-    answer: dict[str, Any] = {}
+    answer: dict[str, Any] = {}  # The first, empty frame says that it has started.
     with suppress(EOFError, BrokenPipeError), open(1, "wb") as out:
         while True:
             out.write(frame(answer))

@@ -67,6 +67,7 @@ def account(
 def _rate(
     tx: Ledger, run: Run, seat: Seat, request: Account, costs: Sequence[float | None]
 ) -> float:
+    """The dollars for one token, by which the proxy estimates its next request."""
     uses = zip(request.uses, costs, strict=True)
     if rates := [(cost or 0) / max(use.size, 1) for use, cost in uses if use.source == "measured"]:
         return max(rates)

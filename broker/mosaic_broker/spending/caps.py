@@ -139,6 +139,7 @@ def _sizes(seat: Seat) -> dict[tuple[str, Unit], float]:
 
 
 def _name(tx: Ledger, cap: Cap) -> str:
+    """The subject of today's events about the cap."""
     name = f"{cap.business}/{cap.role}/{day_of(tx.time)}"
     return name if cap.unit == "tokens" else f"{name}/{cap.unit}"
 

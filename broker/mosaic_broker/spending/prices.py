@@ -34,7 +34,7 @@ async def of_uses(broker: Broker, run: Run, uses: list[Use]) -> list[float | Non
 
 
 async def of_turn(broker: Broker, run: Run, turn: Turn) -> float | None:
-    """For a run with no route. Its harness saw each request, so it knows better than the list."""
+    """For a run that the proxy does not meter. Its harness saw each request, so its cost counts."""
     tx, settings = broker.read(), usage.settings_of(broker.config, run)
     if queries.has_guard(tx, run.id, "metered") or queries.has_guard(tx, run.id, "subscription"):
         return None
@@ -53,7 +53,9 @@ def cost(settings: Settings, model: str | None, use: Use) -> float | None:
         total = (use.input_tokens - written) * price.input + written * for_writing
         total += use.cached_tokens * for_reading + use.output_tokens * price.output
         return round(total / 1e6, 9)
-    for name, provider in _lookups(settings, model) if model else ():
+    if not model:
+        return None
+    for name, provider in _lookups(settings, model):
         with suppress(LookupError, ValueError):
             return round(_listed(name, provider, use, written), 9) or None
     return None
@@ -69,7 +71,8 @@ def _lookups(settings: Settings, model: str) -> Iterator[tuple[str, dict[str, An
     if settings.model_base_url:
         yield model, {"provider_api_url": settings.model_base_url}
     named, slash, _ = (settings.model or "").partition("/")
-    if provider := named if slash else settings.execution_provider:
+    provider = named if slash else settings.execution_provider
+    if provider:
         yield model.removeprefix(f"{provider}/"), {"provider_id": provider}
     yield model.rpartition("/")[2], {}
     if "anthropic." in model:

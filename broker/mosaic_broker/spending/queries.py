@@ -27,15 +27,12 @@ def is_counted(tx: Ledger, id: str) -> bool:
 
 def tokens_on(tx: Ledger, business: str, day: str, role: str) -> int:
     """As a cap counts them. `role` may be `all`."""
+    rows, newest = "FROM usage WHERE business = ? AND day = ?", "ORDER BY seq DESC LIMIT 1"
     if role == EVERYONE:
-        query, bindings = (
-            "business_total FROM usage WHERE business = ? AND day = ?",
-            [business, day],
-        )
+        total = tx.value(f"SELECT business_total {rows} {newest}", (business, day))
     else:
-        query = "role_total FROM usage WHERE business = ? AND day = ? AND role = ?"
-        bindings = [business, day, role]
-    return int(tx.value(f"SELECT {query} ORDER BY seq DESC LIMIT 1", tuple(bindings)) or 0)
+        total = tx.value(f"SELECT role_total {rows} AND role = ? {newest}", (business, day, role))
+    return int(total or 0)
 
 
 def dollars_on(tx: Ledger, business: str, day: str) -> float:
@@ -97,7 +94,7 @@ def spent_by(tx: Ledger, key: str, businesses: list[str], since: str) -> dict[st
 
 
 def spent_by_day(tx: Ledger, businesses: list[str], since: str, zone: tzinfo) -> dict[str, Spent]:
-    """In every zone a day begins on a quarter of an hour."""
+    """Adds up quarters of an hour, since in every time zone a day begins on one."""
     days: dict[str, Spent] = {}
     for start, spent in spent_by(tx, "unixepoch(at) / 900 * 900", businesses, since).items():
         day = str(datetime.fromtimestamp(int(start), zone).date())
@@ -106,6 +103,7 @@ def spent_by_day(tx: Ledger, businesses: list[str], since: str, zone: tzinfo) ->
 
 
 def added(one: Spent, other: Spent) -> Spent:
+    """A cost stays None only if it is unknown in both."""
     pairs = zip(astuple(one), astuple(other), strict=True)
     return Spent(*(b if a is None else a + (b or 0) for a, b in pairs))
 

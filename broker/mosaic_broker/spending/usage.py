@@ -71,7 +71,7 @@ def use_of(tx: Ledger, settings: Settings, run: Run, turn: Turn) -> Use:
 
 
 def count_turn(tx: Ledger, config: Config, run: Run, turn: Turn, cost: float | None) -> None:
-    """The harness's own figures count only where no route has seen the requests."""
+    """The harness's own figures count only where the proxy has not seen the requests."""
     by, seat = seat_of(config, run)
     use = use_of(tx, settings_of(config, run), run, turn)
     if (use.tokens or cost) and not queries.has_guard(tx, run.id, "metered"):

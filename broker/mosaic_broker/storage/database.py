@@ -21,6 +21,7 @@ from mosaic_schema.errors import StoreRefused, TooCostly
 _SIDECARS = ("", "-wal", "-shm", "-journal")
 _BUSY_MILLISECONDS = 5000
 RESTORE = "Keep the file as evidence, run `busctl verify`, and restore a backup."
+#: The names of the columns that are unique in whichever table has them.
 _UNIQUE = ("seq", "sequence", "id", "event_id", "invitation", "nonce")
 # A string, a quoted name, a comment, a word, or any other sign.
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?(?:\*/|\Z)|\w+|\S""", re.DOTALL)
@@ -147,9 +148,12 @@ def trigger_digest(of: Schema) -> str:
 def check_schema(db: apsw.Connection, found: Schema, wanted: Schema) -> None:
     for key in sorted(found.keys() | wanted.keys()):
         if found.get(key) != wanted.get(key):
-            how = "is missing" if key not in found else "was changed"
-            how = "does not belong" if key not in wanted else how
-            raise StoreRefused(f"In {db.filename}, the {key[0]} {key[1]} {how}. {RESTORE}")
+            kind, name = key
+            if key not in wanted:
+                how = "does not belong"
+            else:
+                how = "was changed" if key in found else "is missing"
+            raise StoreRefused(f"In {db.filename}, the {kind} {name} {how}. {RESTORE}")
 
 
 def _bare(sql: str) -> str:

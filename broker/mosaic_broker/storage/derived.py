@@ -34,12 +34,12 @@ class Derived:
     def __init__(
         self, path: Path, bus: Path, schema: str, advance: str, *functions: Callable[..., Any]
     ) -> None:
-        self._functions = functions
-        self.path, self._bus, self._schema, self._advance = path, bus, schema, advance
+        self.path, self._bus = path, bus
+        self._schema, self._advance, self._functions = schema, advance, functions
         self._version = zlib.crc32(schema.encode()) >> 1
         self.lock = threading.Lock()
         self.seq = 0
-        #: What was read while this rose may have come from an index that was still empty.
+        #: If this changes during a read, the read may have seen an index that was still empty.
         self.rebuilds = 0
 
     def open(self, ledger: Ledger, *, examine: bool) -> None:

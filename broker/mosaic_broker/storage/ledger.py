@@ -37,8 +37,9 @@ class Ledger(Store):
         seq, hash, at = max(ends, default=(0, self.head.hash, self.now))
         self.head = Head(seq, hash)
         #: Each time that the clock went back: the last row before, and the time that it had shown.
-        found = self.rows("SELECT seq - 1, value FROM meta WHERE key = ?", (_CLOCK,))
-        self._peaks: list[tuple[int, str]] = found
+        self._peaks: list[tuple[int, str]] = self.rows(
+            "SELECT seq - 1, value FROM meta WHERE key = ?", (_CLOCK,)
+        )
         self.time = epoch(at)
         self.begin_turn()
 
@@ -132,7 +133,7 @@ class Ledger(Store):
 
 
 def check(db: apsw.Connection) -> int:
-    """Returns its format."""
+    """Refuses a file whose schema is not the one that its format has. Returns that format."""
     number = migrations.BUS.number_of(db)
     database.check_schema(db, database.schema(db), migrations.BUS.schema(number))
     wanted = {("meta row", key): value for key, value in _marks(number).items()}

@@ -27,48 +27,50 @@ SORT = """CASE
     WHEN m.class = 'BLOCKED' THEN iif(m.from_role = 'bus', 'notice', 'blocked')
     WHEN m.class IN ('REQUEST', 'ASSIGNMENT', 'REVIEW-REQUEST', 'DECISION') THEN 'request'
     ELSE iif(m.from_role = 'bus', 'news', 'claim') END"""
-_NEW = "seq > :after AND {0}.seq <= :until"
+
+#: After a `seq`: that its row is among those to take in.
+_IS_NEW = "BETWEEN :after + 1 AND :until"
 _READS = f"""
     FROM bus.deliveries d CROSS JOIN bus.messages m ON m.seq = d.message
-    WHERE d.{_NEW.format("d")} AND d.op = 'read'
+    WHERE d.seq {_IS_NEW} AND d.op = 'read'
 """
 _ADVANCE = f"""
     INSERT INTO unread
-    SELECT business, to_role, seq, from_role, {SORT} FROM bus.messages m WHERE m.{_NEW.format("m")};
+    SELECT business, to_role, seq, from_role, {SORT} FROM bus.messages m WHERE m.seq {_IS_NEW};
     DELETE FROM unread WHERE (business, role, seq) IN (
         SELECT m.business, m.to_role, m.seq {_READS});
 
     INSERT INTO unread_counts SELECT business, to_role, sort, sum(change) FROM (
         SELECT business, to_role, {SORT} AS sort, 1 AS change
-        FROM bus.messages m WHERE m.{_NEW.format("m")}
+        FROM bus.messages m WHERE m.seq {_IS_NEW}
         UNION ALL SELECT m.business, m.to_role, {SORT}, -1 {_READS}
     ) GROUP BY 1, 2, 3 ON CONFLICT DO UPDATE SET count = count + excluded.count;
 
-    INSERT INTO open_decisions SELECT seq FROM bus.decisions d WHERE d.{_NEW.format("d")};
+    INSERT INTO open_decisions SELECT seq FROM bus.decisions d WHERE d.seq {_IS_NEW};
     DELETE FROM open_decisions WHERE seq IN (
         SELECT d.seq FROM bus.decision_events e CROSS JOIN bus.decisions d ON d.id = e.decision
-        WHERE e.{_NEW.format("e")} AND e.op != 'seen');
+        WHERE e.seq {_IS_NEW} AND e.op != 'seen');
 
-    INSERT INTO live_runs SELECT seq FROM bus.runs r WHERE r.{_NEW.format("r")};
+    INSERT INTO live_runs SELECT seq FROM bus.runs r WHERE r.seq {_IS_NEW};
     DELETE FROM live_runs WHERE seq IN (
         SELECT r.seq FROM bus.events e CROSS JOIN bus.runs r ON r.id = e.subject
-        WHERE e.{_NEW.format("e")} AND +e.kind = 'session.ended');
+        WHERE e.seq {_IS_NEW} AND +e.kind = 'session.ended');
 
-    INSERT INTO open_effects SELECT seq FROM bus.effects f WHERE f.{_NEW.format("f")};
+    INSERT INTO open_effects SELECT seq FROM bus.effects f WHERE f.seq {_IS_NEW};
     DELETE FROM open_effects WHERE seq IN (
-        SELECT effect FROM bus.effect_outcomes o WHERE o.{_NEW.format("o")});
+        SELECT effect FROM bus.effect_outcomes o WHERE o.seq {_IS_NEW});
 
-    REPLACE INTO open_landings SELECT business, ref FROM bus.landings l WHERE l.{_NEW.format("l")};
+    REPLACE INTO open_landings SELECT business, ref FROM bus.landings l WHERE l.seq {_IS_NEW};
     DELETE FROM open_landings WHERE (
         SELECT stage FROM bus.landings l WHERE l.seq <= :until
             AND (l.business, l.ref) = (open_landings.business, open_landings.ref)
         ORDER BY l.seq DESC LIMIT 1) IN ('landed', 'undone', 'returned');
 
     REPLACE INTO reserved SELECT run, glob, seq FROM bus.reservations v
-    WHERE v.{_NEW.format("v")} ORDER BY seq;
+    WHERE v.seq {_IS_NEW} ORDER BY seq;
     DELETE FROM reserved WHERE (run, glob, seq) IN (
         SELECT run, glob, seq FROM bus.reservations v
-        WHERE v.{_NEW.format("v")} AND op = 'released');
+        WHERE v.seq {_IS_NEW} AND op = 'released');
 """
 
 

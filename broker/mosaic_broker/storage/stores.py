@@ -76,14 +76,15 @@ def open_stores(
             database.refuse_aliases(path)
             stack.enter_context(sole_owner(path.parent))
 
-        def back_up(name: str) -> None:
+        def before_upgrade(name: str) -> None:
             back_up_before_upgrade(bus, reports, data_root / "backups" / name)
 
-        ledger = stack.enter_context(closing(Ledger.open(bus, vfs=vfs, before_upgrade=back_up)))
+        ledger = Ledger.open(bus, vfs=vfs, before_upgrade=before_upgrade)
+        stack.callback(ledger.close)
         root = "." if runtime_root == data_root else str(runtime_root)
         query = "SELECT 1 FROM meta WHERE key = ? AND value = ?"
         known = bool(ledger.value(query, (RUNTIME_ROOT, root))) and not adopt
-        store = ReportStore.open(reports, known=known, vfs=vfs, before_upgrade=back_up)
+        store = ReportStore.open(reports, known=known, vfs=vfs, before_upgrade=before_upgrade)
         stack.callback(store.close)
         index = pending.pending_index(bus)
         words = search.search_index(bus)
@@ -93,9 +94,10 @@ def open_stores(
             latest = str(migrations.REPORTS.latest)
             if (ledger.recall(_REPORTS_FORMAT) or "1") != latest:
                 ledger.append("meta", key=_REPORTS_FORMAT, value=latest)
-            for derived in (index, words):
-                derived.open(ledger, examine=derived is index)  # The other is too large for now.
-                stack.callback(derived.close)
+            index.open(ledger, examine=True)
+            stack.callback(index.close)
+            words.open(ledger, examine=False)  # It is large, and is examined in the background.
+            stack.callback(words.close)
             with suppress(apsw.FullError):  # Queries stay right without it, so reads can go on.
                 index.advance(ledger.head)
             pending.attach(ledger.db)

@@ -41,8 +41,12 @@ class Finding(Struct, rename="camel"):
     first_bad_row: BadRow | None = None
     #: Derived files beside it. They are no part of the record, and the daemon rebuilds them.
     damaged_indexes: list[str] = field(default_factory=list)
-    #: How many hold. Whoever checks them fills this in.
+    #: How many signatures are valid. The caller fills it in, from `passkeys.audit`.
     signatures: int = 0
+
+    def add_refusal(self, refusal: StoreRefused) -> None:
+        """Without its advice, which is to run this very check."""
+        self.problems.append(refusal.message.removesuffix(database.RESTORE).strip())
 
     def blame(self, seq: int, table: str | None, what: str) -> None:
         self.first_bad_row = BadRow(seq, table)
@@ -96,7 +100,7 @@ def _ask(bus: Path, query: str, binding: str) -> list[Any]:
     return []
 
 
-def _examine(path: Path, kind: _Kind, anchors: list[Head], advance: Advance) -> Finding:
+def _examine(path: Path, kind: _Kind, checkpoints: list[Head], advance: Advance) -> Finding:
     finding = Finding(str(path))
     try:
         # One transaction, so that a daemon that goes on writing changes nothing under us.
@@ -105,20 +109,20 @@ def _examine(path: Path, kind: _Kind, anchors: list[Head], advance: Advance) -> 
             try:
                 kind.check_schema(db)
             except StoreRefused as refusal:  # Go on: the chain may say what was done meanwhile.
-                finding.problems.append(refusal.message.removesuffix(database.RESTORE).strip())
-            _walk(finding, *kind.rows(db), anchors, advance)
+                finding.add_refusal(refusal)
+            _walk(finding, *kind.rows(db), checkpoints, advance)
             if (damage := db.execute("PRAGMA integrity_check(1)").get) != "ok":
                 finding.problems.append(f"SQLite finds the file damaged: {damage}.")
     except StoreRefused as refusal:
-        finding.problems.append(refusal.message.removesuffix(database.RESTORE).strip())
+        finding.add_refusal(refusal)
     return finding
 
 
 def _walk(
-    finding: Finding, last: int, rows: Iterator[Row], anchors: list[Head], advance: Advance
+    finding: Finding, last: int, rows: Iterator[Row], checkpoints: list[Head], advance: Advance
 ) -> None:
     head = Head()
-    wanted = {anchor.seq for anchor in anchors}
+    wanted = {each.seq for each in checkpoints}
     for seq, table, values, hash in rows:
         if hash is None or seq <= head.seq:
             return finding.blame(seq, table, "was inserted")
@@ -129,7 +133,7 @@ def _walk(
                 return finding.blame(head.seq + 1, None, f"was removed, or row {seq} inserted")
             return finding.blame(seq, table, "was edited, inserted or moved")
         head = Head(seq, hash)
-        if seq in wanted and any(anchor.seq == seq and anchor != head for anchor in anchors):
+        if seq in wanted and any(each.seq == seq and each != head for each in checkpoints):
             what = "differs from the checkpoint: it or one before it was rewritten"
             return finding.blame(seq, table, what)
         finding.rows += 1

@@ -27,6 +27,7 @@ from mosaic_schema import __version__
 from mosaic_schema.errors import InvalidConfiguration
 
 _SECONDS, _TRIES = 20, 5
+#: Discord's error codes for a user to whom the bot may not write.
 _UNREACHABLE = (50007, 50278)
 _BAD_TOKEN = "Discord refused the bot's token"
 trust = cache(ssl.create_default_context)
@@ -34,13 +35,18 @@ trust = cache(ssl.create_default_context)
 log = logging.getLogger(__name__)
 
 _DISPATCH, _HEARTBEAT, _IDENTIFY, _RESUME, _RECONNECT, _INVALID, _ACK = 0, 1, 2, 6, 7, 9, 11
+#: Codes with which the Gateway closes.
 _FATAL, _NEW_SESSION = {4004, *range(4010, 4015)}, {4003, 4007, 4009}
 #: Closing with 1000 would destroy the session.
 _KEEP_SESSION = 4000
 #: At 1,000 logins in a day Discord resets the token, so this many are never touched.
 _SPARE_LOGINS = 100
 _RESUME_TRIES = 5
-_FIRST_PAUSE, _LOGIN_PAUSE, _LONGEST_PAUSE, _STABLE_SECONDS, _HELLO_SECONDS = 0.5, 5, 900, 60, 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 900
+_LOGIN_PAUSE = 5
+#: After a connection that has lasted this long, the back-off starts again.
+_STABLE_SECONDS = 60
+_HELLO_SECONDS = 30
 
 
 class Failed(Undelivered):
@@ -93,7 +99,10 @@ class Rest:
         raise Failed(words, reply.status_code)
 
     async def respond(self, click: dict[str, Any], refusal: str | None) -> None:
-        """Waits for no limit, since Discord allows three seconds. A replayed click is too old."""
+        """Acknowledges a click, or shows the refusal to whoever clicked.
+
+        Discord allows three seconds for that, so it waits for no rate limit, and may be too late.
+        """
         private = {"content": refusal, "flags": 64, "allowed_mentions": {"parse": ()}}
         body = {"type": 4, "data": private} if refusal else {"type": 6}
         path = f"/interactions/{click['id']}/{click['token']}/callback"

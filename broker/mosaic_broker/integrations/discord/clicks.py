@@ -32,7 +32,7 @@ async def listen(resolve: Resolver, broker: Broker, name: str, rest: Rest) -> No
         why = failure.words
     body = f"No click in Discord can arrive: {why}. Mend the credential `discord`, and reload."
     business = broker.config.even_if_removed(name)
-    key = f"discord/{name}"
+    key = f"discord/{name}"  # With the date, so that the human is told once a day.
     await broker.insist(lambda tx: delivery.alert(tx, business, f"{key}/{tx.now[:10]}", body))
 
 
@@ -73,10 +73,10 @@ def _resolve(resolve: Resolver, tx: Ledger, human: Human, id: str, number: str) 
     if human.origin["user"] != str(business.settings.discord_user_id):
         raise NotPermitted("This decision is not yours to answer.")
     option = {str(n): each for n, each in enumerate(decision.options)}.get(number)
-    offered = option and (messages.fits(decision) or not option.approves)
-    why_not = messages.why_not_here(tx, business, decision)
-    if why_not or not (option and offered):
-        raise NotPermitted(f"{why_not or 'That answer is not offered here.'} Use `busctl open`.")
+    if why_not := messages.why_not_here(tx, business, decision):
+        raise NotPermitted(f"{why_not} Use `busctl open`.")
+    if not option or (option.approves and not messages.fits(decision)):
+        raise NotPermitted("That answer is not offered here. Use `busctl open`.")
     resolve(tx, human, Resolve(id, option.key))
 
 

@@ -8,17 +8,17 @@ from mosaic_broker.config.model import Business
 from mosaic_broker.config.variables import QUESTION
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.decisions import routing
-from mosaic_broker.integrations.channels import HEADINGS, Arrived, Channel, plain
+from mosaic_broker.integrations.channels import HEADINGS, Arrived, Channel, body_of, plain
 from mosaic_broker.integrations.discord.api import Failed, Rest
 from mosaic_broker.mail import queries as mail_queries
 from mosaic_broker.passkeys import queries as passkey_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.pending import Sort
-from mosaic_client import rendering, times
+from mosaic_client import rendering
 from mosaic_schema.decisions import Decision, Option
 from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.mail import Message
-from mosaic_schema.wire import BUS, HUMAN
+from mosaic_schema.wire import HUMAN
 
 Body = dict[str, Any]
 
@@ -59,8 +59,7 @@ class DirectMessage(Channel):
 def letter(message: Message, sort: Sort, desk: str | None) -> Body:
     way = f"<{desk}/mail/{message.id}>" if desk else f"`busctl show {short(message.id)}`"
     heading = f"**{HEADINGS[sort]}** from `{message.from_role}` in `{message.business}`"
-    words = times.within(message.body) if message.from_role == BUS else message.body
-    return _body([heading, _block(words, _ROOM), way], [])
+    return _body([heading, _block(body_of(message), _ROOM), way], [])
 
 
 def decision(found: Decision, why_not: str | None, desk: str | None) -> Body:
@@ -96,9 +95,8 @@ def _label(found: Decision, option: Option) -> str:
     """The key of an action's option is the bus's own word. Any other key may say nothing."""
     if found.action:
         return option.key
-    text = plain(one_line(option.text)).encode("utf-16-le")
-    shown = text[: 2 * _LABEL].decode("utf-16-le", "ignore")
-    return f"{found.options.index(option) + 1}. {shown}{'…' if text[2 * _LABEL :] else ''}"
+    text = plain(one_line(option.text))
+    return f"{found.options.index(option) + 1}. {_shortened(text, _LABEL)}"
 
 
 def _ending(found: Decision) -> str:
@@ -122,9 +120,13 @@ def _target(found: Decision) -> str:
 
 
 def _block(text: str, room: int) -> str:
-    whole = plain(inert(text[: 2 * room]))
-    shown = whole.encode("utf-16-le")[: 2 * room].decode("utf-16-le", "ignore")
-    return f"```\n{shown}{'' if shown == whole else '…'}\n```"
+    return f"```\n{_shortened(plain(inert(text[: 2 * room])), room)}\n```"
+
+
+def _shortened(text: str, size: int) -> str:
+    """Discord counts a text in UTF-16 units."""
+    shown = text.encode("utf-16-le")[: 2 * size].decode("utf-16-le", "ignore")
+    return text if shown == text else f"{shown}…"
 
 
 def _size(text: str) -> int:
