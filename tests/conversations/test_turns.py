@@ -16,6 +16,7 @@ from mosaic_schema.activity import Conversation, Failure
 from mosaic_schema.hooks import Nudge
 from mosaic_schema.mail import Instruct
 from mosaic_schema.requirements import AddRequirement, AmendRequirement
+from mosaic_schema.runs import Launch
 
 CART, TILL = "local:shop/1", "local:shop/2"
 _ids = itertools.count()
@@ -237,3 +238,16 @@ def test_an_amendment_before_the_start_comes_whole_and_only_in_its_tasks_turn(ba
     finish(bare, "Hello.")
     notice(bare, "Yours.", "ASSIGNMENT", task_ref=CART)
     assert spec in begin(bare).mail
+
+
+def test_a_failed_turn_in_t3_is_repeated_although_another_role_there_was_removed(bare):
+    for role in ("reviewer", "coder"):
+        launch = Launch(role, "digest", "/", "/", False, "t3")
+        supervisor = lifecycle.Supervisor("", 0, 0)
+        bare._runs[role] = lifecycle.launch(bare.tx, bare.human, launch, supervisor, {})
+        turns.fail(bare.tx, bare.holder(role), Failure(bare.time, "overloaded"), progressed=False)
+    bare.wait(1000)
+    config = bare.human.config
+    del config.business("acme").project("shop").seats["reviewer"]
+    wakes.give_again(bare.tx, config)
+    assert bodies(bare) == [wakes.AGAIN]
