@@ -81,12 +81,11 @@ def offered(tx: Ledger, business: str, ref: str, candidate: str) -> set[str]:
 
 
 def failing_commit(tx: Ledger, business: str, project: str) -> Any:
-    """The one at which the branch was found to fail by itself, unless it has passed or moved since."""
+    """Where the branch was found to fail by itself, unless it has passed or moved since."""
     return tx.value(
         "SELECT iif(kind = 'branch.failed', body ->> 'commit', NULL) FROM events "
-        "WHERE subject = ? AND business = ? AND kind IN ('branch.failed', 'branch.passed', "
-        "'branch.moved') "
-        "ORDER BY seq DESC LIMIT 1",
+        "WHERE subject = ? AND business = ? "
+        "AND kind IN ('branch.failed', 'branch.passed', 'branch.moved') ORDER BY seq DESC LIMIT 1",
         (project, business),
     )
 
