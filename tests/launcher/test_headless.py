@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mosaic_broker.launcher import transcript
 from mosaic_broker.launcher.harnesses import interface
-from mosaic_broker.launcher.headless import lines
+from mosaic_broker.launcher.json_lines import lines
 
 
 @settings(deadline=None, max_examples=40)

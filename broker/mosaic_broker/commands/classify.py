@@ -7,7 +7,7 @@ from mosaic_broker.commands import programs, pushes
 from mosaic_broker.commands.programs import Finding, Surroundings
 from mosaic_broker.commands.words import as_target, digest, spellings, unquoted
 
-_FINDINGS = 100
+_MOST_FINDINGS = 100
 
 
 def suspects(command: str, own: Mapping[str, list[str]]) -> dict[str, str]:
@@ -54,7 +54,8 @@ def unreadable(command: str, where: Surroundings) -> list[Finding]:
 
 def _findings(command: str, where: Surroundings) -> list[Finding]:
     # Imported here, so that only a worker loads the parser, which is written in C and can crash.
-    from mosaic_broker.commands.shell import Unreadable, calls_in
+    from mosaic_broker.commands.parsing import Unreadable
+    from mosaic_broker.commands.shell import calls_in
 
     own = [
         (action, call)
@@ -72,6 +73,6 @@ def _findings(command: str, where: Surroundings) -> list[Finding]:
             key = (finding.action, as_target(finding.target))
             # One approval must not cover the same thing done twice.
             alone[key] = key in alone or finding.alone
-        if len(alone) > _FINDINGS:
+        if len(alone) > _MOST_FINDINGS:
             raise Unreadable
-    return [Finding(*key, value) for key, value in alone.items()]
+    return [Finding(action, target, is_alone) for (action, target), is_alone in alone.items()]

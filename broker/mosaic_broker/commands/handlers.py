@@ -19,7 +19,7 @@ from mosaic_client.git_remote import ADDRESS
 from mosaic_schema.errors import TooCostly
 
 _SHORT_COMMAND = 4096
-_REMEMBERED_SECONDS = 600
+_CACHE_SECONDS = 600
 
 
 async def check(session: Session, command: str) -> None:
@@ -82,11 +82,12 @@ async def _git_settings(caller: Holder, checkout: Checkout | None) -> dict[str, 
 
 
 def _checkout_of(root: Path) -> Checkout | None:
+    """Cached until its settings change, and for ten minutes at most."""
     file = root / ".git" / "config"
     changed = file.stat().st_mtime_ns if file.is_file() else 0
-    return _remembered_checkout(root, (changed, time.time() // _REMEMBERED_SECONDS))
+    return _cached_checkout(root, (changed, time.time() // _CACHE_SECONDS))
 
 
 @lru_cache
-def _remembered_checkout(root: Path, _edition: object) -> Checkout | None:
+def _cached_checkout(root: Path, _cache_key: object) -> Checkout | None:
     return Checkout.of(root)

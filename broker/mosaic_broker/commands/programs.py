@@ -1,4 +1,8 @@
-"""The programs that deploy, publish or write to a forge, and which action a call of one takes."""
+"""The programs that deploy, publish or write to a forge, and which action a call of one takes.
+
+`PROGRAMS` gives each one's options, and the function that judges a call of it. `judge` looks a call
+up there, and describes it as a *target*: the exact text to which an approval is bound.
+"""
 
 import os
 import re
@@ -8,7 +12,6 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from mosaic_broker.commands.words import (
-    INTERPRETERS,
     Call,
     Options,
     digest,
@@ -18,6 +21,7 @@ from mosaic_broker.commands.words import (
     unquoted,
     without_secrets,
 )
+from mosaic_broker.commands.wrappers import INTERPRETERS
 from mosaic_broker.repositories.remotes import forge_of
 
 MERGE, MINT, DEPLOY = "git.merge.protected", "credential.mint", "deploy"
@@ -149,6 +153,7 @@ class Program(NamedTuple):
     judge: Callable[["Program", Options, Call, Surroundings], str | None]
     #: What is assumed of it when a command cannot be read.
     fallback: str
+    #: Its options that take a value.
     valued: frozenset[str]
     #: Short options that carry a credential.
     secret: frozenset[str] = frozenset()
@@ -156,9 +161,11 @@ class Program(NamedTuple):
     verbs: tuple[str, ...] = ()
 
 
-def _endpoint(texts: list[str]) -> str:
-    found = (a for pattern, a in _ENDPOINTS if any(re.search(pattern, text) for text in texts))
-    return next(found, MESSAGE)
+def _endpoint_action(texts: list[str]) -> str:
+    for pattern, action in _ENDPOINTS:
+        if any(re.search(pattern, text) for text in texts):
+            return action
+    return MESSAGE
 
 
 def _api_write(method: str, paths: list[str], bodies: list[str]) -> str | None:
@@ -167,8 +174,10 @@ def _api_write(method: str, paths: list[str], bodies: list[str]) -> str | None:
     if any(path.endswith("graphql") for path in paths):
         text = " ".join(bodies)
         reads = known(text) and "{" in text and not re.search(r"mutation|query=@", text)
-        return None if reads else _endpoint([text[:4096]])
-    return _endpoint([unquote(path.partition("?")[0][:4096].replace("%2F", "-")) for path in paths])
+        return None if reads else _endpoint_action([text[:4096]])
+    return _endpoint_action(
+        [unquote(path.partition("?")[0][:4096].replace("%2F", "-")) for path in paths]
+    )
 
 
 def _forge_client(_: Program, options: Options, call: Call, where: Surroundings) -> str | None:
@@ -224,7 +233,9 @@ def _httpie(_: Program, options: Options, call: Call, where: Surroundings) -> st
     words = options.operands
     if not words or options.has("--offline"):
         return None
-    method, words = (words[0], words[1:]) if words[0].isalpha() else ("", words)
+    method = ""
+    if words[0].isalpha():
+        method, *words = words
     bodies = [item for item in words[1:] if re.match(r"[^:=@]*(:=|=(?!=)|@)", item)]
     sends = bodies or options.has("--raw") or call.stdin is not None
     return _to_forge(method or ("POST" if sends else "GET"), words[:1], bodies, where)
@@ -349,7 +360,7 @@ def judge(call: Call, where: Surroundings) -> list[Finding]:
 
 def judge_own(call: Call, own: list[tuple[str, Call]]) -> list[Finding]:
     """For `gating.commands`: each action with a command that takes it."""
-    actions = dict.fromkeys(action for action, prefix in own if _fits(call, prefix))
+    actions = dict.fromkeys(action for action, prefix in own if _has_prefix(call, prefix))
     return [Finding(action, target_of(call), not known(*call.arguments)) for action in actions]
 
 
@@ -359,10 +370,11 @@ def target_of(call: Call, valued: Collection[str] = ()) -> str:
     return _target(plain, read_options(call.arguments, valued), call, DEPLOY)
 
 
-def _fits(call: Call, prefix: Call) -> bool:
+def _has_prefix(call: Call, prefix: Call) -> bool:
     """The same program, with the prefix's words in their order and any others between."""
-    (program, given), (wanted, words) = _as_script(call), _as_script(prefix)
-    rest = iter(given)
+    program, given = _as_script(call)
+    wanted, words = _as_script(prefix)
+    rest = iter(given)  # Each `in` goes on from where the last one stopped.
     return program == wanted and all(word in rest for word in words)
 
 
@@ -386,13 +398,12 @@ def _target(program: Program, options: Options, call: Call, action: str) -> str:
         else:
             flags.append(f"{name} <{digest(value)}>" if value else name)
     operands = []
-    # `variable set NAME VALUE` has its secret among the operands.
-    limit = (
-        3 if action in (MINT, POLICY) and program.judge is _forge_client else len(call.arguments)
-    )
+    limit = len(call.arguments)
+    if action in (MINT, POLICY) and program.judge is _forge_client:
+        limit = 3  # `variable set NAME VALUE` has its secret among the operands.
     for index, word in enumerate(w for w in options.operands if w not in dropped):
         if program is _HTTPIE and index and re.match(r"[\w-]+:(?![=/]|\d+/)", word):
-            continue
+            continue  # A header, which may hold a credential.
         free = index >= limit or re.search(r"[\s=]", word.partition("?")[0])
         operands.append(f"<{digest(word)}>" if free else _quoted(word))
     fed = [f"< <{digest(call.stdin)}>"] if call.stdin else []

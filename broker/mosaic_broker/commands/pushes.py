@@ -63,7 +63,7 @@ class Remotes:
         options = read_options(git.operands, _VALUED, longs=_LONGS)
         words = options.operands
         verb = next((v for v in (*_BY_REMOTE, *_DIRECT) if words[: len(v)] == v), None)
-        if verb is None or git.has("-h", "--help") or _is_rehearsal(options):
+        if verb is None or git.has("-h", "--help") or _is_dry_run(options):
             return []
         operands = words[len(verb) :]
         if verb in _DIRECT:
@@ -74,7 +74,8 @@ class Remotes:
             operands = operands[1:]
         remote = operands[0] if operands else options.last("--repo") or self._default(settings)
         if is_git_output(remote):  # As in `$(git remote)`, which could be any of them.
-            every = {key[7:].rpartition(".")[0] for key in settings if key.startswith("remote.")}
+            keys = (key.removeprefix("remote.") for key in settings if key.startswith("remote."))
+            every = {key.rpartition(".")[0] for key in keys}
             is_safe = not any(self._addresses(name, settings) for name in every - {""})
             return [] if is_safe else [remote]
         return self._addresses(remote, settings)
@@ -91,11 +92,11 @@ class Remotes:
         own: dict[str, list[str]] = {}
         for entry in git.values("-c"):
             key, _, value = entry.partition("=")
-            key = _name(key)
+            key = _canonical_key(key)
             own.setdefault(key, list(self._settings.get(key, []))).append(value)
         for entry in git.values("--config-env"):
             key, _, variable = entry.partition("=")
-            own[_name(key)] = [unknown(variable)]
+            own[_canonical_key(key)] = [unknown(variable)]
         return ChainMap(own, self._settings)
 
     def _default(self, settings: Mapping[str, list[str]]) -> str:
@@ -116,7 +117,7 @@ class Remotes:
                     self._settings[f"remote.{new}.{name}"] = moved
                 return
             case ["config", "set", key, value] | ["config", key, value]:
-                key = _name(key)
+                key = _canonical_key(key)
             case _:
                 return
         if not options.has("--delete", "--unset", "--get"):
@@ -141,12 +142,12 @@ def _as_git(call: Call) -> Options:
     return read_options(call.arguments if call.program == "git" else [], _GLOBAL_VALUED, stop=True)
 
 
-def _is_rehearsal(options: Options) -> bool:
+def _is_dry_run(options: Options) -> bool:
     dry = options.has("-n", "--dry-run") and not options.has("--no-dry-run")
     return dry or options.has("-h", "--help")
 
 
-def _name(key: str) -> str:
+def _canonical_key(key: str) -> str:
     """Git ignores case in a setting's name, except in its middle."""
     section, _, rest = key.partition(".")
     middle, dot, name = rest.rpartition(".")

@@ -9,22 +9,15 @@ budget of processor time, and a script that overruns it is `Unreadable`.
 
 import os
 import re
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser, Point, Query, QueryCursor
+from tree_sitter import Node
 
+from mosaic_broker.commands.parsing import Budget, Unreadable, parse
 from mosaic_broker.commands.programs import mentioned
 from mosaic_broker.commands.words import (
-    ASSIGNMENT,
     GIT_OUTPUT,
-    RUNNERS,
-    SHELL_VALUED,
-    SHELLS,
-    WRAPPERS,
     Call,
     c_string,
     digest,
@@ -34,122 +27,18 @@ from mosaic_broker.commands.words import (
     unescape,
     unknown,
 )
-
-_BASH = Language(tree_sitter_bash.language())
-_SECONDS = 2
-_CHUNK = 256
-_HEREDOCS_ON_A_LINE = 8
-# The grammar splits a word at a continuation, where bash joins it.
-_CONTINUATION = re.compile(r"(?<=[^\s\\])(?:\\\n)+(?=\S)")
-# Recovering from an error at the end of a long pipeline is quadratic, and reads no more input,
-# so the deadline cannot interrupt it.
-_PIPES = 400
-_PIPE = re.compile(rb"(?<!\|)\|(?!\|)")
-_DATA = ("heredoc_body", "heredoc_content", "string_content", "raw_string", "comment")
-_WORD_LISTS = Query(_BASH, "[(command) (file_redirect) (declaration_command)] @words")
-# The grammar loses a pipe that follows a heredoc's start and then a redirection.
-_HEREDOC_FIRST = re.compile(rb"""((?<!<)<<-? ?['"]?\w+['"]?)((?: +[\d&]?>>?&? ?[\w./-]+)+)""")
-_LINE_END = re.compile(rb"(?<!\\)\n")
+from mosaic_broker.commands.wrappers import RUNNERS, SHELL_VALUED, SHELLS, WRAPPERS
 
 _DEPTH = 48
 _VALUE_LENGTH = 512 * 1024
 _VARIABLE = re.compile(r"\$(?:(\w+|@)|\{(\w+|@)\})")
-_PATTERN = re.compile(r"\{[^{},]*,[^{}]*\}")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_BRACE_EXPANSION = re.compile(r"\{[^{},]*,[^{}]*\}")
 _HEREDOC_PART = re.compile(r"\\.|`[^`]*`|\$\(|\$\w+|\$\{\w+\}", re.DOTALL)
 _SUBSTITUTIONS = names("command_substitution process_substitution")
 _REDIRECTS = names("file_redirect heredoc_redirect herestring_redirect")
 _BRANCHES = names("case_item elif_clause else_clause")
 _ASSIGNERS = names("read mapfile readarray getopts")
-
-
-class Unreadable(Exception):
-    """The text is not bash that can be followed, or following it would take too long."""
-
-
-class Budget:
-    """The processor time that following one command may take."""
-
-    def __init__(self) -> None:
-        self._end = time.thread_time() + _SECONDS
-
-    def spent(self) -> bool:
-        return time.thread_time() > self._end
-
-    def check(self) -> None:
-        if self.spent():
-            raise Unreadable
-
-
-def parse(text: str, budget: Budget) -> tuple[Node, bytes]:
-    """The tree and the bytes it indexes. Raises Unreadable."""
-    lines = text.split("\n")
-    # The grammar keeps pending heredocs in a buffer of fixed size.
-    if any(line.count("<<") > _HEREDOCS_ON_A_LINE for line in lines):
-        raise Unreadable
-    source = _mended(lines).encode(errors="replace") + b"\n"
-    _limit_pipes(source, budget)
-    root = _tree(source, budget)
-    if root.has_error and _HEREDOC_FIRST.search(source):
-        source = _HEREDOC_FIRST.sub(rb"\2 \1", source)
-        root = _tree(source, budget)
-    while len(lines) > 1 and not root.has_error and (ends := _missed_ends(root, source)):
-        spans = zip([0, *ends], [*ends, len(source)], strict=True)
-        source = b";".join(source[start:end] for start, end in spans)
-        root = _tree(source, budget)
-    if root.has_error:
-        raise Unreadable
-    return root, source
-
-
-def _tree(source: bytes, budget: Budget) -> Node:
-    def read(offset: int, _: Point) -> bytes:
-        return b"" if budget.spent() else source[offset : offset + _CHUNK]
-
-    parser = Parser(_BASH)
-    tree = parser.parse(source) if len(source) <= _CHUNK else parser.parse(read)
-    budget.check()
-    return tree.root_node
-
-
-def _limit_pipes(source: bytes, budget: Budget) -> None:
-    """Tells pipes from the bars of a table by parsing once with letters in their place."""
-    bars = [match.start() for match in _PIPE.finditer(source)]
-    if len(bars) <= _PIPES:
-        return
-    root = _tree(_PIPE.sub(b"_", source), budget)
-    pipes = 0
-    for at in bars:
-        budget.check()
-        node = root.descendant_for_byte_range(at, at + 1)
-        pipes += node is None or node.type not in _DATA
-        if pipes > _PIPES:
-            raise Unreadable
-
-
-def _missed_ends(root: Node, source: bytes) -> list[int]:
-    """Where the grammar ran a command on into the next line, as it can after a long pipeline."""
-    ends = set()
-    for node in QueryCursor(_WORD_LISTS).captures(root).get("words", []):
-        parts = [child for child in node.children if child.type != "comment"]
-        for left, right in pairwise(parts):
-            gap = source[left.end_byte : right.start_byte + 1]
-            if _LINE_END.search(gap) or b"#" in gap[:-1]:
-                ends.add(left.end_byte)
-    return sorted(ends)
-
-
-def _mended(lines: list[str]) -> str:
-    """The same script, without the spellings that the grammar reads differently from bash."""
-    mended = []
-    for previous, line in pairwise(["", *lines]):
-        # It takes a line that starts with a backslash for more words of the line before.
-        if line.startswith("\\") and not previous.endswith("\\"):
-            line = f" {line}"
-        # A backslash at the end of a comment continues nothing.
-        if line.endswith("\\") and not line[-2:-1].isspace() and " #" in f" {line}":
-            line = f"{line} "
-        mended.append(line)
-    return _CONTINUATION.sub("", "\n".join(mended))
 
 
 @dataclass
@@ -190,6 +79,8 @@ def calls_in(script: str) -> list[Call]:
 
 
 class _Walk:
+    """Collects the calls. `_VISITS`, at the end of the file, names the method for each node."""
+
     def __init__(self, budget: Budget) -> None:
         self.calls: list[Call] = []
         self.functions: dict[str, tuple[Node, bytes]] = {}
@@ -223,10 +114,9 @@ class _Walk:
     def _sequence(self, node: Node, scope: _Scope) -> None:
         children = node.children
         for child, following in zip(children, [*children[1:], None], strict=False):
-            if child.is_named and following is not None and following.type == "&":
-                self._visit(child, scope.fork())
-            elif child.is_named:
-                self._visit(child, scope)
+            if child.is_named:
+                in_background = following is not None and following.type == "&"
+                self._visit(child, scope.fork() if in_background else scope)
 
     def _subshell(self, node: Node, scope: _Scope) -> None:
         self._sequence(node, scope.fork())
@@ -363,7 +253,7 @@ class _Walk:
                 pieces.append(scope.value(variable[1] or variable[2]))
             else:
                 self.script(f": {text}", scope.fork())
-                self.calls.pop()
+                self.calls.pop()  # The `:` itself.
                 pieces.append(unknown(digest(text)))
         return "".join(pieces) + body[at:]
 
@@ -409,7 +299,7 @@ class _Walk:
         if kind in ("concatenation", "command_name"):
             word = _joined([self._word(child, scope) for child in node.children])
             braces = any(self._text(child) == "{" for child in node.children)
-            return word + unknown("braces") if braces and _PATTERN.search(word) else word
+            return word + unknown("braces") if braces and _BRACE_EXPANSION.search(word) else word
         if variable := _VARIABLE.fullmatch(text.lstrip()):
             return scope.value(variable[1] or variable[2])
         before = len(self.calls)
@@ -458,35 +348,10 @@ class _Walk:
             self.within(*self.functions[words[0]], scope)
             scope.positional = outer
             return
-        while words:
-            self._budget.check()
-            program = os.path.basename(words[0]).partition("@")[0]  # As in `npx vercel@latest`.
-            if not known(program):
-                program = next(iter(mentioned(program.lower())), program)
-            runner = RUNNERS.get((program, "".join(words[1:2])))
-            if (wrapper := runner or WRAPPERS.get(program)) is None:
-                break
-            valued = names(f"{wrapper.valued} {wrapper.script}")
-            rest = words[2 if runner else 1 :]
-            if marks := [at for at, word in enumerate(rest) if word in wrapper.marks.split()]:
-                words = rest[marks[0] + 1 :]
-                continue
-            options = read_options(rest, valued, stop=not wrapper.anywhere)
-            if options.has(*wrapper.inert.split()):
-                return
-            words = options.operands[wrapper.skip :]
-            if (script := options.last(*wrapper.script.split())) is not None:
-                words = ["sh", "-c", " ".join([script, *([] if wrapper.anywhere else words)])]
-            while words and (match := ASSIGNMENT.fullmatch(words[0])):
-                assigned[match[1]] = match[2]
-                words = words[1:]
-            if program == "xargs" and words:
-                slot = options.last("-I") or ("{}" if options.has("-i", "--replace") else None)
-                item = unknown("input")
-                words = [word.replace(slot, item) for word in words] if slot else [*words, item]
+        words = self._unwrapped(words, assigned)
         if not words:
             return
-        arguments = words[1:]
+        program, *arguments = words
         if program == "eval":
             self.script(" ".join(arguments), scope)
             return
@@ -507,6 +372,40 @@ class _Walk:
         if program == "shift":
             scope.positional = None
         self.calls.append(Call(program, arguments, fed))
+
+    def _unwrapped(self, words: list[str], assigned: dict[str, str]) -> list[str]:
+        """The program that really runs, and its arguments. Empty if none does.
+
+        Variables that a wrapper such as `env` sets are added to `assigned`.
+        """
+        while words:
+            self._budget.check()
+            program = os.path.basename(words[0]).partition("@")[0]  # As in `npx vercel@latest`.
+            if not known(program):
+                program = next(iter(mentioned(program.lower())), program)
+            runner = RUNNERS.get((program, "".join(words[1:2])))
+            wrapper = runner or WRAPPERS.get(program)
+            if wrapper is None:
+                return [program, *words[1:]]
+            valued = names(f"{wrapper.valued} {wrapper.script}")
+            rest = words[2:] if runner else words[1:]
+            if marks := [at for at, word in enumerate(rest) if word in wrapper.marks.split()]:
+                words = rest[marks[0] + 1 :]
+                continue
+            options = read_options(rest, valued, stop=not wrapper.anywhere)
+            if options.has(*wrapper.inert.split()):
+                return []
+            words = options.operands[wrapper.skip :]
+            if (script := options.last(*wrapper.script.split())) is not None:
+                words = ["sh", "-c", script if wrapper.anywhere else " ".join([script, *words])]
+            while words and (match := _ASSIGNMENT.fullmatch(words[0])):
+                assigned[match[1]] = match[2]
+                words = words[1:]
+            if program == "xargs" and words:
+                slot = options.last("-I") or ("{}" if options.has("-i", "--replace") else None)
+                item = unknown("input")
+                words = [word.replace(slot, item) for word in words] if slot else [*words, item]
+        return []
 
 
 def _joined(pieces: list[str]) -> str:

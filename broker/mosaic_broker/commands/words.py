@@ -1,7 +1,4 @@
-"""A command's words: their quoting, which are known, their options, and how to show them safely.
-
-The tables at the end list the programs that only run another, and where in their words that is.
-"""
+"""A command's words: their quoting, which are known, their options, and how to show them safely."""
 
 import hashlib
 import re
@@ -23,8 +20,6 @@ _C_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
 _TARGET_LENGTH = 1000
 _TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-)[\w-]{8,}")
 _USERINFO = re.compile(r"(?<=://)[^/\s]*@|^[^/\s:@]+:[^/\s@]*@(?!sha256:)")
-
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
 class Call(NamedTuple):
@@ -55,6 +50,7 @@ def names(text: str) -> frozenset[str]:
 
 
 def unknown(label: str) -> str:
+    """Stands for a value that only the running shell would know."""
     return _OPEN + label + _CLOSE
 
 
@@ -112,7 +108,11 @@ def read_options(
     longs: Collection[str] = (),
     stop: bool = False,
 ) -> Options:
-    """Reads as getopt does. `longs` may be abbreviated; `stop` ends at the first operand."""
+    """Reads as getopt does.
+
+    The `valued` options take a value, and the `longs` may be abbreviated. With `stop`, all that
+    follows the first operand is an operand too.
+    """
     found = Options([], [])
     rest = iter(words)
     for word in rest:
@@ -144,94 +144,10 @@ def without_secrets(word: str) -> str:
 
 
 def as_target(text: str) -> str:
+    """One printable line without tokens. A long one ends in a digest, so it stays unique."""
     line = _TOKEN.sub("<hidden>", text).replace(_OPEN, "${").replace(_CLOSE, "}")
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[: _TARGET_LENGTH + 1])
     if len(shown) <= _TARGET_LENGTH:
         return shown
     tail = f"... <{digest(line)}>"
     return shown[: _TARGET_LENGTH - len(tail)] + tail
-
-
-SHELLS = names("ash bash dash ksh sh zsh")
-INTERPRETERS = SHELLS | names("node python python3 ruby source .")
-SHELL_VALUED = names("-o -O --init-file --rcfile")
-
-
-class Wrapper(NamedTuple):
-    valued: str = ""
-    #: Operands that come before the program.
-    skip: int = 0
-    #: Options with which nothing is run.
-    inert: str = ""
-    #: Options whose value is itself a command line.
-    script: str = ""
-    #: Words after which the program comes, where its own operands vary.
-    marks: str = ""
-    #: Whether its options may also follow its operands.
-    anywhere: bool = False
-
-
-WRAPPERS = {
-    "builtin": Wrapper(),
-    "bunx": Wrapper(),
-    "chronic": Wrapper(),
-    "chrt": Wrapper(skip=1),
-    "command": Wrapper(inert="-v -V"),
-    "corepack": Wrapper(),
-    "doas": Wrapper("-u -C"),
-    "dotenv": Wrapper("-e -f -v -c --file"),
-    "env": Wrapper("-u --unset -C --chdir", script="-S --split-string"),
-    "exec": Wrapper("-a"),
-    "flock": Wrapper("-w -E --timeout", skip=1),
-    "ionice": Wrapper("-c -n"),
-    "nice": Wrapper("-n --adjustment"),
-    "nix-shell": Wrapper("-p -A -I", script="--run --command", anywhere=True),
-    "nohup": Wrapper(),
-    "npx": Wrapper("-p --package", script="-c --call"),
-    "setsid": Wrapper(),
-    "stdbuf": Wrapper("-i -o -e"),
-    "sudo": Wrapper("-u -g -h -p -C -r -t -T -U --user --group -D --chdir", inert="-l"),
-    "systemd-run": Wrapper("-u -p -E --unit --property"),
-    "taskset": Wrapper(skip=1),
-    "time": Wrapper("-f -o --format --output"),
-    "timeout": Wrapper("-k -s --kill-after --signal", skip=1),
-    "unbuffer": Wrapper(),
-    "uvx": Wrapper("--from --with -p --python"),
-    "watch": Wrapper("-n --interval"),
-    "xargs": Wrapper("-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs"),
-    # The grammar reads `time { a; }` and `coproc a` as plain commands.
-    "{": Wrapper(),
-    "!": Wrapper(),
-    "coproc": Wrapper(),
-}
-
-#: Wrappers that take two words to name.
-RUNNERS = {
-    **dict.fromkeys(
-        [(name, "run") for name in names("devbox dotenv hatch pdm pipenv pixi rye")], Wrapper()
-    ),
-    **dict.fromkeys(
-        [(name, "exec") for name in names("asdf bundle pnpm pyenv rbenv yarn")], Wrapper()
-    ),
-    **dict.fromkeys([("pnpm", "dlx"), ("yarn", "dlx")], Wrapper("-p --package")),
-    **dict.fromkeys(
-        [(name, "run") for name in names("conda mamba micromamba")],
-        Wrapper("-n --name -p --prefix --cwd"),
-    ),
-    **dict.fromkeys(
-        [(name, "run") for name in names("doppler dotenvx infisical op")],
-        Wrapper(script="--command", marks="--"),
-    ),
-    **dict.fromkeys(
-        [("mise", "exec"), ("mise", "x")], Wrapper(script="-c --command", marks="--", anywhere=True)
-    ),
-    **dict.fromkeys([("nix", "develop"), ("nix", "shell")], Wrapper(marks="-c --command")),
-    ("aws-vault", "exec"): Wrapper("-d --duration --region", skip=1, marks="--"),
-    ("direnv", "exec"): Wrapper(skip=1),
-    ("npm", "exec"): Wrapper("-p --package", script="-c --call"),
-    ("pipx", "run"): Wrapper("--spec"),
-    ("poetry", "run"): Wrapper(),
-    ("python", "-m"): Wrapper(),
-    ("python3", "-m"): Wrapper(),
-    ("uv", "run"): Wrapper("--with -p --python --project --group --extra --directory"),
-}

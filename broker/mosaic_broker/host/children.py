@@ -13,7 +13,7 @@ import trio
 
 from mosaic_broker.host.processes import pidfd_open
 
-_GRACE_SECONDS, _LAST_WORDS_SECONDS = 2, 0.5
+_GRACE_SECONDS, _DRAIN_SECONDS = 2, 0.5
 _ERROR_BYTES = 16 * 1024
 
 #: Is given the output and the end of the errors so far, whenever there is more of either.
@@ -30,7 +30,7 @@ class Ran(NamedTuple):
 
 @asynccontextmanager
 async def started(argv: Sequence[str], **options: Any) -> AsyncIterator[subprocess.Popen[bytes]]:
-    """Leaving the block ends the child's whole process group."""
+    """If the child still runs when the block is left, its whole process group is ended."""
     # Not trio's own: that spawns in a thread, and bubblewrap would die when the thread retires.
     with subprocess.Popen(argv, start_new_session=True, **options) as child:  # noqa: ASYNC220
         try:
@@ -97,7 +97,7 @@ async def run(
                     nursery.start_soon(collect, child.stderr, err)
                     status = await exited(child)
                     # A shared ssh connection may keep the pipes open for good.
-                    scope.relative_deadline = _LAST_WORDS_SECONDS
+                    scope.relative_deadline = _DRAIN_SECONDS
     return Ran(None if len(out) > limit else status, bytes(out), err.decode(errors="replace"))
 
 

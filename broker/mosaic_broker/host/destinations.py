@@ -25,7 +25,7 @@ _SPECIAL = tuple(
 
 
 class Destination(NamedTuple):
-    """In its one spelling. Only an entry of a list may lack a port, or start with `*.`."""
+    """A normalised host and port. Only an allow-list's entry may lack a port, or have a `*.`."""
 
     host: str
     port: int | None
@@ -46,7 +46,7 @@ class Destination(NamedTuple):
 
 
 def parse(authority: str, port: int | None = None) -> Destination:
-    """`port` counts where it names none. Raises ValueError."""
+    """`port` is the default. Raises ValueError."""
     found = _AUTHORITY.fullmatch(authority)
     if not found or int(found[2] or 0) > 65535:
         raise ValueError("it is not of the form host or host:port")

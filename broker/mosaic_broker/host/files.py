@@ -19,7 +19,7 @@ _LONGEST_BYTES = 4 * 1024 * 1024
 
 
 def replace(path: Path, content: bytes, *, mode: int = 0o600, sync: bool = False) -> None:
-    """A link there is replaced, and not followed. Until then the file has a hidden name."""
+    """Writes a hidden draft and renames it. A link at `path` is replaced, and not followed."""
     descriptor, draft = tempfile.mkstemp(prefix=".", dir=private_folder(path.parent))
     try:
         with open(descriptor, "wb") as file:

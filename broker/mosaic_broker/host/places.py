@@ -59,7 +59,7 @@ def reports_file(runtime_root: Path) -> Path:
 
 
 def within(tops: Sequence[str], cwd: str, paths: list[str]) -> list[str]:
-    """Each path from each top that it lies under, both as written and with its links followed."""
+    """Each path relative to each of `tops` above it, as written and with its links followed."""
     written = [os.path.join(cwd, path) for path in paths if "\0" not in cwd + path]
     return [
         str(path.relative_to(top))

@@ -32,7 +32,7 @@ class Stat(NamedTuple):
     parent: int
     terminal: int
     start_time: int
-    #: With those of the children that it has waited for.
+    #: Its processor time, with that of the children that it has waited for.
     ticks: int
 
 
@@ -77,7 +77,7 @@ def descendants(root: int) -> list[int]:
         with suppress(OSError):
             children.setdefault(stat(pid).parent, []).append(pid)
     found = children.pop(root, [])
-    for pid in found:
+    for pid in found:  # The loop also visits what it appends.
         found += children.pop(pid, [])
     return found
 
@@ -101,6 +101,10 @@ def signal_all(pids: list[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def kill_descendants() -> None:
+    signal_all(descendants(os.getpid()), signal.SIGKILL)
+
+
 def shell_status(returncode: int) -> int:
     """As a shell gives it: 128 and the signal's number, for a process that a signal ended."""
     return returncode if returncode >= 0 else 128 - returncode
@@ -117,13 +121,14 @@ def pidfd_open(pid: int) -> int:
 
 
 def _system_call(*words: int) -> int:
-    if (result := int(_LIBC.syscall(*map(ctypes.c_long, words)))) < 0:
+    result = int(_LIBC.syscall(*map(ctypes.c_long, words)))
+    if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
 def await_exit(pid: int, seconds: float | None = None, or_readable: Sequence[int] = ()) -> bool:
-    """Whether the process exits before time is up, or one of the descriptors is readable."""
+    """Whether the process has exited. The wait also ends if a descriptor becomes readable."""
     with suppress(ProcessLookupError), open(pidfd_open(pid)) as exited:
         return exited.fileno() in select.select([exited.fileno(), *or_readable], [], [], seconds)[0]
     return True

@@ -27,7 +27,7 @@ def has_manager() -> bool:
 
 
 def apart() -> list[str]:
-    """Before a command, this takes it out of the terminal's scope and out of the service."""
+    """A prefix that takes a command out of the terminal's scope and out of the service."""
     return [*_RUN, "--"]
 
 
@@ -44,7 +44,7 @@ class Limits:
 
     @classmethod
     def set(cls, megabytes: int, processes: int) -> "Limits | None":
-        """None if this process has no scope of its own."""
+        """Divides this process's scope, and limits the run's part. None if it has no scope."""
         with suppress(OSError):
             own = _CGROUPS / Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
             if own.name.startswith(_PREFIX):
@@ -57,7 +57,7 @@ class Limits:
                 if processes:
                     settings.append(("pids.max", str(processes)))
                 for name, value in settings:
-                    with suppress(OSError):  # What holds is read back.
+                    with suppress(OSError):  # Callers read back which limits took effect.
                         (own / "run" / name).write_text(value)
                 return cls(own / "run")
         return None

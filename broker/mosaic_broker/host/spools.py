@@ -1,4 +1,4 @@
-"""Counts that the daemon does not have yet, as files that outlast the supervisor."""
+"""Token counts that the daemon does not have yet, as files that outlast the supervisor."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +10,7 @@ from mosaic_schema.egress import Use
 
 
 def spools(data_root: Path) -> Path:
-    """It has a folder for each run, named by the run's id."""
+    """The folder that holds each run's spool, under the run's id."""
     return data_root / "usage"
 
 
@@ -21,7 +21,7 @@ class Spool:
         self.folder = folder
 
     def put(self, use: Use) -> None:
-        # Each request waits for this, and to replace a file takes several times as long.
+        # It appends, because each request waits for this and replacing a file is slower.
         with (private_folder(self.folder) / use.id).open("ab") as file:
             file.write(msgspec.json.encode(use) + b"\n")
 

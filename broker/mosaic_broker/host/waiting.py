@@ -53,14 +53,19 @@ async def blocking(call: Callable[..., T], *arguments: object) -> T:
 
 @asynccontextmanager
 async def locked(file: Path) -> AsyncIterator[None]:
-    """The kernel frees it when its holder dies."""
+    """Holds the lock of a file. The kernel frees it if this process dies."""
     lock = os.open(private_folder(file.parent) / file.name, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        while not try_lock(lock):  # noqa: ASYNC110
-            await trio.sleep(_LOCK_PAUSE)
+        await take_lock(lock)
         yield
     finally:
         os.close(lock)
+
+
+async def take_lock(lock: int) -> None:
+    """Polls, because a thread that waits in `flock` could not be cancelled."""
+    while not try_lock(lock):  # noqa: ASYNC110
+        await trio.sleep(_LOCK_PAUSE)
 
 
 def try_lock(lock: int) -> bool:

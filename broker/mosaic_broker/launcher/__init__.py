@@ -12,8 +12,10 @@ launch.py first. In the order of a launch:
       confinement, sandbox      bubblewrap's arguments, with the tools that toolchains,
                                 version_managers and package_managers find
     scripts         runs the project's set-up, and for a landing its suites
-    supervisor      starts the command (commands), and passes on signals and the terminal
-      headless      gives turns to a harness that has no terminal, and keeps a transcript
+    supervisor      starts the command (commands, seccomp), and passes on signals
+      terminal      relays the operator's terminal
+      headless      gives turns to a harness that has no terminal, and keeps a transcript. It
+                    reads the harness with json_lines, and calls the daemon with reporter
       proxy/        is the run's one way out to the network
 
 A detached launch does the same inside tmux (detaching, screens), and saved_launch lets the daemon

@@ -74,8 +74,9 @@ async def _fill(clone: Path, checkout: Checkout, access: Access, timeout: float)
     try:
         branch = Listing.parse(await ask_remote("ls-remote", "--symref")).default_branch
         # A fetch that unpacks its objects shows no progress while they arrive.
-        kept = ("-c", "fetch.unpackLimit=1")
-        await ask_remote(*kept, "fetch", "--progress", "--update-shallow", "--tags")
+        await ask_remote(
+            "-c", "fetch.unpackLimit=1", "fetch", "--progress", "--update-shallow", "--tags"
+        )
     except RemoteUnavailable as failure:
         say(f"the remote does not answer: {failure.message}")
         branch = await to_thread.run_sync(_from_checkout, checkout, clone)
@@ -118,16 +119,16 @@ def _check_out(clone: Path, branch: str) -> None:
 
 
 def follow_checkout(clone: Path, checkout: Checkout, remote: str) -> None:
-    hooks = hooks_within(checkout)
+    hooks = _hooks_within(checkout)
     settings = {"remote.origin.url": remote}
     if hooks != _OWN_HOOKS:
         settings["core.hooksPath"] = str(hooks)
     _configure(clone, settings)
-    copied = copy_hooks(clone, checkout)
+    copied = _copy_hooks(clone, checkout)
     _exclude(clone, [*package_managers.LEAVINGS, *(f"/{path}" for path in copied)])
 
 
-def hooks_within(checkout: Checkout) -> Path:
+def _hooks_within(checkout: Checkout) -> Path:
     """Where a clone has the checkout's hooks, from its top."""
     hooks = checkout.hooks
     if hooks.is_relative_to(checkout.top) and not hooks.is_relative_to(checkout.git_dir):
@@ -135,9 +136,9 @@ def hooks_within(checkout: Checkout) -> Path:
     return _OWN_HOOKS
 
 
-def copy_hooks(clone: Path, checkout: Checkout) -> list[Path]:
+def _copy_hooks(clone: Path, checkout: Checkout) -> list[Path]:
     """Those that the repository does not track. Returns the ones that lie in the working tree."""
-    source, target = checkout.hooks, hooks_within(checkout)
+    source, target = checkout.hooks, _hooks_within(checkout)
     if not os.path.isdir(source) or source.resolve() != source:
         return []
     tracked = ""

@@ -7,7 +7,6 @@ command line. A run, a login and a project's own commands are all confined this 
 
 import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -18,10 +17,11 @@ import mosaic_schema
 from mosaic_broker.config.variables import settings_of
 from mosaic_broker.host import processes
 from mosaic_broker.host.places import private_folder
-from mosaic_broker.launcher import commands, environment, package_managers, version_managers
+from mosaic_broker.launcher import environment, package_managers, version_managers
 from mosaic_broker.launcher.commands import Command
 from mosaic_broker.launcher.egress import proxy_variables
 from mosaic_broker.launcher.sandbox import Sandbox, can_bound_folders, require_bubblewrap
+from mosaic_broker.launcher.seccomp import has_seccomp
 from mosaic_broker.launcher.toolchains import Toolchains
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import Guards, LaunchPlan
@@ -34,9 +34,12 @@ def sandbox_for(
     runtime: Path, plan: LaunchPlan, private: list[Path], remote: Path | None = None
 ) -> Sandbox:
     """`runtime` holds the sockets. `remote` is a local one that is to stay out of reach."""
-    secrets = [reference.file for reference in (*plan.withheld, *plan.credentials.values())]
+    secrets = (*plan.withheld, *plan.credentials.values())
     protected = [runtime, runtime.parent / "bus", runtime.parent / "systemd"]
-    protected += map(Path, (*plan.protected, *filter(None, [*secrets, remote and str(remote)])))
+    protected += map(Path, plan.protected)
+    protected += (Path(secret.file) for secret in secrets if secret.file)
+    if remote:
+        protected.append(remote)
     sandbox = Sandbox(protected, [Path.home(), *private])
     settings = settings_of(plan.variables)
     for path in settings.sandbox_read_only:
@@ -69,7 +72,7 @@ def confine(
     bound = settings.tmp_megabytes
     guards = Guards(
         sealed=sealable and settings.is_sealed,
-        seccomp=settings.sandbox_seccomp and commands.has_seccomp(),
+        seccomp=settings.sandbox_seccomp and has_seccomp(),
         tmp_megabytes=bound if bound and can_bound_folders(bwrap) else None,
     )
     ours = version_managers.variables(packages)
@@ -112,6 +115,6 @@ def _show_tools(
     theirs.show_in(sandbox)
 
 
-def _own_packages() -> Iterable[Path]:
+def _own_packages() -> list[Path]:
     ours = (Path(package.__path__[0]) for package in (mosaic_schema, mosaic_client, mosaic_broker))
     return [*ours, Path(msgspec.__path__[0]).parent]

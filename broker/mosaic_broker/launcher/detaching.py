@@ -39,7 +39,8 @@ def detach(bus: LocalBus, options: Options) -> str:
     remember_shell(plan, options)
     tmux = find_tmux()
     server = private_folder(bus.places.operator_socket.parent) / os.urandom(4).hex()
-    order, answer, settings = (server.with_suffix(end) for end in (".order", ".answer", ".conf"))
+    order, answer = server.with_suffix(".order"), server.with_suffix(".answer")
+    settings = server.with_suffix(".conf")
     try:
         order.write_bytes(msgspec.json.encode(options))
         settings.write_text(_SETTINGS)

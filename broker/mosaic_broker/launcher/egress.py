@@ -74,13 +74,13 @@ class Egress:
 
         listener = None if sealed else socket.create_server(("127.0.0.1", 0))
         base = f"http://127.0.0.1:{listener.getsockname()[1] if listener else PORT}"
-        env = proxy_variables() if sealed else _bypassing()
+        env = proxy_variables() if sealed else _no_proxy_variables()
         for service, route in kept.items():
             env[f"MOSAIC_{route.name.upper()}_URL"] = f"{base}/{route.name}"
             if reference := plan.routed.get(service):
-                env |= dict.fromkeys(
-                    filter(None, [credential_variable(service), reference.env]), placeholder
-                )
+                env[credential_variable(service)] = placeholder
+                if reference.env:
+                    env[reference.env] = placeholder
             if route.login and content:
                 env[credential_variable(service)] = placeholder
                 env |= route.login.subscription.variables(content, placeholder)
@@ -102,11 +102,12 @@ def proxy_variables() -> dict[str, str]:
     return env | {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
-def _bypassing() -> dict[str, str]:
+def _no_proxy_variables() -> dict[str, str]:
     """The operator's own proxy must not be asked for a route."""
-    names = ("NO_PROXY", "no_proxy")
-    given = next(filter(None, map(os.environ.get, names)), "")
-    return dict.fromkeys(names, given if given == "*" else f"{given},127.0.0.1".lstrip(","))
+    hosts = os.environ.get("NO_PROXY") or os.environ.get("no_proxy") or ""
+    if hosts != "*":
+        hosts = f"{hosts},127.0.0.1".lstrip(",")
+    return {"NO_PROXY": hosts, "no_proxy": hosts}
 
 
 def login_of(plan: LaunchPlan, harness: str) -> Login | None:
@@ -122,9 +123,11 @@ def uses_subscription(plan: LaunchPlan, egress: Egress | None, env: Mapping[str,
     if egress and egress.model_url:
         return egress.lends_login
     login = login_of(plan, settings_of(plan.variables).agent)
-    return bool(
-        login and login.is_inside and not any(map(env.get, login.subscription.other_access))
-    )
+    return bool(login and login.is_inside and not _has_other_access(login, env))
+
+
+def _has_other_access(login: Login, env: Mapping[str, str]) -> bool:
+    return any(env.get(name) for name in login.subscription.other_access)
 
 
 def _login(
@@ -134,7 +137,7 @@ def _login(
     login = login_of(plan, settings_of(plan.variables).agent)
     if not login or "model" in plan.routed or (home and login.is_inside):
         return None, None
-    if any(map(inherited.get, login.subscription.other_access)):
+    if _has_other_access(login, inherited):
         return None, None
     if not login.base_url and (variable := login.subscription.url_variable):
         login = replace(login, base_url=inherited.get(variable))
@@ -142,7 +145,7 @@ def _login(
 
 
 def _model_route(plan: LaunchPlan) -> Route | None:
-    """For a key or an address."""
+    """None if the role has neither a key nor a `model.baseUrl`."""
     settings = settings_of(plan.variables)
     key = secret(plan, "model") if "model" in plan.routed else None
     url = settings.model_base_url

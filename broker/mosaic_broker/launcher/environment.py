@@ -69,8 +69,10 @@ def search_path(checkout: Path, tree: Path) -> str:
         if os.path.isabs(folder):
             if ".." in Path(folder).parts:  # A sandbox may lack the folder that it steps out of.
                 folder = os.path.realpath(folder)
-            above = (path for path in Path(folder, "-").parents if path.resolve() == checkout)
-            folders += (str(tree / Path(folder).relative_to(top)) for top in above)
+            path = Path(folder)
+            for above in (path, *path.parents):
+                if above.resolve() == checkout:
+                    folders.append(str(tree / path.relative_to(above)))
         folders.append(folder)
     return os.pathsep.join(dict.fromkeys(folders))
 

@@ -22,7 +22,7 @@ from mosaic_schema.runs import LaunchPlan
 
 
 def log_team_in(places: Places, plan: LaunchPlan, more: list[str]) -> int:
-    """In a home that lasts only that long. A login that fails leaves the earlier one in force."""
+    """Logs in within a temporary home. A login that fails leaves the earlier one in force."""
     name = harness_of(plan).name
     if not (login := login_of(plan, name)):
         raise LaunchRefused(
@@ -55,7 +55,7 @@ def log_role_in(places: Places, plan: LaunchPlan, more: list[str]) -> int:
 
 def _log_in(places: Places, plan: LaunchPlan, home: Path, more: list[str]) -> int:
     harness = harness_of(plan)(
-        plan, RunFiles.of(places, plan), places.agent_socket, home, home, True
+        plan, RunFiles.of(places, plan), places.agent_socket, home, home, confined=True
     )
     argv = on_own_terminal([*harness.login(), *more])
     return _run_confined(places, plan, argv, home, sealable=False)
@@ -74,7 +74,7 @@ def _run_confined(
     if not (found := shutil.which(name)):
         raise LaunchRefused(f"There is no program {name!r} on PATH. Install it.")
     sandbox = sandbox_for(places.runtime, plan, [Path(plan.project_root)])
-    command = Command(argv, environment.inherited(plan, confined=True), str(home), True)
+    command = Command(argv, environment.inherited(plan, confined=True), str(home), confined=True)
     version_managers.link_downloads(home)
     command = confine(sandbox, plan, command, home, home, Path(found).absolute(), sealable=sealable)
     return trio.run(_supervise, command)

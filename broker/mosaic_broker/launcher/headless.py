@@ -15,28 +15,24 @@ lets one of them act at a time.
 import json
 import math
 import os
-import re
 import subprocess
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
-import msgspec
 import trio
 
 from mosaic_broker.host import files
-from mosaic_broker.host.places import Places
 from mosaic_broker.host.waiting import background_tasks, blocking, first_of
 from mosaic_broker.launcher.harnesses import interface
 from mosaic_broker.launcher.harnesses.interface import Event, Harness, Message
+from mosaic_broker.launcher.json_lines import lines
+from mosaic_broker.launcher.reporter import Reporter
 from mosaic_broker.launcher.transcript import Transcript, readable
-from mosaic_client.awaiting import AsyncLink
-from mosaic_schema import limits
 from mosaic_schema.activity import (
-    AwaitTurn,
     Conversation,
     Failure,
     FinishTurn,
@@ -44,12 +40,8 @@ from mosaic_schema.activity import (
     Turn,
     TurnOrder,
 )
-from mosaic_schema.agent import Agent
-from mosaic_schema.errors import NotARun, NotTheHolder, Refusal
 from mosaic_schema.inert import inert, one_line
-from mosaic_schema.methods import Method
 from mosaic_schema.operator import Operator
-from mosaic_schema.wire import Request
 
 _START_SECONDS = 120
 _FINISH_SECONDS = 3
@@ -57,27 +49,20 @@ _CLOSE_SECONDS = 10
 _LAST_WORDS_CHARACTERS = 8000
 #: With this many, a conversation is given up.
 _FAILED_COMPACTIONS = 3
-_AGAIN_SECONDS = 1
-_SIGNAL_SECONDS = 0.5
 #: With this many lines unread, the harness has to wait.
 _BACKLOG = 8
 
-_SHARED = "Your workspace is shared, so the bus has not fetched, and has left its branch as it is."
-
-_PIECE_BYTES = 256 * 1024
-_LINE_BYTES = 1024 * 1024
 _HOSTED_LINE_BYTES = 32 * 1024 * 1024
-_STRING_BYTES = 2048
-# A quotation mark, or a stretch without one that ends between two escapes.
-_TOKEN = re.compile(rb'"|(?:[^"\\]|\\u.{4}|\\[^u]){1,256}', re.DOTALL)
-_ESCAPE_BYTES = 6
 
 
 class Driver:
     """Drives one process of a harness."""
 
+    #: Whether a wait for the next turn is under way.
+    _waiting = False
+
     def __init__(
-        self, harness: Harness, bus: "Reporter", transcript: Transcript, turn: TurnOrder | None
+        self, harness: Harness, bus: Reporter, transcript: Transcript, turn: TurnOrder | None
     ) -> None:
         """`turn` is its first. If that has a `git`, the process starts with task_branch.py."""
         #: Whether the harness ever became ready, and whether the driver then told it to end.
@@ -106,7 +91,6 @@ class Driver:
         self._began: float | None = None
         #: Also true in a turn that the harness began by itself.
         self._in_turn = False
-        self._waiting = False
 
     async def drive(self, process: subprocess.Popen[bytes]) -> None:
         """Until the harness's output ends. No error escapes: the harness is killed instead."""
@@ -201,13 +185,18 @@ class Driver:
         if turn.git and not (self._git and self._git.key == turn.git.key):
             return False
         if not turn.conversation:
-            return not (self._has_had_a_turn or self._resumed)
+            return self._is_fresh
         return turn.conversation == self._conversation
 
+    @property
+    def _is_fresh(self) -> bool:
+        """Whether its conversation is still empty."""
+        return not (self._has_had_a_turn or self._resumed)
+
     async def _give(self, turn: TurnOrder, prepared: str) -> None:
-        is_new = not (self._has_had_a_turn or self._resumed)
+        background = turn.background if self._is_fresh else ""
         heading = "\n".join(filter(None, [turn.heading, prepared]))
-        text = "\n\n".join(filter(None, [heading, turn.background if is_new else "", turn.mail]))
+        text = "\n\n".join(filter(None, [heading, background, turn.mail]))
         self._in_turn = self._has_had_a_turn = True
         self._began = time.monotonic()
         self._protocol.turn(text)
@@ -273,9 +262,7 @@ class Driver:
                 if not self._in_turn:
                     await self._record_turn()
                     await self._bus.signal(Signal("idle"))
-            case (
-                interface.Thinking() | interface.Said() | interface.Called() | interface.Returned()
-            ):
+            case _ if isinstance(event, interface.Work):
                 await self._show(event, "sub-agent: ")
                 await self._bus.signal(Signal("working"))
 
@@ -338,7 +325,9 @@ class Driver:
         used, self._used = self._used, []
         self._began = None
         self._bus.turns += 1
-        fresh, cached, output = (_sum([each[n] for each in used]) for n in range(3))
+        fresh = _sum(each.input for each in used)
+        cached = _sum(each.cached for each in used)
+        output = _sum(each.output for each in used)
         costs = [each.cost_usd for each in used if isinstance(each.cost_usd, int | float)]
         turn = Turn(self._bus.turns, seconds, fresh, cached, output)
         turn.cost_usd = round(sum(costs), 6) if costs else None
@@ -347,7 +336,7 @@ class Driver:
         await self._bus.record(Operator.record_turn, turn)
 
     async def _write(self, heading: str, text: str = "", *, brief: bool = False) -> None:
-        """The entry is also shown, and whoever reads it there may have stalled."""
+        """In a thread: the entry is also shown, and a stalled reader would block the loop."""
         async with self._writing:
             await blocking(partial(self._transcript.write, heading, text, brief=brief))
 
@@ -360,7 +349,8 @@ class Driver:
             self._to_harness.send_nowait(message)
 
 
-def _sum(counts: list[object]) -> int:
+def _sum(counts: Iterable[object]) -> int:
+    """The figures come from the harness, so they may be of any type."""
     return sum(count for count in counts if isinstance(count, int) and count > 0)
 
 
@@ -374,9 +364,7 @@ class Hosted(Driver):
     T3 gives the turns and answers the prompts. The bus only listens, and keeps its record.
     """
 
-    def __init__(self, harness: Harness, bus: "Reporter", transcript: Transcript) -> None:
-        super().__init__(harness, bus, transcript, None)
-        self._waiting = True  # For T3, and never for the daemon.
+    _waiting = True  # For T3, and never for the daemon.
 
     async def _finish_turn(self, said: str) -> None:
         """Its agent acknowledges its own mail, and a person can read what it says."""
@@ -417,99 +405,3 @@ class Hosted(Driver):
 
     def _send(self, message: Message) -> None:
         """The protocol's own requests and answers are dropped."""
-
-
-class Reporter:
-    """A headless run's calls to the daemon. Those that matter outlast a restart of it."""
-
-    def __init__(self, places: Places, *, fresh: bool, has_clone: bool) -> None:
-        #: How many the run has ended, in all its processes.
-        self.turns = 0
-        self._places, self._fresh, self._has_clone = places, fresh, has_clone
-        self._socket = str(places.agent_socket)
-        self._signalled: tuple[Signal | None, float] = None, 0
-        self._last: int | None = None
-
-    async def due_turn(self) -> TurnOrder | None:
-        """The one that is due now. This waits neither for work nor for an absent daemon."""
-        with suppress(Refusal):
-            return await self._ask(None, patience=0)
-        return None
-
-    async def next_turn(self, failure: Failure | None) -> TurnOrder | None:
-        """Waits until there is a turn to give. None if the role is lost."""
-        while True:
-            try:
-                if failure:
-                    async with AsyncLink(self._socket, patience=math.inf) as link:
-                        await link.call(Agent.fail_turn, failure)
-                    failure = None
-                if turn := await self._ask(limits.WAIT_SECONDS, patience=math.inf):
-                    return turn
-            except (NotARun, NotTheHolder):
-                return None
-            except Refusal:  # A full disk, or the run's rate.
-                await trio.sleep(_AGAIN_SECONDS)
-
-    async def _ask(self, seconds: float | None, patience: float) -> TurnOrder | None:
-        self._places.check_runtime()
-        async with AsyncLink(str(self._places.operator_socket), patience=patience) as link:
-            request = AwaitTurn(self._last, self._fresh, seconds)
-            turn = (await link.call(Operator.next_turn, request)).turn
-        if turn:
-            self._last = turn.id
-            if turn.git and not self._has_clone:
-                turn.git, turn.heading = None, f"{turn.heading}\n{_SHARED}"
-        return turn
-
-    async def fail(self, failure: Failure) -> None:
-        await _tell(AsyncLink(self._socket), Agent.fail_turn, failure)
-
-    async def signal(self, signal: Signal) -> None:
-        last, at = self._signalled
-        if signal != last or time.monotonic() > at + _SIGNAL_SECONDS:
-            self._signalled = signal, time.monotonic()
-            await _tell(AsyncLink(self._socket, patience=0), Agent.signal, signal)
-
-    async def record(self, method: Method[..., Any], request: Request) -> None:
-        with suppress(Refusal, msgspec.EncodeError):
-            self._places.check_runtime()
-            link = AsyncLink(str(self._places.operator_socket), patience=math.inf)
-            await _tell(link, method, request)
-
-
-async def _tell(link: AsyncLink, method: Method[..., Any], request: Request) -> None:
-    with suppress(Refusal):
-        async with link:
-            await link.call(method, request)
-
-
-def lines(stream: IO[bytes]) -> Iterator[str]:
-    """Reads a harness's output in bounded memory, however long a line is.
-
-    A huge line of JSON keeps its structure, and loses the ends of its long strings. It may be the
-    one that ends a turn, so it cannot just be skipped.
-    """
-    while line := stream.readline(_PIECE_BYTES):
-        if len(line) == _PIECE_BYTES and not line.endswith(b"\n"):
-            line = _shortened(line, stream)
-        yield line.decode(errors="replace")
-
-
-def _shortened(piece: bytes, stream: IO[bytes]) -> bytes:
-    kept, rest = bytearray(), b""
-    room: int | None = None  # For the string that is open, if one is.
-    while piece:
-        data, at = rest + piece, 0
-        while len(kept) < _LINE_BYTES and (token := _TOKEN.match(data, at)):
-            at = token.end()
-            if token[0] == b'"':
-                room = _STRING_BYTES if room is None else None
-            elif room is not None:
-                room -= len(token[0])
-                if room < 0:
-                    continue
-            kept += token[0]
-        rest = data[at : at + _ESCAPE_BYTES]
-        piece = b"" if piece.endswith(b"\n") else stream.readline(_PIECE_BYTES)
-    return bytes(kept)

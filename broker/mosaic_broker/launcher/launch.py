@@ -29,11 +29,12 @@ from mosaic_broker.launcher.commands import Command
 from mosaic_broker.launcher.egress import uses_subscription
 from mosaic_broker.launcher.environment import secret
 from mosaic_broker.launcher.harnesses.interface import Harness
-from mosaic_broker.launcher.headless import Driver, Hosted, Reporter
+from mosaic_broker.launcher.headless import Driver, Hosted
 from mosaic_broker.launcher.preparation import Options, Preparation
 from mosaic_broker.launcher.proxy.metering import Meter
 from mosaic_broker.launcher.proxy.policies import Daemon
 from mosaic_broker.launcher.proxy.server import Proxy, open_proxy
+from mosaic_broker.launcher.reporter import Reporter
 from mosaic_broker.launcher.saved_launch import remember_options, remember_shell
 from mosaic_broker.launcher.screens import Screen
 from mosaic_broker.launcher.supervisor import STOPPED, Contact, Outcome, Supervisor, open_supervisor
@@ -43,7 +44,7 @@ from mosaic_schema.errors import OutcomeUnknown, Refusal
 from mosaic_schema.inert import one_line, short
 from mosaic_schema.runs import Launched
 
-_STARVED = "It ran out of memory. Raise `limits.memoryMegabytes` if its work needs more."
+_OUT_OF_MEMORY = "It ran out of memory. Raise `limits.memoryMegabytes` if its work needs more."
 _NEVER_STARTED = Outcome(127)
 #: An interactive harness that fails within this time has failed to start.
 _START_SECONDS = 15
@@ -80,19 +81,20 @@ class _Launch:
         async with open_supervisor(contact, limits) as supervisor:
             launched = await self._record(contact, limits)
             outcome = _NEVER_STARTED
-            starved = None
+            out_of_memory = None
             try:
                 outcome = await self._supervise(supervisor, launched)
-                failed = outcome.exit_code and not outcome.stopped
-                if failed and limits and limits.ran_out_of_memory:
-                    starved = True
-                    outcome = outcome._replace(problem=_STARVED)
+                if outcome.failed and limits and limits.ran_out_of_memory:
+                    out_of_memory = True
+                    outcome = outcome._replace(problem=_OUT_OF_MEMORY)
                 if contact.problem:
                     outcome = Outcome(STOPPED.exit_code, problem=contact.problem)
                     print(f"busctl: {contact.problem}", file=sys.stderr)
             finally:
                 with suppress(Refusal):  # Then the daemon records the end when it sees us gone.
-                    self.bus.finish(outcome.exit_code, outcome.stopped, outcome.problem, starved)
+                    self.bus.finish(
+                        outcome.exit_code, outcome.stopped, outcome.problem, out_of_memory
+                    )
         return outcome.exit_code
 
     async def _record(self, contact: Contact, limits: Limits | None) -> Launched:
@@ -158,7 +160,7 @@ class _Launch:
         began = time.monotonic()
         outcome = await run(self.preparation.command)
         at_once = time.monotonic() - began < _START_SECONDS
-        if not (self.preparation.harness and outcome.exit_code and at_once) or outcome.stopped:
+        if not (self.preparation.harness and outcome.failed and at_once):
             return outcome
         problem = await blocking(self._failed_start, self.preparation.harness)
         print(f"busctl: {problem}", file=sys.stderr)
@@ -179,12 +181,10 @@ class _Launch:
             places, fresh=self.options.fresh, has_clone=not self.preparation.workspace.shared
         )
         turn = None if harness.hosted else await bus.due_turn()
+        driver_class = Hosted if harness.hosted else Driver
         while True:
-            driver: Driver
-            if harness.hosted:
-                how, driver = "is started by T3", Hosted(harness, bus, transcript)
-            else:
-                how, driver = "starts afresh", Driver(harness, bus, transcript, turn)
+            driver = driver_class(harness, bus, transcript, turn)
+            how = "is started by T3" if harness.hosted else "starts afresh"
             if turn and turn.conversation:
                 how = f"resumes the conversation {turn.conversation}"
             transcript.write(f"{name}: {harness.name} {how}")
@@ -212,14 +212,19 @@ class _Launch:
         if turn and turn.git:
             target = json.dumps(astuple(turn.git))
             inner = [*module_command(task_branch.__name__), target, *inner]
-        return self.preparation.running(inner)
+        return self.preparation.sandboxed(inner)
 
     def _failed_start(self, harness: Harness) -> str:
-        command = self.preparation.running([harness.name, "--version"])
+        command = self.preparation.sandboxed([harness.name, "--version"])
         version = ""
         with suppress(OSError, subprocess.TimeoutExpired):
-            where = {"env": command.env, "cwd": command.cwd, "start_new_session": True}
-            version = captured(command.argv, timeout=_VERSION_SECONDS, **where).stdout.strip()
+            version = captured(
+                command.argv,
+                env=command.env,
+                cwd=command.cwd,
+                start_new_session=True,
+                timeout=_VERSION_SECONDS,
+            ).stdout.strip()
         return (
             f"{harness.name} did not start. Its version is {one_line(version, 80) or 'unknown'}, "
             f"and Mosaic Bus was tested with {harness.tested_version}. "

@@ -119,11 +119,11 @@ def mirror_variables() -> dict[str, str]:
 def mirror_paths() -> list[Path]:
     """The certificate files and folders of packages that those settings name, to be shown."""
     found: list[Path] = []
-    for key, text in package_mirrors.values(
-        [mirror_variables(), *(read() for read in package_mirrors.READERS)]
-    ):
+    settings = [mirror_variables(), *(read() for read in package_mirrors.READERS)]
+    for key, text in package_mirrors.values(settings):
         if _FILE_KEYS.fullmatch(key):
-            found += filter(_is_certificate, [Path(text)])
+            if _is_certificate(Path(text)):
+                found.append(Path(text))
         elif _FOLDER_KEYS.fullmatch(key):
             paths = (Path(word.removeprefix("file://")) for word in text.split())
             found += filter(_is_for_packages, paths)
@@ -191,6 +191,7 @@ def write_settings(home: Path, packages: Path, *, sealed: bool) -> None:
         ".m2/settings.xml": _maven_settings(package_mirrors.maven(), sealed=sealed),
         ".gradle/gradle.properties": _pairs(gradle if sealed else {}),
     }
+    # Where the two are one folder, the second entry replaces the first.
     for folder, texts in {home: in_both, packages: in_both | in_packages}.items():
         for name, text in texts.items():
             with suppress(OSError):
@@ -199,10 +200,8 @@ def write_settings(home: Path, packages: Path, *, sealed: bool) -> None:
 
 def _pip_conf(settings: Settings) -> str:
     """pip keeps what it gets over plain HTTP only if the host is trusted, even on loopback."""
-    given = package_mirrors.values(
-        [settings, [v for n, v in mirror_variables().items() if "PIP_" in n]]
-    )
-    addresses = " ".join(text for _, text in given)
+    from_shell = [value for name, value in mirror_variables().items() if "PIP_" in name]
+    addresses = " ".join(text for _, text in package_mirrors.values([settings, from_shell]))
     local = re.findall(r"http://((?:localhost|127\.[\d.]+):\d+)", addresses)
     if trusted := dict.fromkeys([*settings.get("trusted-host", "").split(), *local]):
         settings = settings | {"trusted-host": " ".join(trusted)}

@@ -71,9 +71,9 @@ def cleaned(value: Any) -> Any:
 
 
 def pip() -> Settings:
-    files = [Path.home() / ".pip/pip.conf", _config() / "pip/pip.conf"]
+    files = [Path.home() / ".pip/pip.conf", _config_home() / "pip/pip.conf"]
     found: Settings = {}
-    for file in (*files, *_named("PIP_CONFIG_FILE")):
+    for file in (*files, *_paths_in("PIP_CONFIG_FILE")):
         sections = _parsed(file, _ini)
         for section in ("global", "install"):
             given = {key.replace("_", "-"): v for key, v in _table(sections, section).items()}
@@ -82,24 +82,24 @@ def pip() -> Settings:
 
 
 def uv(file: Path | None = None) -> Settings:
-    given = _parsed(file or next(_named("UV_CONFIG_FILE"), _config() / "uv/uv.toml"), tomllib.loads)
+    given = _toml_file(file or next(_paths_in("UV_CONFIG_FILE"), _config_home() / "uv/uv.toml"))
     indexes = given.get("index")
     found = _kept(given, _UV_KEYS) | {"pip": _kept(_table(given, "pip"), _UV_KEYS)}
     if isinstance(indexes, list):
         keys = ("name", "url", "default", "explicit", "format")
         found["index"] = _with_url(indexes, keys)
-    return _filled(found)
+    return _without_empty(found)
 
 
 def npm(file: Path | None = None) -> Settings:
     """pnpm, Yarn 1 and Bun read this file too."""
-    named = _named("npm_config_userconfig", "NPM_CONFIG_USERCONFIG")
+    named = _paths_in("npm_config_userconfig", "NPM_CONFIG_USERCONFIG")
     return _registries(_parsed(file or next(named, Path.home() / ".npmrc"), _pairs))
 
 
 def pnpm() -> Settings:
-    found = _registries(_parsed(_config() / "pnpm/rc", _pairs))
-    return found | _registries(_parsed(_config() / "pnpm/auth.ini", _pairs))
+    found = _registries(_parsed(_config_home() / "pnpm/rc", _pairs))
+    return found | _registries(_parsed(_config_home() / "pnpm/auth.ini", _pairs))
 
 
 def yarn_classic(file: Path | None = None) -> Settings:
@@ -109,27 +109,26 @@ def yarn_classic(file: Path | None = None) -> Settings:
 def yarn_berry(file: Path | None = None) -> Settings:
     given = _parsed(file or Path.home() / ".yarnrc.yml", _yaml)
     found = _kept(given, ("npmRegistryServer", "unsafeHttpWhitelist", "httpsCaFilePath"))
-    return _filled(found | {"npmScopes": _each(given.get("npmScopes"), ("npmRegistryServer",))})
+    return _without_empty(
+        found | {"npmScopes": _each(given.get("npmScopes"), ("npmRegistryServer",))}
+    )
 
 
 def bun(file: Path | None = None) -> Settings:
     def address(value: Any) -> Any:
         return cleaned(value.get("url") if isinstance(value, dict) else value)
 
-    files = [file] if file else [_config() / ".bunfig.toml", Path.home() / ".bunfig.toml"]
-    given = next(
-        filter(None, (_table(_parsed(each, tomllib.loads), "install") for each in files)), {}
-    )
+    files = [file] if file else [_config_home() / ".bunfig.toml", Path.home() / ".bunfig.toml"]
+    tables = (_table(_toml_file(each), "install") for each in files)
+    given = next(filter(None, tables), {})
     scopes = {cleaned(name): address(value) for name, value in _table(given, "scopes").items()}
-    found = {"registry": address(given.get("registry")), "scopes": _filled(scopes)}
-    return _filled({"install": _filled(found | _kept(given, ("cafile",)))})
+    found = {"registry": address(given.get("registry")), "scopes": _without_empty(scopes)}
+    return _without_empty({"install": _without_empty(found | _kept(given, ("cafile",)))})
 
 
 def cargo(folder: Path | None = None) -> Settings:
-    folder = folder or next(_named("CARGO_HOME"), Path.home() / ".cargo")
-    given = _parsed(folder / "config", tomllib.loads) or _parsed(
-        folder / "config.toml", tomllib.loads
-    )
+    folder = folder or next(_paths_in("CARGO_HOME"), Path.home() / ".cargo")
+    given = _toml_file(folder / "config") or _toml_file(folder / "config.toml")
     sources = _each(
         given.get("source"), ("registry", "replace-with", "local-registry", "directory")
     )
@@ -143,11 +142,11 @@ def cargo(folder: Path | None = None) -> Settings:
         "http": _kept(given.get("http"), ("cainfo",)),
         "net": _kept(given.get("net"), ("git-fetch-with-cli",)),
     }
-    return _filled(found)
+    return _without_empty(found)
 
 
 def go() -> Settings:
-    return _kept(_parsed(next(_named("GOENV"), _config() / "go/env"), _pairs), GO_KEYS)
+    return _kept(_parsed(next(_paths_in("GOENV"), _config_home() / "go/env"), _pairs), GO_KEYS)
 
 
 def maven() -> Settings:
@@ -169,7 +168,7 @@ def maven() -> Settings:
             for plural, singular in MAVEN_LISTS.items():
                 repositories = entries(below(profile, plural, singular), "id", "url")
                 found.setdefault(plural, []).extend(repositories)
-    return _filled(found)
+    return _without_empty(found)
 
 
 MAVEN_LISTS = {"repositories": "repository", "pluginRepositories": "pluginRepository"}
@@ -196,7 +195,7 @@ def _registries(given: Settings) -> Settings:
 def _kept(given: Any, keys: Iterable[str]) -> Settings:
     if not isinstance(given, dict):
         return {}
-    return _filled({key: cleaned(given.get(key)) for key in keys})
+    return _without_empty({key: cleaned(given.get(key)) for key in keys})
 
 
 def _with_url(tables: Iterable[Any], keys: tuple[str, ...]) -> list[Settings]:
@@ -206,10 +205,10 @@ def _with_url(tables: Iterable[Any], keys: tuple[str, ...]) -> list[Settings]:
 
 def _each(tables: Any, keys: tuple[str, ...]) -> Settings:
     named = tables.items() if isinstance(tables, dict) else ()
-    return _filled({cleaned(name): _kept(given, keys) for name, given in named})
+    return _without_empty({cleaned(name): _kept(given, keys) for name, given in named})
 
 
-def _filled(settings: dict[Any, Any]) -> Settings:
+def _without_empty(settings: dict[Any, Any]) -> Settings:
     empty: tuple[Any, ...] = (None, "", [], {})
     return {key: v for key, v in settings.items() if isinstance(key, str) and v not in empty}
 
@@ -219,11 +218,11 @@ def _table(given: Settings, key: str) -> Settings:
     return found if isinstance(found, dict) else {}
 
 
-def _config() -> Path:
-    return next(_named("XDG_CONFIG_HOME"), Path.home() / ".config")
+def _config_home() -> Path:
+    return next(_paths_in("XDG_CONFIG_HOME"), Path.home() / ".config")
 
 
-def _named(*variables: str) -> Iterator[Path]:
+def _paths_in(*variables: str) -> Iterator[Path]:
     return (Path(os.environ[name]) for name in variables if os.environ.get(name))
 
 
@@ -234,6 +233,10 @@ def _parsed(file: Path, parse: Callable[[str], Any]) -> Settings:
             found = parse(file.read_text("utf-8-sig", "replace"))
             return found if isinstance(found, dict) else {}
     return {}
+
+
+def _toml_file(file: Path) -> Settings:
+    return _parsed(file, tomllib.loads)
 
 
 def _pairs(text: str) -> Settings:

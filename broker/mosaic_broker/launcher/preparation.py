@@ -24,7 +24,7 @@ from mosaic_broker.launcher.egress import Egress, login_of
 from mosaic_broker.launcher.harnesses import HARNESSES
 from mosaic_broker.launcher.harnesses.interface import Harness, find_program
 from mosaic_broker.launcher.run_files import RunFiles
-from mosaic_broker.launcher.supervisor import interactive
+from mosaic_broker.launcher.terminal import interactive
 from mosaic_broker.launcher.workspaces import Workspace
 from mosaic_schema.errors import LaunchRefused
 from mosaic_schema.runs import LaunchPlan
@@ -67,8 +67,9 @@ class Preparation:
         self, places: Places, plan: LaunchPlan, options: Options, *, detached: bool
     ) -> None:
         mode = {"harness.mode": "headless" if detached else "interactive"}
-        self.plan = plan = replace(plan, variables=mode | plan.variables)
-        self.settings = settings = settings_of(plan.variables)
+        plan = replace(plan, variables=mode | plan.variables)
+        settings = settings_of(plan.variables)
+        self.plan, self.settings = plan, settings
         self.confined = not options.unconfined
         self._places = places
         for service, reference in plan.credentials.items():
@@ -105,7 +106,7 @@ class Preparation:
     def headless(self) -> bool:
         return self.harness is not None and self.harness.headless
 
-    def running(self, inner: list[str]) -> Command:
+    def sandboxed(self, inner: list[str]) -> Command:
         """Another command in the same sandbox, with no terminal."""
         argv = self.command.argv
         sandbox = argv[: argv.index("--") + 1] if self.confined else []

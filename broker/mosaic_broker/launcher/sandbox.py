@@ -24,7 +24,7 @@ SYSTEM = (
 _PRIVATE = ("/tmp", "/var/tmp", "/run")
 # File modes keep these from a user's run. They do not keep them from root's.
 _ROOTS_SECRETS = ("shadow*", "gshadow*", "ssh/ssh_host_*_key", "ssl/private", "credstore*")
-_LINKS = 40
+_MOST_LINKS = 40
 _MASKED_FILE = ("--ro-bind", os.devnull)
 
 NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
@@ -59,7 +59,7 @@ class Sandbox:
 
     def show_programs(self, paths: Iterable[Path]) -> None:
         """Read-only, and only those that exist. Anything protected within them is masked."""
-        for real in map(self.reach, filter(Path.exists, dict.fromkeys(paths))):
+        for real in map(self._reach, filter(Path.exists, dict.fromkeys(paths))):
             if not self._is_read_only(real):
                 self._mounts.setdefault(real, ("--ro-bind", str(real)))
 
@@ -67,13 +67,14 @@ class Sandbox:
         self, shown: Iterable[Path], hidden: Iterable[Path], links: Iterable[Path]
     ) -> None:
         """Call it last: what is shown for another reason stays as it is, with nothing `hidden`."""
+        # True for a path to show, and False for one to hide.
         wanted = dict.fromkeys((path.resolve() for path in hidden), False)
-        wanted |= dict.fromkeys(map(self.reach, shown), True)
+        wanted |= dict.fromkeys(map(self._reach, shown), True)
         ours: set[Path] = set()
         for path in sorted(wanted, key=lambda path: len(path.parts)):
             if path in self._mounts or any(map(path.is_relative_to, self._protected)):
                 continue
-            around = next((above for above in path.parents if above in self._mounts), None)
+            around = self._nearest_mount(path)
             if not wanted[path]:
                 if around in ours and self._is_read_only(path):
                     self._hide(path)
@@ -81,11 +82,11 @@ class Sandbox:
                 self._mounts[path] = ("--ro-bind-try", str(path))
                 ours.add(path)
         for link in dict.fromkeys(links):
-            self.reach(link)
+            self._reach(link)
 
     def mount(self, path: Path, *, writable: bool) -> None:
         """A place of the run's own, which may lie within a protected folder."""
-        real = self.reach(path)
+        real = self._reach(path)
         self._mounts[real] = ("--bind" if writable else "--ro-bind", str(real))
 
     def grant(self, path: Path, *, writable: bool, why: str) -> None:
@@ -109,35 +110,35 @@ class Sandbox:
 
     def shows(self, path: Path) -> bool:
         real = path.resolve()
-        return self._covering(real)[0] == "--bind" or self._is_read_only(real)
+        return self._mount_kind(real) == "--bind" or self._is_read_only(real)
 
     def lacks(self, path: Path) -> bool:
         """Whether it is out of sight, and `grant` could show it."""
         real = path.resolve()
         there = any(mount.is_relative_to(real) for mount in self._mounts if self.shows(mount))
-        special = self._covering(real)[0] in ("--proc", "--dev")
+        special = self._mount_kind(real) in ("--proc", "--dev")
         masked = self._mounts.get(real) == _MASKED_FILE
         return masked or not (there or special or self.shows(real) or self._overlap(real))
 
     def arguments(self, cwd: Path, *, network: bool, tmp_megabytes: int | None = None) -> list[str]:
         self._mask()
-        sealed = ["/", "/run", *map(str, self._pin())]
+        read_only = ["/", "/run", *map(str, self._pin())]
         size = ["--size", str(tmp_megabytes * 2**20)] if tmp_megabytes else []
         if size:
             self._mounts.setdefault(Path("/dev/shm"), ("--tmpfs",))
-            sealed.append("/dev")
+            read_only.append("/dev")
         arguments = [*NAMESPACES, "--die-with-parent"]
         if not network:
             arguments.append("--unshare-net")
         for target in sorted(self._mounts, key=lambda path: len(path.parts)):
             option = self._mounts[target]
             # A link within a bound folder is there already.
-            if option[0] != "--symlink" or self._covering(target.parent)[0] in ("", "--tmpfs"):
+            if option[0] != "--symlink" or self._mount_kind(target.parent) in ("", "--tmpfs"):
                 if option[0] == "--tmpfs":
                     arguments += size
                 arguments += [*option, str(target)]
-        seals = (word for folder in sealed for word in ("--remount-ro", folder))
-        return [*arguments, *seals, "--chdir", str(cwd)]
+        remounts = (word for folder in read_only for word in ("--remount-ro", folder))
+        return [*arguments, *remounts, "--chdir", str(cwd)]
 
     def _overlap(self, real: Path) -> Path | None:
         for kept in (*self._protected, *self._private):
@@ -154,8 +155,8 @@ class Sandbox:
         scaffolding: list[Path] = []
         for target, (option, *_) in sorted(self._mounts.items()):
             for folder in (above for above in target.parents[::-1] if above not in self._mounts):
-                top = next((above for above in folder.parents if above in self._mounts), None)
-                around = self._covering(folder)[0]
+                top = self._nearest_mount(folder)
+                around = self._mount_kind(folder)
                 if around == "--tmpfs" and top not in scaffolding:
                     self._mounts[folder] = ("--tmpfs",)
                     scaffolding.append(folder)
@@ -181,11 +182,15 @@ class Sandbox:
                 return False
         return False
 
-    def _covering(self, path: Path) -> tuple[str, ...]:
-        found = (self._mounts[above] for above in (path, *path.parents) if above in self._mounts)
-        return next(found, ("",))
+    def _nearest_mount(self, path: Path) -> Path | None:
+        return next((above for above in (path, *path.parents) if above in self._mounts), None)
 
-    def reach(self, path: Path) -> Path:
+    def _mount_kind(self, path: Path) -> str:
+        """The option of the mount that `path` lies in, such as `--tmpfs`. Else empty."""
+        mount = self._nearest_mount(path)
+        return self._mounts[mount][0] if mount else ""
+
+    def _reach(self, path: Path) -> Path:
         """The real path. Each symbolic link on the way to it is recreated in the sandbox."""
         real, links = follow(path)
         for link in links:
@@ -201,7 +206,7 @@ def follow(path: Path) -> tuple[Path, list[Path]]:
         step = os.path.normpath(os.path.join(real, rest.pop(0)))
         if not os.path.islink(step):
             real = step
-        elif len(links) == _LINKS:
+        elif len(links) == _MOST_LINKS:
             raise LaunchRefused(f"{path} is a loop of symbolic links. Mend it.")
         else:
             links.append(Path(step))

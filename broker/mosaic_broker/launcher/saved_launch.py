@@ -54,22 +54,22 @@ def _harmless(env: dict[str, str], private: Collection[str]) -> dict[str, str]:
 
 
 def remember_shell(plan: LaunchPlan, options: Options) -> None:
-    if not options.requested_by:
-        secrets = (each.env or "" for each in (*plan.credentials.values(), *plan.withheld))
-        with suppress(OSError):  # A full disk. The last one that was written serves.
-            Shell.remember(
-                Path(plan.data_root), {*secrets, *settings_of(plan.variables).sandbox_env}
-            )
+    if options.requested_by:  # The environment is then not that of the operator's shell.
+        return
+    private = {each.env for each in (*plan.credentials.values(), *plan.withheld) if each.env}
+    private.update(settings_of(plan.variables).sandbox_env)
+    with suppress(OSError):  # A full disk. The last one that was written serves.
+        Shell.remember(Path(plan.data_root), private)
 
 
 def remember_options(data_root: Path, options: Options) -> None:
-    once = {"requested_by": None, "effect": None, "fresh": False}
-    _write(_file(data_root, options), msgspec.structs.replace(options, **once))
+    repeatable = msgspec.structs.replace(options, requested_by=None, effect=None, fresh=False)
+    _write(_options_file(data_root, options), repeatable)
 
 
 def as_last_time(data_root: Path, options: Options) -> Options:
     """The role's last detached launch, with whatever `options` set on top."""
-    last = _read(_file(data_root, options), Options) or options
+    last = _read(_options_file(data_root, options), Options) or options
     given = {name: value for name, value in msgspec.structs.asdict(options).items() if value}
     return msgspec.structs.replace(last, **given)
 
@@ -78,7 +78,7 @@ def _shell_file(data_root: Path) -> Path:
     return data_root / "launches" / "shell.json"
 
 
-def _file(data_root: Path, options: Options) -> Path:
+def _options_file(data_root: Path, options: Options) -> Path:
     return data_root / "launches" / str(options.business) / f"{options.role}.json"
 
 

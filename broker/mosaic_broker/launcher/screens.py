@@ -33,11 +33,13 @@ class Screen:
             file.unlink(missing_ok=True)
 
     def take(self, server: Path) -> None:
+        """Makes this tmux server the role's."""
         self._last.unlink(missing_ok=True)
         server.with_suffix(".link").symlink_to(server)
         server.with_suffix(".link").replace(self.socket)
 
     def keep(self, server: Path) -> None:
+        """Saves what it shows, for after the run has ended."""
         self._last.write_text(_capture(server) or "", "utf-8")
 
 

@@ -42,7 +42,7 @@ RUNNER = processes.module_command("mosaic_broker.launcher.scripts")
 
 #: The runner's argument once it is in its own scope.
 _IN_SCOPE = "--in-scope"
-_STARVED = "\nIt ran out of memory. The operator can raise `limits.memoryMegabytes`.\n"
+_OUT_OF_MEMORY = "\nIt ran out of memory. The operator can raise `limits.memoryMegabytes`.\n"
 _OUTPUT_BYTES = 16 * 1024
 _MISSING = re.compile(r"(?i)no such|not found|not exist|can(not|'t)|could not|denied|ENOENT|unable")
 _WORD = re.compile(r"[^\s'\"`\u2018\u2019:;,()<>\[\]\0]+")
@@ -80,7 +80,7 @@ class Ended(Struct, tag=True):
     #: None if it was stopped at the deadline.
     status: int | None
     seconds: float
-    #: The end of it.
+    #: Only the end, if it was long.
     output: str
     traffic: Traffic
     #: Paths that its output says are missing, and which the operator has and the sandbox lacks.
@@ -119,7 +119,7 @@ async def _run(job: Job, limits: Limits | None) -> None:
             child = _start(shell._replace(argv=[*shell.argv, script]), proxy, limits)
             status, output = await _follow(child, deadline)
             if status and limits and limits.ran_out_of_memory:
-                output += _STARVED
+                output += _OUT_OF_MEMORY
             traffic = proxy.permits.take_traffic() if proxy else Traffic()
             hidden = _hidden_in(output, sandbox, job) if sandbox and status != 0 else []
             _report(Ended(script, status, time.monotonic() - began, output, traffic, hidden))
@@ -132,7 +132,7 @@ def _shell(job: Job) -> tuple[Command, Sandbox | None]:
     plan, checkout = job.plan, Path(job.checkout)
     if not job.home:
         env = environment.inherited(plan, confined=False)
-        return Command(["sh", "-c"], env, job.cwd, False), None
+        return Command(["sh", "-c"], env, job.cwd, confined=False), None
     remote = Path(job.remote) if job.remote else None
     sandbox = confinement.sandbox_for(Path(job.runtime), plan, [checkout], remote)
     for path in job.writable:
@@ -143,9 +143,8 @@ def _shell(job: Job) -> tuple[Command, Sandbox | None]:
     env = environment.inherited(replace(plan, withheld=secrets), confined=True)
     env["PATH"] = environment.search_path(checkout, Path(job.tree))
     home = Path(job.home)
-    shell = confinement.confine(
-        sandbox, plan, Command(["sh", "-c"], env, job.cwd, True), home, home
-    )
+    shell = Command(["sh", "-c"], env, job.cwd, confined=True)
+    shell = confinement.confine(sandbox, plan, shell, home, home)
     confinement.prepare_homes(home, home, sealed=shell.guards.sealed)
     return shell, sandbox
 
@@ -203,7 +202,7 @@ async def _follow(child: subprocess.Popen[bytes], deadline: float) -> tuple[int 
             await drain()
         status = child.poll()
         if status is None:
-            processes.signal_all(processes.descendants(os.getpid()), signal.SIGKILL)
+            processes.kill_descendants()
         else:
             status = processes.shell_status(status)
     return status, output.decode(errors="replace")
@@ -211,12 +210,12 @@ async def _follow(child: subprocess.Popen[bytes], deadline: float) -> tuple[int 
 
 def _hidden_in(output: str, sandbox: Sandbox, job: Job) -> list[str]:
     """A path in the sandbox's home or in its tree stands for the operator's of that name."""
-    twins = {job.home or "": Path.home(), job.tree: Path(job.checkout)}
+    counterparts = {job.home or "": Path.home(), job.tree: Path(job.checkout)}
     found = []
     complaints = " ".join(filter(_MISSING.search, output.splitlines()))
     for word in dict.fromkeys(_WORD.findall(complaints)):
         path = Path(os.path.normpath(os.path.join(job.cwd, word.rstrip("."))))
-        for ours, theirs in twins.items():
+        for ours, theirs in counterparts.items():
             if path.is_relative_to(ours) and not os.path.lexists(path):
                 path = theirs / path.relative_to(ours)
         if os.path.exists(path) and sandbox.lacks(path):

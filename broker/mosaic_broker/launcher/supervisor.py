@@ -24,15 +24,14 @@ import signal
 import subprocess
 import termios
 import time
-import tty
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import trio
 
-from mosaic_broker.host import files, processes
+from mosaic_broker.host import processes
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.scopes import Limits
@@ -40,6 +39,7 @@ from mosaic_broker.host.waiting import background_tasks, blocking
 from mosaic_broker.launcher.commands import Command, guarded
 from mosaic_broker.launcher.headless import Driver
 from mosaic_broker.launcher.proxy.server import Proxy
+from mosaic_broker.launcher.terminal import Terminal, interactive
 from mosaic_schema.errors import NotARun, Refusal
 from mosaic_schema.runs import CheckedIn
 
@@ -48,8 +48,7 @@ _STOPS = (signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTS = (signal.SIGINT, signal.SIGQUIT)
 
 _GRACE_SECONDS = 5
-_LOOK_SECONDS = 1
-_CHUNK_BYTES = 65536
+_POLL_SECONDS = 1
 _UNKNOWN = "The daemon has no record of this run, as after restoring a backup. So it was ended."
 _CLEARED = "The runtime folder was cleared, which cut this run off from the bus. So it was ended."
 
@@ -59,6 +58,10 @@ class Outcome(NamedTuple):
     stopped: bool = False
     #: What went wrong, for the record and the operator.
     problem: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.exit_code != 0 and not self.stopped
 
 
 STOPPED = Outcome(128 + signal.SIGTERM, stopped=True)
@@ -71,7 +74,8 @@ async def open_supervisor(
     """Enter it before the run is recorded: from then on, no signal ends this process unawares."""
     processes.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
     wanted = (*_STOPS, *_INTERRUPTS, PAUSE, RESUME, signal.SIGWINCH)
-    numbers = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]  # nohup
+    # One that is ignored, as under nohup, stays so.
+    numbers = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]
     numbers.append(signal.SIGCHLD)
     for number in numbers:
         signal.signal(number, lambda *_: None)  # What trio puts back, for signals that come late.
@@ -114,7 +118,7 @@ class Supervisor:
             await self._stop.wait()
             tasks.cancel_scope.cancel()
             # A thread that waits for git cannot be cancelled. This ends its wait.
-            processes.signal_all(processes.descendants(os.getpid()), signal.SIGKILL)
+            processes.kill_descendants()
 
         try:
             async with background_tasks() as tasks:
@@ -124,7 +128,7 @@ class Supervisor:
             if not self._stop.is_set():
                 raise
         if self._stop.is_set():
-            _kill_descendants()
+            _kill_and_reap()
         return not self._stop.is_set()
 
     async def run(
@@ -149,7 +153,7 @@ class Supervisor:
                     outcome = await self._child.wait()
                 finally:
                     self._child = None
-                    _kill_descendants()
+                    _kill_and_reap()
                 if driver:
                     await driver.finish()
         return outcome
@@ -177,7 +181,7 @@ class _Child:
     def __init__(
         self,
         command: Command,
-        terminal: "Terminal | None",
+        terminal: Terminal | None,
         driver: Driver | None,
         proxy: Proxy | None,
         limits: Limits | None,
@@ -241,7 +245,7 @@ class _Child:
         if self._driver:
             self._driver.paused = paused
         if paused:
-            _freeze(_sandbox_itself(self.process.pid) if self._confined else set())
+            _freeze(_bubblewrap_processes(self.process.pid) if self._confined else set())
         else:  # Children first, so that no shell sees one of its own stopped.
             processes.signal_all(processes.descendants(os.getpid())[::-1], signal.SIGCONT)
 
@@ -266,7 +270,7 @@ class _Child:
         self._exited.set()
 
 
-def _sandbox_itself(outer: int) -> set[int]:
+def _bubblewrap_processes(outer: int) -> set[int]:
     """Bubblewrap's two processes, once the command has been forked.
 
     Stopped any sooner, the inner one would not yet be set to die with its supervisor.
@@ -285,12 +289,12 @@ def _freeze(frozen: set[int]) -> None:
         frozen.update(running)
 
 
-def _kill_descendants() -> None:
+def _kill_and_reap() -> None:
     gives_up = time.monotonic() + _GRACE_SECONDS  # One may have become another user's, by sudo.
     with suppress(ChildProcessError):
         while time.monotonic() < gives_up:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                processes.signal_all(processes.descendants(os.getpid()), signal.SIGKILL)
+                processes.kill_descendants()
                 time.sleep(0.001)
 
 
@@ -323,73 +327,11 @@ class Contact:
                     wanted = await blocking(bus.check_in)
                     signal.raise_signal(PAUSE if wanted.paused else RESUME)
                     while os.fstat(folder).st_nlink:
-                        if not await blocking(bus.stays_connected, _LOOK_SECONDS):
+                        if not await blocking(bus.stays_connected, _POLL_SECONDS):
                             break
             except NotARun:
                 self.problem = _UNKNOWN
             except Refusal:
-                await trio.sleep(_LOOK_SECONDS)
+                await trio.sleep(_POLL_SECONDS)
         self.problem = self.problem or _CLEARED
         signal.raise_signal(signal.SIGTERM)
-
-
-def interactive() -> bool:
-    return os.isatty(0) and os.isatty(1)
-
-
-class Terminal:
-    """A pty of the run's own, relayed to the operator's terminal, which the run never holds.
-
-    Within its block the operator's terminal is raw, so every key reaches the run.
-    """
-
-    def __init__(self) -> None:
-        self.outer, self.inner = os.openpty()
-        self._settings = termios.tcgetattr(0)
-        termios.tcsetattr(self.inner, termios.TCSANOW, self._settings)
-        os.set_blocking(self.outer, False)
-        self.resize()
-
-    def __enter__(self) -> Self:
-        tty.setraw(0, termios.TCSANOW)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        while self._show():
-            pass
-        with suppress(termios.error):
-            # Flushing keeps the terminal's answers to the run's queries from the shell.
-            termios.tcsetattr(0, termios.TCSAFLUSH, self._settings)
-        os.close(self.inner)
-        os.close(self.outer)
-
-    def resize(self) -> None:
-        with suppress(OSError):
-            size = fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8))
-            fcntl.ioctl(self.outer, termios.TIOCSWINSZ, size)
-
-    async def pass_keys(self) -> None:
-        """Until the operator's terminal has gone."""
-        with suppress(OSError):
-            while True:
-                await trio.lowlevel.wait_readable(0)
-                if not (typed := os.read(0, _CHUNK_BYTES)):
-                    return
-                while typed:
-                    await trio.lowlevel.wait_writable(self.outer)
-                    with suppress(BlockingIOError):
-                        typed = typed[os.write(self.outer, typed) :]
-
-    async def pass_output(self) -> None:
-        own_thread = trio.CapacityLimiter(1)  # A stalled terminal must not hold up the proxy.
-        while True:
-            await trio.lowlevel.wait_readable(self.outer)
-            await trio.to_thread.run_sync(self._show, limiter=own_thread)
-
-    def _show(self) -> bool:
-        """False if there was nothing to show, or nowhere to show it."""
-        try:
-            files.write_all(1, os.read(self.outer, _CHUNK_BYTES))
-        except OSError:
-            return False
-        return True

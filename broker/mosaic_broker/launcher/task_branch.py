@@ -30,7 +30,7 @@ _OPERATIONS = {
 
 
 class Failed(Exception):
-    pass
+    """Its message becomes part of what the agent is told."""
 
 
 def git(*arguments: str, seconds: float = _GIT_SECONDS) -> str:
@@ -59,8 +59,8 @@ def commit_of(name: str) -> str:
     return ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
 
-def _unused(wanted: str) -> str:
-    """Another team may have had a task with this number."""
+def _unused_branch(wanted: str) -> str:
+    """A free name for a branch, since another team may have had a task with this number."""
     name, number = wanted, 1
     while commit_of(f"refs/heads/{name}") or commit_of(f"refs/remotes/origin/{name}"):
         number += 1
@@ -89,13 +89,13 @@ class Clone:
         if left_on and commit_of(f"refs/heads/{left_on}"):
             branch = left_on
         else:
-            branch = _unused(wanted) if is_new else wanted
+            branch = _unused_branch(wanted) if is_new else wanted
         if not self.previous and self.here not in ("", self.base, branch):
             self.notes.append(f"It was on {json.dumps(self.here)}. Look there for earlier work.")
         local, pushed = commit_of(f"refs/heads/{branch}"), f"refs/remotes/origin/{branch}"
         words = f"Your workspace is on this task's branch, {json.dumps(branch)}"
         if branch != self.here:
-            self._put_aside()
+            self._stash_work()
             if local:
                 git("switch", "--no-overwrite-ignore", "--", branch)
             elif commit_of(pushed):
@@ -107,7 +107,7 @@ class Clone:
                 words += f"from the head of origin/{self.base}"
         git("config", "--local", _CURRENT, self.key)
         git("config", "--local", "push.autoSetupRemote", "true")
-        self._bring_back()
+        self._restore_work()
         if local and commit_of(pushed) and ask("rev-list", "-1", f"{local}..{pushed}"):
             self.notes.append(f"origin/{branch} has commits that your branch lacks.")
         return f"{words}."
@@ -116,7 +116,7 @@ class Clone:
         if not commit_of(commit):
             git("fetch", "--quiet", "origin", "--end-of-options", commit, seconds=_FETCH_SECONDS)
         if self.previous != self.key or commit_of("HEAD") != commit_of(commit):
-            self._put_aside()
+            self._stash_work()
             git("switch", "--no-overwrite-ignore", "--detach", commit_of(commit))
         git("config", "--local", _CURRENT, self.key)
         git("config", "--local", _CANDIDATE, commit_of(commit))
@@ -151,7 +151,7 @@ class Clone:
                 name = file.read_text(errors="surrogateescape").strip()
         return name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else ""
 
-    def _put_aside(self) -> None:
+    def _stash_work(self) -> None:
         """Keeps whatever a switch would lose, or would carry into another task."""
         head, merging = commit_of("HEAD"), commit_of("MERGE_HEAD")
         if not head:
@@ -174,11 +174,12 @@ class Clone:
         for operation in unfinished:
             ask(operation, "--quit")
 
-    def _bring_back(self) -> None:
+    def _restore_work(self) -> None:
         """Only onto the commit that it was made on, where it cannot conflict."""
         mark = f"{_STASHED}{self.task}, "
         for line in ask("stash", "list", "--format=%gd %gs").splitlines():
-            name, (_, found, commits) = line.split()[0], line.partition(mark)
+            name = line.split()[0]
+            _, found, commits = line.partition(mark)
             if not found:
                 continue
             head, _, merging = commits.partition(" ")
@@ -204,11 +205,10 @@ def prepare(
     clone = None
     try:
         clone = Clone(key, base)
-        words = (
-            clone.go_to_commit(commit)
-            if commit
-            else clone.go_to_branch(branch or "", is_new=is_new)
-        )
+        if commit:
+            words = clone.go_to_commit(commit)
+        else:
+            words = clone.go_to_branch(branch or "", is_new=is_new)
     except (Failed, OSError) as failure:
         goal = f"check out {commit}" if commit else "switch to a branch for this task alone"
         words = (

@@ -85,10 +85,10 @@ _OTHERS_READ = stat.S_IRGRP | stat.S_IROTH
 
 
 class Toolchains:
-    """Collects what is to be shown. `planted` are the folders in which a run may have written."""
+    """Collects what is to be shown. `untrusted` are the folders where a run may have written."""
 
-    def __init__(self, planted: Sequence[Path] = ()) -> None:
-        self._planted = [path.resolve() for path in planted]
+    def __init__(self, untrusted: Sequence[Path] = ()) -> None:
+        self._untrusted = [path.resolve() for path in untrusted]
         self._home = Path.home().resolve()
         self._shown: dict[Path, None] = {}
         self._hidden: list[Path] = []
@@ -99,7 +99,7 @@ class Toolchains:
         sandbox.show_tools(self._shown, self._hidden, self._links)
 
     def add_folder(self, path: Path) -> None:
-        """One on PATH."""
+        """A folder on PATH."""
         if not path.is_absolute() or _WINDOWS_DRIVE.match(str(path)) or not os.path.isdir(path):
             return
         real, links = follow(path)
@@ -136,9 +136,10 @@ class Toolchains:
         if self._is_system(str(real)) or not self._is_new("program", real):
             return
         folder = real.parent
+        is_installed = folder.name in _PROGRAM_FOLDERS and self._is_installation(folder.parent)
         if packages := _PACKAGES.match(str(real)):
             self.add_part(Path(packages[0]))
-        elif (folder.name in _PROGRAM_FOLDERS and self._is_installation(folder.parent)) or not (
+        elif is_installed or not (
             led_out or self._is_personal(folder) or self._is_in_project(folder)
         ):
             self.add_folder(folder)
@@ -186,14 +187,14 @@ class Toolchains:
             self._hidden += _private_in(real)
 
     def _add_programs(self, folder: Path, *, code: bool = True, whole: bool = False) -> None:
-        kept, left = self._sort(folder, code)
+        kept, left = self._partition(folder, code)
         if code and (len(kept) > _SINGLY or (whole and not left)):
             self._shown[folder] = None
             self._hidden += left
         else:
             self._shown |= dict.fromkeys(kept)
 
-    def _sort(self, folder: Path, code: bool) -> tuple[list[Path], list[Path]]:
+    def _partition(self, folder: Path, code: bool) -> tuple[list[Path], list[Path]]:
         """The files to show, and those to leave out. Below a `bin`, its folders are sorted too."""
         kept: list[Path] = []
         left: list[Path] = []
@@ -233,7 +234,7 @@ class Toolchains:
         interpreter = Path(words[0])
         if "\0" in words[0] or ("interpreter", interpreter) in self._seen:
             return
-        compiled = os.path.isfile(interpreter) and (first_bytes(words[0]).startswith(ELF))
+        compiled = os.path.isfile(interpreter) and first_bytes(words[0]).startswith(ELF)
         if compiled or not self._leads_out([program], interpreter):
             self._seen.add(("interpreter", interpreter))
             self.add_program(interpreter)
@@ -254,10 +255,11 @@ class Toolchains:
         return False
 
     def _leads_out(self, links: Iterable[Path], real: Path) -> bool:
+        """Whether a link that a run may have made leads out of the place where it can write."""
         return any(
             link.is_relative_to(place) and not real.is_relative_to(place)
             for link in links
-            for place in self._planted
+            for place in self._untrusted
         )
 
     def _is_personal(self, folder: Path) -> bool:
@@ -268,7 +270,7 @@ class Toolchains:
     def _is_in_project(self, folder: Path) -> bool:
         """A clone with a hidden name, as ~/.tfenv, is a tool. A home may be one of dotfiles."""
         for above in (folder, *folder.parents):
-            if above in self._planted:
+            if above in self._untrusted:
                 return True
             if self._home.is_relative_to(above):
                 return False
@@ -280,7 +282,7 @@ class Toolchains:
         if self._is_personal(prefix):
             return False
         if self._is_in_project(prefix):  # Such as its virtual environment.
-            return bool(_marks(prefix)) and not _has(prefix, (*_REPOSITORIES, *_MANIFESTS))
+            return bool(_layouts_of(prefix)) and not _has(prefix, (*_REPOSITORIES, *_MANIFESTS))
         return True
 
 
@@ -292,10 +294,11 @@ def matches(folder: Path, pattern: str) -> list[Path]:
 
 
 def _parts_of(prefix: Path) -> list[str]:
-    return [*_PARTS, *(part for mark in _marks(prefix) for part in _LAYOUTS[mark])]
+    return [*_PARTS, *(part for mark in _layouts_of(prefix) for part in _LAYOUTS[mark])]
 
 
-def _marks(prefix: Path) -> list[str]:
+def _layouts_of(prefix: Path) -> list[str]:
+    """The keys of `_LAYOUTS` that it has."""
     return [mark for mark in _LAYOUTS if os.path.exists(f"{prefix}/{mark}")]
 
 

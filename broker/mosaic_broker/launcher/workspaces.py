@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 from mosaic_broker.host.places import private_folder
-from mosaic_broker.host.waiting import try_lock
+from mosaic_broker.host.waiting import take_lock
 from mosaic_broker.launcher.clones import clone, follow_checkout, say
 from mosaic_broker.launcher.run_files import RunFiles
 from mosaic_broker.launcher.sandbox import Sandbox
@@ -82,7 +82,7 @@ class Workspace:
     async def prepare(self, timeout: float) -> None:
         """Makes what is missing. It never runs git in a clone that a run has had."""
         if not self.shared:
-            await _occupy(self.top)
+            await _lock_clone(self.top)
         if not (self.checkout and self.remote):
             return
         if self.team:
@@ -94,9 +94,10 @@ class Workspace:
             follow_checkout(self.top, self.checkout, ADDRESS)
 
     def in_use(self) -> AbstractContextManager[None]:
-        """For as long as the run lives."""
-        watched = self.shared and self.team and self.team.path.exists()
-        return self.team.shared() if self.team and watched else nullcontext()
+        """Held while the run lives, so that the team's remote knows of a run in the checkout."""
+        if self.shared and self.team and self.team.path.exists():
+            return self.team.shared()
+        return nullcontext()
 
     def expose(self, sandbox: Sandbox, run_files: RunFiles) -> None:
         if self.shared:
@@ -151,7 +152,7 @@ def _update_team_remote(team: TeamRemote) -> None:
         say("the team lacks commits of your checkout. `busctl sync` hands them over.")
 
 
-async def _occupy(clone: Path) -> None:
+async def _lock_clone(clone: Path) -> None:
     """A clone has one user: its lock is held until this process ends.
 
     The role may be free while its last run is still being stopped, so this waits a while.
@@ -159,9 +160,8 @@ async def _occupy(clone: Path) -> None:
     file = private_folder(clone.parent) / f".{clone.name}.lock"
     lock = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
     with trio.move_on_after(_HANDOVER_SECONDS):
-        while not try_lock(lock):  # noqa: ASYNC110
-            await trio.sleep(0.05)
-        os.ftruncate(lock, os.write(lock, b"%d" % os.getpid()))
+        await take_lock(lock)
+        os.ftruncate(lock, os.write(lock, b"%d" % os.getpid()))  # For the refusal below.
         return
     raise LaunchRefused(
         f"An earlier run still works in {clone}. End it with `busctl stop`, or with "

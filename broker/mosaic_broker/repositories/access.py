@@ -25,12 +25,16 @@ class Access:
 
     @classmethod
     def operators(cls, checkout: Checkout, url: str) -> "Access":
-        env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k.startswith(_TRANSPORT)}
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(_TRANSPORT) or not name.startswith("GIT_")
+        }
         settings = [(key, value) for key, value in checkout.settings if _IDENTITY.match(key)]
         written = urlsplit(checkout.address or "") if url.startswith("http") else None
         if written and written.username:  # Git would put it on its own helper's command line.
-            env |= {"MOSAIC_USER": unquote(written.username)}
-            env |= {"MOSAIC_TOKEN": unquote(written.password or "")}
+            env["MOSAIC_USER"] = unquote(written.username)
+            env["MOSAIC_TOKEN"] = unquote(written.password or "")
             forge = on_the_web(url, None)[0]
             settings.append((f"credential.{forge}.username", env["MOSAIC_USER"]))
             if written.password:

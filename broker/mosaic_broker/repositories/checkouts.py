@@ -35,8 +35,11 @@ class Checkout:
     @property
     def remote_name(self) -> str:
         """`origin`, else the first remote."""
-        keys = (key for key, _ in self.settings)
-        names = [key[7:-4] for key in keys if key.startswith("remote.") and key.endswith(".url")]
+        names = [
+            key[len("remote.") : -len(".url")]
+            for key, _ in self.settings
+            if key.startswith("remote.") and key.endswith(".url")
+        ]
         return "origin" if "origin" in names else next(iter(names), "origin")
 
     @property
@@ -82,6 +85,7 @@ class Checkout:
 
 
 def as_settings(settings: Settings) -> str:
+    """The text of a git configuration file."""
     lines = []
     for key, value in settings:
         section, _, rest = key.partition(".")

@@ -82,7 +82,7 @@ class Git:
         return ["git", *self.where, *map(str, arguments)]
 
     async def attempt(self, *arguments: object, **limits: Any) -> children.Ran:
-        """However it ends. The `limits` are those of `children.run`."""
+        """Does not raise when git fails. The `limits` are those of `children.run`."""
         return await children.run(self.command(*arguments), self.env, umask=self.umask, **limits)
 
     async def read(self, *arguments: object, **limits: Any) -> bytes:

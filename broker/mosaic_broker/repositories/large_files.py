@@ -66,7 +66,7 @@ class Pointer:
 
 def named(pointers: Sequence[Pointer]) -> str:
     first = pointers[0].path or pointers[0].oid
-    return f"{first} and {len(pointers) - 1} more" if pointers[1:] else first
+    return f"{first} and {len(pointers) - 1} more" if len(pointers) > 1 else first
 
 
 async def pointers_in_commits(repository: Path, *revisions: str) -> list[Pointer]:
@@ -163,6 +163,7 @@ class Store:
     async def scratch(self) -> AsyncIterator[Path]:
         """A folder on the store's disk. An OSError in the block is taken to be of that disk."""
         try:
+            # This makes `tmp`, and refuses it if it is a link.
             with files.below(private_folder(self.path), "tmp/-", make=True):
                 folder = Path(tempfile.mkdtemp(prefix="mosaic-", dir=self.path / "tmp"))
             try:
@@ -178,7 +179,7 @@ class Store:
 
 
 def _remove_scratch(folder: Path) -> None:
-    """With it go those that a crash left behind."""
+    """Also removes the old scratch folders that a crash left behind."""
     shutil.rmtree(folder, ignore_errors=True)
     for other in folder.parent.glob("mosaic-*"):
         with suppress(OSError):
@@ -229,7 +230,7 @@ class Transfers:
 
     @asynccontextmanager
     async def _repository(self) -> AsyncIterator[Path]:
-        """Its store is its own, because git-lfs logs its environment there when it fails."""
+        """A scratch one with its own store, where git-lfs logs its environment when it fails."""
         if not shutil.which("git-lfs"):
             raise LargeFilesRefused(
                 "Files are in Git LFS, and git-lfs is not installed where the bus runs. "

@@ -10,7 +10,7 @@ _USERINFO = re.compile(r"^(https?://)[^/]*@", re.IGNORECASE)
 _WEB = re.compile(
     r"http(s)?://(?:[^/]*@)?(?:\[[^]]*]|[^/:]+)(?::(\d{1,5}))?(?=[/?#]|$)", re.IGNORECASE
 )
-_USUAL = ("main", "master", "trunk", "develop")
+_USUAL_BRANCHES = ("main", "master", "trunk", "develop")
 _HOST = re.compile(r"^(?:[a-z+]+://)?(?:[^/]*@)?(\[[^]]*]|[^/:]+)", re.IGNORECASE)
 
 
@@ -49,23 +49,25 @@ class Listing(NamedTuple):
     """A remote's refs."""
 
     refs: dict[str, str]
-    #: Those that only stand for another, with that other.
+    #: The symbolic refs, each with the ref that it stands for.
     aliases: dict[str, str]
 
     @classmethod
     def parse(cls, listed: str) -> "Listing":
         """From the output of `git ls-remote --symref`."""
-        rows = [line.partition("\t")[::2] for line in listed.split("\n") if line]
-        return cls(
-            {ref: to for to, ref in rows if not to.startswith("ref: ") and not ref.endswith("^{}")},
-            {ref: to.removeprefix("ref: ") for to, ref in rows if to.startswith("ref: ")},
-        )
+        listing = cls({}, {})
+        for line in filter(None, listed.split("\n")):
+            target, _, ref = line.partition("\t")
+            if target.startswith("ref: "):
+                listing.aliases[ref] = target.removeprefix("ref: ")
+            elif not ref.endswith("^{}"):
+                listing.refs[ref] = target
+        return listing
 
     @property
     def default_branch(self) -> str:
         """A bare repository's HEAD often names a branch that nobody ever pushed."""
-        same = [
-            r for r, to in self.refs.items() if r.startswith(HEADS) and to == self.refs.get("HEAD")
-        ]
-        likely = (self.aliases.get("HEAD"), *(HEADS + name for name in _USUAL), *same)
+        head = self.refs.get("HEAD")
+        same = [ref for ref, to in self.refs.items() if ref.startswith(HEADS) and to == head]
+        likely = (self.aliases.get("HEAD"), *(HEADS + name for name in _USUAL_BRANCHES), *same)
         return next((ref for ref in likely if ref and ref in self.refs), "main").removeprefix(HEADS)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mosaic_broker.host import files
 from mosaic_broker.host.places import private_folder
+from mosaic_broker.host.waiting import try_lock
 from mosaic_broker.repositories.checkouts import Checkout
 from mosaic_broker.repositories.git import Git
 from mosaic_broker.repositories.remotes import HEADS, Listing
@@ -60,12 +61,12 @@ class TeamRemote:
         so may be their real author, until the operator has `vouched` for them.
         """
         branch = self.branch
-        doubted = self._is_doubted()
+        was_marked = self._has_marks()  # A run may start or end during the fetch.
         if self._ask("fetch", "--no-tags", self.checkout.top, f"+{branch}:{_OPERATORS}") is None:
             return True  # The checkout has no such branch.
         ours, theirs = (self._ask("rev-parse", "--verify", ref) for ref in (branch, _OPERATORS))
         if not self._contains(branch, theirs):
-            if (doubted or self._is_doubted()) and not vouched:
+            if (was_marked or self._has_marks()) and not vouched:
                 return False
             if ours and not self._contains(_OPERATORS, ours):
                 return False
@@ -74,18 +75,18 @@ class TeamRemote:
         if vouched:
             for mark in self._marks.glob("*"):
                 with suppress(OSError), mark.open() as file:  # A live run holds its mark's lock.
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    mark.unlink()
+                    if try_lock(file.fileno()):
+                        mark.unlink()
         return True
 
     @contextmanager
     def shared(self) -> Iterator[None]:
         """While a run works in the checkout. The mark stays if the branch there has new commits."""
-        before = self._tip()
+        before = self._operators_tip()
         with tempfile.NamedTemporaryFile(dir=private_folder(self._marks), delete=False) as mark:
             fcntl.flock(mark, fcntl.LOCK_EX)
             yield
-            now = self._tip()
+            now = self._operators_tip()
             if now == before or self._contains(self.branch, now):
                 Path(mark.name).unlink()
 
@@ -93,10 +94,10 @@ class TeamRemote:
     def _marks(self) -> Path:
         return self.path.with_suffix(".shared")
 
-    def _is_doubted(self) -> bool:
+    def _has_marks(self) -> bool:
         return any(self._marks.glob("*"))
 
-    def _tip(self) -> str | None:
+    def _operators_tip(self) -> str | None:
         """As a fetch from the checkout would find it."""
         listed = Git.at().ask_blocking("ls-remote", self.checkout.top) or ""
         return Listing.parse(listed).refs.get(self.branch)

@@ -47,6 +47,7 @@ def _replace_pointers(tree: Path) -> None:
 
 
 def _gitlinks(tree: Path) -> dict[str, str]:
+    """The commit of each submodule, by its path."""
     entries = (Git.at(tree).ask_blocking("ls-files", "--stage", "-z") or "").split("\0")
     rows = (entry.partition("\t") for entry in entries if entry.startswith("160000 "))
     return {path: facts.split()[1] for facts, _, path in rows}
@@ -63,22 +64,29 @@ def add_submodules(tree: Path, source: Path) -> list[str]:
     known = _gitlinks(source)
     for path, commit in wanted.items():
         ours, theirs = tree / path, source / path
-        found = Checkout.of(theirs) if path in known and theirs.resolve() == theirs else None
-        try:
-            if not found or found.top != theirs or ours.resolve() != ours:
-                raise GitFailed("")
-            Git.at().run_blocking("init", *found.init_options, ours)
-            Git.at(ours).run_blocking("fetch", "--update-shallow", theirs, commit)
-            Git.at(ours).run_blocking("checkout", "--detach", commit)
-            if found.remote:
-                Git.at(ours).run_blocking("remote", "add", "origin", "--", found.remote)
+        if path in known and _copy_submodule(theirs, ours, commit):
             Git.at(tree).ask_blocking("submodule", "init", "--", path)
-        except GitFailed:
+            lacking += add_submodules(ours, theirs)
+        else:
             shutil.rmtree(ours / ".git", ignore_errors=True)
             lacking.append(
                 f"The submodule {path} is empty, because {source} lacks its commit {commit[:8]}. "
                 "The operator runs `git submodule update --init --recursive` there."
             )
-        else:
-            lacking += add_submodules(ours, theirs)
     return lacking
+
+
+def _copy_submodule(theirs: Path, ours: Path, commit: str) -> bool:
+    """False if `theirs` is no repository with that commit, or either path leads through a link."""
+    found = Checkout.of(theirs) if theirs.resolve() == theirs else None
+    if not found or found.top != theirs or ours.resolve() != ours:
+        return False
+    try:
+        Git.at().run_blocking("init", *found.init_options, ours)
+        Git.at(ours).run_blocking("fetch", "--update-shallow", theirs, commit)
+        Git.at(ours).run_blocking("checkout", "--detach", commit)
+        if found.remote:
+            Git.at(ours).run_blocking("remote", "add", "origin", "--", found.remote)
+    except GitFailed:
+        return False
+    return True

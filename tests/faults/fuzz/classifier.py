@@ -11,8 +11,8 @@ from tests.faults.fuzz.engine import fuzz
 with atheris.instrument_imports(include=["mosaic_broker.commands"]):
     import mosaic_broker.commands.shell  # noqa: F401  The classifier would load it uninstrumented.
     from mosaic_broker.commands import classify
+    from mosaic_broker.commands.parsing import Unreadable
     from mosaic_broker.commands.programs import Surroundings
-    from mosaic_broker.commands.shell import Unreadable
     from mosaic_schema.actions import ACTIONS
 
 WHERE = Surroundings(

@@ -54,7 +54,7 @@ _HOSTS_OPTIONS = (
 )
 _NOBODY_TO_ASK = "Nobody is here to allow this in an unconfined run. Tell the human what you need."
 _LIMIT_ERRORS = ("rate_limit", "billing_error")
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class StreamJson(Protocol):
@@ -240,7 +240,7 @@ class ClaudeSubscription(Subscription):
         return {name: value for name, value in content.items() if name != self._ENTRY}
 
     def variables(self, content: Content, placeholder: str) -> dict[str, str]:
-        """With the plan, which Claude Code would otherwise read beside the token."""
+        """Also the subscription's plan, which Claude Code would otherwise read from the login."""
         login = content[self._ENTRY]
         env = {"CLAUDE_CODE_OAUTH_TOKEN": placeholder}
         for entry, name in (
@@ -263,20 +263,23 @@ class Claude(Harness):
 
     @classmethod
     def usual_url(cls, settings: Settings, key: Reference) -> str | None:
-        elsewhere = (key.env or "").startswith(("ANTHROPIC_FOUNDRY", "AWS"))
-        if cloud_providers.is_passed(settings.sandbox_env):
+        is_cloud_key = (key.env or "").startswith(("ANTHROPIC_FOUNDRY", "AWS"))
+        if is_cloud_key or cloud_providers.is_passed(settings.sandbox_env):
             return None
-        return None if elsewhere else interface.ANTHROPIC_API
+        return interface.ANTHROPIC_API
 
     def command(self) -> list[str]:
-        settings: dict[str, Any] = {"disableAllHooks": False, "hooks": self._hooks()}
-        # The check is a call to Anthropic, which a sealed run cannot make. The proxy decides.
-        settings["skipWebFetchPreflight"] = True
-        settings["disableBundledSkills"] = True  # Most need tools that no role has.
-        settings["permissions"] = {"deny": ["Agent(isolation:remote)"]}  # No gate is there.
+        settings: dict[str, Any] = {
+            "disableAllHooks": False,
+            "hooks": self._hooks(),
+            # The check is a call to Anthropic, which a sealed run cannot make. The proxy decides.
+            "skipWebFetchPreflight": True,
+            "disableBundledSkills": True,  # Most need tools that no role has.
+            "permissions": {"deny": ["Agent(isolation:remote)"]},  # No gate is there.
+        }
         if not (self.confined and "bash" in self.settings.tools):
             settings["disableSkillShellExecution"] = True
-        if self._helps_with_key:  # A key in its own variable would have to be approved.
+        if self._uses_key_helper:  # A key in its own variable would have to be approved.
             settings["apiKeyHelper"] = f"printenv {interface.KEY_VARIABLE}"
         server: dict[str, Any] = self.mcp_server | {"alwaysLoad": True}
         if not self.headless:
@@ -305,7 +308,7 @@ class Claude(Harness):
             *flag("--effort", "low" if thinking in ("off", "minimal") else thinking),
             *self.settings.harness_args,
         ]
-        return self.started(command)
+        return self.with_harness_start(command)
 
     def login(self) -> list[str]:
         return [self.name, "auth", "login"]
@@ -332,26 +335,27 @@ class Claude(Harness):
             cloud.direct(env, self.base_url, env.get(interface.KEY_VARIABLE))
         elif self.base_url:
             env["ANTHROPIC_BASE_URL"] = self.base_url
-        if self._helps_with_key:
+        if self._uses_key_helper:
             env.pop("ANTHROPIC_API_KEY", None)
 
     def prepare_home(self) -> None:
         """Adds the answers that are missing. A file that it cannot understand stays as it is."""
         text = None if self.headless else interface.read_in_home(self.home, ".claude.json")
+        if text is None:
+            return
         with suppress(ValueError, AttributeError, RecursionError):
-            if text is not None:
-                state = json.loads(text or "{}")
-                state.setdefault("hasCompletedOnboarding", True)
-                project = state.setdefault("projects", {}).setdefault(str(self.cwd), {})
-                if project.setdefault("hasTrustDialogAccepted", True):
-                    project.setdefault("hasClaudeMdExternalIncludesApproved", True)
-                if state != json.loads(text or "{}"):
-                    # At the top of the home, which is the one folder that no run can swap.
-                    files.replace(self.home / ".claude.json", json.dumps(state, indent=2).encode())
+            state = json.loads(text or "{}")
+            state.setdefault("hasCompletedOnboarding", True)
+            project = state.setdefault("projects", {}).setdefault(str(self.cwd), {})
+            if project.setdefault("hasTrustDialogAccepted", True):
+                project.setdefault("hasClaudeMdExternalIncludesApproved", True)
+            if state != json.loads(text or "{}"):
+                # At the top of the home, which is the one folder that no run can swap.
+                files.replace(self.home / ".claude.json", json.dumps(state, indent=2).encode())
 
     @property
-    def _helps_with_key(self) -> bool:
-        """Not with a variable that it reads by itself, such as CLAUDE_CODE_OAUTH_TOKEN."""
+    def _uses_key_helper(self) -> bool:
+        """Not for a key whose variable Claude Code reads by itself, as CLAUDE_CODE_OAUTH_TOKEN."""
         if not self.key or self._cloud:
             return False
         own = ("ANTHROPIC_AUTH", "ANTHROPIC_FOUNDRY", "CLAUDE_CODE", "AWS")
@@ -397,17 +401,17 @@ def watch() -> int:
     """Esc ends a turn with no hook. So this waits until Claude Code's own file says `idle`."""
     folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "sessions")
     session = json.load(sys.stdin)["session_id"]
-    looks = 0
+    idle_polls = 0
     with open(os.environ["MOSAIC_SYSTEM_PROMPT"]) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:  # The watcher of an earlier turn has not seen it idle yet.
             return hook.PASS
-        while looks < 2:  # A turn that ends with a hook has its own waiter by then.
-            time.sleep(_LOOK_SECONDS)
+        while idle_polls < 2:  # A turn that ends with a hook has its own waiter by then.
+            time.sleep(_POLL_SECONDS)
             if not (status := _status(folder, session)):
                 return hook.PASS
-            looks = looks + 1 if status == "idle" else 0
+            idle_polls = idle_polls + 1 if status == "idle" else 0
     text = hook.wait()
     print(text, end="", file=sys.stderr)
     return hook.BLOCK if text else hook.PASS

@@ -37,14 +37,14 @@ _PRODUCING = (
     "item/reasoning/textDelta",
 )
 _NO_GATE = "It does not list the hook that gates its commands."
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 class AppServer(Protocol):
     """Each request's id is its method, since only one of a kind is ever open."""
 
     _thread: str | None = None
-    #: A host's request for a thread, and the model that the thread then has.
+    #: A host's request for a thread, which waits until the hooks are listed.
     _held: Message | None = None
     _model: str | None = None
     _resets_at: float | None = None
@@ -73,7 +73,7 @@ class AppServer(Protocol):
                 self.send({"method": "initialized"})
                 self._request("hooks/list", cwds=[str(self.harness.cwd)])
             case {"id": "hooks/list", "result": {"data": list(listed)}}:
-                yield from self._open(listed)
+                yield from self._open_thread(listed)
             case {"id": "thread/start" | "thread/resume", "result": {"thread": {"id": str(id)}}}:
                 self._thread = id
                 yield from (interface.Named(id), interface.Ready())
@@ -117,7 +117,7 @@ class AppServer(Protocol):
                 self._thread, self._model = id, model
         return None
 
-    def _open(self, listed: list[Message]) -> Iterator[Event]:
+    def _open_thread(self, listed: list[Message]) -> Iterator[Event]:
         if not (trust := _trust(listed)):
             yield interface.Refused(_NO_GATE)
             return
@@ -160,7 +160,7 @@ class AppServer(Protocol):
                     yield interface.Used(last["inputTokens"] - cached, cached, last["outputTokens"])
                 self._totals[thread] = total
             case "account/rateLimits/updated", {"rateLimits": limits}:
-                self._resets_at = _reset(limits, "usedPercent", "resetsAt")
+                self._resets_at = _reset_time(limits, "usedPercent", "resetsAt")
             case "error", {"willRetry": True, "error": error}:
                 yield interface.Retrying(
                     str(error.get("additionalDetails") or error.get("message"))
@@ -259,16 +259,15 @@ class Codex(Harness):
             "features.shell_snapshot": False,  # It would write each credential to the disk.
             **self._provider(),
             **{f"hooks.{event}": entries for event, entries in self._hooks().items()},
+            "features.plugins": False,  # It would fetch their catalogue from GitHub.
         }
-        settings["features.plugins"] = False  # It would fetch their catalogue from GitHub.
         if self.confined:  # Its own sandbox cuts its shell off from the socket and the remote.
             # Where it may never ask, it refuses `rm -rf`. So it asks, and the answer is yes.
             settings |= {"sandbox_mode": "danger-full-access", "approval_policy": "on-request"}
             settings["check_for_update_on_startup"] = False
         if self.headless:
-            return self.started(
-                [self.name, "app-server", *options(settings), *self.settings.harness_args]
-            )
+            command = [self.name, "app-server", *options(settings), *self.settings.harness_args]
+            return self.with_harness_start(command)
         command = [
             self.name,
             "--no-daemon",  # A shared daemon would be no part of the run.
@@ -278,7 +277,7 @@ class Codex(Harness):
             *self.settings.harness_args,
             interface.FIRST_PROMPT,
         ]
-        return self.started(command)
+        return self.with_harness_start(command)
 
     def adjust(self, env: dict[str, str]) -> None:
         if self.headless:
@@ -356,7 +355,7 @@ def _end_of_turn(event: Message) -> tuple[Message, float | None]:
     for entry in _rollout(event["transcript_path"]):
         match entry.get("payload", {}):
             case {"type": "token_count", "rate_limits": dict(limits)}:
-                resets_at = _reset(limits, "used_percent", "resets_at")
+                resets_at = _reset_time(limits, "used_percent", "resets_at")
             case {"type": "task_complete" | "turn_aborted", "turn_id": turn} as end:
                 if turn == event["turn_id"]:
                     return end, resets_at
@@ -376,20 +375,20 @@ def _rollout(path: str) -> Iterator[Message]:
     codex = os.getppid()
     line = b""
     while not os.path.exists(path) and os.getppid() == codex:
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
     with open(path, "rb") as file:
         file.seek(max(os.path.getsize(path) - 2**20, 0))
         while os.getppid() == codex:
             line += file.readline()
             if not line.endswith(b"\n"):
-                time.sleep(_LOOK_SECONDS)
+                time.sleep(_POLL_SECONDS)
                 continue
             with suppress(ValueError):
                 yield json.loads(line)
             line = b""
 
 
-def _reset(limits: Message, used: str, resets_at: str) -> float | None:
+def _reset_time(limits: Message, used: str, resets_at: str) -> float | None:
     """When the last of the windows that are used up opens again."""
     windows = (limits.get(name) or {} for name in ("primary", "secondary"))
     return max((w.get(resets_at) or 0 for w in windows if w.get(used, 0) >= 100), default=None)

@@ -50,11 +50,12 @@ def shell(command: str, seconds: int = _SECONDS) -> Handler:
 
 
 def relay(harness: Harness) -> Handler:
+    """Passes the event to `mosaic hook`."""
     return shell(harness.hook_command)
 
 
 def waiter(harness: Harness) -> Handler:
-    return shell(relay(harness)["command"] + " --wait", hook.WAIT_SECONDS)
+    return shell(f"{harness.hook_command} --wait", hook.WAIT_SECONDS)
 
 
 def watcher(harness: Harness) -> Handler:

@@ -215,7 +215,7 @@ class Harness(ABC):
         """Answers first-run prompts that no flag can. Called only for a role's own home."""
         return
 
-    def started(self, command: list[str]) -> list[str]:
+    def with_harness_start(self, command: list[str]) -> list[str]:
         """The command behind `harness_start`, which adds what the repository has for it."""
         find_program(self.name)
         order = Order(

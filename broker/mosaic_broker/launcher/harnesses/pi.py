@@ -103,10 +103,10 @@ class Pi(Harness):
 
     def command(self) -> list[str]:
         tools = [tool for tool in self.settings.tools if tool != "web"]
-        provider, model = self._choice()
+        provider, model = self._provider_and_model()
         named_in_model = (self.model or "").startswith(f"{provider}/")
         extensions = ["pi_extension.mjs"]
-        if self._provider():
+        if self._provider_settings():
             extensions.append("pi_provider.mjs")
         if self.confined:
             extensions.append("pi_repository.mjs")
@@ -124,7 +124,7 @@ class Pi(Harness):
         ]
 
     def login(self) -> list[str]:
-        provider = self._choice()[0]
+        provider = self._provider_and_model()[0]
         return [self.name, "auth", "login", provider] if provider else [self.name]
 
     def resuming(self, conversation: str) -> list[str]:
@@ -134,13 +134,12 @@ class Pi(Harness):
         env.setdefault("PI_OFFLINE", "1")  # It would look for updates, and download tools.
         if self.headless:
             env["MOSAIC_HEADLESS"] = "1"
-        if provider := self._provider():
+        if provider := self._provider_settings():
             env["MOSAIC_PI_PROVIDER"] = json.dumps(provider)
         if self.confined:  # It reads that one setting even in a project that it does not trust.
             env.setdefault("PI_CODING_AGENT_SESSION_DIR", self._session_folder())
 
-    def _choice(self) -> tuple[str | None, str | None]:
-        """The provider and its model."""
+    def _provider_and_model(self) -> tuple[str | None, str | None]:
         default = self.model and not self.settings.model
         if default and (provider := self.settings.execution_provider):
             return provider, self.model
@@ -149,9 +148,9 @@ class Pi(Harness):
             return provider, model
         return (_PROVIDER, self.model or _MODEL) if self.base_url else (None, self.model)
 
-    def _provider(self) -> dict[str, str | None]:
+    def _provider_settings(self) -> dict[str, str | None]:
         """What `pi_provider.mjs` is told. Empty where Pi's own settings serve."""
-        provider, model = self._choice()
+        provider, model = self._provider_and_model()
         settings: dict[str, str | None] = {}
         if self.base_url:
             usual = _USUAL_URLS.get(provider or "", self.base_url)

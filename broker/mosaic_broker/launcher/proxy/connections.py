@@ -120,27 +120,30 @@ async def relay(
 ) -> None:
     """Carries bytes both ways, `sent` first. With a `name`, TLS may ask for no other server."""
 
-    async def carry(source: trio.abc.Stream, target: trio.abc.Stream, data: bytes | None) -> None:
-        try:
-            if source is client and name:
-                data = await _first_words(client, sent, name)
-            if data is not None:
+    async def carry(source: trio.abc.Stream, target: trio.abc.Stream, first: bytes) -> None:
+        with suppress(trio.BrokenResourceError):
+            await target.send_all(first)
+            while data := await source.receive_some(CHUNK_BYTES):
                 await target.send_all(data)
-                while more := await source.receive_some(CHUNK_BYTES):
-                    await target.send_all(more)
-                if isinstance(target, trio.SocketStream):
-                    return await target.send_eof()
-        except trio.BrokenResourceError:
-            pass
-        return nursery.cancel_scope.cancel()
+            if isinstance(target, trio.SocketStream):
+                await target.send_eof()  # The other direction goes on.
+                return
+        nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(carry, client, server, sent)
-        nursery.start_soon(carry, server, client, b"")
+        nursery.start_soon(carry, server, client, b"")  # Some servers speak first.
+        try:
+            first = await _checked_hello(client, sent, name) if name else sent
+        except trio.BrokenResourceError:
+            first = None
+        if first is None:
+            nursery.cancel_scope.cancel()
+        else:
+            nursery.start_soon(carry, client, server, first)
 
 
-async def _first_words(client: trio.abc.Stream, sent: bytes, name: str) -> bytes | None:
-    """None if they ask for another server, as one that shares an allowed host's address."""
+async def _checked_hello(client: trio.abc.Stream, sent: bytes, name: str) -> bytes | None:
+    """The client's first bytes. None if its TLS names another server, at the same address."""
     data = sent or bytes(await client.receive_some(CHUNK_BYTES))
     if not data.startswith(_HANDSHAKE):
         return data

@@ -24,7 +24,7 @@ from mosaic_broker.launcher.proxy.usage import Reader
 from mosaic_schema.egress import Account, Amount, Budget, Use
 from mosaic_schema.operator import Operator
 
-_IN_FLIGHT, _BATCH = 16, 500
+_MOST_IN_FLIGHT, _BATCH = 16, 500
 #: The least that is reserved for a request, until one has had more. A short request can still
 #: name a file or a conversation that the API keeps.
 _LIKELY_INPUT, _LIKELY_OUTPUT = 200_000, 16_000
@@ -34,7 +34,7 @@ _UNKNOWN_INPUT = 1_000_000
 _LONG_CONTEXT = 200_000
 #: Fewer than text has, so that the estimate is too high.
 _BYTES_PER_TOKEN = 3
-_GATHER_SECONDS, _WAIT_SECONDS, _AGAIN_SECONDS = 0.05, 0.2, 1
+_GATHER_SECONDS, _WAIT_SECONDS, _REPORT_SECONDS = 0.05, 0.2, 1
 _AWAY = (
     "This run has used its share of today's cap, and the bus is away, so it cannot get more. "
     "Try again when the bus is back."
@@ -62,7 +62,7 @@ class Meter:
         #: Whether the daemon may hold a reservation of ours.
         self._has_reserved = False
         self._most_input, self._most_output = _LIKELY_INPUT, _LIKELY_OUTPUT
-        #: The highest that the daemon has given for a measured use.
+        #: The highest price that the daemon has given for a measured use.
         self._rate: float | None = None
         self._changed = trio.Event()
         self._admitting = trio.Lock()
@@ -77,12 +77,12 @@ class Meter:
         """Also while a request is in flight, so that its reservation outlasts a restart."""
         while True:
             is_open = self._has_reserved or self._unsent
-            with trio.move_on_after(_AGAIN_SECONDS if is_open else math.inf) as waited:
+            with trio.move_on_after(_REPORT_SECONDS if is_open else math.inf) as waited:
                 await self._changed.wait()
             if waited.cancelled_caught and self._in_flight:
                 await self.report()
             while self._unsent or (self._has_reserved and not self._in_flight):
-                if self._is_far:
+                if self._is_far_from_cap:
                     await trio.sleep(_GATHER_SECONDS)
                 async with self._reporting:
                     if not await self._account(self._unsent[:_BATCH]):
@@ -127,7 +127,9 @@ class Meter:
                     message = "The connection was closed while its request waited. Keep it open."
                     raise Refused(408, message, "api_error")
                 changed = self._changed
-                if len(self._in_flight) < _IN_FLIGHT and await self._reserve(id, request_bytes):
+                if len(self._in_flight) < _MOST_IN_FLIGHT and await self._reserve(
+                    id, request_bytes
+                ):
                     return
                 await first_of(changed, seconds=_WAIT_SECONDS)
 
@@ -136,7 +138,9 @@ class Meter:
         async with self._reporting:
             estimate = self._estimate(id, request_bytes)
             # Far from the caps, a request does not wait for earlier counts to be stored.
-            budget = await self._account([] if self._is_far else self._unsent[:_BATCH], estimate)
+            budget = await self._account(
+                [] if self._is_far_from_cap else self._unsent[:_BATCH], estimate
+            )
             if budget:
                 if budget.refusal:
                     raise Refused(429, budget.refusal, "insufficient_quota")
@@ -153,6 +157,7 @@ class Meter:
             return admitted
 
     async def _account(self, sent: list[Use], wanted: Use | None = None) -> Budget | None:
+        """Hands in the counts `sent`, and asks to reserve `wanted`. None if the daemon is away."""
         ids = {use.id for use in sent}
         kept = [use for use in self._uncounted if use.id not in ids]
         asked = self._amount([wanted] if wanted else [])
@@ -191,15 +196,15 @@ class Meter:
         if not (budget := self._budget):
             return False
         amount = self._amount(uses)
-        pairs = (amount.tokens, budget.left), (amount.dollars, budget.dollars_left)
-        return all(left is None or used < left for used, left in pairs)
+        has_tokens = budget.left is None or amount.tokens < budget.left
+        return has_tokens and (budget.dollars_left is None or amount.dollars < budget.dollars_left)
 
     @property
     def _uncounted(self) -> list[Use]:
         return [*self._in_flight.values(), *self._unsent]
 
     @property
-    def _is_far(self) -> bool:
+    def _is_far_from_cap(self) -> bool:
         """The run's share has room for a further request, and its model's price is known."""
         further = self._estimate("", 1)
         return self._rate is not None and self._is_within_share([*self._uncounted, further])

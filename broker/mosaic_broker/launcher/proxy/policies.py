@@ -92,12 +92,12 @@ class Daemon:
 
     def __init__(self, path: str) -> None:
         self._link = AsyncLink(path, patience=0)
-        self._turn = trio.Lock()
+        self._calling = trio.Lock()
         self._silent_until = 0.0
 
     async def ask(self, method: Method[..., R], request: Request) -> R | None:
         """None if it cannot say."""
-        async with self._turn:
+        async with self._calling:
             if trio.current_time() > self._silent_until:
                 with trio.move_on_after(_ANSWER_SECONDS):
                     try:

@@ -62,9 +62,9 @@ class Routes:
         async with counted or nullcontext(MeteredRequest(size)) as metered:
             try:
                 if route.login:
-                    await self._lend(client, request, route, rest, metered)
+                    await self._send_with_login(client, request, route, rest, metered)
                 else:
-                    await self._carry(client, request, route, rest, metered)
+                    await self._send_with_key(client, request, route, rest, metered)
             except Unreachable:
                 metered.free = True
                 raise
@@ -72,15 +72,15 @@ class Routes:
                 metered.request_bytes = client.received
         await client.end()
 
-    async def _carry(
+    async def _send_with_key(
         self, client: Client, request: h11.Request, route: Route, rest: str, metered: MeteredRequest
     ) -> None:
         headers = _with_key(end_to_end(request.headers, *_DROPPED), route.key)
-        url = _onward(route.name, route.upstream, rest)
+        url = _upstream_url(route.name, route.upstream, rest)
         async with self._send(client, request, url, headers) as reply:
             await _pass_back(client, reply, route.key, metered)
 
-    async def _lend(
+    async def _send_with_login(
         self, client: Client, request: h11.Request, route: Route, rest: str, metered: MeteredRequest
     ) -> None:
         """If the API refuses the token, the request is sent once more, with a refreshed one."""
@@ -91,8 +91,8 @@ class Routes:
             token = await lender.token()
             for is_retry in (False, True):
                 if is_retry:
-                    token = await lender.instead_of(token)
-                url = _onward(route.name, lender.login.base_url or token.api, rest)
+                    token = await lender.refreshed_token(token)
+                url = _upstream_url(route.name, lender.login.base_url or token.api, rest)
                 headers = _with_token(end_to_end(request.headers, *_DROPPED), token)
                 metered.free = False
                 async with self._send(client, request, url, headers, body) as reply:
@@ -138,13 +138,13 @@ class Routes:
         return route, slash + rest + mark + query
 
     def _has_placeholder(self, request: h11.Request) -> bool:
-        given = (value.split()[-1:] for name, value in request.headers if name in _KEY_HEADERS)
-        return any(
-            hmac.compare_digest(b"".join(last), self._policy.placeholder.encode()) for last in given
-        )
+        placeholder = self._policy.placeholder.encode()
+        values = (value for name, value in request.headers if name in _KEY_HEADERS)
+        keys = (b"".join(value.split()[-1:]) for value in values)  # Without any `Bearer`.
+        return any(hmac.compare_digest(key, placeholder) for key in keys)
 
 
-def _onward(name: str, upstream: str, rest: str) -> httpx.URL:
+def _upstream_url(name: str, upstream: str, rest: str) -> httpx.URL:
     base = httpx.URL(upstream)
     start = base.raw_path.rstrip(b"/").decode()
     if name == "model" and rest.startswith("/v1/"):  # Anthropic's clients add it by themselves.
@@ -240,13 +240,13 @@ class Lender:
         if token.expires_at is None or token.expires_at > time.time() + _EARLY_SECONDS:
             return token
         try:
-            return await self.instead_of(token)
+            return await self.refreshed_token(token)
         except Refused:
             if token.expires_at > time.time():
                 return token
             raise
 
-    async def instead_of(self, stale: Token) -> Token:
+    async def refreshed_token(self, stale: Token) -> Token:
         try:
             return await trio.to_thread.run_sync(self._refresh, stale)
         except OSError as error:

@@ -99,21 +99,15 @@ class Reader:
         if self._is_stream is None:
             data = data.lstrip(b"\xef\xbb\xbf \t\r\n")
             if not data:
-                return None
+                return
             self._is_stream = not data.startswith(b"{")
             self._frame = bytearray() if data.startswith(b"\0") else None
         if self._frame is not None:
-            return self._feed_frames(self._frame, data)
-        if not self._is_stream:
-            return self._keep(self._event, data)
-        for piece in data.splitlines(keepends=True):
-            rest_of_crlf = self._after_cr and piece == b"\n"
-            self._after_cr = piece.endswith(b"\r")
-            text = piece.rstrip(b"\r\n")
-            self._keep(self._line, text)
-            if text != piece and not rest_of_crlf:
-                self._end_line()
-        return None
+            self._feed_frames(self._frame, data)
+        elif self._is_stream:
+            self._feed_lines(data)
+        else:
+            self._keep(self._event, data)
 
     def use(self, id: str, at: float, request_bytes: int, *, whole: bool) -> Use:
         """At the reply's end. Whatever it has not said is estimated."""
@@ -130,6 +124,15 @@ class Reader:
             counts.setdefault("input_tokens", _estimate(request_bytes))
         return Use(id, at, source, model=self._model, service=self._service, **counts)
 
+    def _feed_lines(self, data: bytes) -> None:
+        for piece in data.splitlines(keepends=True):
+            rest_of_crlf = self._after_cr and piece == b"\n"
+            self._after_cr = piece.endswith(b"\r")
+            text = piece.rstrip(b"\r\n")
+            self._keep(self._line, text)
+            if text != piece and not rest_of_crlf:
+                self._end_line()
+
     def _feed_frames(self, frame: bytearray, data: bytes) -> None:
         frame += data
         while len(frame) >= _PRELUDE_BYTES:
@@ -140,9 +143,8 @@ class Reader:
             if len(frame) < length:
                 return
             payload = frame[_PRELUDE_BYTES + headers : length - _CHECKSUM_BYTES]
-            self._failed |= bool(
-                _FAILED_FRAME.search(frame, _PRELUDE_BYTES, _PRELUDE_BYTES + headers)
-            )
+            if _FAILED_FRAME.search(frame, _PRELUDE_BYTES, _PRELUDE_BYTES + headers):
+                self._failed = True
             del frame[:length]
             with suppress(ValueError, RecursionError, msgspec.DecodeError):
                 self._event += msgspec.json.decode(payload, type=_Chunk).event
@@ -187,12 +189,12 @@ def _counts(said: _Figures) -> dict[str, int]:
     details = said.input_tokens_details or said.prompt_tokens_details or _Details()
     read_within, written_within = details.cached_tokens or 0, details.cache_write_tokens or 0
     written = written_within or said.cache_creation_input_tokens or 0
+    writes = said.cache_creation or _Writes()
     counts = {
         "cached_tokens": read_within or said.cache_read_input_tokens or 0,
         "output_tokens": said.output_tokens or said.completion_tokens or 0,
         "written_tokens": written,
-        "written_for_hour_tokens": (said.cache_creation or _Writes()).ephemeral_1h_input_tokens
-        or 0,
+        "written_for_hour_tokens": writes.ephemeral_1h_input_tokens or 0,
         "web_searches": (said.server_tool_use or _Tools()).web_search_requests or 0,
     }
     if prompt is not None:
