@@ -122,38 +122,30 @@ class Client(Agent, Link):
     """The agent interface as plain calls: `Client().send("pm", "Done.")`."""
 
 
+def pages(read: Callable[[int | None], R], cursor: Callable[[R], int | None]) -> Iterator[R]:
+    """Every page of a listing. `cursor` gives what `read` needs for the next, if there is one."""
+    page = read(None)
+    yield page
+    while onward := cursor(page):
+        page = read(onward)
+        yield page
+
+
 def all_messages(page_after: Callable[[int | None], Messages]) -> list[Message]:
-    page = page_after(None)
-    found = page.messages
-    while page.more:
-        page = page_after(found[-1].seq)
-        found += page.messages
-    return found
+    found = pages(page_after, lambda page: page.messages[-1].seq if page.more else None)
+    return [message for page in found for message in page.messages]
 
 
 def all_decisions(page_after: Callable[[int | None], Decisions]) -> list[Decision]:
     """Gated ones first, then oldest first."""
-    page = page_after(None)
-    found = page.decisions
-    while page.more:
-        page = page_after(found[-1].seq)
-        found += page.decisions
-    return sorted(found, key=lambda decision: (decision.class_ != "gated", decision.seq))
+    found = pages(page_after, lambda page: page.decisions[-1].seq if page.more else None)
+    decisions = [decision for page in found for decision in page.decisions]
+    return sorted(decisions, key=lambda decision: (decision.class_ != "gated", decision.seq))
 
 
 def all_requirements(page_from: Callable[[int | None], Requirements]) -> list[Requirement]:
-    page = page_from(None)
-    found = page.requirements
-    while page.next:
-        page = page_from(page.next)
-        found += page.requirements
-    return found
+    return [each for page in pages(page_from, lambda page: page.next) for each in page.requirements]
 
 
 def all_tasks(page_from: Callable[[int | None], Tasks]) -> list[Task]:
-    page = page_from(None)
-    found = page.tasks
-    while page.next:
-        page = page_from(page.next)
-        found += page.tasks
-    return found
+    return [task for page in pages(page_from, lambda page: page.next) for task in page.tasks]

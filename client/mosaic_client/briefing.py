@@ -7,15 +7,15 @@ from mosaic_client.rendering import money, tokens
 from mosaic_schema.briefs import Brief, Item, Progress
 from mosaic_schema.inert import one_line, short
 
-_SCREEN = 23
+_SCREEN_LINES = 23
 #: However long the night was, each list keeps this many items, and these many requirements show.
 _ITEMS, _REQUIREMENTS = 3, 12
 _REST = "which `busctl brief --all` shows"
 
 
 def lines(brief: Brief, width: int) -> list[str]:
-    for most in range(_SCREEN, _ITEMS - 1, -1):
-        if len(found := list(_lines(brief, most))) <= _SCREEN:
+    for most in range(_SCREEN_LINES, _ITEMS - 1, -1):
+        if len(found := list(_lines(brief, most))) <= _SCREEN_LINES:
             break
     return [one_line(line, width - 1) for line in found]
 
@@ -50,7 +50,7 @@ def unpriced(brief: Brief) -> str:
     return f"No price for: {', '.join(names)}"
 
 
-def lists(part: Progress) -> dict[str, Sequence[Item]]:
+def _lists(part: Progress) -> dict[str, Sequence[Item]]:
     """Under the word that starts each of their lines."""
     return {
         "Landed": part.landed,
@@ -65,9 +65,7 @@ def _lines(brief: Brief, most: int | None) -> Iterator[str]:
     """With about `most` items of each list, or with all."""
     named = (*brief.needs_you, *brief.stuck, *brief.claims)
     several = len({i.business for i in named} | {p.business for p in brief.requirements}) > 1
-    tasks = [
-        item for part in brief.requirements for items in lists(part).values() for item in items
-    ]
+    tasks = [i for part in brief.requirements for items in _lists(part).values() for i in items]
     projects = len({i.id.rpartition("/")[0] for i in (*named, *tasks) if i.kind == "task"}) > 1
 
     def listed(
@@ -76,9 +74,8 @@ def _lines(brief: Brief, most: int | None) -> Iterator[str]:
         shown = items if most is None or len(items) <= most + 1 else items[:most]
         for item in shown:
             business = item.business if with_business else ""
-            yield "  " + " ".join(
-                filter(None, [label, business, name(item, projects), words(item)])
-            )
+            cells = [label, business, name(item, projects), words(item)]
+            yield "  " + " ".join(filter(None, cells))
         if rest := max(total, len(items)) - len(shown):
             yield "  " + f"{label} and {rest:,} more, {_REST}".lstrip()
 
@@ -93,11 +90,11 @@ def _lines(brief: Brief, most: int | None) -> Iterator[str]:
     yield f"Cost: {cost(brief.tokens, brief.cost_usd, sum(brief.unpriced.values()))}"
     if brief.unpriced:
         yield f"  {unpriced(brief)}"
-    parts = brief.requirements[: most and _REQUIREMENTS]
+    parts = brief.requirements if most is None else brief.requirements[:_REQUIREMENTS]
     for part in parts:
         title = (f"{part.business} " if several else "") + (part.requirement or "No requirement")
         yield f"{title}: {standing(part)}".rstrip() + (f'. "{part.gist}"' if part.gist else "")
-        for label, found in lists(part).items():
+        for label, found in _lists(part).items():
             yield from listed(found, f"{label:<7}", False)
     if rest := len(brief.requirements) - len(parts):
         yield f"And {rest} more requirements, {_REST}"

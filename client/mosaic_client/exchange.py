@@ -18,9 +18,6 @@ from mosaic_schema.wire import CALL_ID, Answer, Request, frame
 
 #: How long a client keeps trying to reach a daemon that is restarting.
 RECONNECT_SECONDS = 10.0
-#: How long a daemon may take over a call that does not wait.
-REPLY_SECONDS = 120.0
-
 _FLAGS = {"stream": {"more": True}, "upgrade": {"upgrade": True}}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _RESTART = "It is of another version than this program. After an upgrade, the operator restarts it."
@@ -60,7 +57,7 @@ class Exchange(Generic[R]):
     def timeout(self) -> float:
         if self._method.effect == "upgrade":  # The first fetch of a large repository is slow.
             return limits.WAIT_SECONDS
-        return max(self._wait_ends - time.monotonic(), 0) + REPLY_SECONDS
+        return max(self._wait_ends - time.monotonic(), 0) + relay.REPLY_SECONDS
 
     def frame(self) -> bytes:
         call = {"method": self._method.qualified, "parameters": self._request, **self._marks}

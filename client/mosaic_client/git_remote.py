@@ -41,9 +41,10 @@ def run(arguments: list[str]) -> int:
 def _connect(line: bytes) -> None:
     if line not in (b"connect git-upload-pack", b"connect git-receive-pack"):
         raise Usage("The bus carries fetches and pushes alone. Fetch, then work locally.")
-    service = "upload-pack" if b"upload" in line else "receive-pack"
+    is_push = line == b"connect git-receive-pack"
+    service = "receive-pack" if is_push else "upload-pack"
     connection, limit = relay.upgrade("ConnectGit", {"service": service}, _RECONNECT_SECONDS)
-    if b"receive" in line:
+    if is_push:  # One byte comes first, with the socket on which the gate asks for large files.
         for _, _, descriptor in connection.recvmsg(1, _socket.CMSG_LEN(4))[1]:
             channel = _socket.socket(fileno=int.from_bytes(descriptor, sys.byteorder))
             threading.Thread(target=_offer_large_files, args=(channel,), daemon=True).start()
@@ -56,7 +57,7 @@ def _connect(line: bytes) -> None:
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
             said = (said + data)[-4096:]
-    if b"upload" in line:
+    if not is_push:
         return
     if _TOO_LARGE in said:
         _say(

@@ -59,6 +59,7 @@ def run(arguments: list[str]) -> int:
         asked = arguments[-1:] in (["--help"], ["-h"])
         print(_USAGE, file=sys.stdout if asked else sys.stderr)
         return PASS if asked else BLOCK
+    waits = "--wait" in arguments
     deadline = time.monotonic() + DEADLINE_SECONDS
     gating = True  # Until the event shows otherwise.
     try:
@@ -71,13 +72,13 @@ def run(arguments: list[str]) -> int:
             return BLOCK
         if gating:
             _gate(event, deadline)
-        elif name in ("PermissionRequest", "Notification") and not arguments[1:]:
+        elif name in ("PermissionRequest", "Notification") and not waits:
             say_waiting("at a prompt")
         elif in_subagent:
             if name in _SUBAGENT_MOMENTS:
                 moment = {"moment": _SUBAGENT_MOMENTS[name], "subagent": True}
                 relay.call("Nudge", moment | {"call": digest(event)}, deadline)
-        elif arguments[1:]:
+        elif waits:
             failed = f"{event.get('error')}: {event.get('last_assistant_message')}"
             text = wait(failure(failed) if name == "StopFailure" else None)
             print(text, end="", file=sys.stderr)

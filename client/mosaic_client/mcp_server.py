@@ -122,13 +122,12 @@ def _input_schema(request: type[Request]) -> dict[str, Any]:
         if "anyOf" in node:  # An optional field. Leaving it out says all that null would.
             return plain(next(option for option in node["anyOf"] if option.get("type") != "null"))
         flat = {key: value for key, value in node.items() if key not in _UNSHOWN_KEYS}
-        if "properties" in flat:  # The docstring of its type.
-            flat.pop("description", None)
         if "enum" in flat:
             flat["type"] = "string"
         if "items" in flat:
             flat["items"] = plain(flat["items"])
         if "properties" in flat:
+            flat.pop("description", None)  # The docstring of its type.
             flat["properties"] = {
                 name: plain(field)
                 for name, field in flat["properties"].items()
@@ -158,7 +157,8 @@ def _result(method: Method[..., Any], reply: Reply) -> tuple[str, dict[str, Any]
         return words, {"id": reply.id, "state": reply.state, "routeTo": reply.route_to}
     if isinstance(reply, Requirements):
         text = rendering.requirements(reply.requirements)
-        text += f"\nFor more, call again with skip={reply.next}." if reply.next else ""
+        if reply.next:
+            text += f"\nFor more, call again with skip={reply.next}."
         return rendering.cut(text, RESULT_BYTES, "`mosaic requirement show` has it whole"), None
     document = inert_json(msgspec.json.encode(reply).decode())
     data = msgspec.to_builtins(reply) if len(document.encode()) <= RESULT_BYTES else None

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from mosaic_schema.errors import Refusal
 
+#: How long a daemon may take over a call that does not wait.
+REPLY_SECONDS = 120
 _CONNECT_SECONDS = 1
 _SOCKET, _RUNTIME = b"MOSAIC_BUS_SOCKET", b"XDG_RUNTIME_DIR"
 

@@ -53,10 +53,12 @@ def mail(messages: list[Message]) -> str:
 
 def _letters(messages: list[Message]) -> list[str]:
     """A requirement stands outside the gutter, where no sender can write. Each is given once."""
-    found, given = [], dict[str, str]()
+    found = []
+    given: dict[str, str] = {}
     for message in messages:
         start = message.requirement_at or len(message.body)
-        text, attached = f"{header(message)}\n{quoted(message.body[:start])}", message.body[start:]
+        text = f"{header(message)}\n{quoted(message.body[:start])}"
+        attached = message.body[start:]
         if attached in given:
             text += f"\nIts requirement is the one after message {short(given[attached])}."
         elif attached:
@@ -120,7 +122,8 @@ def evidence(found: Changeset) -> list[str]:
     if found.own_tests:
         result, _, output = found.own_tests.partition("\n")
         tests.append(f"The branch's own tests: {one_line(result)}")
-        tests += [quoted(output)] if output else []
+        if output:
+            tests.append(quoted(output))
     return [
         *warnings,
         *tests,
@@ -211,12 +214,13 @@ def task(found: Task) -> str:
     if found.landing:
         lines.append(f"Landing: {landing(found.landing)}")
         quote(found.landing.note)
-        lines += evidence(found.landing.change) if found.landing.change else []
+        if found.landing.change:
+            lines += evidence(found.landing.change)
     for remark in found.comments or ():
         lines.append(f"Comment from {one_line(remark.role)}, {one_line(remark.at)}")
         lines.append(quoted(remark.text))
     if found.requirement and found.requirement.text:
-        lines.append(_words(found.requirement))
+        lines.append(_requirement_text(found.requirement))
     return "\n".join(lines)
 
 
@@ -231,7 +235,7 @@ def requirement_name(found: Task) -> str | None:
 
 
 def requirement(found: Requirement) -> str:
-    lines = [_words(found)]
+    lines = [_requirement_text(found)]
     for each in found.tasks:
         who = each.assignee or "unassigned"
         lines.append(one_line(f"Task {each.ref}, {each.state}, {who}: {each.title}"))
@@ -251,9 +255,9 @@ def requirements(found: list[Requirement]) -> str:
 
 def progress(found: Requirement) -> str:
     states = [each.state for each in found.tasks if each.state != "cancelled"]
-    if found.dropped or not states:
-        return "dropped" if found.dropped else "no task"
-    return f"{states.count('done')} of {len(states)} closed"
+    if found.dropped:
+        return "dropped"
+    return f"{states.count('done')} of {len(states)} closed" if states else "no task"
 
 
 def gist(text: str, width: int) -> str:
@@ -264,7 +268,7 @@ def gist(text: str, width: int) -> str:
     return one_line(" ".join(start.lstrip("# ").split()), width)
 
 
-def _words(found: Cited | Requirement) -> str:
+def _requirement_text(found: Cited | Requirement) -> str:
     name = f"Requirement {one_line(found.ref)}" + (", now dropped" if found.dropped else "")
     if found.text is None:
         return f"{name} has no text. Tasks cite it, but the human has given none."
@@ -299,7 +303,7 @@ def mail_within(messages: list[Message], size: int) -> str:
             way_out = f"before you go on, read the whole requirement with `mosaic task show {task}`"
         texts[n] = cut(texts[n], size // (len(texts) - done) - 2, way_out)
         size -= len(texts[n].encode()) + 2
-    return "\n\n".join(texts) or mail([])
+    return "\n\n".join(texts) or "No mail."
 
 
 def tokens(count: int) -> str:
@@ -313,7 +317,7 @@ def money(dollars: float | None) -> str | None:
         return None
     if 0 < dollars < 0.0001:
         return "<$0.0001"
-    return f"${dollars:,.{4 if 0 < dollars < 0.01 else 2}f}"
+    return f"${dollars:.4f}" if 0 < dollars < 0.01 else f"${dollars:,.2f}"
 
 
 def matter(found: Decision) -> str:

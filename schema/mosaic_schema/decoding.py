@@ -48,6 +48,7 @@ def decode_request(kind: type[R], parameters: bytes | msgspec.Raw) -> R:
 
 
 def _null_in(report: dict[str, Any]) -> str | None:
+    """The name of its first field that is null."""
     parts = [
         ("", report),
         *((f"evidence[{n}].", each) for n, each in enumerate(report["evidence"])),

@@ -8,7 +8,7 @@ import msgspec.inspect as mi
 
 _FIELD = re.compile(r"field `(.*?)`", re.DOTALL)
 _SHOWN = 200
-_PLAIN = {mi.StrType: "text", mi.IntType: "a whole number", mi.FloatType: "a number"}
+_SCALARS = {mi.StrType: "str", mi.IntType: "int", mi.FloatType: "float", mi.BoolType: "bool"}
 _KINDS = {
     "str": "text", "int": "a whole number", "float": "a number", "bool": "true or false",
     "array": "a list", "object": "an object",
@@ -93,7 +93,5 @@ def _describe(kind: mi.Type) -> str:
             return f"one of {', '.join(map(str, kind.values))}"
         case mi.ListType():
             return f"a list in which each item is {_describe(kind.item_type)}"
-        case mi.BoolType():
-            return "true or false"
         case _:
-            return _PLAIN.get(type(kind), "an object")
+            return _KINDS[_SCALARS.get(type(kind), "object")]

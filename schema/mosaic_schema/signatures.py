@@ -32,6 +32,6 @@ def _note(kind: object) -> str | None:
     if isinstance(kind, Meta):
         return kind.description
     inner = get_args(kind)
-    return next(
-        filter(None, map(_note, inner[::-1] if get_origin(kind) is Annotated else inner)), None
-    )
+    if get_origin(kind) is Annotated:  # The last description is the field's own.
+        inner = inner[::-1]
+    return next(filter(None, map(_note, inner)), None)

@@ -310,6 +310,15 @@ def test_setup_adds_the_missing_buckets_once_and_lists_the_tokens(stopped, serve
     assert scopes == BOT_SCOPES | {"projects.views_buckets_tasks"}
 
 
+def test_setup_takes_each_project_also_from_the_folder_of_one(stopped, server, tmp_path):
+    configure(stopped, server, tmp_path, {"human": server.add_user("owner")})
+    (till := stopped.root / "till").mkdir()
+    with stopped.editing() as business:
+        business["projects"]["till"] = {"root": str(till)}
+    found = json.loads(stopped.busctl("tracker", "setup", "--json").stdout)
+    assert [each["project"] for each in found["projects"]] == ["shop", "till"]
+
+
 def test_setup_says_how_to_give_it_the_operators_token(stopped, server, tmp_path):
     configure(stopped, server, tmp_path, {})
     result = stopped.busctl("tracker", "setup")

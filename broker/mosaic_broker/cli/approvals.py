@@ -8,6 +8,7 @@ import click
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
 from mosaic_broker.views import phrases
+from mosaic_broker.views.tables import print_table
 from mosaic_client import times
 from mosaic_schema.actions import ACTIONS, LANDING
 from mosaic_schema.inert import short
@@ -86,10 +87,10 @@ def _draw_standing(approvals: list[Standing]) -> None:
     rows = []
     for each in approvals:
         target = f"{each.target}, also {' and '.join(each.also)}" if each.also else each.target
-        used, until = f"{each.used}/{each.uses}", times.dated(each.until)
-        rows.append((short(each.id), each.role, each.action, used, until, target))
+        used = f"{each.used}/{each.uses}"
+        rows.append((short(each.id), each.role, each.action, used, times.dated(each.until), target))
     headings = ("Id", "Role", "Action", "Used", "Until", "Target")
-    phrases.table(headings, rows, empty="None is in force.")
+    print_table(headings, rows, empty="None is in force.")
 
 
 hosts = verb_group(
@@ -106,7 +107,7 @@ def list_approved(business: str | None) -> None:
     rows = [
         (a.business, a.role, a.host, phrases.clock(a.at), short(a.decision)) for a in found.hosts
     ]
-    tell(found, partial(phrases.table, headings, rows, empty="You have approved no host."))
+    tell(found, partial(print_table, headings, rows, empty="You have approved no host."))
 
 
 @verb(_HOST_EXAMPLE, name="withdraw", group=hosts)

@@ -30,8 +30,9 @@ def verb(*examples: str, name: str | None = None, group: click.Group | None = No
 
     def declare(function: Callable[..., Any]) -> click.Command:
         command = click.command(name, epilog=_epilog(examples))(function)
-        if any(getattr(parameter, "help", None) == params.HERE for parameter in command.params):
-            command.callback = lambda **given: function(**_from_here(given))
+        fillable = {each.name for each in command.params if isinstance(each, params.FromFolder)}
+        if fillable:
+            command.callback = lambda **given: function(**_from_folder(given, fillable))
         _json_option(command)
         if group:
             group.add_command(command)
@@ -48,7 +49,7 @@ def _epilog(examples: Iterable[str]) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  busctl {example}" for example in examples)
 
 
-def _from_here(given: dict[str, Any]) -> dict[str, Any]:
+def _from_folder(given: dict[str, Any], fillable: set[str | None]) -> dict[str, Any]:
     """Names the business and the project of the working folder, where there is a choice."""
     from mosaic_broker.config import businesses
     from mosaic_broker.config.files import files_in
@@ -62,7 +63,9 @@ def _from_here(given: dict[str, Any]) -> dict[str, Any]:
         return given
     if len(files_in(places.config / "businesses", ".json")) > 1:
         given["business"] = business.id
-    if given.get("project", "") is None and len(business.projects) > 1 and not given.get("again"):
+    # `launch --again` has the project of the last run.
+    lacks_project = "project" in fillable and given["project"] is None and not given.get("again")
+    if lacks_project and len(business.projects) > 1:
         given["project"] = here.project
     return given
 

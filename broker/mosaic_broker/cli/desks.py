@@ -12,13 +12,14 @@ from mosaic_broker.host.places import Places
 from mosaic_broker.passkeys.audit import Trust
 from mosaic_broker.storage.store import timestamp
 from mosaic_broker.views import phrases
+from mosaic_broker.views.tables import print_table
 from mosaic_broker.web.site import Site, show_invitation
 from mosaic_schema.errors import InvalidParameter, NotFound, NotPermitted, SignatureRequired, Usage
 from mosaic_schema.inert import inert, one_line, short
 from mosaic_schema.passkeys import Passkeys
 
 
-@verb("watch", "watch --business acme --project shop", name="watch")
+@verb("watch", "watch --business acme --project shop")
 @click.option("--unconfined", is_flag=True, help="Launch without a sandbox, as advisory runs.")
 @params.only_business
 @params.only_project
@@ -83,7 +84,7 @@ def add() -> None:
 def list_enrolled() -> None:
     """List them."""
     found = connection().list_passkeys()
-    tell(found, partial(_draw, found))
+    tell(found, partial(_draw_passkeys, found))
 
 
 @verb("passkeys remove 3f2a", group=passkeys)
@@ -118,12 +119,12 @@ def export() -> None:
     tell({"text": text}, text)
 
 
-def _draw(found: Passkeys) -> None:
+def _draw_passkeys(found: Passkeys) -> None:
     rows = [
         (short(key.fingerprint), key.name, key.origin, phrases.clock(key.at))
         for key in found.passkeys
     ]
-    phrases.table(("Passkey", "Name", "For", "Since"), rows, empty="None is enrolled.")
+    print_table(("Passkey", "Name", "For", "Since"), rows, empty="None is enrolled.")
     for old in found.removed:
         when = f"from {phrases.clock(old.at)} to {phrases.clock(old.removed_at)}"
         print(f"Removed: {short(old.fingerprint)}, {one_line(old.name)}, {when}.")

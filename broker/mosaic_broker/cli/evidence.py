@@ -44,20 +44,21 @@ def verify_record(backup: Path | None, against: list[Checkpoint] | None, keys: s
     It needs no daemon, and exits 1 unless both are intact.
     """
     root = backup.resolve() if backup else loading.data_root(Places.from_environment())
-    return _examine(root, against or (), backup=bool(backup), keys=keys)
+    return _verify_and_tell(root, against or (), backup=bool(backup), keys=keys)
 
 
-def _examine(
+def _verify_and_tell(
     root: Path, against: Sequence[Checkpoint], *, backup: bool, keys: str | None = None
 ) -> int:
     with progress("Verifying") as advance:
         found = verify(root, against, advance, backup=backup)
-    signed = [] if found["bus"].problems else _signatures(root, found["bus"], keys)
+    signed = [] if found["bus"].problems else _check_signatures(root, found["bus"], keys)
     lines = [
         f"{each.path}: {' '.join(each.problems) or f'intact, {each.rows:,} rows'}"
         for each in found.values()
     ]
-    lines += signed + [
+    lines += signed
+    lines += [
         f"The index {name} is damaged. Nothing is lost: restart the daemon, which rebuilds it."
         for name in found["bus"].damaged_indexes
     ]
@@ -69,8 +70,11 @@ def _examine(
     return 1
 
 
-def _signatures(root: Path, bus: Finding, keys: str | None) -> list[str]:
-    """Adds what is wrong to `bus`, and returns words for the rest."""
+def _check_signatures(root: Path, bus: Finding, keys: str | None) -> list[str]:
+    """Adds what is wrong to `bus`, and returns lines about what holds.
+
+    `keys` is the path that `--keys` gave. It is empty if the flag came without one.
+    """
     try:
         trust = Trust.parse(Path(keys).read_text("utf-8-sig")) if keys else None
     except (OSError, ValueError) as error:
@@ -122,4 +126,4 @@ def backup(directory: Path) -> int:
                 break
         else:
             raise OutcomeUnknown(f"The daemon stopped mid-copy. Remove {directory}, and retry.")
-    return _examine(directory, before, backup=True)
+    return _verify_and_tell(directory, before, backup=True)

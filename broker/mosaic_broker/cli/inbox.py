@@ -8,9 +8,10 @@ import click
 
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import as_json, connection, tell, verb
-from mosaic_broker.cli.tasks import page
+from mosaic_broker.cli.tasks import page_diff
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.views import phrases
+from mosaic_broker.views.tables import print_table
 from mosaic_client import rendering
 from mosaic_client.blocking import all_decisions
 from mosaic_client.console import print_json, text_or_stdin
@@ -22,9 +23,9 @@ from mosaic_schema.mail_classes import MailClass
 from mosaic_schema.operator import Operator
 from mosaic_schema.wire import HUMAN
 
-_PAGE = 50
-#: By the kind of a listed item. Any other is one line.
-_LOOKS = {"decision": "decision", "mail": "letter", "notice": "letter"}
+_PAGE_ITEMS = 50
+#: How each kind of listed item is drawn. Any other takes one line.
+_LAYOUTS = {"decision": "decision", "mail": "letter", "notice": "letter"}
 
 
 @verb("inbox", "inbox --page 2", "inbox coder")
@@ -35,7 +36,7 @@ _LOOKS = {"decision": "decision", "mail": "letter", "notice": "letter"}
     "number",
     type=click.IntRange(1, 10**9),
     default=1,
-    help=f"Each has {_PAGE} of what needs you, and of your other mail.",
+    help=f"Each has {_PAGE_ITEMS} of what needs you, and of your other mail.",
 )
 @params.only_business
 def inbox(role: str | None, named: str | None, number: int, business: str | None) -> None:
@@ -75,20 +76,20 @@ def _draw_for_role(decisions: list[Decision], messages: list[Message], several: 
 def _draw_for_human(
     bus: LocalBus, decisions: list[Decision], number: int, business: str | None, several: bool
 ) -> None:
-    skip, by_id = (number - 1) * _PAGE, {decision.id: decision for decision in decisions}
-    needs = bus.needs_you(skip, _PAGE, business=business)
-    plain = bus.plain_mail(skip, _PAGE, business=business)
+    skip = (number - 1) * _PAGE_ITEMS
+    by_id = {decision.id: decision for decision in decisions}
+    needs = bus.needs_you(skip, _PAGE_ITEMS, business=business)
+    plain = bus.plain_mail(skip, _PAGE_ITEMS, business=business)
     if not (needs.total or plain.total or decisions):
         print("Nothing is waiting.")
     for heading, listing in (("Needs you", needs), ("Other mail", plain)):
         if listing.total:
-            shown = len(listing.items)
-            part = (
-                f", of which {skip + 1:,} to {skip + shown:,}" if 0 < shown < listing.total else ""
-            )
-            click.secho(f"{heading}: {listing.total:,}{part}", bold=True)
-        for kind, items in groupby(listing.items, lambda item: _LOOKS.get(item.kind, "line")):
-            _draw_items(bus, kind, list(items), by_id, several)
+            title = f"{heading}: {listing.total:,}"
+            if 0 < len(listing.items) < listing.total:
+                title += f", of which {skip + 1:,} to {skip + len(listing.items):,}"
+            click.secho(title, bold=True)
+        for layout, items in groupby(listing.items, lambda item: _LAYOUTS.get(item.kind, "line")):
+            _draw_items(bus, layout, list(items), by_id, several)
         if listing.more:
             print(f"`busctl inbox --page {number + 1}` shows the next.\n")
     listed = {item.id for item in needs.items}
@@ -99,21 +100,21 @@ def _draw_for_human(
 
 
 def _draw_items(
-    bus: LocalBus, look: str, items: list[Listed], decisions: dict[str, Decision], several: bool
+    bus: LocalBus, layout: str, items: list[Listed], decisions: dict[str, Decision], several: bool
 ) -> None:
     from mosaic_broker.views import blocks
 
-    if look == "decision":
+    if layout == "decision":
         found = (decisions.get(item.id) or bus.show(item.id).decision for item in items)
         _draw_decisions([decision for decision in found if decision], several)
-    elif look == "letter":
+    elif layout == "letter":
         blocks.mail([bus.message(item.id) for item in items], with_business=several)
     else:
         rows = [
             (i.reason, phrases.age(i.at), phrases.role_name(i.business, i.id, several), i.text)
             for i in items
         ]
-        phrases.table(("Why", "Age", "Of", "What"), rows)
+        print_table(("Why", "Age", "Of", "What"), rows)
         print()
 
 
@@ -127,13 +128,13 @@ def _draw_decisions(decisions: list[Decision], several: bool) -> None:
         keys = " ".join(option.key for option in decision.options)
         age = phrases.age(decision.at)
         rows.append((short(decision.id), age, sender, decision.route_to, keys, matter))
+        remarks = []
         if decision.kind == "question":  # `resolve` takes the key, which may say nothing.
-            rows += [
-                ("", "", "", "", "", f"{o.key}: {one_line(o.text, 100)}") for o in decision.options
-            ]
-        rows.append(("", "", "", "", "", rendering.consequence(decision)))
+            remarks = [f"{option.key}: {one_line(option.text, 100)}" for option in decision.options]
+        remarks.append(rendering.consequence(decision))
+        rows += [("", "", "", "", "", remark) for remark in remarks]
     if rows:
-        phrases.table(("Id", "Age", "From", "For", "Options", "Decision"), rows)
+        print_table(("Id", "Age", "From", "For", "Options", "Decision"), rows)
         print("\n`busctl open ID` shows one in full, and `busctl resolve ID CHOICE` answers it.\n")
 
 
@@ -142,10 +143,11 @@ def _draw_decisions(decisions: list[Decision], several: bool) -> None:
 @click.option("--diff", is_flag=True, help="Page through the change of a push or a landing.")
 def open_decision(id: str, diff: bool) -> None:
     """Show a decision with its related mail, and mark it seen."""
-    opened = connection().open(id)
+    bus = connection()
+    opened = bus.open(id)
     if diff:
-        found = connection().diff(decision=id)
-        tell(found, partial(page, found))
+        found = bus.diff(decision=id)
+        tell(found, partial(page_diff, found))
         return
 
     def draw() -> None:
@@ -204,9 +206,10 @@ def ack(ids: tuple[str, ...], thread: str | None, plain: bool, business: str | N
     if not (ids or thread or plain):
         raise click.UsageError("Give the ids of the mail, or --thread, or --plain.")
     bus = connection()
-    newest = bus.plain_mail(limit=1, business=business).items if plain else []
-    last = bus.thread(thread, limit=1).newest.id if thread else None
+    newest_plain = bus.plain_mail(limit=1, business=business).items if plain else []
+    plain_up_to = newest_plain[0].id if newest_plain else None
+    thread_up_to = bus.thread(thread, limit=1).newest.id if thread else None
     done = bus.ack(list(ids))
-    if last or newest:
-        done.count += bus.ack_up_to(last, newest[0].id if newest else None, business=business).count
+    if thread_up_to or plain_up_to:
+        done.count += bus.ack_up_to(thread_up_to, plain_up_to, business=business).count
     tell(done, f"Acknowledged {done.count:,}.")

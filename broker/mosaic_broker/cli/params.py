@@ -17,8 +17,11 @@ from mosaic_schema.inert import one_line, short
 
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
-#: The help of an option that `verb` fills in from the working folder.
-HERE = "If there are several. By default, the one that this folder is in."
+_FROM_FOLDER = "If there are several. By default, the one that this folder is in."
+
+
+class FromFolder(click.Option):
+    """`--business` or `--project`, where `verb` is to fill it in from the working folder."""
 
 
 def duration(text: str) -> float:
@@ -38,6 +41,8 @@ def moment(text: str) -> str:
 
 
 def _from_daemon(ask: Callable[[LocalBus, click.Context], Iterable[tuple[str, str]]]) -> Completer:
+    """Completes from the words that `ask` gives, each with its description."""
+
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
         try:
             with LocalBus() as bus:
@@ -71,10 +76,11 @@ def complete_choices(bus: LocalBus, context: click.Context) -> Iterable[tuple[st
 
 role = click.argument("role", shell_complete=complete_roles)
 decision = click.argument("id", shell_complete=complete_decisions)
-business = click.option("--business", metavar="ID", help=HERE)
+business = click.option("--business", cls=FromFolder, metavar="ID", help=_FROM_FOLDER)
 only_business = click.option("--business", metavar="ID", help="Only this one.")
 only_project = click.option("--project", metavar="ID", help="Only this one.")
 
 
 def business_and_project(function: Callable[..., Any]) -> Callable[..., Any]:
-    return business(click.option("--project", metavar="ID", help=HERE)(function))
+    project = click.option("--project", cls=FromFolder, metavar="ID", help=_FROM_FOLDER)
+    return business(project(function))

@@ -15,9 +15,9 @@ from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.integrations import otlp
 from mosaic_broker.views import blocks, phrases, sentences, timelines
-from mosaic_broker.views.blocks import progress
+from mosaic_broker.views.tables import print_table
 from mosaic_client import rendering
-from mosaic_client.blocking import all_messages
+from mosaic_client.blocking import all_messages, pages
 from mosaic_client.console import as_line, print_json
 from mosaic_schema import limits
 from mosaic_schema.finding import Story
@@ -28,8 +28,10 @@ from mosaic_schema.reports import Filed
 from mosaic_schema.timeline import Event, ReadLog
 
 _RECENT = 50
-_DAYS, _BAR = 14, 30
-_MARKS = "█▒░"
+_CHART_DAYS = 14
+_BAR_CELLS = 30
+#: The shade of each part of a day's bar.
+_MARKS = {"Answers": "█", "Instructions": "▒", "Admin": "░"}
 
 
 @verb("log", "log --kind decision --role coder --since 8h", "log --follow", "log --json")
@@ -62,7 +64,7 @@ def log(kinds: tuple[str, ...], everything: bool, follow: bool, raw: bool, **fil
             print_json(event)
     elif raw:
         for event in events:
-            print(_raw_line(event), flush=follow)
+            print(sentences.raw_line(event), flush=follow)
     else:
         several = not request.business and len(bus.status().projects) > 1
         lines: Iterable[sentences.Line]
@@ -76,14 +78,6 @@ def log(kinds: tuple[str, ...], everything: bool, follow: bool, raw: bool, **fil
         for each in lines:
             business = f"{one_line(each.event.business or '-')}  " if several else ""
             print(f"{phrases.clock(each.event.at)}  {business}{each.text}", flush=follow)
-
-
-def _raw_line(event: Event) -> str:
-    actor = one_line(event.actor_role or "-")
-    return (
-        f"{phrases.clock(event.at)}  {one_line(event.kind):<18} {actor:<9} "
-        f"{phrases.subject(event):<8}  {phrases.summary(event)}"
-    )
 
 
 def _following(bus: LocalBus, request: ReadLog) -> Iterator[Event]:
@@ -107,13 +101,13 @@ def thread(id: str) -> None:
 def reports(after: int) -> None:
     """Replay the stored reports, in sequence."""
     bus = connection()
-    page = bus.reports(after)
-    filed = page.reports
-    while page.more:
-        page = bus.reports(filed[-1].sequence)
-        filed += page.reports
+    found = pages(
+        lambda onward: bus.reports(onward or after),
+        lambda page: page.reports[-1].sequence if page.more else None,
+    )
+    filed = [report for page in found for report in page.reports]
     headings = ("Seq", "Id", "At", "From", "Kind", "Weight", "Subject")
-    tell({"reports": filed}, lambda: phrases.table(headings, map(_report_row, filed)))
+    tell({"reports": filed}, lambda: print_table(headings, map(_report_row, filed)))
 
 
 def _report_row(filed: Filed) -> tuple[object, ...]:
@@ -137,7 +131,7 @@ def show(id: str, business: str | None) -> None:
 
     That is a message, decision, run, requirement, task or report.
     """
-    with progress("Reading"):
+    with blocks.progress("Reading"):
         story = connection().show(id, business=business)
     tell(story, partial(_draw_story, story))
 
@@ -154,10 +148,11 @@ def _draw_story(story: Story) -> None:
     if story.run:
         facts = (f"{key}: {one_line(str(value))}" for key, value in story.run.items() if value)
         print("\n".join(facts), end="\n\n")
-    shown = story.mail if story.message in (None, *story.mail) else [*story.mail, story.message]
-    blocks.mail([message for message in shown if message])
+    blocks.mail(story.mail)
+    if story.message and story.message not in story.mail:
+        blocks.mail([story.message])
     for event in story.events:
-        print(_raw_line(event))
+        print(sentences.raw_line(event))
 
 
 @verb("search rounding", "search '\"tax table\"' invoic*")
@@ -166,7 +161,7 @@ def _draw_story(story: Story) -> None:
 @click.option("--skip", type=click.IntRange(0, 2**62), default=0, help="Leave out the newest hits.")
 def search(words: tuple[str, ...], limit: int | None, skip: int) -> None:
     """Search mail, requirements, tasks, decisions and reports."""
-    with progress("Searching"):
+    with blocks.progress("Searching"):
         found = connection().search(" ".join(words), limit, skip)
     rows = []
     for hit in found.hits:
@@ -175,7 +170,7 @@ def search(words: tuple[str, ...], limit: int | None, skip: int) -> None:
 
     def draw() -> None:
         empty = "Nothing more has those words." if skip else "Nothing has those words."
-        phrases.table(("Kind", "Id", "At", "From", "Text"), rows, empty=empty)
+        print_table(("Kind", "Id", "At", "From", "Text"), rows, empty=empty)
         if found.more:
             print(f"There are more. `--skip {skip + len(rows)}` shows the next.")
 
@@ -187,24 +182,23 @@ def search(words: tuple[str, ...], limit: int | None, skip: int) -> None:
 @params.only_business
 def measures(since: str | None, business: str | None) -> None:
     """Show your input by day, and how quickly things move."""
-    with progress("Counting"):
+    with blocks.progress("Counting"):
         found = connection().measure(since, business=business)
     tell(found, partial(_draw_measures, found))
 
 
 def _draw_measures(found: Measures) -> None:
-    days = {
-        day: (n.answer, n.instruction, n.admin) for day, n in sorted(found.by_day.items())[-_DAYS:]
-    }
-    scale = min(_BAR / max(map(sum, days.values()), default=1), 1)
+    recent = sorted(found.by_day.items())[-_CHART_DAYS:]
+    days = {day: (each.answer, each.instruction, each.admin) for day, each in recent}
+    scale = min(_BAR_CELLS / max(map(sum, days.values()), default=1), 1)
     rows: list[tuple[object, ...]] = []
     for day, counts in days.items():
-        bar = (mark * math.ceil(n * scale) for mark, n in zip(_MARKS, counts, strict=True))
-        rows.append((day, *counts, "".join(bar)))
+        parts = zip(_MARKS.values(), counts, strict=True)
+        rows.append((day, *counts, "".join(mark * math.ceil(n * scale) for mark, n in parts)))
     total = found.human_input
     rows.append(("All", total.answer, total.instruction, total.admin, ""))
-    names = ("Answers", "Instructions", "Admin")
-    phrases.table(("Day", *map("{} {}".format, _MARKS, names), ""), rows, "Your input")
+    legend = [f"{mark} {name}" for name, mark in _MARKS.items()]
+    print_table(("Day", *legend, ""), rows, "Your input")
 
     settled = found.decisions
     share = "-" if settled.share_alone is None else f"{settled.share_alone:.0%}"
@@ -249,7 +243,7 @@ def export(form: str, **filters: Any) -> None:
 
     `otlp` is one request, and `otlp-lines` one on each line, each small enough for a collector.
     """
-    with progress("Exporting", wanted=not sys.stdout.isatty()) as advance:
+    with blocks.progress("Exporting", wanted=not sys.stdout.isatty()) as advance:
         events = connection().events(ReadLog(whole=form == "jsonl", **filters), advance)
         if form == "otlp":
             _print_list("resourceSpans", otlp.batches(events))
@@ -264,7 +258,10 @@ def export(form: str, **filters: Any) -> None:
 
 
 def _print_list(name: str, items: Iterable[object]) -> None:
-    """One document, of which only one item is in memory at a time."""
+    """One document, of which only one item is in memory at a time.
+
+    Nothing is written before the first item, so that an early refusal is the only output.
+    """
     opening = f'{{"{name}":['.encode()
     for item in items:
         sys.stdout.buffer.write(opening + as_line(item)[:-1])

@@ -9,6 +9,7 @@ import click
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
 from mosaic_broker.views import phrases
+from mosaic_broker.views.tables import print_table
 from mosaic_client import rendering
 from mosaic_client.blocking import all_requirements
 from mosaic_client.console import text_of, text_or_stdin
@@ -37,7 +38,7 @@ def requirements(dropped: bool, business: str | None) -> None:
         for each in found
     )
     empty = "There is no requirement. `busctl requirement add` makes one."
-    draw = partial(phrases.table, ("Requirement", "Tasks", "Text"), rows, empty=empty)
+    draw = partial(print_table, ("Requirement", "Tasks", "Text"), rows, empty=empty)
     tell({"requirements": found}, draw)
 
 
@@ -54,7 +55,7 @@ def _text_or_file(function: Callable[..., Any]) -> Callable[..., Any]:
     return click.argument("text", required=False)(file(function))
 
 
-def _words(text: str | None, file: BinaryIO | None) -> str:
+def _text_from(text: str | None, file: BinaryIO | None) -> str:
     """Checked here too, since a very large file would not even fit in a call."""
     if file and text is None:
         if len(data := file.read(_FILE_BYTES + 1)) > _FILE_BYTES:
@@ -75,7 +76,7 @@ def _words(text: str | None, file: BinaryIO | None) -> str:
 @params.business
 def add(text: str | None, file: BinaryIO | None, name: str | None, business: str | None) -> None:
     """Say what you want, in up to 64 KiB. TEXT `-` reads stdin."""
-    changed = connection().add_requirement(_words(text, file), name, business=business)
+    changed = connection().add_requirement(_text_from(text, file), name, business=business)
     tell(changed, phrases.requirement_changed(changed))
 
 
@@ -101,7 +102,7 @@ def show(name: str, earlier: bool, business: str | None) -> None:
 @params.business
 def amend(name: str, text: str | None, file: BinaryIO | None, business: str | None) -> None:
     """Replace its whole text, and tell whoever works on it. TEXT `-` reads stdin."""
-    changed = connection().amend_requirement(name, _words(text, file), business=business)
+    changed = connection().amend_requirement(name, _text_from(text, file), business=business)
     tell(changed, phrases.requirement_changed(changed))
 
 

@@ -9,46 +9,42 @@ from mosaic_client import console
 from mosaic_schema import __version__
 from mosaic_schema.errors import Usage
 
-#: Each heading of the help, with its verbs and the module that defines each.
+#: Under each heading of the help, in order: a module, and verbs that it defines.
 _SECTIONS = {
-    "Set up": {
-        **dict.fromkeys(("setup", "role", "project", "rehearse"), "setup"),
-        **dict.fromkeys(
-            ("init", "check", "config", "resolve-role", "schema", "reload"), "settings"
-        ),
-        **dict.fromkeys(("service", "doctor"), "setup"),
-        **dict.fromkeys(("completion", "demo"), "settings"),
-    },
-    "Run the team": {
-        "status": "status",
-        **dict.fromkeys(("login", "launch", "up", "attach", "logs"), "runs"),
-        **dict.fromkeys(("pause", "resume", "stop", "down"), "runs"),
-        "revoke": "status",
-        "t3": "integrations",
-    },
-    "Answer and instruct": {
-        "brief": "status",
-        **dict.fromkeys(("watch", "web", "passkeys"), "desks"),
-        **dict.fromkeys(("inbox", "open", "resolve", "answer", "send", "ack"), "inbox"),
-        **dict.fromkeys(("standing", "hosts"), "approvals"),
-    },
-    "Requirements and tasks": {
-        **dict.fromkeys(("requirements", "requirement"), "requirements"),
-        "tasks": "tasks",
-        "task": "tasks",
-        "sync": "sync",
-        "tracker": "integrations",
-    },
-    "Look things up": {
-        **dict.fromkeys(("log", "thread", "reports", "show", "search", "measures"), "records"),
-        "usage": "status",
-        "export": "records",
-    },
-    "Keep the record": dict.fromkeys(
-        ("verify", "checkpoint", "backup", "adopt-reports"), "evidence"
-    ),
+    "Set up": [
+        ("setup", "setup role project rehearse"),
+        ("settings", "init check config resolve-role schema reload"),
+        ("setup", "service doctor"),
+        ("settings", "completion demo"),
+    ],
+    "Run the team": [
+        ("status", "status"),
+        ("runs", "login launch up attach logs pause resume stop down"),
+        ("status", "revoke"),
+        ("t3", "t3"),
+    ],
+    "Answer and instruct": [
+        ("status", "brief"),
+        ("desks", "watch web passkeys"),
+        ("inbox", "inbox open resolve answer send ack"),
+        ("approvals", "standing hosts"),
+    ],
+    "Requirements and tasks": [
+        ("requirements", "requirements requirement"),
+        ("tasks", "tasks task"),
+        ("sync", "sync"),
+        ("tracker", "tracker"),
+    ],
+    "Look things up": [
+        ("records", "log thread reports show search measures"),
+        ("status", "usage"),
+        ("records", "export"),
+    ],
+    "Keep the record": [("evidence", "verify checkpoint backup adopt-reports")],
 }
-VERBS = {verb: module for section in _SECTIONS.values() for verb, module in section.items()}
+VERBS = {
+    verb: module for rows in _SECTIONS.values() for module, verbs in rows for verb in verbs.split()
+}
 
 
 class _Verbs(click.Group):
@@ -64,7 +60,8 @@ class _Verbs(click.Group):
         return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, verbs in _SECTIONS.items():
+        for heading, rows in _SECTIONS.items():
+            verbs = [verb for _, names in rows for verb in names.split()]
             commands = filter(None, (self.get_command(ctx, verb) for verb in verbs))
             with formatter.section(heading):
                 formatter.write_dl([(f"{c.name:<13}", c.get_short_help_str(62)) for c in commands])

@@ -27,10 +27,10 @@ from mosaic_schema.errors import LaunchRefused, NotFound, Refusal, RoleNotHeld
 from mosaic_schema.inert import short
 from mosaic_schema.runs import Halted, LaunchPlan, Prepare
 
-unconfined_option = click.option(
+_unconfined_option = click.option(
     "--unconfined", is_flag=True, help="No sandbox. The run is recorded as advisory."
 )
-fresh_option = click.option(
+_fresh_option = click.option(
     "--fresh", is_flag=True, help="A headless run starts a new conversation."
 )
 
@@ -50,8 +50,8 @@ _FOLLOW_SECONDS = 0.2
 @click.option("-d", "--detach", "detached", is_flag=True, help="In the background. Needs tmux.")
 @click.option("--dry-run", is_flag=True, help="Print what would run. Needs no daemon.")
 @click.option("--again", is_flag=True, help="As its last detached run was launched.")
-@unconfined_option
-@fresh_option
+@_unconfined_option
+@_fresh_option
 @click.option("--clone", is_flag=True, help="A COMMAND works where the harness would.")
 @click.option("--cwd", metavar="DIR", help="Start here, within the workspace.")
 @click.option("--unit", help="The unit of work, for the run's reports.")
@@ -72,7 +72,7 @@ def launch_role(detached: bool, dry_run: bool, again: bool, **given: Any) -> int
         options.business = bus.role_status(options.role, options.business).business
         options = as_last_time(loading.data_root(bus.places), options)
     if dry_run:
-        _describe(options, detached)
+        _tell_dry_run(options, detached)
     elif detached:
         run = detach(connection(), options)
         hint = f"`busctl attach {options.role}` shows it."
@@ -89,7 +89,7 @@ def _plan_from_files(places: Places, options: Options) -> LaunchPlan:
     return plans.plan_for(loading.load(places), asked, [])
 
 
-def _describe(options: Options, detached: bool) -> None:
+def _tell_dry_run(options: Options, detached: bool) -> None:
     places = Places.from_environment()
     plan = _plan_from_files(places, options)
     preparation = Preparation(places, plan, options, detached=detached)
@@ -116,8 +116,8 @@ def _describe(options: Options, detached: bool) -> None:
 
 @verb("up", "up pm coder")
 @click.argument("roles", nargs=-1)
-@unconfined_option
-@fresh_option
+@_unconfined_option
+@_fresh_option
 @params.business_and_project
 def up(roles: tuple[str, ...], **given: Any) -> None:
     """Launch every unheld role, or those named, detached."""
@@ -155,7 +155,8 @@ def login(role: str | None, more: tuple[str, ...], inside: bool, **given: Any) -
     started before there was any login has to be started again afterwards.
     """
     if role and role.startswith("-"):  # No role was named before the `--`.
-        more, role = (role, *more), None
+        more = (role, *more)
+        role = None
     places = Places.from_environment()
     if inside and not role:
         raise LaunchRefused("`--inside` is for one role. Run `busctl login ROLE --inside`.")
@@ -213,8 +214,9 @@ def attach(role: str, business: str | None) -> None:
 
 def _follow(transcript: Transcript, supervisor: int) -> None:
     added = transcript.follow()
+    so_far = next(added) + next(added)  # The part that was set aside, and the present file.
+    print("".join(so_far.splitlines(keepends=True)[-_FIRST_LINES:]), end="")
     over = False
-    print(*(next(added) + next(added)).splitlines(keepends=True)[-_FIRST_LINES:], sep="", end="")
     while not over:
         sys.stdout.flush()
         over = await_exit(supervisor, _FOLLOW_SECONDS)
@@ -233,7 +235,8 @@ def logs(role: str, lines: int | None, business: str | None) -> None:
         raise NotFound(
             f"{role} has had no detached run. `busctl log --role {role}` has its events."
         )
-    text = "\n".join(text.splitlines()[-(lines or 0) :])
+    shown = text.splitlines()
+    text = "\n".join(shown[-lines:] if lines else shown)
     tell({"text": text}, text)
 
 
@@ -242,17 +245,17 @@ def logs(role: str, lines: int | None, business: str | None) -> None:
 @params.business
 def stop(role: str, business: str | None) -> None:
     """Stop a role's run: SIGTERM, and SIGKILL after five seconds."""
-    _await(connection().stop(role, business=business))
+    _await_stopped(connection().stop(role, business=business))
 
 
 @verb("down")
 @params.only_business
 def down(business: str | None) -> None:
     """Stop every run."""
-    _await(connection().stop(business=business))
+    _await_stopped(connection().stop(business=business))
 
 
-def _await(halted: Halted) -> None:
+def _await_stopped(halted: Halted) -> None:
     for pid in halted.pids:
         await_exit(pid, 30)
     tell(halted, f"Stopped {', '.join(halted.roles) or 'nothing'}.")

@@ -16,7 +16,7 @@ from mosaic_broker.config.files import files_in, invalid
 from mosaic_broker.config.model import Config, Seat
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import user_name
-from mosaic_broker.views import phrases
+from mosaic_broker.views.tables import print_table
 from mosaic_schema.errors import InvalidConfiguration, UnknownName
 
 
@@ -31,10 +31,12 @@ def check() -> None:
     places = Places.from_environment()
     config = loading.load(places)
     places.check_runtime()
-    told = [(found.level, f"{found.message} {found.fix}") for found in bound_credentials(config)]
-    if failures := [words for level, words in told if level == "fail"]:
+    findings = list(bound_credentials(config))
+    failures = [f"{each.message} {each.fix}" for each in findings if each.level == "fail"]
+    if failures:
         raise InvalidConfiguration("\n".join(failures), reason="credential")
-    warnings = [words for level, words in told if level == "warn"] + loading.warnings(config)
+    warnings = [f"{each.message} {each.fix}" for each in findings if each.level == "warn"]
+    warnings += loading.warnings(config)
     lines = [f"Warning: {warning}" for warning in warnings]
     lines.append(f"The configuration of {', '.join(config.businesses)} is valid.")
     tell({"businesses": list(config.businesses), "warnings": warnings}, "\n".join(lines))
@@ -65,10 +67,10 @@ def show_config(role: str, business: str | None, project: str | None) -> None:
             (key, found["layer"], json.dumps(found["value"], ensure_ascii=False))
             for key, found in variables.items()
         )
-        phrases.table(("Variable", "Set by", "Value"), rows, f"{role} in {team.id}/{place.id}")
+        print_table(("Variable", "Set by", "Value"), rows, f"{role} in {team.id}/{place.id}")
         if held:
             print()
-            phrases.table(("Credential", "Kind", "Used by"), (list(row.values()) for row in held))
+            print_table(("Credential", "Kind", "Used by"), (list(row.values()) for row in held))
 
     names = {"business": team.id, "project": place.id, "role": role}
     tell(names | {"variables": variables, "credentials": held}, draw)
@@ -169,10 +171,9 @@ def reload() -> None:
 def demo(web: bool) -> None:
     """Show the whole story, in a temporary place."""
     from mosaic_broker.demo.story import tell_story
+    from mosaic_broker.demo.web_story import keep_running
 
     if web:
-        from mosaic_broker.demo.web_story import keep_running
-
         keep_running()
     elif as_json():
         lines: list[str] = []

@@ -129,8 +129,8 @@ def setup(business: str | None, root: Path, **given: Any) -> None:
     facts |= rehearser.facts(rehearser.run())
     findings = machine.examine(places)
     report = {"business": business, "facts": facts, "output": rehearser.output}
-    lines = [*last_lines(rehearser.output), *fact_lines(facts)]
-    conclude(report, findings, lines, _what_next(findings, proposal))
+    lines = [*last_lines(rehearser.output), *_fact_lines(facts)]
+    _conclude(report, findings, lines, _what_next(findings, proposal))
 
 
 def _what_next(findings: list[Finding], proposal: drafting.Proposal) -> str:
@@ -160,8 +160,9 @@ def add_role(name: str, definition: str | None, business: str | None) -> None:
     roles = draft.open(path)["roles"]
     if name in roles:
         raise InvalidConfiguration(f"{path} has a role {name} already. Choose another name.")
-    known = [file.stem for file in files_in(places.config / "roles", ".json")]
-    definition = definition or (name if name in known else name.rstrip("0123456789-_"))
+    if not definition:
+        known = [file.stem for file in files_in(places.config / "roles", ".json")]
+        definition = name if name in known else name.rstrip("0123456789-_")
     like: dict[str, Any] = next(
         (each for each in roles.values() if each["definition"] == definition), {}
     )
@@ -177,7 +178,7 @@ def add_role(name: str, definition: str | None, business: str | None) -> None:
     }
     changed = _apply(places, draft)
     facts = {"Added": f"{name}, as a {definition}. `busctl up {name}` starts it"}
-    lines = fact_lines(facts | {"Wrote": ", ".join(changed)})
+    lines = _fact_lines(facts | {"Wrote": ", ".join(changed)})
     tell({"changed": changed, "facts": facts}, "\n".join(lines))
 
 
@@ -221,8 +222,8 @@ def add_project(root: Path, yes: bool, id: str | None, business: str | None, **g
         owner = config.business(owner.id)
         findings += forges.examine(config, owner, owner.project(id))
         facts |= outcome
-    lines = [*last_lines(rehearser.output), *fact_lines(facts | {"Wrote": ", ".join(changed)})]
-    conclude({"changed": changed, "facts": facts, "output": rehearser.output}, findings, lines)
+    lines = [*last_lines(rehearser.output), *_fact_lines(facts | {"Wrote": ", ".join(changed)})]
+    _conclude({"changed": changed, "facts": facts, "output": rehearser.output}, findings, lines)
 
 
 def _apply(places: Places, draft: Draft) -> list[str]:
@@ -253,7 +254,7 @@ def rehearse(
     facts, findings = _rehearse(rehearser)
     findings += (each for each in machine.daemon(places) if each.fix == machine.RELOAD)
     report = {"facts": facts, "output": rehearser.output}
-    conclude(report, findings, [*last_lines(rehearser.output), *fact_lines(facts)])
+    _conclude(report, findings, [*last_lines(rehearser.output), *_fact_lines(facts)])
 
 
 def _rehearse(rehearser: Rehearser) -> tuple[dict[str, str], list[Finding]]:
@@ -267,16 +268,19 @@ def doctor() -> None:
 
     It changes no file and needs no daemon. The exit status is 1 only if a finding is `fail`.
     """
-    conclude({}, machine.examine(Places.from_environment()))
+    _conclude({}, machine.examine(Places.from_environment()))
 
 
-def conclude(
+def _conclude(
     facts: Mapping[str, object],
     findings: list[Finding],
     before: Sequence[str] = (),
     success: str = "Nothing failed.",
 ) -> None:
-    """Prints the findings, and exits 1 if one fails. After `before`, only warnings and failures."""
+    """Prints the findings, and exits 1 if one fails.
+
+    `facts` go into the JSON. With lines to print `before`, only warnings and failures follow them.
+    """
     lines = [*before, ""] if before else []
     for finding in findings:
         if not before or finding.level in ("warn", "fail"):
@@ -292,7 +296,7 @@ def conclude(
     click.get_current_context().exit(1 if failed else 0)
 
 
-def fact_lines(facts: dict[str, str]) -> list[str]:
+def _fact_lines(facts: dict[str, str]) -> list[str]:
     return [f"{label:<10}{words}" for label, words in facts.items()]
 
 
@@ -311,7 +315,7 @@ def install(web: bool) -> None:
     """
     written, steps = starting.install_service(Places.from_environment(), web=web)
     commands = list(map(shlex.join, steps))
-    _report("written", written, "Stop any mosaic-busd that you started by hand, then", commands)
+    _tell_units("written", written, "Stop any mosaic-busd that you started by hand, then", commands)
 
 
 @verb("service uninstall", name="uninstall", group=service)
@@ -321,12 +325,12 @@ def uninstall_service() -> None:
     if removed := uninstall(folder):
         names = dict.fromkeys(path.name for path in removed)
         commands = [f"{_SYSTEMCTL} stop {' '.join(names)}", f"{_SYSTEMCTL} daemon-reload"]
-        _report("removed", removed, "To stop the daemon,", commands)
+        _tell_units("removed", removed, "To stop the daemon,", commands)
     else:
         tell({"removed": [], "commands": []}, f"There is no unit of Mosaic Bus in {folder}.")
 
 
-def _report(done: str, paths: list[Path], lead: str, commands: list[str]) -> None:
+def _tell_units(done: str, paths: list[Path], lead: str, commands: list[str]) -> None:
     lines = [f"{done} {path}" for path in paths]
     lines += [f"\n{lead} run:", *(f"  {command}" for command in commands)]
     tell({done: list(map(str, paths)), "commands": commands}, "\n".join(lines))

@@ -11,6 +11,7 @@ import click
 from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import as_json, connection, tell, verb
 from mosaic_broker.views import phrases
+from mosaic_broker.views.tables import print_table
 from mosaic_client import briefing, rendering, times
 from mosaic_schema.egress import Spent, Usage
 from mosaic_schema.inert import one_line, short
@@ -18,8 +19,10 @@ from mosaic_schema.operator import Operator
 from mosaic_schema.runs import TeamStatus
 from mosaic_schema.wire import BUS
 
-_UNLIMITED, _IN_JSON = 400, 250
-_ROWS, _BAR = 10, 20
+_WIDTH_IN_A_PIPE = 400
+_ITEMS_IN_JSON = 250
+_ROWS = 10
+_BAR_CELLS = 20
 
 
 @verb("status", "status --json")
@@ -30,15 +33,16 @@ def status(business: str | None) -> None:
     team = bus.status(by_person=not as_json(), business=business)
 
     def draw() -> None:
-        lists = (bus.needs_you, bus.plain_mail)
-        _draw_status(team, *(read(limit=1, business=business).total for read in lists))
+        needs = bus.needs_you(limit=1, business=business).total
+        plain = bus.plain_mail(limit=1, business=business).total
+        _draw_status(team, needs, plain)
 
     tell(team, draw)
 
 
 def _draw_status(team: TeamStatus, needs: int, plain: int) -> None:
     several = len({role.business for role in team.roles}) > 1
-    phrases.table(
+    print_table(
         ("Role", "State", "Active", "Run", "For", "Harness", "Mode", "Network", "Unread"),
         (
             (
@@ -63,7 +67,8 @@ def _draw_status(team: TeamStatus, needs: int, plain: int) -> None:
         print()
     for what, who in guarded.items():
         print(f"In force for {', '.join(who)}: {what}.")
-    if notes := [f"{r.role} is {r.state}: {r.state_note}." for r in team.roles if r.state_note]:
+    notes = [f"{r.role} is {r.state}: {r.state_note}." for r in team.roles if r.state_note]
+    if notes:
         print("", *(one_line(times.within(note)) for note in notes), sep="\n")
     if needs or plain:
         print(f"\nNeeds you: {needs:,}. Other mail: {plain:,}. See `busctl inbox`.")
@@ -90,7 +95,7 @@ def revoke(role: str, reason: str, business: str | None) -> None:
 def brief(since: str | None, whole: bool, business: str | None) -> None:
     """Show what needs you, and what became of each requirement."""
     bus = connection()
-    found = bus.brief(since, _IN_JSON if as_json() else None, business=business)
+    found = bus.brief(since, _ITEMS_IN_JSON if as_json() else None, business=business)
     if whole:
         found.needs_you = bus.listed(Operator.needs_you, business).items
         found.stuck = bus.listed(Operator.stuck, business).items
@@ -98,7 +103,7 @@ def brief(since: str | None, whole: bool, business: str | None) -> None:
         found.claims = [item for item in plain if item.who != BUS]
         found.needs_you_total, found.stuck_total = len(found.needs_you), len(found.stuck)
         found.claims_total = len(found.claims)
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNLIMITED
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
     tell(found, "\n".join(briefing.all_lines(found) if whole else briefing.lines(found, width)))
 
 
@@ -122,10 +127,10 @@ def _draw_usage(found: Usage) -> None:
         print(f"{total.estimated_tokens:,} are estimated, for replies that were cut or unreadable.")
     if total.reported_tokens:
         print(f"{total.reported_tokens:,} are as a harness reported them, not as the bus saw them.")
-    _table("Role", phrases.dearest_first(found.by_role))
-    _table("Requirement", phrases.dearest_first(found.by_requirement))
-    _table("Task", phrases.dearest_first(found.by_task))
-    _table("Day", sorted(found.by_day.items(), reverse=True))
+    _draw_spending("Role", phrases.dearest_first(found.by_role))
+    _draw_spending("Requirement", phrases.dearest_first(found.by_requirement))
+    _draw_spending("Task", phrases.dearest_first(found.by_task))
+    _draw_spending("Day", sorted(found.by_day.items(), reverse=True))
     if found.caps:
         print()
         rows = []
@@ -133,23 +138,23 @@ def _draw_usage(found: Usage) -> None:
             name = f"{cap.business}/{cap.role}" + (f" in {cap.project}" if cap.project else "")
             used, limit = phrases.of_cap(cap, cap.used), phrases.of_cap(cap, cap.limit)
             rows.append((name, used, limit, f"{cap.used / cap.limit:.0%}"))
-        phrases.table(("Cap", "Used today", "Of", ""), rows)
+        print_table(("Cap", "Used today", "Of", ""), rows)
         if total.cached_tokens:
             print("Against a cap, a cached token counts a tenth.")
         if any(cap.project for cap in found.caps):
             print("What a role has used in any project counts against its cap in each.")
 
 
-def _table(heading: str, parts: list[tuple[str, Spent]]) -> None:
+def _draw_spending(heading: str, parts: list[tuple[str, Spent]]) -> None:
     if not parts:
         return
     most = max(spent.tokens for _, spent in parts) or 1
     rows = []
     for name, spent in parts[:_ROWS]:
         counts = (spent.tokens, spent.input_tokens, spent.cached_tokens, spent.output_tokens)
-        bar = "█" * math.ceil(_BAR * spent.tokens / most)
+        bar = "█" * math.ceil(_BAR_CELLS * spent.tokens / most)
         rows.append((name, *map(rendering.tokens, counts), phrases.cost(spent), bar))
     print()
-    phrases.table((heading, "Tokens", "In", "Cached", "Out", "Money", ""), rows)
-    if parts[_ROWS:]:
+    print_table((heading, "Tokens", "In", "Cached", "Out", "Money", ""), rows)
+    if len(parts) > _ROWS:
         print(f"And {len(parts) - _ROWS} more, which --json lists.")

@@ -60,7 +60,8 @@ def sync(business: str | None, project: str | None) -> None:
 def _bring(transfers: Transfers, source: str, branch: str) -> None:
     top = transfers.checkout.top
     _git(top, "fetch", "--", source, HEADS + branch)
-    theirs, ours = _git(top, "rev-parse", "FETCH_HEAD"), _tip(top, branch)
+    theirs = _git(top, "rev-parse", "FETCH_HEAD")
+    ours = _tip(top, branch)
     whole = trio.run(_bring_large_files, transfers, f"{ours}..{theirs}" if ours else theirs)
     if Git.at(top).ask_blocking("symbolic-ref", "HEAD") == HEADS + branch:
         # git-lfs would look for the rest wherever the team's `.lfsconfig` says.
@@ -101,7 +102,9 @@ def _tip(top: Path, branch: str) -> str | None:
 
 def _count(top: Path, known: str | None, tip: str | None) -> int:
     """How many commits `tip` has that `known` lacks."""
-    return int(_git(top, "rev-list", "--count", f"{known}..{tip}" if known else tip)) if tip else 0
+    if not tip:
+        return 0
+    return int(_git(top, "rev-list", "--count", f"{known}..{tip}" if known else tip))
 
 
 def _git(top: Path, *arguments: str, env: dict[str, str] | None = None) -> str:

@@ -11,6 +11,7 @@ from mosaic_broker.cli import params
 from mosaic_broker.cli.declaring import connection, tell, verb, verb_group
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.views import phrases
+from mosaic_broker.views.tables import print_table
 from mosaic_client import rendering
 from mosaic_client.console import text_or_stdin
 from mosaic_schema.git import Diff
@@ -19,6 +20,7 @@ from mosaic_schema.operator import Operator
 from mosaic_schema.tasks import State, Task, Verdict
 from mosaic_schema.timeline import ReadLog
 
+#: In these states a landing moves on without a person, so `undo` waits.
 _UNDER_WAY = ("queued", "checking", "tested", "proposing", "approved", "pushing")
 
 
@@ -27,6 +29,7 @@ def local_time(text: str) -> str:
     return text and datetime.fromisoformat(text.strip()).astimezone().isoformat()
 
 
+_reason_option = click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
 _after_option = click.option(
     "--after",
     multiple=True,
@@ -36,7 +39,7 @@ _after_option = click.option(
 )
 
 
-def _told(task: Task) -> None:
+def _tell_task(task: Task) -> None:
     tell(task, rendering.task_line(task))
 
 
@@ -58,17 +61,16 @@ def tasks(assignee: str | None, state: State | None, **where: Any) -> None:
         for task in phrases.in_board_order(found):
             name = names[task.business, task.ref]
             rows.append((name, *phrases.task_cells(task), task.requirement_ref, task.title))
-        phrases.table(headings, rows, empty="There is no task.")
-        if pulls := [
-            task for task in found if task.state != "done" and rendering.pull_request(task)
-        ]:
+        print_table(headings, rows, empty="There is no task.")
+        pulls = [task for task in found if task.state != "done" and rendering.pull_request(task)]
+        if pulls:
             print()
             for task in pulls:
                 print(one_line(f"{names[task.business, task.ref]}: {rendering.pull_request(task)}"))
         if reserved:
             print()
             held = ((r.role, "shared" if r.shared else "exclusive", r.glob) for r in reserved)
-            phrases.table(("Reserved by", "As", "Files"), held)
+            print_table(("Reserved by", "As", "Files"), held)
 
     tell({"tasks": found, "reservations": reserved}, draw)
 
@@ -93,10 +95,10 @@ def show(ref: str, **where: str | None) -> None:
 def diff(ref: str, **where: Any) -> None:
     """Page through the change of a task's latest candidate."""
     found = connection().diff(ref, **where)
-    tell(found, partial(page, found))
+    tell(found, partial(page_diff, found))
 
 
-def page(found: Diff) -> None:
+def page_diff(found: Diff) -> None:
     lines = [*rendering.change(found.change), "", *inert(found.text).split("\n")]
     coloured = (click.style(line, fg=phrases.diff_colour(line)) for line in lines)
     click.echo_via_pager("\n".join(coloured))
@@ -113,7 +115,7 @@ def page(found: Diff) -> None:
 @params.business_and_project
 def create(**fields: Any) -> None:
     """Create a task. Its assignee gets it as mail."""
-    _told(connection().create_task(**fields))
+    _tell_task(connection().create_task(**fields))
 
 
 @verb("task edit 7 --assignee cto --priority 4", group=task)
@@ -128,7 +130,7 @@ def create(**fields: Any) -> None:
 @params.business_and_project
 def edit(**fields: Any) -> None:
     """Change a task's fields, or reassign it."""
-    _told(connection().update_task(**fields))
+    _tell_task(connection().update_task(**fields))
 
 
 @verb("task comment 7 'See the invoice format.'", group=task)
@@ -137,7 +139,7 @@ def edit(**fields: Any) -> None:
 @params.business_and_project
 def comment(ref: str, text: str, **where: str | None) -> None:
     """Comment on a task. TEXT `-` reads stdin."""
-    _told(connection().comment_on_task(ref, text_or_stdin(text), **where))
+    _tell_task(connection().comment_on_task(ref, text_or_stdin(text), **where))
 
 
 @verb("task verdict 7 approve --candidate 4f1c2d9", group=task)
@@ -148,7 +150,7 @@ def comment(ref: str, text: str, **where: str | None) -> None:
 @params.business_and_project
 def verdict(**fields: Any) -> None:
     """Review a candidate yourself."""
-    _told(connection().give_verdict(**fields))
+    _tell_task(connection().give_verdict(**fields))
 
 
 @verb("task close 7", "task close 7 --reason 'No longer needed.'", group=task)
@@ -157,34 +159,34 @@ def verdict(**fields: Any) -> None:
 @params.business_and_project
 def close(ref: str, reason: str | None, **where: Any) -> None:
     """Close a task."""
-    _told(connection().move_task(ref, "done", reason, **where))
+    _tell_task(connection().move_task(ref, "done", reason, **where))
 
 
 @verb("task cancel 7 --reason 'REQ-7 is dropped.'", group=task)
 @click.argument("ref")
-@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@_reason_option
 @params.business_and_project
 def cancel(ref: str, reason: str | None, **where: Any) -> None:
     """Give a task up, and call off its landing."""
-    _told(connection().move_task(ref, "cancelled", reason, **where))
+    _tell_task(connection().move_task(ref, "cancelled", reason, **where))
 
 
 @verb("task unblock 7 --reason 'Use the sandbox account.'", group=task)
 @click.argument("ref")
-@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@_reason_option
 @params.business_and_project
 def unblock(ref: str, reason: str | None, **where: Any) -> None:
     """Give a blocked task back to its assignee."""
-    _told(connection().move_task(ref, "todo", reason, **where))
+    _tell_task(connection().move_task(ref, "todo", reason, **where))
 
 
 @verb("task reopen 7 --reason 'The total is still wrong.'", group=task)
 @click.argument("ref")
-@click.option("--reason", metavar="TEXT", help="Goes to its assignee.")
+@_reason_option
 @params.business_and_project
 def reopen(ref: str, reason: str | None, **where: Any) -> None:
     """Take up a closed or cancelled task again."""
-    _told(connection().move_task(ref, "todo", reason, **where))
+    _tell_task(connection().move_task(ref, "todo", reason, **where))
 
 
 @verb("task retry 7", group=task)
@@ -192,7 +194,7 @@ def reopen(ref: str, reason: str | None, **where: Any) -> None:
 @params.business_and_project
 def retry(ref: str, **where: Any) -> None:
     """Try a stuck or returned candidate again, with no new review."""
-    _told(connection().retry_task(ref, **where))
+    _tell_task(connection().retry_task(ref, **where))
 
 
 @verb("task undo 7", "task undo 7 --reopen --note 'It rounds the total wrongly.'", group=task)
@@ -215,5 +217,7 @@ def undo(ref: str, reopen: bool, note: str | None, no_wait: bool, **where: Any) 
                 found = bus.get_task(ref, **where)
                 if not found.landing or found.landing.state not in _UNDER_WAY:
                     break
-    note = found.landing.note if found.landing else None
-    tell(found, "\n".join(filter(None, [rendering.task_line(found), note and quoted(note)])))
+    words = rendering.task_line(found)
+    if found.landing and found.landing.note:
+        words += f"\n{quoted(found.landing.note)}"
+    tell(found, words)

@@ -114,7 +114,7 @@ class Player:
         return output
 
     def look_up(self, command: str) -> Any:
-        """The command's JSON, off stage."""
+        """The command's JSON. The audience sees neither."""
         return json.loads(self._run(f"{command} --json", 0))
 
     def await_task(self, number: int, ready: Callable[[Any], bool]) -> Any:

@@ -36,18 +36,19 @@ _FINDING = {
 
 
 def tell_story(say: Say) -> None:
-    flags: tuple[str, ...] = ()
+    confined = True
     try:
         sandbox.require_bubblewrap()
     except LaunchRefused as refusal:
         say(f"{refusal.message}\nThe demo goes on unconfined.\n")
-        flags = ("--unconfined",)
+        confined = False
+    flags = () if confined else ("--unconfined",)
     with Stage() as stage, ExitStack() as cast:
 
         def enter(role: str) -> Player:
             return cast.enter_context(closing(Player(stage, say, role, flags)))
 
-        open_shop(stage, confined=not flags)
+        open_shop(stage, confined=confined)
         stage.start_daemon()
         say(f"A real daemon and real agent processes, in {stage.root}, which is removed after.")
         human, pm = enter("human"), enter("pm")
@@ -58,10 +59,10 @@ def tell_story(say: Say) -> None:
         coder = enter("coder")
         coder.type("mosaic inbox")
         coder.type(f"mosaic ack {short(coder.look_up('mosaic inbox')['messages'][0]['id'])}")
-        _deploy(say, human, coder, confined=not flags)
+        _deploy(say, human, coder, confined=confined)
         reviewer = enter("reviewer")
         _task(say, human, pm, coder, reviewer)
-        if not flags:  # Without a sandbox no test can run.
+        if confined:  # Without a sandbox no test can run.
             _weakened_test(say, human, coder, reviewer)
         _undo(say, human)
         _script(say, human, coder)

@@ -16,6 +16,7 @@ from mosaic_broker.demo.story import open_shop
 from mosaic_broker.host.processes import BUSCTL
 from mosaic_broker.launcher import sandbox
 
+#: An agent's request to the model, of as many bytes as its argument says.
 _THINK = (
     "import os, sys, urllib.request as web;"
     "web.urlopen(os.environ['MOSAIC_MODEL_URL'], b'x' * int(sys.argv[1])).read()"
@@ -45,6 +46,7 @@ _NEWS = """**Discounts are on main.** Two things wait for you:
 """
 #: A desk that ends with another status has failed, and would fail again.
 _STOPPED = (0, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP)
+#: By its task's title: the requirement, the branch, and the shell text that makes the change.
 _CHANGES = {
     "Add discounts": ("REQ-7", "discounts", "echo 'echo $(($1 + $2 - ${3:-0}))' > total.sh"),
     "Refuse a negative total": (
@@ -120,8 +122,11 @@ def team_at_work() -> Iterator[Stage]:
         }
         open_shop(stage, confined=True, more=metered)
         stage.start_daemon()
-        roles = ("human", "pm", "coder", "reviewer")
-        _work(*(cast.enter_context(closing(Player(stage, lambda _: None, role))) for role in roles))
+        players = [
+            cast.enter_context(closing(Player(stage, lambda _: None, role)))
+            for role in ("human", "pm", "coder", "reviewer")
+        ]
+        _work(*players)
         cast.callback(subprocess.run, [*BUSCTL, "down"], env=stage.env, capture_output=True)
         yield stage
 

@@ -51,7 +51,7 @@ def survey(
 
 
 def how_work_lands(found: Survey, token: str | None, settings: Settings, branch: str) -> str:
-    rules, via = found.rules, settings.landing_via
+    rules = found.rules
     if not token:
         state = f"{branch} is protected, so" if rules and rules.protected else "If it is protected,"
         return (
@@ -60,7 +60,7 @@ def how_work_lands(found: Survey, token: str | None, settings: Settings, branch:
         )
     if not rules:
         return f"It is not GitHub, Gitea or Forgejo, so work is pushed to {branch}"
-    if via == "push" or (via == "auto" and not rules.protected):
+    if _is_pushed(rules, settings):
         return f"Work is pushed to {branch}" + ("" if rules.protected else ", which is unprotected")
     needs = [f"the check {one_line(name, 60)}" for name in rules.checks]
     if rules.approvals:
@@ -70,13 +70,21 @@ def how_work_lands(found: Survey, token: str | None, settings: Settings, branch:
     return f"{words}. Each needs {', '.join(needs)}" if needs else words
 
 
+def _is_pushed(rules: Rules, settings: Settings) -> bool:
+    """Whether work lands by a push, and not in a pull request."""
+    via = settings.landing_via
+    return via == "push" or (via == "auto" and not rules.protected)
+
+
 def examine(config: Config, business: Business, project: Project) -> Iterator[Finding]:
     checkout, settings = Checkout.of(project.root), project.settings
     if not checkout:
         return
     site = finding.site_of(checkout.remote, settings)
     rehearsal = rehearsals.last(config.data_root, business.id, project.id)
-    branch = settings.landing_branch or (rehearsal and rehearsal.branch) or _default(checkout)
+    branch = (
+        settings.landing_branch or (rehearsal and rehearsal.branch) or _default_branch(checkout)
+    )
     try:
         token = finding.token_of(config, business)
         found = survey(site, token, settings, checkout, branch) if site else Survey(None)
@@ -99,55 +107,55 @@ def examine(config: Config, business: Business, project: Project) -> Iterator[Fi
     if token and found.rules:
         for lack in found.lacks:
             yield Finding("forge", "warn", f"The `git` token of {business.id}: {lack}", _TOKEN)
-        yield from _obstacles(
-            found.rules, settings, branch, signs=bool(rehearsal and rehearsal.signs)
-        )
+        signs = bool(rehearsal and rehearsal.signs)
+        yield from _obstacles(found.rules, settings, branch, signs=signs)
 
 
-def _default(checkout: Checkout) -> str:
+def _default_branch(checkout: Checkout) -> str:
     name = f"refs/remotes/{checkout.remote_name}/"
     found = Git.at(checkout.top).ask_blocking("symbolic-ref", f"{name}HEAD")
     return found.removeprefix(name) if found else "main"
 
 
 def _obstacles(rules: Rules, settings: Settings, branch: str, *, signs: bool) -> Iterator[Finding]:
-    def obstacle(level: Level, problem: str, fix: str) -> Finding:
-        return Finding("forge", level, problem, fix)
-
-    via, method = settings.landing_via, rules.method_for(settings.landing_method)
+    method = rules.method_for(settings.landing_method)
     if not rules.may_push:
-        yield obstacle("fail", "The token's account may not push.", "Give it write access.")
+        yield Finding("forge", "fail", "The token's account may not push.", "Give it write access.")
         return
-    if via == "push" and rules.protected:
+    if settings.landing_via == "push" and rules.protected:
         problem = f"{branch} is protected, so a push is refused or goes round its checks."
-        yield obstacle("warn", problem, "Remove `landing.via`.")
-    if via == "push" or (via == "auto" and not rules.protected):
+        yield Finding("forge", "warn", problem, "Remove `landing.via`.")
+    if _is_pushed(rules, settings):
         return
     if not method:
         problem = "The forge allows no way to merge a pull request that its rules accept."
-        yield obstacle("fail", problem, "Allow squash merges in the repository's settings.")
+        yield Finding("forge", "fail", problem, "Allow squash merges in the repository's settings.")
     elif settings.landing_method == "merge" and method not in ("fast-forward", "merge"):
         problem = f"{branch} takes no merge commit, so tasks land by {method}."
-        yield obstacle("warn", problem, "Set `landing.method` to `squash`.")
+        yield Finding("forge", "warn", problem, "Set `landing.method` to `squash`.")
     if not rules.may_merge:
         problem = f"The token's account may not merge into {branch}, so a person must."
-        yield obstacle("warn", problem, "Add it to those whom the branch's rule lets merge.")
+        yield Finding(
+            "forge", "warn", problem, "Add it to those whom the branch's rule lets merge."
+        )
     if rules.signatures and not signs:
         problem = f"{branch} requires signed commits, and the last rehearsal saw no signing key."
         fix = "Set `commit.gpgSign` in the checkout, with a key that the forge knows, and rehearse."
-        yield obstacle("fail", problem, fix)
+        yield Finding("forge", "fail", problem, fix)
     if rules.approvals:
         problem = f"{branch} requires an approval, so each task waits for a person on the forge."
         fix = "Nobody can approve their own pull request, so give the bus an account of its own."
-        yield obstacle("warn", problem, fix)
+        yield Finding("forge", "warn", problem, fix)
     if rules.merge_queue:
         problem = f"{branch} has a merge queue, and the bus cannot put a pull request there."
-        yield obstacle("warn", problem, "Add each one yourself. Its task closes when it arrives.")
+        fix = "Add each one yourself. Its task closes when it arrives."
+        yield Finding("forge", "warn", problem, fix)
     elif method and method != "fast-forward" and not rules.up_to_date:
         problem = f"If {branch} moves in the instant of a merge, an untested tree can land."
         fix = "Have the forge require up-to-date branches, or on Gitea allow fast-forward merges."
-        yield obstacle("info", problem, fix)
+        yield Finding("forge", "info", problem, fix)
     if rules.others:
         names = one_line(", ".join(rules.others))
         problem = f"{branch} has rules that the bus does nothing to meet: {names}."
-        yield obstacle("warn", problem, "A task that one refuses waits for you, with the reason.")
+        fix = "A task that one refuses waits for you, with the reason."
+        yield Finding("forge", "warn", problem, fix)

@@ -128,13 +128,16 @@ def permissions(places: Places) -> Iterator[Finding]:
     private += [*sockets, *(path.parent for path in sockets)]
     # Nobody else can reach what lies in a closed folder, whatever its own mode.
     closed = places.config.exists() and not places.config.stat().st_mode & 0o011
-    settings = [root, places.config, *([] if closed else sorted(places.config.rglob("*")))]
+    settings = [root, places.config]
+    if not closed:
+        settings += sorted(places.config.rglob("*"))
     findings = [
         *(_exposure(path, 0o077, "is open to other users", "go-rwx") for path in private),
         *(_exposure(path, 0o022, "can be changed by other users", "go-w") for path in settings),
     ]
-    fine = Finding("permissions", "ok", "Other users can change no setting and read no record.")
-    yield from list(filter(None, findings)) or [fine]
+    yield from filter(None, findings)
+    if not any(findings):
+        yield Finding("permissions", "ok", "Other users can change no setting and read no record.")
 
 
 def file_system(root: Path, mounts: str) -> Iterator[Finding]:
@@ -216,8 +219,8 @@ def failed_units() -> Iterator[Finding]:
     asking = ["systemctl", "--user", "is-failed", "--quiet", *service.UNITS]
     if scopes.has_manager() and subprocess.run(asking, capture_output=True).returncode == 0:
         problem = "systemd has given up on the service. `journalctl --user -u mosaic-bus` says why."
-        steps = ("reset-failed 'mosaic-bus.*'", f"restart {' '.join(service.UNITS)}")
-        fix = " && ".join(f"systemctl --user {step}" for step in steps)
+        restart = f"systemctl --user restart {' '.join(service.UNITS)}"
+        fix = f"systemctl --user reset-failed 'mosaic-bus.*' && {restart}"
         yield Finding("service", "fail", problem, f"Mend that, then run `{fix}`.")
 
 

@@ -29,8 +29,9 @@ from mosaic_broker.views import phrases
 from mosaic_schema.errors import GitFailed, InvalidConfiguration, RemoteUnavailable
 from mosaic_schema.runs import Reference
 
-_FEW_LOGINS, _SOON_SECONDS = 200, 7 * 86400
-_SETUP = "Run `busctl t3 setup`."
+_FEW_DISCORD_LOGINS = 200
+_WEEK_SECONDS = 7 * 86400
+_T3_SETUP = "Run `busctl t3 setup`."
 
 
 def configuration(places: Places) -> Iterator[Finding]:
@@ -58,14 +59,18 @@ def configuration(places: Places) -> Iterator[Finding]:
             yield from forges.examine(config, business, project)
             yield from stranded_work(config, business, project)
             yield from rehearsal(config, business, project)
-        unbound = []
-        for role, seat in business.default_project.seats.items():
-            needed = (need.service for need in seat.definition.needs)
-            if lacking := [service for service in needed if service not in seat.credentials]:
-                unbound.append(f"{role} ({', '.join(lacking)})")
-        if unbound:
-            fix = f"If you use such a service, set `roles.ROLE.credentials` in {business.path}."
-            yield Finding("credentials", "info", f"Not bound: {', '.join(unbound)}.", fix)
+        yield from unbound_credentials(business)
+
+
+def unbound_credentials(business: Business) -> Iterator[Finding]:
+    unbound = []
+    for role, seat in business.default_project.seats.items():
+        needed = (need.service for need in seat.definition.needs)
+        if lacking := [service for service in needed if service not in seat.credentials]:
+            unbound.append(f"{role} ({', '.join(lacking)})")
+    if unbound:
+        fix = f"If you use such a service, set `roles.ROLE.credentials` in {business.path}."
+        yield Finding("credentials", "info", f"Not bound: {', '.join(unbound)}.", fix)
 
 
 def bound_credentials(config: Config) -> Iterator[Finding]:
@@ -80,11 +85,13 @@ def bound_credentials(config: Config) -> Iterator[Finding]:
                     cause += " That is fine if the daemon or the launching shell has it."
                 level: Level = "warn" if reference.env else "fail"
                 yield Finding("credentials", level, f"{business.path}: `{field}`: {cause}", fix)
+                continue
+            problem = None
+            if field.startswith("notifications"):
+                problem = notifier.problem_with(credentials.read(reference, name, []))
+            if problem:
+                yield Finding("credentials", "fail", f"{business.path}: `{field}`:", problem)
             else:
-                if field.startswith("notifications"):
-                    if why := notifier.problem_with(credentials.read(reference, name, [])):
-                        yield Finding("credentials", "fail", f"{business.path}: `{field}`:", why)
-                        continue
                 yield Finding("credentials", "ok", f"`{field}` of {business.id} is in place.")
 
 
@@ -229,7 +236,7 @@ def discord(config: Config, business: Business) -> Iterator[Finding]:
         return
     left = gateway.get("session_start_limit", {}).get("remaining", 0)
     words = f"The bot of {business.id} is accepted, and has {left} logins left today."
-    if left < _FEW_LOGINS:
+    if left < _FEW_DISCORD_LOGINS:
         yield Finding("discord", "warn", words, "Find what else logs in with its token so often.")
     else:
         yield Finding("discord", "ok", words)
@@ -242,7 +249,7 @@ def t3(config: Config, business: Business) -> Iterator[Finding]:
         return
     seats = Seats(config)
     if not (pairing := seats.pairing()):
-        yield Finding("t3", "warn", "The bus is not paired with T3.", _SETUP)
+        yield Finding("t3", "warn", "The bus is not paired with T3.", _T3_SETUP)
         return
 
     async def without_thread() -> list[str]:
@@ -258,8 +265,8 @@ def t3(config: Config, business: Business) -> Iterator[Finding]:
         yield Finding("t3", "fail", *cause_and_fix(refusal))
         return
     if lacking:
-        yield Finding("t3", "fail", f"T3 has no thread for {', '.join(lacking)}.", _SETUP)
-    elif pairing.expires < time.time() + _SOON_SECONDS:
-        yield Finding("t3", "warn", "The pairing with T3 ends within a week.", _SETUP)
+        yield Finding("t3", "fail", f"T3 has no thread for {', '.join(lacking)}.", _T3_SETUP)
+    elif pairing.expires < time.time() + _WEEK_SECONDS:
+        yield Finding("t3", "warn", "The pairing with T3 ends within a week.", _T3_SETUP)
     else:
         yield Finding("t3", "ok", f"T3 has a thread for {', '.join(roles)}.")

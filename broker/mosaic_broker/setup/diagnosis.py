@@ -1,6 +1,5 @@
 """Names the cause of a command's failure in a rehearsal, and its fix."""
 
-import os
 import re
 import shlex
 import shutil
@@ -27,6 +26,7 @@ _NO_PROGRAM = re.compile(
 )
 _NO_CONNECTION = re.compile(r"(?i)refused|(could ?n.t|failed to|unable to|cannot) connect")
 _ON_LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1)\W{0,4}(?:port\W)?(\d{2,5})\b")
+#: A socket's state in /proc/net/tcp.
 _LISTENING = "0A"
 _SHOWN = 5
 
@@ -74,7 +74,7 @@ def problems(
     checkout: Path,
     branch: str,
 ) -> list[Problem]:
-    """Never none. Where nothing in the sandbox is to blame, the branch fails by itself."""
+    """At least one. Where nothing in the sandbox is to blame, the branch fails by itself."""
     command = f"`{ended.script}`"
     found = [*_of_hosts(command, hosts, business), *_of_paths(ended, business, checkout, branch)]
     if ended.status is None:
@@ -145,9 +145,11 @@ def _of_programs(ended: Ended, project: Project) -> Iterator[Problem]:
 
 def _ports_in_use() -> set[int]:
     """Those on which a server of this machine listens."""
-    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
-    lines = (
-        line for table in filter(os.path.exists, tables) for line in table.read_text().split("\n")
-    )
-    rows = (row for row in map(str.split, lines) if row[3:4] == [_LISTENING])
-    return {int(row[1].rpartition(":")[2], 16) for row in rows}
+    ports = set()
+    for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
+        if table.exists():
+            for line in table.read_text().splitlines():
+                _, address, _, state, *_ = line.split()
+                if state == _LISTENING:
+                    ports.add(int(address.rpartition(":")[2], 16))
+    return ports

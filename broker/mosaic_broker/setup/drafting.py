@@ -52,6 +52,11 @@ class Choices:
     def ask(self, question: str, default: Any, **options: Any) -> Any:
         return default if self.yes else click.prompt(question, default, err=True, **options)
 
+    def ask_text(self, question: str, *, secret: bool = False) -> str:
+        """Empty for no answer."""
+        hidden = secret and sys.stdin.isatty()
+        return str(self.ask(question, "", hide_input=hidden, show_default=False)).strip()
+
 
 @dataclass
 class Proposal:
@@ -128,7 +133,8 @@ def _add_caps(values: dict[str, Any], choices: Choices, *, first: bool) -> str:
     if first and not given and _DOLLARS not in values:
         question = "How many dollars may the team spend in a day? 0 is for no cap"
         values[_DOLLARS] = choices.ask(question, REGISTRY[_DOLLARS].default, type=dollars)
-    amount, tokens = (values.get(key, REGISTRY[key].default) for key in flags)
+    amount = values.get(_DOLLARS, REGISTRY[_DOLLARS].default)
+    tokens = values.get(_TOKENS, REGISTRY[_TOKENS].default)
     caps = [f"{money(amount)} a day for the team"] if amount else []
     if tokens:
         caps.append(f"{tokens:,} tokens a day for each role")
@@ -155,7 +161,7 @@ def for_project(
         each for each in projects if Path(each["root"]).expanduser().resolve() == root.resolve()
     )
     file = project_file(root)
-    in_file = (read_json(file).get("vars", {}) if file.exists() else {}).keys() & _COMMANDS
+    in_file = file.exists() and read_json(file).get("vars", {}).keys() & _COMMANDS
     came_first = "suites" in shared and not first
     if in_file:
         values = proposal.draft.open(file).setdefault("vars", {})
@@ -198,11 +204,11 @@ def _find_commands(values: dict[str, Any], root: Path, choices: Choices, *, inhe
     elif "suites" not in values and not choices.yes:
         print(f"This project fits no build system that the bus knows. {NO_SUITE}", file=sys.stderr)
         question = "Which command tests the project? (Enter for none)"
-        typed = choices.ask(question, "", show_default=False).strip()
+        typed = choices.ask_text(question)
         values["suites"] = [typed] if typed else []
         if typed and not found.setup and "workspace.setup" not in values:
             question = "Which command installs what that needs? (Enter for none)"
-            typed = choices.ask(question, "", show_default=False).strip()
+            typed = choices.ask_text(question)
             values["workspace.setup"] = [typed] if typed else []
     elif inherits:  # Or it would get the commands of the business's first project.
         values.setdefault("suites", [])
@@ -217,8 +223,7 @@ def _add_key(
     file = choices.key_file
     lacking = [role for role in roles if file or "model" not in role.get("credentials", {})]
     if not file and len(lacking) == len(roles):
-        question = "The model's API key (Enter to use a subscription)"
-        key = choices.ask(question, "", hide_input=sys.stdin.isatty(), show_default=False).strip()
+        key = choices.ask_text("The model's API key (Enter to use a subscription)", secret=True)
         if key:
             file = places.config / "keys" / f"{business['id']}.model"
             proposal.secrets[file] = key
@@ -244,7 +249,9 @@ def _widen(places: Places, proposal: Proposal, business: dict[str, Any]) -> None
         if any(role["definition"] == name for role in business["roles"].values()):
             definition = proposal.draft.open(places.config / "roles" / f"{name}.json")
             authority = definition.get("authority", {})
-            own = authority.setdefault("withinRole", []) if authority else actions
+            if not authority:
+                continue
+            own = authority.setdefault("withinRole", [])
             if new := [action for action in actions if action not in own]:
                 own += new
                 authority["crossRole"] = [a for a in authority.get("crossRole", ()) if a not in new]

@@ -66,5 +66,4 @@ def _ask_for_token(site: Site, name: str, choices: Choices) -> str | None:
             return token
         print(f"gh is not logged in to {host}.", file=sys.stderr)
     question = f"A token for {name}, for pull requests and issues (Enter for none)"
-    typed: str = choices.ask(question, "", hide_input=sys.stdin.isatty(), show_default=False)
-    return typed.strip() or None
+    return choices.ask_text(question, secret=True) or None

@@ -14,12 +14,10 @@ from mosaic_broker.repositories.git import Git
 
 _LONGEST_BYTES = 8 * 1024 * 1024
 #: Folders that hold other people's code, or code that is only there to be read.
-_FOREIGN = frozenset(
-    (
-        *("node_modules", "site-packages", "venv", "vendor", "third_party", "external"),
-        *("example", "examples", "samples", "templates", "fixtures", "testdata", "doc", "docs"),
-    )
-)
+_FOREIGN = {
+    "node_modules", "site-packages", "venv", "vendor", "third_party", "external",
+    "example", "examples", "samples", "templates", "fixtures", "testdata", "doc", "docs",
+}  # fmt: skip
 
 
 class Recipe(NamedTuple):

@@ -157,6 +157,9 @@ def _interpreter(pyproject: dict[str, Any]) -> str:
     """`python3`, unless the project needs a later one and PATH has that."""
     required = str(at(pyproject, "project", "requires-python"))
     wanted = re.search(r"(?:>=|~=|==)\s*3\.(\d\d?)", required)
+    if not wanted:
+        return "python3"
+    oldest = int(wanted[1])
 
     def fits(name: str) -> bool:
         asking = [name, "-ISc", f"import sys; sys.exit(sys.version_info < (3, {oldest}))"]
@@ -164,9 +167,6 @@ def _interpreter(pyproject: dict[str, Any]) -> str:
             return subprocess.run(asking, capture_output=True, timeout=_SECONDS).returncode == 0
         return False
 
-    if not wanted:
-        return "python3"
-    oldest = int(wanted[1])
     names = ("python3", *(f"python3.{minor}" for minor in range(oldest, oldest + 10)))
     return next(filter(fits, names), "python3")
 
@@ -233,7 +233,7 @@ def _included(pyproject: dict[str, Any], group: str) -> list[str]:
 
     names = {normal(name): name for name in _named(pyproject, "dependency-groups")}
     found = [group]
-    for name in found:
+    for name in found:  # It grows with each group that is included.
         items = at(pyproject, "dependency-groups", name)
         for item in items if isinstance(items, list) else ():
             other = names.get(normal(at(item, "include-group")))
@@ -279,6 +279,7 @@ def _setuptools_extras(folder: Folder) -> Iterator[Source]:
             nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
+    # By each key of a dict and each keyword. A variable's name has `=` before it.
     values: dict[object, ast.AST] = {}
     for node in nodes:
         if isinstance(node, ast.Dict):

@@ -40,13 +40,14 @@ from mosaic_broker.repositories.remotes import HEADS, is_local, local_path
 from mosaic_broker.setup import diagnosis, drafting, starting, survey
 from mosaic_schema.egress import RefuseHost
 from mosaic_schema.errors import Refusal, SigningFailed
-from mosaic_schema.inert import inert, one_line, short
+from mosaic_schema.inert import GUTTER, inert, one_line, short
 from mosaic_schema.runs import Prepare
 from mosaic_schema.wire import BUS
 
 #: A project that still asks for more hosts after so many rounds is told so, and may go on.
 _ROUNDS = 12
 _OUTPUT_LINES = 25
+_THEN_REHEARSE = "Then run `busctl rehearse`."
 
 
 @dataclass
@@ -158,7 +159,7 @@ class Rehearser:
                 ended = await self._try(result)
             except (Refusal, OSError) as error:
                 words = error.message if isinstance(error, Refusal) else f"{error}."
-                result.problems.append(Problem(words, "Then run `busctl rehearse`."))
+                result.problems.append(Problem(words, _THEN_REHEARSE))
                 ended = []
             nursery.cancel_scope.cancel()
 
@@ -191,7 +192,7 @@ class Rehearser:
             async with check.turn():
                 ended = await check.rehearse(head, progress.watch, fresh=self.fresh)
             await check.tidy()
-        lacks = [Problem(lack, "Then run `busctl rehearse`.") for lack in check.lacking]
+        lacks = [Problem(lack, _THEN_REHEARSE) for lack in check.lacking]
         if ended[-1].status == 0 or ended[-1].script == HOOK:
             result.warnings += lacks
         else:
@@ -208,7 +209,7 @@ class Rehearser:
         try:
             await committer.commit(f"{head}^{{tree}}", [head], "A rehearsal")
         except SigningFailed as refusal:
-            result.problems.append(Problem(refusal.message, "Then run `busctl rehearse`."))
+            result.problems.append(Problem(refusal.message, _THEN_REHEARSE))
         else:
             if await committer.needs_passphrase():
                 cause = "Your GPG key signs only while its agent remembers the passphrase."
@@ -283,8 +284,11 @@ class Rehearser:
 
 
 def last_lines(output: str) -> list[str]:
+    """As a terminal would show them: a carriage return wipes out what came before it."""
+    if not output.strip():
+        return []
     lines = output.replace("\r\n", "\n").strip().split("\n")[-_OUTPUT_LINES:]
-    return [f"| {line.rpartition(chr(13))[2]}" for line in lines] if output.strip() else []
+    return [GUTTER + line.rpartition("\r")[2] for line in lines]
 
 
 async def _push_refusal(origin: Origin, branch: str) -> Problem | None:

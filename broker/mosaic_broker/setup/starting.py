@@ -53,7 +53,8 @@ def start(places: Places) -> str:
         return f"it was running, as pid {bus.status().pid}, and has read the files"
     if scopes.has_manager():
         subprocess.run(["systemctl", "--user", "reset-failed", "mosaic-bus.*"], capture_output=True)
-        for command in install_service(places)[1]:
+        _, commands = install_service(places)
+        for command in commands:
             done = subprocess.run(command, capture_output=True, errors="replace")
             if done.returncode:
                 raise InvalidConfiguration(

@@ -106,13 +106,15 @@ def _of_project(folder: Folder) -> list[object]:
         tools = folder.toml(f"{name}/pyproject.toml".lstrip("/"))
         uv = table(tools, "tool", "uv")
         found += [uv.get(key) for key in ("index", "index-url", "extra-index-url", "find-links")]
-        found += [at(tools, "tool", "poetry", "source"), package_mirrors.uv(path / "uv.toml")]
-        found += [package_mirrors.npm(path / ".npmrc"), package_mirrors.bun(path / "bunfig.toml")]
         found += [
+            at(tools, "tool", "poetry", "source"),
+            package_mirrors.uv(path / "uv.toml"),
+            package_mirrors.npm(path / ".npmrc"),
+            package_mirrors.bun(path / "bunfig.toml"),
             package_mirrors.yarn_classic(path / ".yarnrc"),
             package_mirrors.yarn_berry(path / ".yarnrc.yml"),
+            package_mirrors.cargo(path / ".cargo"),
         ]
-        found.append(package_mirrors.cargo(path / ".cargo"))
     for pattern, mention in _MENTIONS.items():
         for name in folder.named(pattern):
             found += re.findall(mention, folder.text(name).replace("\\:", ":"))

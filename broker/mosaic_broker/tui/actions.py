@@ -15,7 +15,7 @@ from mosaic_broker.launcher.detaching import detach
 from mosaic_broker.launcher.preparation import Options
 from mosaic_broker.launcher.screens import Screen, shown_by
 from mosaic_broker.tui import pages
-from mosaic_broker.tui.dialogs import Confirming, Dialog, Layout, Writing, bindings
+from mosaic_broker.tui.dialogs import ConfirmDialog, Dialog, Layout, WriteDialog, bindings
 from mosaic_broker.tui.feed import Scope
 from mosaic_broker.views import phrases
 from mosaic_client import rendering
@@ -31,12 +31,12 @@ from mosaic_schema.tasks import Task, Verdict
 from mosaic_schema.wire import BUS
 
 
-def diffing(places: Places, read: Callable[[LocalBus], Diff]) -> Dialog:
+def diff_dialog(places: Places, read: Callable[[LocalBus], Diff]) -> Dialog:
     waiting = partial(pages.sentence, "Reading…")
     return Dialog(places, "The change", waiting, lambda bus: partial(pages.diff, read(bus)))
 
 
-class Reviewing(Dialog):
+class TaskDialog(Dialog):
     """A task. Its verdict is for the candidate that was under review when it was opened."""
 
     BINDINGS = bindings({"d": "diff", "a": "approve", "c": "ask_for_changes"})
@@ -55,19 +55,19 @@ class Reviewing(Dialog):
     async def action_diff(self) -> None:
         if self._shown.rounds:
             ref = self._shown.ref
-            await self.hand_over(diffing(self.places, lambda bus: bus.diff(ref, **self._where)))
+            await self.hand_over(diff_dialog(self.places, lambda bus: bus.diff(ref, **self._where)))
 
     async def action_approve(self) -> None:
         if self._candidate:
             words = f"Your verdict is for the candidate {one_line(self._candidate)}."
             approve = partial(self._give, "approve", None)
-            await self.hand_over(Confirming(self.places, "Approve it?", words, approve))
+            await self.hand_over(ConfirmDialog(self.places, "Approve it?", words, approve))
 
     async def action_ask_for_changes(self) -> None:
         if self._candidate:
             layout = partial(pages.task, self._shown)
             send = partial(self._give, "changes")
-            await self.hand_over(Writing(self.places, "What must change?", layout, send))
+            await self.hand_over(WriteDialog(self.places, "What must change?", layout, send))
 
     def _whole(self, bus: LocalBus) -> Layout:
         return partial(pages.task, bus.get_task(self._shown.ref, **self._where))
@@ -77,7 +77,7 @@ class Reviewing(Dialog):
         return f"Verdict {verdict}: {one_line(self._shown.title, 100)}"
 
 
-class Deciding(Dialog):
+class DecisionDialog(Dialog):
     """Bound to one decision for life: a digit answers the one shown, whatever the list does."""
 
     BINDINGS = bindings({str(digit): f"answer({digit})" for digit in range(1, 10)})
@@ -95,7 +95,7 @@ class Deciding(Dialog):
         self.hints = {}
         for digit, option in enumerate(decision.options, 1):
             advised = " (recommended)" if option.key == decision.recommendation else ""
-            self.hints[str(digit)] = _called(decision, option, 24) + advised
+            self.hints[str(digit)] = _option_name(decision, option, 24) + advised
         if decision.change:
             self.hints["d"] = "change"
         if self._takes_words:
@@ -115,7 +115,7 @@ class Deciding(Dialog):
     async def action_diff(self) -> None:
         if self.decision.change and not self.busy:
             id = self.decision.id
-            await self.hand_over(diffing(self.places, lambda bus: bus.diff(decision=id)))
+            await self.hand_over(diff_dialog(self.places, lambda bus: bus.diff(decision=id)))
 
     async def action_write(self) -> None:
         def send(text: str, bus: LocalBus) -> str:
@@ -124,7 +124,7 @@ class Deciding(Dialog):
 
         if self._takes_words and not self.busy:
             layout = partial(pages.decision, self.decision, ())
-            await self.hand_over(Writing(self.places, "Your answer", layout, send))
+            await self.hand_over(WriteDialog(self.places, "Your answer", layout, send))
 
     def action_note(self) -> None:
         self._note.display = True
@@ -151,15 +151,15 @@ class Deciding(Dialog):
             bus.open(self.decision.id)
         bus.resolve(self.decision.id, option.key, note)
         matter = rendering.gist(rendering.matter(self.decision), 100)
-        return f"Answered {_called(self.decision, option, 60)}: {matter}"
+        return f"Answered {_option_name(self.decision, option, 60)}: {matter}"
 
 
-def _called(decision: Decision, option: Option, width: int) -> str:
+def _option_name(decision: Decision, option: Option, width: int) -> str:
     """The key of an action's option is the bus's own word. Any other key may say nothing."""
     return option.key if decision.action else one_line(option.text, width)
 
 
-class Reading(Dialog):
+class MailDialog(Dialog):
     """Once the thread is shown, its keys act on all of that, and a reply is to its newest mail."""
 
     BINDINGS = bindings({"r": "reply", "a": "acknowledge"})
@@ -178,7 +178,7 @@ class Reading(Dialog):
         sender = self._message.from_role
         if not self.busy and sender != BUS:
             newest = [each for each in self._shown if each.from_role == sender][-1]
-            await self.hand_over(replying(self.places, newest))
+            await self.hand_over(reply_dialog(self.places, newest))
 
     def action_acknowledge(self) -> None:
         def acknowledge_shown(bus: LocalBus) -> str:
@@ -188,18 +188,20 @@ class Reading(Dialog):
         self.carry_out(acknowledge_shown)
 
 
-def clearing(scope: Scope, plain: Listing) -> Confirming:
+def clear_mail_dialog(scope: Scope, plain: Listing) -> ConfirmDialog:
     def clear(bus: LocalBus) -> str:
         done = bus.ack_up_to(plain_up_to=plain.items[0].id, business=scope.business)
         return f"Acknowledged {done.count:,}."
 
     words = f"That is all {plain.total:,} that ask nothing of you. What needs you stays."
-    return Confirming(scope.places, "Acknowledge your other mail?", words, clear)
+    return ConfirmDialog(scope.places, "Acknowledge your other mail?", words, clear)
 
 
 def mail_hints(message: Message) -> dict[str, str]:
     """Nobody would read a reply to the daemon's own notice."""
-    return ({} if message.from_role == BUS else {"r": "reply"}) | {"a": "acknowledge"}
+    if message.from_role == BUS:
+        return {"a": "acknowledge"}
+    return {"r": "reply", "a": "acknowledge"}
 
 
 def acknowledge(message: Message, bus: LocalBus) -> str:
@@ -207,13 +209,15 @@ def acknowledge(message: Message, bus: LocalBus) -> str:
     return f"Acknowledged the mail from {message.from_role}."
 
 
-def replying(places: Places, message: Message) -> Writing:
+def reply_dialog(places: Places, message: Message) -> WriteDialog:
     def send(text: str, bus: LocalBus) -> str:
         to, business = message.from_role, message.business
         bus.send(to, text, class_="REPLY", in_reply_to=message.id, business=business)
         return f"Replied to {to}."
 
-    return Writing(places, f"Reply to {message.from_role}", partial(pages.mail, [message]), send)
+    return WriteDialog(
+        places, f"Reply to {message.from_role}", partial(pages.mail, [message]), send
+    )
 
 
 def launch(scope: Scope, role: RoleStatus, bus: LocalBus) -> str:
@@ -253,16 +257,16 @@ def describe(role: RoleStatus, bus: LocalBus) -> Layout:
     return partial(pages.role, role, unread, shown_by(bus.places, role))
 
 
-def writing(places: Places, business: str, to: str) -> Writing:
+def send_dialog(places: Places, business: str, to: str) -> WriteDialog:
     def send(text: str, bus: LocalBus) -> str:
         bus.send(to, text, business=business)
         return f"Sent to {to}."
 
     about = f"From you to {to} of {business}. It waits until it is acknowledged."
-    return Writing(places, f"Write to {to}", partial(pages.sentence, about), send)
+    return WriteDialog(places, f"Write to {to}", partial(pages.sentence, about), send)
 
 
-def stopping(places: Places, role: RoleStatus) -> Confirming:
+def stop_dialog(places: Places, role: RoleStatus) -> ConfirmDialog:
     def stop(bus: LocalBus) -> str:
         if role.run and bus.role_status(role.role, role.business).run not in (None, role.run):
             raise RoleNotHeld(f"That run of {role.role} has ended already.")
@@ -271,4 +275,4 @@ def stopping(places: Places, role: RoleStatus) -> Confirming:
 
     end = "Its run ends" if role.run else "It is not started again"
     consequence = f"{end}, and its unread mail waits for the next holder."
-    return Confirming(places, f"Stop {role.role}?", consequence, stop)
+    return ConfirmDialog(places, f"Stop {role.role}?", consequence, stop)

@@ -53,7 +53,9 @@ class Overview(Screen[None]):
         super().__init__()
         self._scope, self._list_more = scope, list_more
         self._now = Snapshot()
-        self._banner, self._notice, self._hints = Static(id="banner"), Notice(), Hints()
+        self._banner = Static(id="banner")
+        self._notice = Notice()
+        self._hints = Hints()
         self._waiting = Panel("Waiting", id="waiting")
         self._roles = Panel("Roles", id="roles")
         self._board = Panel("Tasks", id="board")
@@ -102,7 +104,8 @@ class Overview(Screen[None]):
                 hints = {"Enter": "read"} | actions.mail_hints(message)
             case RoleStatus(run=None) as role:
                 hints = {"Enter": "look", "w": "write", "l": "launch"}
-                hints |= {"s": "stop"} if role.can_be_stopped else {}
+                if role.can_be_stopped:
+                    hints["s"] = "stop"
             case RoleStatus(paused=paused):
                 hints = {"Enter": "look", "w": "write", "a": "attach"}
                 hints |= {"p": "resume" if paused else "pause", "s": "stop"}
@@ -124,37 +127,39 @@ class Overview(Screen[None]):
                 self._list_more()
             case Listed():
                 words = partial(pages.sentence, briefing.words(thing))
-                await self._ask(Dialog(places, one_line(thing.id), words))
+                await self._open_dialog(Dialog(places, one_line(thing.id), words))
             case Decision():
-                await self._ask(actions.Deciding(places, thing), settles=thing.id)
+                await self._open_dialog(actions.DecisionDialog(places, thing), settles=thing.id)
             case mail.Message():
-                await self._ask(actions.Reading(places, thing), settles=thing.id)
+                await self._open_dialog(actions.MailDialog(places, thing), settles=thing.id)
             case RoleStatus():
                 brief = partial(pages.role, thing, (), None)
-                await self._ask(Dialog(places, thing.role, brief, partial(actions.describe, thing)))
+                await self._open_dialog(
+                    Dialog(places, thing.role, brief, partial(actions.describe, thing))
+                )
             case Task():
-                await self._ask(actions.Reviewing(self._scope, thing))
+                await self._open_dialog(actions.TaskDialog(self._scope, thing))
             case Event():
-                await self._ask(Dialog(places, "Event", partial(pages.event, thing)))
+                await self._open_dialog(Dialog(places, "Event", partial(pages.event, thing)))
 
     async def action_act(self, letter: str) -> None:
         places = self._scope.places
         match self._subject(self._selected), letter:
             case mail.Message() as message, "r" if message.from_role != BUS:
-                await self._ask(actions.replying(places, message), settles=message.id)
+                await self._open_dialog(actions.reply_dialog(places, message), settles=message.id)
             case mail.Message() as message, "a":
-                self._do(partial(actions.acknowledge, message), settles=message.id)
+                self._call(partial(actions.acknowledge, message), settles=message.id)
             case RoleStatus() as role, "w":
-                await self._ask(actions.writing(places, role.business, role.role))
+                await self._open_dialog(actions.send_dialog(places, role.business, role.role))
             case RoleStatus() as role, "l":
                 self._notice.say(f"Launching {role.role}…", "")
-                self._do(partial(actions.launch, self._scope, role))
+                self._call(partial(actions.launch, self._scope, role))
             case RoleStatus(can_be_stopped=True) as role, "s":
-                await self._ask(actions.stopping(places, role))
+                await self._open_dialog(actions.stop_dialog(places, role))
             case RoleStatus(run=None) as role, "a" | "p" | "s":
                 self._notice.refuse(f"No run holds {role.role}. The key l launches one.")
             case RoleStatus() as role, "p":
-                self._do(partial(actions.pause_or_resume, role))
+                self._call(partial(actions.pause_or_resume, role))
             case RoleStatus() as role, "a":
                 try:
                     self._notice.say(actions.attach(self.app, places, role))
@@ -166,18 +171,20 @@ class Overview(Screen[None]):
     async def action_write_to_all(self) -> None:
         role = self._roles.selected
         if isinstance(role, RoleStatus):
-            await self._ask(actions.writing(self._scope.places, role.business, "all"))
+            await self._open_dialog(actions.send_dialog(self._scope.places, role.business, "all"))
 
     async def action_acknowledge_plain_mail(self) -> None:
         if self._now.plain_mail.items:
-            await self._ask(actions.clearing(self._scope, self._now.plain_mail))
+            await self._open_dialog(actions.clear_mail_dialog(self._scope, self._now.plain_mail))
         else:
             self._notice.say("You have no mail that asks nothing.", "")
 
     async def action_explain_keys(self) -> None:
-        await self._ask(Dialog(self._scope.places, "Keys", pages.keys))
+        await self._open_dialog(Dialog(self._scope.places, "Keys", pages.keys))
 
-    async def _ask(self, dialog: Dialog, settles: str | None = None) -> None:
+    async def _open_dialog(self, dialog: Dialog, settles: str | None = None) -> None:
+        """If something is done there, the row whose key is `settles` leaves the Waiting panel."""
+
         def closed(words: str | None) -> None:
             self._hints.visible = True
             self._done(settles, words)
@@ -186,7 +193,7 @@ class Overview(Screen[None]):
         self._hints.visible = False  # The dialog has other keys.
         await self.app.push_screen(dialog, closed)
 
-    def _do(self, call: Call, settles: str | None = None) -> None:
+    def _call(self, call: Call, settles: str | None = None) -> None:
         done = partial(self._done, settles)
         in_background(self, self._scope.places, call, done, self._notice.refuse)
 
@@ -254,5 +261,5 @@ class Watch(App[None]):
         self._overview.show(now)
         top = self.screen
         still_open = {decision.id for decision in now.decisions}
-        if isinstance(top, actions.Deciding) and top.decision.id not in still_open:
+        if isinstance(top, actions.DecisionDialog) and top.decision.id not in still_open:
             top.outdate()

@@ -26,8 +26,12 @@ from mosaic_schema.inert import one_line
 Layout = Callable[[int], Iterable[Text]]
 #: Changes something, and returns the words for what it did.
 Call = Callable[[LocalBus], str]
-_SCROLLING = {"down,j": "scroll(1)", "up,k": "scroll(-1)"}
-_SCROLLING |= {"pagedown,space": "scroll(15)", "pageup": "scroll(-15)"}
+_SCROLLING = {
+    "down,j": "scroll(1)",
+    "up,k": "scroll(-1)",
+    "pagedown,space": "scroll(15)",
+    "pageup": "scroll(-15)",
+}
 
 
 def bindings(actions: Mapping[str, str], *, priority: bool = True) -> list[BindingType]:
@@ -151,7 +155,7 @@ class Draft(TextArea):
                 self.insert("\n")
 
 
-class Writing(Dialog):
+class WriteDialog(Dialog):
     """Takes a text, and gives it to `send`."""
 
     def __init__(
@@ -172,7 +176,7 @@ class Writing(Dialog):
             self.carry_out(partial(self._send, self.draft.text))
 
 
-class Confirming(Dialog):
+class ConfirmDialog(Dialog):
     BINDINGS = bindings({"y": "confirm", "n": "close"})
 
     def __init__(self, places: Places, question: str, consequence: str, call: Call) -> None:

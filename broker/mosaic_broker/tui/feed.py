@@ -28,7 +28,9 @@ from mosaic_schema.timeline import Event, ReadLog
 
 T = TypeVar("T")
 
-_FIRST_LINES, _KEPT_EVENTS, _LISTED = 100, 600, 50
+_FIRST_LINES = 100
+_KEPT_EVENTS = 600
+_FIRST_ITEMS = 50
 _RETRY_SECONDS = 0.5
 #: However busy the team is, the daemon is asked for its state no more often than this.
 _REFRESH_SECONDS = 0.2
@@ -111,7 +113,7 @@ class Feed:
     def __init__(self, scope: Scope, changed: Callable[[], object]) -> None:
         self.snapshot = Snapshot()
         self._scope, self._changed = scope, changed
-        self._listed = _LISTED
+        self._listed = _FIRST_ITEMS
         self._lock = threading.Lock()
         self._stale, self._closed = threading.Event(), threading.Event()
 
@@ -131,7 +133,8 @@ class Feed:
         with LocalBus(self._scope.places) as bus:
             bus.reply_seconds = _HUNG_SECONDS
             while not self._closed.wait(_PULSE_SECONDS):
-                began, is_hung = time.monotonic(), False
+                began = time.monotonic()
+                is_hung = False
                 try:
                     bus.checkpoint()
                 except Refusal:  # One that is away fails at once, and the other threads say so.
@@ -200,10 +203,9 @@ class Feed:
     def _read(self, bus: LocalBus) -> None:
         business, project = self._scope.business, self._scope.project
         team = bus.status(business=business)
-        needs, stuck, plain = (
-            bus.listed(method, business, self._listed)
-            for method in (Operator.needs_you, Operator.stuck, Operator.plain_mail)
-        )
+        needs = bus.listed(Operator.needs_you, business, self._listed)
+        stuck = bus.listed(Operator.stuck, business, self._listed)
+        plain = bus.listed(Operator.plain_mail, business, self._listed)
         letters = (i.id for i in (*needs.items, *plain.items) if i.kind in ("mail", "notice"))
         mail = {id: self.snapshot.mail.get(id) or bus.message(id) for id in letters}
         decisions = all_decisions(bus.open_decisions)
@@ -230,8 +232,9 @@ def _kept(events: list[Event]) -> list[Event]:
     """Old routine events go first, so that a flood of them leaves the timeline its lines."""
     if len(events) <= _KEPT_EVENTS:
         return events
-    old, recent = events[: -_KEPT_EVENTS // 2], events[-_KEPT_EVENTS // 2 :]
-    return [*(event for event in old if not sentences.is_routine(event)), *recent][-_KEPT_EVENTS:]
+    recent = _KEPT_EVENTS // 2
+    old = [event for event in events[:-recent] if not sentences.is_routine(event)]
+    return (old + events[-recent:])[-_KEPT_EVENTS:]
 
 
 def _trouble(error: Exception) -> str:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from mosaic_broker.tui.rows import ADVISORY, GATED, gated
 from mosaic_broker.views import phrases
-from mosaic_broker.views.blocks import console, quotation
+from mosaic_broker.views.blocks import beside_gutter, console, quotation
 from mosaic_client import rendering, times
 from mosaic_schema.decisions import Decision
 from mosaic_schema.git import Changeset, Diff
@@ -20,7 +20,9 @@ from mosaic_schema.timeline import Event
 
 Lines = Iterator[Text]
 
-_LAST_LINES, _DIFF_LINES = 12, 3000
+_TERMINAL_LINES = 12
+_DIFF_LINES = 3000
+_DIFF_COLUMNS = 2000
 _KEYS = (
     ("Tab", "Next panel. Shift-Tab goes back."),
     ("↑ ↓ k j", "Move. So do PgUp, PgDn, Home and End."),
@@ -54,7 +56,7 @@ def decision(found: Decision, related: Sequence[Message], width: int) -> Lines:
     if found.target is not None:
         yield Text("Target", "dim")
         # Cut by cells, since wrapping at words would drop spaces that an approval binds to.
-        for piece in chop_cells(phrases.exact(found.target), max(width - len(GUTTER), 10)):
+        for piece in chop_cells(phrases.exact(found.target), beside_gutter(width)):
             yield Text.assemble((GUTTER, "dim"), (piece, "bold"))
     yield Text()
     yield quotation(found.question, width)
@@ -110,7 +112,7 @@ def role(found: RoleStatus, unread: Sequence[Message], shown: str | None, width:
     )
     if shown and shown.strip():
         yield Text("\nThe end of its latest terminal", "bold underline")
-        yield quotation("\n".join(shown.splitlines()[-_LAST_LINES:]), width)
+        yield quotation("\n".join(shown.splitlines()[-_TERMINAL_LINES:]), width)
     yield from _mail_under("Its unread mail", unread, width)
 
 
@@ -157,9 +159,9 @@ def diff(found: Diff, width: int) -> Lines:
     yield Text()
     lines = inert(found.text).expandtabs(4).splitlines()
     for line in lines[:_DIFF_LINES]:
-        for piece in chop_cells(line[:2000], max(width - len(GUTTER), 10)) or [""]:
+        for piece in chop_cells(line[:_DIFF_COLUMNS], beside_gutter(width)) or [""]:
             yield Text.assemble((GUTTER, "dim"), (piece, phrases.diff_colour(line) or ""))
-    if len(lines) > _DIFF_LINES or any(len(line) > 2000 for line in lines):
+    if len(lines) > _DIFF_LINES or any(len(line) > _DIFF_COLUMNS for line in lines):
         words = "Cut short. `busctl task diff` or `busctl open --diff` has more."
         yield from sentence(words, width)
 

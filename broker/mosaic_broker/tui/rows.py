@@ -29,11 +29,12 @@ class More:
 
 
 Thing = Decision | Message | Listed | More | RoleStatus | Task | Event
+#: Its text and its style.
 _Cell = tuple[str | None, str]
 
 GATED, ADVISORY = "bold red", "bold reverse yellow"
 _LONGEST_CELL = 300
-_RUN_STATES = {
+_RUN_STYLES = {
     "working": "green",
     "waiting": "yellow",
     "limited": "bold yellow",
@@ -42,15 +43,15 @@ _RUN_STATES = {
     "restarting": "yellow",
     "failed": "bold red",
 }
-_REASONS = {"mail": "blue", "blocked": "bold red", "trouble": "bold red", "stuck": "red"}
-_STATES = {
+_REASON_STYLES = {"mail": "blue", "blocked": "bold red", "trouble": "bold red", "stuck": "red"}
+_TASK_STYLES = {
     "blocked": "bold red",
     "in-review": "magenta",
     "in-progress": "cyan",
     "done": "dim",
     "cancelled": "dim",
 }
-_FAMILIES = {"decision": "yellow", "message": "blue", "task": "cyan", "session": "green"}
+_EVENT_STYLES = {"decision": "yellow", "message": "blue", "task": "cyan", "session": "green"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ def gated(decision: Decision) -> bool:
 
 def waiting(now: Snapshot) -> list[Row]:
     """What needs the human, what is stuck, other mail, and last what an arbiter will settle."""
-    decisions, several = {each.id: each for each in now.decisions}, _several(now)
+    decisions = {each.id: each for each in now.decisions}
+    several = _several(now)
     found: dict[str, tuple[Thing, list[_Cell]]] = {}
     for name, listing in (
         ("that need you", now.needs_you),
@@ -121,20 +123,33 @@ def timeline(now: Snapshot) -> list[Row]:
 
 
 def _waiting(thing: Decision | Message | Listed, label: str, several: bool) -> list[_Cell]:
-    kind = (label, "dim" if label.startswith("for ") else _REASONS.get(label, "yellow"))
+    is_an_arbiters = label.startswith("for ")
+    kind = (label, "dim" if is_an_arbiters else _REASON_STYLES.get(label, "yellow"))
+    style = ""
     if isinstance(thing, Message):
         sender = thing.from_role
-        words = " ".join(thing.body[:_LONGEST_CELL].split())
-        matter = (times.within(words) if sender == BUS else words, "")
+        words = _run_on(thing.body)
+        if sender == BUS:
+            words = times.within(words)
     elif isinstance(thing, Listed):
-        sender, matter = thing.who or BUS, (briefing.words(thing), "")
+        sender = thing.who or BUS
+        words = briefing.words(thing)
     else:
-        kind = ("! GATED", GATED) if gated(thing) else kind
-        sender, words = thing.raised_by_role, rendering.matter(thing)
-        style = "dim" if label.startswith("for ") else "" if thing.seen else "bold"
-        matter = (words if thing.action else " ".join(words[:_LONGEST_CELL].split()), style)
+        sender = thing.raised_by_role
+        words = rendering.matter(thing) if thing.action else _run_on(thing.question)
+        if gated(thing):
+            kind = ("! GATED", GATED)
+        if is_an_arbiters:
+            style = "dim"
+        elif not thing.seen:
+            style = "bold"
     sender = phrases.role_name(thing.business, sender, several)
-    return [kind, (f"{phrases.age(thing.at):>3}", "dim"), (sender, "cyan"), matter]
+    return [kind, (f"{phrases.age(thing.at):>3}", "dim"), (sender, "cyan"), (words, style)]
+
+
+def _run_on(text: str) -> str:
+    """Its start, with a space for each line break."""
+    return " ".join(text[:_LONGEST_CELL].split())
 
 
 def _role(role: RoleStatus, several: bool) -> list[_Cell]:
@@ -150,15 +165,17 @@ def _role(role: RoleStatus, several: bool) -> list[_Cell]:
 
 def _state(state: str | None) -> _Cell:
     """In capitals where the run does not go on by itself."""
-    style = _RUN_STATES.get(state or "", "dim")
-    return state.upper() if state and "bold" in style else state, style
+    style = _RUN_STYLES.get(state or "", "dim")
+    if state and "bold" in style:
+        state = state.upper()
+    return state, style
 
 
 def _task(task: Task, name: str) -> list[_Cell]:
     state, assignee, review = phrases.task_cells(task)
     return [
         (name, "dim"),
-        (state, _STATES.get(state, "")),
+        (state, _TASK_STYLES.get(state, "")),
         (assignee or "-", ""),
         (review, "magenta"),
         (task.title, "dim" if state in ("done", "cancelled") else ""),
@@ -171,7 +188,7 @@ def _event(line: sentences.Line, several: bool) -> list[_Cell]:
     return [
         (_clock(line.event.at), "dim"),
         (line.event.business if several else None, "dim"),
-        (line.text, "red" if troubled else _FAMILIES.get(kind.partition(".")[0], "")),
+        (line.text, "red" if troubled else _EVENT_STYLES.get(kind.partition(".")[0], "")),
     ]
 
 

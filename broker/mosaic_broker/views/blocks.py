@@ -26,7 +26,7 @@ def console() -> Console:
     return found
 
 
-def folded(grid: Sequence[Sequence[str]]) -> list[str]:
+def wrapped_table(grid: Sequence[Sequence[str]]) -> list[str]:
     """The lines of a table, whose first row has the headings."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in grid[0]:
@@ -39,9 +39,13 @@ def folded(grid: Sequence[Sequence[str]]) -> list[str]:
     return [line.rstrip() for line in drawn.get().splitlines()]
 
 
+def beside_gutter(width: int) -> int:
+    return max(width - len(GUTTER), 10)
+
+
 def quotation(text: str, width: int) -> Text:
     """`text` behind a gutter on every line as it is drawn, also where a long line wraps."""
-    lines = Text(inert(text).rstrip("\n")).wrap(console(), max(width - len(GUTTER), 10))
+    lines = Text(inert(text).rstrip("\n")).wrap(console(), beside_gutter(width))
     return Text("\n").join(Text.assemble((GUTTER, "dim"), line) for line in lines)
 
 

@@ -4,6 +4,7 @@ A new kind of event needs a pattern in `_SENTENCES`, or a place in `_ROUTINE`. W
 is shown with its kind and its fields.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,25 +17,15 @@ from mosaic_schema.wire import BUS, HUMAN
 
 #: Each says nothing, or nothing that the event beside it does not.
 _ROUTINE = {
-    *("message.routed", "message.delivered", "message.read", "role.claimed", "role.released"),
-    *("human.input", "decision.seen", "approval.used", "files.reserved", "files.released"),
-    *("turn.began", "turn.finished"),
-    *("wake.sent", "turn.ended", "turn.retried", "model.used", "session.conversation"),
-    *(
-        "landing.queued",
-        "landing.tested",
-        "git.tidied",
-        "landing.asked",
-        "landing.approved",
-        "landing.pushing",
-        "landing.proposing",
-        "pull.found",
-        "pull.updated",
-    ),
-    *("restart.requested", "restart.cancelled"),
-}
+    "message.routed", "message.delivered", "message.read", "role.claimed", "role.released",
+    "human.input", "decision.seen", "approval.used", "files.reserved", "files.released",
+    "turn.began", "turn.finished", "turn.ended", "turn.retried", "wake.sent", "model.used",
+    "session.conversation", "restart.requested", "restart.cancelled", "git.tidied",
+    "landing.queued", "landing.tested", "landing.asked", "landing.approved", "landing.pushing",
+    "landing.proposing", "pull.found", "pull.updated",
+}  # fmt: skip
 #: A name in braces is a field of the body, or one that `_words` adds. A part in brackets is left
-#: out if its field is empty.
+#: out if its field is empty. `!q` puts a field in quotation marks, and `!h` shortens a hash.
 _SENTENCES = {
     "message.sent": "{who} wrote to {toRole}: {excerpt!q}",
     "message.failed": "A {transport} for {toRole} failed: {detail}",
@@ -114,6 +105,26 @@ _SENTENCES = {
     "effect.abandoned": "The bus gave up {matter}",
     "report": "{who} filed a report ({kind})[, {severity}][, {impact} impact]: {excerpt!q}",
 }
+#: For each kind of event, or else each family, the fields that its raw line shows.
+_SUMMARIES = {
+    "message.sent": ("toRole", "class", "excerpt"),
+    "message": ("toRole", "transport", "address", "detail"),
+    "decision.raised": ("routeTo", "action", "target", "excerpt"),
+    "decision": ("choice", "action", "target", "note"),
+    "session.launched": ("harness", "confinement", "model"),
+    "session.conversation": ("id", "resumed", "task"),
+    "turn.began": ("task", "requirement"),
+    "turn.ended": ("number", "inputTokens", "cachedTokens", "outputTokens", "costUsd"),
+    "turn.failed": ("kind", "attempt", "retryAt", "detail"),
+    "config.loaded": ("cause", "changes", "leftBehind"),
+    "landing": ("branch", "commit", "excerpt"),
+    "git": ("ref", "new", "reason"),
+    "role": ("role", "reason"),
+    "human": ("kind", "verb"),
+    "action.refused": ("error", "method", "action", "target", "layer", "count"),
+    "report": ("source", "severity", "impact", "excerpt"),
+}
+
 _PART = re.compile(r"\[([^]]*)]|([^[]+)")
 _FIELD = re.compile(r"\{(\w+)(?:!(\w))?}")
 _FORMS: dict[str | None, Callable[[str], str]] = {None: str, "h": short, "q": '"{}"'.format}
@@ -175,7 +186,7 @@ def sentence(event: Event) -> str:
     if event.kind == "standing.granted" and event.body.get("role") == BUS:
         pattern = "You granted {uses} landings"
     if not pattern:
-        return one_line(f"{words['who']}: {event.kind} {phrases.summary(event)}")
+        return one_line(f"{words['who']}: {event.kind} {_summary(event)}")
     parts = (
         _FIELD.sub(lambda field: _FORMS[field[2]](words.get(field[1], "?")), optional or fixed)
         for optional, fixed in _PART.findall(pattern)
@@ -214,3 +225,33 @@ def _words(event: Event) -> dict[str, str]:
         excerpt = words.get("excerpt")
         words["matter"] = f"decision {short(subject)}" if excerpt is None else f'"{excerpt}"'
     return words
+
+
+def raw_line(event: Event) -> str:
+    """Its kind and its fields, in columns."""
+    actor = one_line(event.actor_role or "-")
+    subject = event.subject or "-"
+    if len(subject) == 36:  # A UUID.
+        subject = short(subject)
+    return (
+        f"{phrases.clock(event.at)}  {one_line(event.kind):<18} {actor:<9} "
+        f"{one_line(subject):<8}  {_summary(event)}"
+    )
+
+
+def _summary(event: Event) -> str:
+    family = event.kind.partition(".")[0]
+    fields = _SUMMARIES.get(event.kind) or _SUMMARIES.get(family) or tuple(event.body)
+    if event.body.get("action"):
+        fields = tuple(field for field in fields if field != "excerpt")
+    shown = {
+        field: event.body[field] for field in fields if event.body.get(field) not in (None, [])
+    }
+    if shown.get("count") == 1:
+        del shown["count"]
+    return one_line(" ".join(f"{key}={_field_value(value)}" for key, value in shown.items()))
+
+
+def _field_value(value: object) -> str:
+    plain = isinstance(value, str) and value.isprintable() and not set(value) & set(' "=')
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)

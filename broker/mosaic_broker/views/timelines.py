@@ -28,25 +28,30 @@ def latest(bus: OperatorClient, count: int, request: ReadLog) -> Page:
     """The last `count` lines that the request's filters and its `before` cursors leave."""
     request = replace(request, last=min(4 * count, limits.LIST_ITEMS))
     found = bus.call(Operator.log, request)
-    newer, events = (found.after, found.after_report), found.events
+    events = found.events
     ends = {
         "before": request.before or found.after + 1,
         "before_report": request.before_report or found.after_report + 1,
     }
-    has_more, lines = len(events) == request.last, list(sentences.folded(events))
+    has_more = len(events) == request.last
+    lines = list(sentences.folded(events))
     for _ in range(_CALLS):
         if len(lines) > count or not has_more:
             break
         earlier = replace(request, last=limits.LIST_ITEMS, **_before(events, ends))
         batch = bus.call(Operator.log, earlier).events
-        has_more, events = len(batch) == limits.LIST_ITEMS, batch + events
+        has_more = len(batch) == limits.LIST_ITEMS
+        events = batch + events
         lines = list(sentences.folded(events))
     if len(lines) > count:
-        lines, has_more = lines[-count:], True
+        has_more = True
+        lines = lines[-count:]
         events = events[events.index(lines[0].event) :]
-    return Page(lines, events, _before(events, ends) if has_more else None, newer)
+    older = _before(events, ends) if has_more else None
+    return Page(lines, events, older, newer=(found.after, found.after_report))
 
 
 def _before(events: list[Event], ends: dict[str, int]) -> dict[str, int]:
+    """The cursors of the oldest event from each store, and `ends` for a store that gave none."""
     names = {"bus": "before", "reports": "before_report"}
     return ends | {names[event.store]: event.seq for event in reversed(events)}

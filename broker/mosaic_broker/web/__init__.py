@@ -6,5 +6,5 @@ A login only reads. Each write is a statement that a passkey signs and the daemo
 desk's address, and `changes` wakes the pages. The browser's side starts in `static/desk.js`.
 
 `addresses` lists the views that read, which are in `pages`, `planning` and `reviewing`.
-`templating` fills their templates, with the help of `markdown`, `diffs` and `times`.
+`templating` fills their templates, with the help of `display`, `markdown`, `diffs` and `times`.
 """

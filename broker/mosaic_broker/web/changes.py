@@ -16,11 +16,12 @@ from mosaic_broker.passkeys.ceremonies import digest
 from mosaic_broker.web.visits import HUNG_SECONDS, LOGGED_OUT, Desk, absence
 from mosaic_schema.errors import Refusal
 
-_LOOK_SECONDS, _LOOKS = 0.5, 20
+_POLL_SECONDS = 0.5
+_POLLS = 20
 
 
 def endpoint(desk: Desk) -> Callable[[Request], Awaitable[Response]]:
-    """Its answer names the state of the bus, and says nothing about it."""
+    """It answers with an edition: a digest that changes with the bus, and reveals nothing."""
 
     def edition() -> str:
         with LocalBus(desk.site.places) as bus:
@@ -30,7 +31,7 @@ def endpoint(desk: Desk) -> Callable[[Request], Awaitable[Response]]:
 
     async def handle(request: Request) -> Response:
         seen = request.headers.get("x-edition")
-        for _ in range(_LOOKS):
+        for _ in range(_POLLS):
             if not desk.logins.find(request.cookies.get(desk.cookie(), "")):
                 return JSONResponse({"message": LOGGED_OUT}, 401)
             try:
@@ -40,7 +41,7 @@ def endpoint(desk: Desk) -> Callable[[Request], Awaitable[Response]]:
                 return JSONResponse({"message": words}, 503)
             if now != seen or await request.is_disconnected():
                 break
-            await trio.sleep(_LOOK_SECONDS)
+            await trio.sleep(_POLL_SECONDS)
         return JSONResponse({"edition": now})
 
     return handle

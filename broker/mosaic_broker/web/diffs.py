@@ -80,8 +80,10 @@ def by_file(text: str, start: Place) -> tuple[list[File], Place]:
             file.lines.append(Line("note", line))
         else:
             file.lines.append(Line(kind, line[1:], old if kind == "removed" else new))
-            old += kind != "added"
-            new += kind != "removed"
+            if kind != "added":
+                old += 1
+            if kind != "removed":
+                new += 1
     end = Place(files[-1].path, old, new)
     shown = [file for file in files if file.lines or file.notes or not file.is_continued]
     for file in shown:
@@ -104,7 +106,9 @@ def _colour(file: File) -> None:
         hunk = list(grouped)
         for line in hunk:
             line.html = escape(line.text)
-        for own in () if is_heading else ("removed", "added"):
+        if is_heading:
+            continue
+        for own in ("removed", "added"):
             side = [line for line in hunk if line.kind in (own, "same")]
             coloured = highlighted([line.text for line in side], lexer)
             for line, html in zip(side, coloured, strict=True):

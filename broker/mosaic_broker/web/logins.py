@@ -30,9 +30,10 @@ from mosaic_schema.passkeys import Credential, Passkey
 
 SESSION_SECONDS = 7 * 24 * 3600
 _CHALLENGE_SECONDS = 300
-_ATTEMPTS_A_MINUTE, _SESSIONS = 20, 100
+_ATTEMPTS_A_MINUTE = 20
+_MOST_SESSIONS = 100
 _ALGORITHMS = ["RS256", "PS256", "ES256", "EdDSA"]
-_SECONDS = 10
+_PROVIDER_SECONDS = 10
 
 
 class Login(NamedTuple):
@@ -110,7 +111,7 @@ class Logins:
                 self._keep(self._sessions)
 
     def _keep(self, sessions: dict[bytes, Login]) -> None:
-        self._sessions = dict(list(sessions.items())[-_SESSIONS:])
+        self._sessions = dict(list(sessions.items())[-_MOST_SESSIONS:])
         try:
             files.replace(self._file, msgspec.msgpack.encode(self._sessions))
         except OSError:  # A restart then ends them all, and brings none back that was closed.
@@ -184,8 +185,9 @@ class Provider:
 
 def _fetch(url: str, form: dict[str, str] | None = None) -> dict[str, Any]:
     try:
-        options: dict[str, Any] = {"timeout": _SECONDS, "verify": ssl.create_default_context()}
-        reply = httpx.request("POST" if form else "GET", url, data=form, **options)
+        method = "POST" if form else "GET"
+        trust = ssl.create_default_context()
+        reply = httpx.request(method, url, data=form, timeout=_PROVIDER_SECONDS, verify=trust)
         return dict(reply.raise_for_status().json())
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, TypeError) as error:
         words = f"The login provider failed ({type(error).__name__}). Try again, or use a passkey."

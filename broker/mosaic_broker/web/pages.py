@@ -18,7 +18,9 @@ from mosaic_schema.timeline import ReadLog
 from mosaic_schema.wire import BUS
 
 PAGE = 50
-_LINES, _DAYS, _LETTERS = 300, 14, 20
+_TRANSCRIPT_LINES = 300
+_CHART_DAYS = 14
+_THREAD_MESSAGES = 20
 
 
 def brief(visit: Visit) -> Response:
@@ -48,7 +50,7 @@ def mail(visit: Visit) -> Response:
 def decisions(visit: Visit) -> Response:
     page = visit.bus.open_decisions(visit.number("after"))
     shown = page.decisions[:PAGE]
-    more = shown[-1].seq if page.more or page.decisions[PAGE:] else None
+    more = shown[-1].seq if page.more or len(page.decisions) > PAGE else None
     return visit.page("decisions", decisions=shown, more=more)
 
 
@@ -56,12 +58,14 @@ def all_mail(visit: Visit) -> Response:
     before = visit.number("before") or None
     events = visit.bus.log(last=PAGE + 1, kinds=["message.sent"], before=before).events
     shown = events[::-1][:PAGE]
-    return visit.page("all_mail", events=shown, older=events[PAGE:] and {"before": shown[-1].seq})
+    older = {"before": shown[-1].seq} if len(events) > PAGE else None
+    return visit.page("all_mail", events=shown, older=older)
 
 
 def thread(visit: Visit) -> Response:
-    id, after, before = visit.word("id") or "", visit.number("after"), visit.number("before")
-    found = visit.bus.thread(id, after or None, before=before or None, limit=_LETTERS)
+    id = visit.param("id") or ""
+    after, before = visit.number("after") or None, visit.number("before") or None
+    found = visit.bus.thread(id, after, before=before, limit=_THREAD_MESSAGES)
     return visit.page("thread", thread=found, tapped=id)
 
 
@@ -70,9 +74,9 @@ def team(visit: Visit) -> Response:
 
 
 def role(visit: Visit) -> Response:
-    found = visit.bus.role_status(visit.word("role") or "", visit.word("business"))
+    found = visit.bus.role_status(visit.param("role") or "", visit.param("business"))
     lines = (shown_by(visit.bus.places, found) or "").rstrip().splitlines()
-    newest_first, more = _window(lines[::-1], visit.number("back"), _LINES)
+    newest_first, more = window(lines[::-1], visit.number("back"), _TRANSCRIPT_LINES)
     return visit.page(
         "role", role=found, lines=newest_first[::-1], more=more, is_latest=not visit.number("back")
     )
@@ -80,31 +84,35 @@ def role(visit: Visit) -> Response:
 
 def board(visit: Visit) -> Response:
     tasks = phrases.in_board_order(visit.bus.boards())
-    shown, more = _window(tasks, visit.number("skip"), 2 * PAGE)
+    shown, more = window(tasks, visit.number("skip"), 2 * PAGE)
     return visit.page("board", tasks=shown, names=phrases.task_names(tasks), more=more)
 
 
 def spending(visit: Visit) -> Response:
-    clock, (days, since) = Clock.of(visit.request), _period(visit)
+    clock = Clock.of(visit.request)
+    days, since = _period(visit)
     # One day more, since the first of the reader's days may have begun that long ago.
-    daily = visit.bus.usage(timestamp(time.time() - (_DAYS + 1) * 86400), clock.name).by_day
-    dates = [clock.now().date() - timedelta(n) for n in reversed(range(_DAYS))]
+    daily = visit.bus.usage(timestamp(time.time() - (_CHART_DAYS + 1) * 86400), clock.name).by_day
+    dates = [clock.now().date() - timedelta(n) for n in reversed(range(_CHART_DAYS))]
     by_day = [(day, daily.get(str(day), Spent())) for day in dates]
     usage = visit.bus.usage(since)
     return visit.page("spending", usage=usage, by_day=by_day, days=days, since=since)
 
 
 def timeline(visit: Visit) -> Response:
-    if query := (visit.word("q") or "").strip():
+    if query := (visit.param("q") or "").strip():
         skip = visit.number("skip")
         return visit.page(
             "search", query=query, skip=skip, found=visit.bus.search(query, PAGE, skip)
         )
-    kind = visit.word("kind")
+    kind = visit.param("kind")
     since = _period(visit)[1] if kind else None
-    before, before_report = (visit.number(name) or None for name in ("before", "before_report"))
-    kinds = [kind] if kind else None
-    asked = ReadLog(kinds=kinds, since=since, before=before, before_report=before_report)
+    asked = ReadLog(
+        kinds=[kind] if kind else None,
+        since=since,
+        before=visit.number("before") or None,
+        before_report=visit.number("before_report") or None,
+    )
     page = timelines.latest(visit.bus, PAGE, asked)
     older = {**page.older, "kind": kind, "days": visit.number("days")} if page.older else None
     title = TROUBLES.get(kind or "")
@@ -113,7 +121,7 @@ def timeline(visit: Visit) -> Response:
 
 def story(visit: Visit) -> Response:
     """Whatever a search has found."""
-    found = visit.bus.show(visit.word("id") or "", business=visit.word("business"))
+    found = visit.bus.show(visit.param("id") or "", business=visit.param("business"))
     if found.decision:
         return RedirectResponse(f"/decisions/{found.id}", 303)
     if found.message:
@@ -129,10 +137,10 @@ def more(visit: Visit) -> Response:
     return visit.page("more")
 
 
-def _window(items: list[T], skip: int, size: int) -> tuple[list[T], int | None]:
+def window(items: list[T], skip: int, size: int) -> tuple[list[T], int | None]:
     """One page of them, and where the next starts if there is one."""
     end = skip + size
-    return items[skip:end], end if items[end:] else None
+    return items[skip:end], (end if len(items) > end else None)
 
 
 def _listed(visit: Visit, name: str, read: Callable[[int], Listing]) -> Response:

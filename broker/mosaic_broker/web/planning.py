@@ -10,13 +10,14 @@ from mosaic_broker.config import loading
 from mosaic_broker.config.model import Business, Config
 from mosaic_broker.doctor import Finding, cause_and_fix, teams
 from mosaic_broker.storage.store import timestamp
+from mosaic_broker.web.pages import PAGE, window
 from mosaic_broker.web.visits import Visit
 from mosaic_client.blocking import all_requirements
 from mosaic_schema.errors import InvalidConfiguration
 from mosaic_schema.requirements import Requirement
 from mosaic_schema.wire import BUS
 
-_PAGE, _OPEN = 50, 10
+_OPEN_SHOWN = 10
 #: How far back a requirement's page looks if the name has no text, and so no beginning.
 _SECONDS_WITHOUT_TEXT = 30 * 86400
 
@@ -25,8 +26,8 @@ def tonight(visit: Visit) -> Response:
     unfinished = [each for each in _newest_first(visit) if _is_open(each)]
     return visit.page(
         "tonight",
-        requirements=unfinished[:_OPEN],
-        unlisted=len(unfinished[_OPEN:]),
+        requirements=unfinished[:_OPEN_SHOWN],
+        unlisted=len(unfinished[_OPEN_SHOWN:]),
         standing=sorted(visit.bus.list_standing().approvals, key=lambda each: each.role != BUS),
         findings=_findings(visit),
         stuck=visit.bus.stuck(limit=1).total,
@@ -35,13 +36,12 @@ def tonight(visit: Visit) -> Response:
 
 
 def requirements(visit: Visit) -> Response:
-    found, skip = _newest_first(visit), visit.number("skip")
-    end = skip + _PAGE
-    return visit.page("requirements", requirements=found[skip:end], more=found[end:] and end)
+    shown, more = window(_newest_first(visit), visit.number("skip"), PAGE)
+    return visit.page("requirements", requirements=shown, more=more)
 
 
 def requirement(visit: Visit) -> Response:
-    ref, business = visit.word("ref") or "", visit.word("business")
+    ref, business = visit.param("ref") or "", visit.param("business")
     (found,) = visit.bus.read_requirements(ref, business=business).requirements
     began = found.earlier[0].at if found.earlier else found.at
     since = began or timestamp(time.time() - _SECONDS_WITHOUT_TEXT)
@@ -76,6 +76,6 @@ def _findings(visit: Visit) -> list[Finding]:
 
 def _readiness(config: Config, business: Business) -> Iterator[Finding]:
     for project in business.projects.values():
-        yield from teams.rehearsal(config, business, project, when=str)
+        yield from teams.rehearsal(config, business, project, when=str)  # The page words the time.
     yield from (each for each in teams.readiness(business) if each.check != "harness")
     yield from (each for each in teams.logins(config, business) if each.level == "warn")

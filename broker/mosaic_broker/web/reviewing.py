@@ -37,7 +37,7 @@ class Part:
 
 
 def decision(visit: Visit) -> Response:
-    story = visit.bus.show(visit.word("id") or "")
+    story = visit.bus.show(visit.param("id") or "")
     if not (found := story.decision):
         raise NotFound("That is no decision. The page Waiting lists them.")
     task = None
@@ -55,8 +55,9 @@ def decision(visit: Visit) -> Response:
 
 
 def task(visit: Visit) -> Response:
-    read = partial(visit.bus.get_task, visit.word("ref") or "", business=visit.word("business"))
-    found, diff = read(), None
+    read = partial(visit.bus.get_task, visit.param("ref") or "", business=visit.param("business"))
+    found = read()
+    diff = None
     number = visit.number("round") or len(found.rounds)
     if number > len(found.rounds):
         raise NotFound(f"That task has had no round {number}. The page Board leads to it.")
@@ -90,23 +91,25 @@ def _successor(visit: Visit, old: Decision, task: Task | None) -> str | None:
 
 
 def _push_of(found: Decision) -> tuple[object, ...]:
+    """What two pushes to the same ref have in common, whatever their commits."""
     ref = (found.target or "").rpartition(" refs/")[2].partition(" ")[0]
     return found.business, found.project, found.raised_by_role, found.action, ref
 
 
 def _part(visit: Visit, read: Callable[..., Diff]) -> Part | str:
-    """Or the words for why there is none."""
+    """The page of the change that the address asks for, or the words that stand in its place."""
     offset = visit.number("offset")
     try:
         diff = read(offset=offset)
-        starts_over = bool(offset) and visit.word("commit") != diff.change.commit
+        starts_over = bool(offset) and visit.param("commit") != diff.change.commit
         if starts_over:
-            offset, diff = 0, read(offset=0)
+            offset = 0
+            diff = read(offset=0)
     except DaemonUnreachable:
         raise
     except Refusal as refusal:
         return refusal.message
-    start = diffs.Place(visit.word("file") or "", visit.number("old"), visit.number("new"))
+    start = diffs.Place(visit.param("file") or "", visit.number("old"), visit.number("new"))
     files, end = diffs.by_file(diff.text, start if offset else diffs.Place("", 0, 0))
     onward = {"offset": diff.next, "commit": diff.change.commit, **end._asdict()}
     return Part(diff.change, files, not offset, starts_over, onward if diff.next else None)

@@ -62,7 +62,7 @@ def enrol_page(_: Visit) -> Response:
 
 def enrol(visit: Visit) -> Response:
     """Without a credential, checks the link, and gives the options for making one."""
-    given, desk, keys = visit.given(_Enrolment), visit.desk, visit.keys
+    given, desk, keys = visit.json_body(_Enrolment), visit.desk, visit.keys
     try:
         visit.bus.check_invitation(ceremonies.digest(given.token).hex())
     except SignatureRefused as refusal:
@@ -72,7 +72,7 @@ def enrol(visit: Visit) -> Response:
     name = " ".join(given.name.split()) or "A passkey"
     if given.credential:
         key = visit.bus.enrol(given.token, name, desk.site.origin, given.credential)
-        return visit.keep(JSONResponse({}), desk.logins.open(key.fingerprint))
+        return visit.with_cookie(JSONResponse({}), desk.logins.open(key.fingerprint))
     options = {
         "challenge": encoded(ceremonies.enrolment_challenge(given.token)),
         "rp": {"id": ceremonies.relying_party(desk.site.origin), "name": "Mosaic Bus"},
@@ -90,13 +90,19 @@ def enrol(visit: Visit) -> Response:
 
 
 def login_page(visit: Visit) -> Response:
-    site, has_keys, is_locked, move = visit.desk.site, True, False, None
+    site = visit.desk.site
+    ways: dict[str, object] = {
+        "has_keys": True,
+        "is_locked": False,
+        "move": None,
+        "oidc": visit.desk.provider,
+    }
     with suppress(DaemonUnreachable):
-        has_keys, is_locked = bool(visit.keys), bool(visit.passkeys.required)
+        ways["has_keys"] = bool(visit.keys)
+        ways["is_locked"] = bool(visit.passkeys.required)
         if former := site.former_origins(visit.passkeys):
-            move = site.how_to_move(former)
-    ways = {"has_keys": has_keys, "is_locked": is_locked, "move": move, "oidc": visit.desk.provider}
-    return HTMLResponse(render("login", next=_own_path(visit.word("next")), **ways))
+            ways["move"] = site.how_to_move(former)
+    return HTMLResponse(render("login", next=_own_path(visit.param("next")), **ways))
 
 
 def passkeys_page(visit: Visit) -> Response:
@@ -111,24 +117,24 @@ def passkeys_page(visit: Visit) -> Response:
 
 def login(visit: Visit) -> Response:
     """Without an assertion, gives the options for making one."""
-    given, logins = visit.given(_Login), visit.desk.logins
+    given, logins = visit.json_body(_Login), visit.desk.logins
     if not given.assertion:
         challenge = logins.challenge()
-        options = _request(visit, challenge)
+        options = _assertion_options(visit, challenge)
         return JSONResponse({"options": options, "challenge": msgspec.to_builtins(challenge)})
     token = logins.by_passkey(visit.keys, given.challenge, given.assertion)
-    return visit.keep(JSONResponse({}), token)
+    return visit.with_cookie(JSONResponse({}), token)
 
 
 def logout(visit: Visit) -> Response:
     visit.desk.logins.close(visit.token)
-    return visit.keep(JSONResponse({}), "", seconds=0)
+    return visit.with_cookie(JSONResponse({}), "", seconds=0)
 
 
 def oidc_begin(visit: Visit) -> Response:
     state, address = _provider(visit).begin()
-    kept = f"{state}.{encoded(_own_path(visit.word('next')).encode())}"
-    return visit.keep(RedirectResponse(address, 303), kept, "oidc", _OIDC_SECONDS)
+    kept = f"{state}.{encoded(_own_path(visit.param('next')).encode())}"
+    return visit.with_cookie(RedirectResponse(address, 303), kept, "oidc", _OIDC_SECONDS)
 
 
 def oidc_finish(visit: Visit) -> Response:
@@ -140,12 +146,12 @@ def oidc_finish(visit: Visit) -> Response:
         account = provider.finish(state, dict(visit.request.query_params))
     except ValueError:
         raise HTTPException(403, "That login did not begin here. Try again.") from None
-    return visit.keep(RedirectResponse(onward, 303), desk.logins.open(None, account))
+    return visit.with_cookie(RedirectResponse(onward, 303), desk.logins.open(None, account))
 
 
 def draft(visit: Visit) -> Response:
     """Turns a form into the statement that is to be signed."""
-    form, site = visit.given(_Form), visit.desk.site
+    form, site = visit.json_body(_Form), visit.desk.site
     if form.method not in SIGNABLE:
         raise HTTPException(400, "That form cannot be sent. Reload the page.")
     if not visit.keys:
@@ -171,14 +177,14 @@ def draft(visit: Visit) -> Response:
     statement = visit.bus.draft(form.method, msgspec.to_builtins(request), form.nonce).statement
     if len(msgspec.json.encode(statement)) > BODY_BYTES - _ASSERTION_BYTES:
         raise HTTPException(413, TOO_LONG)
-    options = _request(visit, ceremonies.digest(statement))
+    options = _assertion_options(visit, ceremonies.digest(statement))
     options["allowCredentials"] = _descriptors(visit)
     return JSONResponse({"statement": statement, "options": options, **more})
 
 
 def submit(visit: Visit) -> Response:
     try:
-        visit.bus.call(Operator.signed, visit.given(Signed))
+        visit.bus.call(Operator.signed, visit.json_body(Signed))
     except TrackerPending as pending:  # It is stored, so the form is not to be sent again.
         return JSONResponse({"message": pending.message})
     return JSONResponse({})
@@ -186,7 +192,7 @@ def submit(visit: Visit) -> Response:
 
 def outcome(visit: Visit) -> Response:
     """For a page that has had no reply to its write."""
-    found = visit.bus.call(Operator.find_signed, visit.given(FindSigned))
+    found = visit.bus.call(Operator.find_signed, visit.json_body(FindSigned))
     return JSONResponse({"done": found.done})
 
 
@@ -220,7 +226,7 @@ def _provider(visit: Visit) -> Provider:
     return visit.desk.provider
 
 
-def _request(visit: Visit, challenge: bytes) -> dict[str, Any]:
+def _assertion_options(visit: Visit, challenge: bytes) -> dict[str, Any]:
     party = ceremonies.relying_party(visit.desk.site.origin)
     return {"challenge": encoded(challenge), "rpId": party, "userVerification": "required"}
 

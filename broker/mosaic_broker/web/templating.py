@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.views import phrases
-from mosaic_broker.web import markdown
+from mosaic_broker.web import display, markdown
 from mosaic_broker.web.times import Clock
 from mosaic_client import briefing, rendering
 from mosaic_schema.briefs import Item
@@ -101,7 +101,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(
-    phrases=phrases, wording=rendering, briefing=briefing, BUS=BUS, HUMAN=HUMAN
+    phrases=phrases, display=display, rendering=rendering, briefing=briefing, BUS=BUS, HUMAN=HUMAN
 )
 _TEMPLATES.globals.update(url=url, task_url=task_url, item_url=item_url, event_url=event_url)
 _TEMPLATES.filters.update(

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from markupsafe import Markup
 from starlette.requests import Request
 
+from mosaic_broker.views import phrases
 from mosaic_client import times
 from mosaic_schema.inert import one_line
 
@@ -36,11 +37,11 @@ class Clock:
         return f"{self.day(at)}, {self.hour(at)}"
 
     def day(self, at: str) -> str:
-        year = "" if self._format(at, "%Y") == str(self.now().year) else " %Y"
-        return self._format(at, f"%a %-d %b{year}")
+        year = "" if phrases.clock(at, "%Y", self.zone) == str(self.now().year) else " %Y"
+        return phrases.clock(at, f"%a %-d %b{year}", self.zone)
 
     def hour(self, at: str) -> str:
-        return self._format(at, "%H:%M" if self.zone else "%H:%M %Z")
+        return phrases.clock(at, "%H:%M" if self.zone else "%H:%M %Z", self.zone)
 
     def age(self, at: str) -> Markup:
         """reading.js turns it into an age, and keeps that running."""
@@ -50,9 +51,3 @@ class Clock:
     def within(self, sentence: str) -> str:
         """A sentence of the bus's own, with each of its timestamps in words."""
         return times.within(sentence, self.when)
-
-    def _format(self, at: str, form: str) -> str:
-        try:
-            return datetime.fromisoformat(at).astimezone(self.zone).strftime(form)
-        except (ValueError, OverflowError):  # An adopted report may have any text here.
-            return one_line(at)

@@ -84,25 +84,25 @@ class Visit:
             return False
         return login.passkey in (None, *(key.fingerprint for key in self.keys))
 
-    def given(self, kind: type[T]) -> T:
+    def json_body(self, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(self.body, type=kind)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             raise HTTPException(400, "That request is malformed. Reload the page.") from None
 
-    def word(self, name: str) -> str | None:
+    def param(self, name: str) -> str | None:
         """From the path, or else the query."""
         return self.request.path_params.get(name) or self.request.query_params.get(name) or None
 
     def number(self, name: str) -> int:
-        text = self.word(name) or "0"
+        text = self.param(name) or "0"
         return int(text) if text.isascii() and text.isdigit() and len(text) < 18 else 0
 
     def page(self, name: str, **context: Any) -> Response:
         around = frame(self.request, self.bus, self.team)
         return HTMLResponse(render(name, **around, **context))
 
-    def keep(
+    def with_cookie(
         self, response: Response, value: str, name: str = "login", seconds: int = SESSION_SECONDS
     ) -> Response:
         # Lax, or a link in a notification would always find the human logged out.

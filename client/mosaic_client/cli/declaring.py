@@ -13,7 +13,7 @@ from mosaic_schema.errors import Usage
 from mosaic_schema.inert import short
 from mosaic_schema.mail_classes import MailClass
 
-_ATTEMPTS, _REPLY_SECONDS = 3, 120
+_ATTEMPTS = 3
 
 #: What `--json` prints, and what people read.
 Output = tuple[object, str]
@@ -70,7 +70,7 @@ def _send(options: Namespace) -> Output:
     }
     for attempt in range(_ATTEMPTS):
         try:
-            sent = relay.call("Send", parameters, time.monotonic() + _REPLY_SECONDS)
+            sent = relay.call("Send", parameters, time.monotonic() + relay.REPLY_SECONDS)
         except OSError as error:
             if attempt == 0 and isinstance(error, relay.NotConnected):
                 raise relay.unreachable(relay.agent_socket(), error) from None

@@ -1,4 +1,4 @@
-"""The verbs that set up other programs: T3 Code to host roles, and Vikunja to hold the tasks."""
+"""The verbs that seat roles in T3 Code, and start their runs when T3 asks."""
 
 import os
 import re
@@ -23,7 +23,6 @@ from mosaic_broker.launcher.launch import launch
 from mosaic_broker.launcher.preparation import Options
 from mosaic_broker.launcher.saved_launch import Shell
 from mosaic_broker.setup.starting import reload_daemon, remember_shell
-from mosaic_broker.tasks.vikunja.setup import Readiness, set_up, spelled
 from mosaic_schema.errors import InvalidConfiguration
 from mosaic_schema.runs import Prepare
 
@@ -115,56 +114,7 @@ def agent(business: str, project: str, role: str, given: tuple[str, ...]) -> int
     while bus.role_status(role, business).run and time.monotonic() < gives_up:
         time.sleep(0.1)
     thread = Seats(config).thread(business, role)
-    where = Options(
+    options = Options(
         role=role, business=business, project=project, address=thread, requested_by=T3, hosted=given
     )
-    return launch(bus, where)
-
-
-tracker = verb_group("tracker", "Prepare Vikunja to hold the tasks.", "tracker setup")
-
-
-@verb("tracker setup", "tracker setup --project shop", name="setup", group=tracker)
-@params.business
-@click.option("--project", metavar="ID", help="By default, each of them.")
-def set_up_tracker(business: str | None, project: str | None) -> None:
-    """Create the missing buckets, and list the tokens to mint.
-
-    It uses your own token, from `credentials.vikunja` in the business file, and needs no daemon.
-    Run it again to see which tokens work.
-    """
-    config = loading.load(Places.from_environment())
-    team = config.business(business)
-    projects = [team.project(project)] if project else list(team.projects.values())
-    if team.settings.tracker_kind == "local":
-        words = f"{team.id} uses the local tracker, so there is nothing to set up."
-        tell({"kind": "local", "projects": []}, words)
-        return
-    found = [trio.run(set_up, config, team, each) for each in projects]
-    words = "\n\n".join(_described(readiness, team.path) for readiness in found)
-    tell({"kind": "vikunja", "projects": found}, words)
-
-
-def _described(found: Readiness, business_file: Path) -> str:
-    created = ", ".join(found.created_buckets)
-    lines = [
-        f"{found.project}: project {found.project_id} of Vikunja {found.version} at {found.url}",
-        f"Created the buckets {created}." if created else "It has all five buckets.",
-        "",
-    ]
-    for bot in found.bots:
-        lines.append(f"  {'to do' if bot.problem else 'works'}  {bot.username}  {bot.field}")
-        if bot.problem:
-            lines.append(f"         {bot.problem}")
-    if any(bot.problem for bot in found.bots):
-        where = "" if found.exact_scopes else ", where Vikunja offers them"
-        lines += [
-            "\nFor each that is still to do, logged in to Vikunja:",
-            "1. Create the bot user, and share the project with it for reading and writing.",
-            f"2. Mint a token for it with these scopes{where}:",
-            *(f"     {line}" for line in spelled(found.scopes)),
-            "3. Keep the token in a file with mode 0600, outside the projects and the data root.",
-            f'4. In {business_file}, set the field above to {{"file": PATH}}.',
-            "Then run this again, and `busctl reload` if the daemon is running.",
-        ]
-    return "\n".join(lines)
+    return launch(bus, options)
