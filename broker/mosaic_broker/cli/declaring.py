@@ -49,7 +49,7 @@ def _epilog(examples: Iterable[str]) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  busctl {example}" for example in examples)
 
 
-def _from_folder(given: dict[str, Any], fillable: set[str | None]) -> dict[str, Any]:
+def _from_folder(given: dict[str, Any], fillable: set[str]) -> dict[str, Any]:
     """Names the business and the project of the working folder, where there is a choice."""
     from mosaic_broker.config import businesses
     from mosaic_broker.config.files import files_in
