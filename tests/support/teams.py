@@ -121,7 +121,8 @@ class Team:
 
     def main(self, *arguments):
         """What git says in the operator's checkout, once it has fetched."""
-        self.world.git("fetch", "-q", "--prune", "origin")
+        # A fetch fails if the bus deletes a landed branch just then.
+        until(lambda: self.world.execute("git", "fetch", "-q", "--prune", "origin").returncode == 0)
         return self.world.git(*arguments)
 
     def question(self, ref, count=1):

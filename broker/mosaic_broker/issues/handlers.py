@@ -71,6 +71,8 @@ class _Reader:
             if (listed := await forge.labelled_issues(self._label)) is None:
                 self._require_none_followed()
                 return False
+            if self.broker.config is not self.config:  # The label may be another by now.
+                return True
             for issue in sorted(listed, key=lambda each: each.number):
                 if seen := await self._look_into(forge, issue):
                     await self._submit(following.see, self.project.id, seen)
