@@ -67,3 +67,18 @@ def test_use_with_no_price_is_named_beside_every_total(bare, coder):
     found = read(bare)
     assert found.unpriced == {"local": 1000}
     assert phrases.cost(found.by_role["coder"]) == "<$0.0001 + 1,000 with no price"
+
+
+def test_tokens_whose_cost_format_6_kept_in_another_row_have_a_price(bare, coder):
+    def old_row(holder, source, tokens, cost):
+        row = {"id": new_id(), "business": "acme", "role": holder.role, "run": holder.run.id}
+        row |= {"day": bare.tx.now[:10], "role_total": 0, "business_total": 0, "source": source}
+        bare.tx.append("usage", input=tokens, cached=0, output=0, cost_usd=cost, **row)
+
+    old_row(coder, "measured", 500, None)
+    old_row(coder, "reported", 0, 0.25)
+    old_row(bare.holder("reviewer"), "measured", 30, None)
+    found = read(bare)
+    assert phrases.spent(found.total) == "530 tokens, for $0.25 and 30 with no price"
+    assert found.by_requirement["no requirement"] == found.total
+    assert found.unpriced == {"an unnamed model": 30}

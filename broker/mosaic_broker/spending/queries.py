@@ -11,11 +11,15 @@ from mosaic_broker.storage.store import epoch, timestamp
 from mosaic_schema.egress import SUBSCRIPTION, Spent, Unit
 from mosaic_schema.wire import EVERYONE
 
+#: Rows of format 6 have no `business_usd`. There a harness's cost is in rows with no tokens.
+_USAGE = """(SELECT *, cost_usd IS NULL AND (business_usd IS NOT NULL OR run NOT IN (
+    SELECT run FROM usage WHERE business_usd IS NULL AND input + cached + output = 0)) AS unpriced
+    FROM usage)"""
 _SPENT = """ifnull(sum(input + cached + output), 0), ifnull(sum(input), 0), ifnull(sum(cached), 0),
     ifnull(sum(output), 0), round(sum(cost_usd), 9),
     ifnull(sum(input + cached + output) FILTER (WHERE source IN ('cut', 'unread')), 0),
     ifnull(sum(input + cached + output) FILTER (WHERE source = 'reported'), 0),
-    ifnull(sum(input + cached + output) FILTER (WHERE cost_usd IS NULL), 0)"""
+    ifnull(sum(input + cached + output) FILTER (WHERE unpriced), 0)"""
 _SCOPE = "business IN (SELECT value FROM json_each(:businesses)) AND day >= :day AND at >= :since"
 _REQUIREMENT = """SELECT card ->> 'requirementRef' FROM task_cards
     WHERE business = :business AND ref = {} AND card IS NOT NULL ORDER BY seq DESC LIMIT 1"""
@@ -89,7 +93,7 @@ def cap_asked_by(tx: Ledger, decision: str, since: str) -> tuple[str, float, Uni
 
 def spent_by(tx: Ledger, key: str, businesses: list[str], since: str) -> dict[str, Spent]:
     """`key` is an expression over the columns."""
-    query = f"SELECT {key}, {_SPENT} FROM usage WHERE {_SCOPE} GROUP BY 1 ORDER BY 1"
+    query = f"SELECT {key}, {_SPENT} FROM {_USAGE} WHERE {_SCOPE} GROUP BY 1 ORDER BY 1"
     return {name: Spent(*figures) for name, *figures in tx.rows(query, _scope(businesses, since))}
 
 
@@ -112,9 +116,9 @@ def spent_by_requirement(tx: Ledger, business: str, since: str = "") -> dict[str
     """A task's use counts under the requirement that the task has now. None is for the rest."""
     query = f"""
         WITH parts AS (
-            SELECT task, requirement, source, sum(input) AS input, sum(cached) AS cached,
+            SELECT task, requirement, source, unpriced, sum(input) AS input, sum(cached) AS cached,
                 sum(output) AS output, sum(cost_usd) AS cost_usd
-            FROM usage WHERE {_SCOPE} GROUP BY task, requirement, source, usage.cost_usd IS NULL
+            FROM {_USAGE} WHERE {_SCOPE} GROUP BY task, requirement, source, unpriced
         )
         SELECT ifnull(({_REQUIREMENT.format("parts.task")}), requirement), {_SPENT}
         FROM parts GROUP BY 1 ORDER BY 1"""
@@ -127,7 +131,7 @@ def unpriced(tx: Ledger, businesses: list[str], since: str) -> dict[str, int]:
     query = f"""
         SELECT iif(subscription, '{SUBSCRIPTION}', ifnull(model, 'an unnamed model')),
             sum(input + cached + output)
-        FROM usage WHERE {_SCOPE} AND cost_usd IS NULL GROUP BY 1 ORDER BY 2 DESC"""
+        FROM {_USAGE} WHERE {_SCOPE} AND unpriced GROUP BY 1 ORDER BY 2 DESC"""
     return dict(tx.rows(query, _scope(businesses, since)))
 
 
