@@ -184,6 +184,26 @@ def test_a_merge_closes_a_task_that_has_gone_back_to_its_author(forge, team, lat
     assert team.needs_you() == []
 
 
+@pytest.mark.parametrize("state", ["undone", "landed"])
+def test_a_merge_that_is_forced_off_or_rewritten_before_the_bus_looks(world, forge, team, state):
+    world.set_variables({"landing.via": "pull-request"})
+    pull = team.pull(ref := team.approved("cart"))
+    world.stop_daemon()
+    forge.merge(pull.number, "squash")
+    team.main("reset", "-q", "--hard", "origin/main")
+    if state == "undone":
+        world.git("reset", "-q", "--hard", "HEAD~")
+    else:
+        world.git("commit", "-q", "--amend", "-m", "A better title")
+    world.git("push", "-q", "--force", "origin", "HEAD:main")
+    world.start_daemon()
+    world.wait_for("landing.undone" if state == "undone" else "landing.rewritten")
+    landing = team.closed(ref)
+    assert (landing.state, landing.commit) == (state, team.tip("main"))
+    assert len(world.desk.brief().landed) == (state == "landed")
+    assert team.needs_you() == []
+
+
 def test_closing_it_is_a_denial_that_no_standing_approval_overrides(forge, team):
     forge.protect(["ci"])
     team.grant()

@@ -22,7 +22,7 @@ from mosaic_broker.forges.model import Check, MergeRefused, PullRequest, Remark,
 from mosaic_broker.git import changesets, screening
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.git.pushes import Update
-from mosaic_broker.landing import lifecycle, pull_transitions, transitions
+from mosaic_broker.landing import lifecycle, pull_transitions, removals, transitions
 from mosaic_broker.landing.lifecycle import ClosePull, Failure, Pull, Step
 from mosaic_broker.landing.pull_transitions import Wait
 from mosaic_broker.repositories.remotes import HEADS, Listing
@@ -37,7 +37,7 @@ from mosaic_broker.tasks import queue
 from mosaic_client import rendering
 from mosaic_schema import errors
 from mosaic_schema.git import Changeset
-from mosaic_schema.inert import inert, one_line, short
+from mosaic_schema.inert import inert, one_line
 
 _LOGS, _LOG_CHARACTERS, _REQUIREMENT_BYTES = 3, 4000, 20_000
 #: Where the branch has checks and requires none, a pull request's have this long to show up.
@@ -149,18 +149,26 @@ class Proposal:
 
     async def _arrive(self, found: PullRequest) -> None:
         mirror, commit = self.origin.mirror, found.merged_as or found.head
-        head = (await self.origin.refresh(None)).refs.get(HEADS + self.branch)
-        if not await mirror.contains(head, commit):
-            raise errors.RemoteUnavailable(
-                f"The forge says that {found.url} was merged in {short(commit)}, and {self.branch} "
-                "lacks that commit. If it was taken off again, cancel the task."
-            )
+        stands = await self._is_on_the_branch(commit)
         shown = lifecycle.last_of_round(self.broker.read(), self.step, self._pull.round).change
-        as_tested = bool(shown and await changesets.have_one_tree(mirror.git, shown.commit, commit))
+        as_tested = not stands or bool(
+            shown and await changesets.have_one_tree(mirror.git, shown.commit, commit)
+        )
         how = transitions.words_of_arrival(self.step, self.branch, commit)
         if found.merged_by and not self.step.may_have_arrived:
             how += f" {one_line(found.merged_by, 80)} merged it on the forge."
         await self._report(pull_transitions.merged, commit, how, as_tested=as_tested)
+        if not stands:  # A person has forced the branch since.
+            await removals.look(self.broker, self.origin, [self.step])
+
+    async def _is_on_the_branch(self, commit: str) -> bool:
+        """It looks twice, since a forge's git can be a moment behind its API."""
+        for pause in (0, _SETTLING_SECONDS):
+            await trio.sleep(pause)
+            head = (await self.origin.refresh(None)).refs.get(HEADS + self.branch)
+            if await self.origin.mirror.contains(head, commit):
+                return True
+        return False
 
     async def _see_push(self, tip: str) -> None:
         pull, mirror = self._pull, self.origin.mirror

@@ -39,25 +39,28 @@ async def watch(broker: Broker, config: Config, business: Business, project: Pro
         steps = lifecycle.landed_since(tx, business.id, project.id, since)
         if steps or queries.failing_commit(tx, business.id, project.id):
             with suppress(Refusal):
-                await _look(broker, await Origin.of(config, business, project), steps)
+                await look(broker, await Origin.of(config, business, project), steps)
         await first_of(reloaded, seconds=_INTERVALS * seconds(project.settings.poll_interval))
 
 
-async def _look(broker: Broker, origin: Origin, steps: list[Step]) -> None:
+async def look(broker: Broker, origin: Origin, steps: list[Step]) -> None:
     git, remote = origin.mirror.git, await origin.refresh(None)
     branch = origin.landing_branch(remote)
-    landed = {step.view.commit or "": step for step in steps if step.branch == branch}
+    landed = {s.view.commit or "": s for s in steps if (s.stage, s.branch) == ("landed", branch)}
     if not (head := remote.refs.get(HEADS + branch)):
         return
     where = origin.business, origin.project.id, branch, head
     await broker.bus.submit(lambda tx: transitions.branch_moved(tx, *where))
-    gone = (await git.run("rev-list", "--ignore-missing", *landed, "--not", head)).split()
+    # The mirror has never seen a commit that the forge made and a person took off at once.
+    listing = ("rev-list", "--ignore-missing", head, *landed)
+    standing = set((await git.run(*listing, "--no-walk")).split())
+    standing -= set((await git.run(*listing, "--not", head)).split())
     reverts = await _reverts(git, head)
     for commit, step in landed.items():
         if commit in reverts:
             how = f"A person has reverted it on {branch}, in {short(reverts[commit])}."
             work = report(_removed, origin.business, step, reverts[commit], how)
-        elif commit not in gone:
+        elif commit in standing:
             continue
         elif step.change and (copy := await changesets.find_copy(git, step.change, head)):
             work = report(_rewritten, origin.business, step, copy)
