@@ -24,7 +24,7 @@ from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import new_id
 from mosaic_schema import errors, limits
 from mosaic_schema.agent import Agent
-from mosaic_schema.errors import Refusal, RemoteUnavailable
+from mosaic_schema.errors import GitFailed, Refusal, RemoteUnavailable
 
 
 class Gate:
@@ -167,6 +167,11 @@ class Pushes:
                     if each not in arrived
                 }
         except RemoteUnavailable as refusal:
+            raise TryAgain(refusal, outage=True) from None
+        except GitFailed as refusal:
+            if awaited:
+                raise
+            # The mirror may be on a full disk, and the push has perhaps arrived.
             raise TryAgain(refusal, outage=True) from None
         by = Actor(business, push.role, push.run)
         return partial(pushes.settle, by=by, push=push, refused=refused)

@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import closing, suppress
+from pathlib import Path
 
 import trio
 
@@ -51,6 +52,8 @@ _KILL_AFTER_SECONDS = 10
 
 _LINES, _WIDTH = 12, 200
 #: How `busctl` opens a refusal.
+_FULL_DISK = re.compile(r"DiskFull|No space left|quota exceeded")
+_LEAST_FREE_BYTES = 2**20
 _PREFIX = re.compile(r"^busctl: (\w+: )?", re.MULTILINE)
 
 
@@ -195,7 +198,14 @@ class RunOrders:
         if done.returncode and not (run and not queries.has_ended(tx, run)):
             said = done.stderr.decode(errors="replace").strip()
             refusal = LaunchRefused(_PREFIX.sub("", said) or f"The launcher of {launch.role} died.")
+            if launch.requested_by == BUS and _lacks_room(said, self._broker.config.data_root):
+                raise TryAgain(refusal, outage=True)
             raise TryAgain(refusal) if done.returncode == DaemonUnreachable.exit_status else refusal
+
+
+def _lacks_room(said: str, data_root: Path) -> bool:
+    """The launcher may not say so, and there may be room again by now. So both are asked."""
+    return bool(_FULL_DISK.search(said)) or shutil.disk_usage(data_root).free < _LEAST_FREE_BYTES
 
 
 def _is_moot(tx: Ledger, launch: orders.Launch) -> bool:

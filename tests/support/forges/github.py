@@ -144,9 +144,9 @@ class Repository:
             parents = ["-p", main, *["-p", pull.head] * (method == "merge")]
             if method == "rebase":
                 message = self.git("log", "-1", "--format=%B", pull.head)
-            pull.merged_as = self.git("commit-tree", tree, *parents, "-m", message or pull.title)
-            self.git("update-ref", "refs/heads/main", pull.merged_as, main)
-            pull.state, pull.merged_by = "merged", who
+            commit = self.git("commit-tree", tree, *parents, "-m", message or pull.title)
+            self.git("update-ref", "refs/heads/main", commit, main)
+            pull.state, pull.merged_by, pull.merged_as = "merged", who, commit
 
     def open_pull(self, branch, title="By hand", body="", who="owner"):
         return self._new(who, title, body, branch, "pull").number
@@ -415,7 +415,10 @@ class Repository:
             raise Refused(405, "That kind of merge is not allowed on this repository.")
         if self._state_of(pull) not in ("clean", "unstable") and who != "owner":
             raise Refused(405, "Repository rule violations found")
-        self.merge(pull_number, merge_method, who, f"{commit_title}\n\n{commit_message}")
+        try:
+            self.merge(pull_number, merge_method, who, f"{commit_title}\n\n{commit_message}")
+        except subprocess.CalledProcessError:  # A person has pushed in that instant.
+            raise Refused(405, "Base branch was modified. Review and try again.") from None
         return 200, {"merged": True, "sha": pull.merged_as}
 
     def pulls_list_reviews(self, who, pull_number):
