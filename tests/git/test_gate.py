@@ -1,10 +1,12 @@
 """Fetches and pushes that the bus carries."""
 
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mosaic_broker.git.mirror import REMOVED
 from tests.support import sshd
 from tests.support.teams import Latch, Team, decision_in, hook
 
@@ -194,6 +196,24 @@ def test_a_push_that_arrives_as_the_daemon_dies_spends_its_approval(world, remot
     assert pushing.finish().returncode
     assert world.wait_for("git.pushed", count=2).body["new"] == cart == team.tip("main")
     assert world.desk.show(decision).decision.state == "spent"
+
+
+def test_such_a_push_is_its_roles_own_also_if_the_mirror_fails_for_a_while(world, remote, team):
+    start, latch = team.push("other"), Latch(world)
+    hook(remote, "post-receive", latch.script)
+    pushing = team.coder.start("git", "push", "origin", "other:cart")
+    latch.wait()
+    world.stop_daemon(signal.SIGKILL)
+    latch.open()
+    pushing.finish()
+    (mirror,) = world.places.data.glob("mirrors/*/*.git")
+    in_the_way = REMOVED.removesuffix("/")
+    world.git("-C", mirror, "update-ref", in_the_way, start)
+    world.start_daemon()
+    assert "update-ref failed" in team.coder.sh("git fetch").stderr
+    world.git("-C", mirror, "update-ref", "-d", in_the_way)
+    assert world.wait_for("git.pushed", count=2).body["ref"] == "refs/heads/cart"
+    team.coder.must("git commit -q --amend -m Better; git push -qf origin HEAD:cart")
 
 
 def test_the_hook_leaves_pushes_and_merges_to_the_gate(world, team):

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 
 import pytest
@@ -80,6 +81,22 @@ def test_a_role_that_waits_for_its_restart_can_be_stopped(world, up):
     up("exit 3", role="cto")
     world.wait_for("session.launched", count=3, role="cto")  # Later than the coder's would be.
     assert len(world.events("session.launched", role="coder")) == launches
+
+
+def test_a_restart_that_meets_a_full_disk_is_tried_again(world, up):
+    """A stand-in for tmux fails once. The nights fill a real disk."""
+    full, programs = world.root / "full", world.root / "programs"
+    programs.mkdir()
+    failing = f"rm {full} 2>/dev/null && echo No space left on device >&2 && exit 1"
+    script = f'case "$*" in *new-session*) {failing};; esac; exec {shutil.which("tmux")} "$@"'
+    (programs / "tmux").write_text(f"#!/bin/sh\n{script}\n")
+    (programs / "tmux").chmod(0o755)
+    first = up(REST, env={"PATH": f"{programs}:{world.env['PATH']}"})
+    full.touch()
+    os.kill(first.pid, signal.SIGKILL)
+    world.wait_for("session.launched", count=2)
+    assert not full.exists()
+    assert not world.events("launch.failed")
 
 
 def test_without_the_setting_a_crash_is_only_reported_with_its_last_lines(world, up):
