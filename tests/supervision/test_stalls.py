@@ -78,6 +78,25 @@ def test_each_stage_of_a_task_has_a_next_mover_and_the_human_hears_once(world, c
     assert "cto has no run. It is to read the human's mail" in notices(world, 2)[1]
 
 
+def test_a_decision_holds_up_the_task_in_hand_and_not_the_roles_others(world, coder):
+    cart = world.desk.create_task("Cart", "REQ-1", assignee="coder").ref
+    till = world.desk.create_task("Till", "REQ-1", assignee="coder").ref
+    coder.move_task(cart, "in-progress")
+    with pytest.raises(errors.DecisionRequired) as refusal:
+        coder.act("deploy", "staging")
+    coder.nudge("idle")
+    coder.nudge("idle")
+    (part,) = world.desk.brief().requirements
+    assert {item.id: item.text for item in part.waiting} == {
+        cart: f'"Cart" waits for you to answer {refusal.value.details["decision"][:8]}',
+        till: '"Till" waits for coder to work on it',
+    }
+    world.set_variables(QUICK)
+    world.wait_for("stall.reminded")
+    reminder = world.desk.waiting_mail("coder")[-1].body
+    assert (till in reminder, cart in reminder) == (True, False)
+
+
 def test_work_that_waits_for_the_human_and_a_busy_tool_are_no_stall(world, coder, cto, reviewer):
     for role in ("coder", "cto", "reviewer"):
         world.desk.create_task("Work", "REQ-1", assignee=role)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from mosaic_broker.config.model import Business
 from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.requirements import names
+from mosaic_broker.server.callers import Actor
 from mosaic_broker.spending import queries as spending_queries
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.reports import ReportStore
@@ -69,11 +70,27 @@ def task_of(business: Business, decision: Decision) -> str | None:
     return given or None
 
 
+def held_up(tx: Ledger, business: Business, role: str) -> dict[str | None, Decision]:
+    """The role's open decisions, by the task that each holds up. None is for those about none."""
+    found = {}
+    for each in decision_queries.unclosed_for(tx, Actor(business, role), 0):
+        if each.raised_by_role == role:
+            in_hand, _ = _work_at(tx, business, role, each.raised_by_run, each.at)
+            found[task_of(business, each) or in_hand] = each
+    return found
+
+
 def _in_hand(tx: Ledger, business: Business, role: str, run: str | None, at: str) -> str | None:
-    """By the same rule as the cost of the role's tokens."""
-    turn = spending_queries.turn_at(tx, run, epoch(at)) if run else None
-    task, name = turn or (spending_queries.in_hand(tx, business.id, role, at), None)
+    task, name = _work_at(tx, business, role, run, at)
     return spending_queries.requirement_of(tx, business.id, task) or name
+
+
+def _work_at(
+    tx: Ledger, business: Business, role: str, run: str | None, at: str
+) -> tuple[str | None, str | None]:
+    """A task and a requirement, by the same rule as the cost of the role's tokens."""
+    turn = spending_queries.turn_at(tx, run, epoch(at)) if run else None
+    return turn or (spending_queries.in_hand(tx, business.id, role, at), None)
 
 
 def _outcome(found: Decision) -> str:

@@ -185,14 +185,21 @@ def _why(tx: Ledger, business: Business, card: Card, asked: Decision | None) -> 
     if conflicts.open_conflict(tx, business.id, card.ref):
         return "waits, because the tracker and the bus disagree about it"
     if asked and asked.raised_by_role != BUS:
-        return f"waits for {_whom(tx, business, [asked.route_to])} to answer {short(asked.id)}"
+        return _for_answer(tx, business, asked)
     if found := stalls.next_on_task(tx, business, card):
         roles, verb = found
+        if len(roles) == 1 and roles != [HUMAN]:
+            if asked := choices.held_up(tx, business, roles[0]).get(card.ref):
+                return _for_answer(tx, business, asked)
         return f"waits for {_whom(tx, business, roles)} to {verb} it"
     first = step.details.after if step and not step.is_over else []
     if others := first or dependencies.waiting_for(tx, business.id, card.ref):
         return "waits for task " + ", ".join(ref.rpartition("/")[2] for ref in others)
     return "is with the bus, to be tested or landed" if step else "is yours to do"
+
+
+def _for_answer(tx: Ledger, business: Business, asked: Decision) -> str:
+    return f"waits for {_whom(tx, business, [asked.route_to])} to answer {short(asked.id)}"
 
 
 def _whom(tx: Ledger, business: Business, roles: list[str]) -> str:

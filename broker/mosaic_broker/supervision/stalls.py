@@ -20,7 +20,7 @@ from mosaic_broker.server.activity import Activity
 from mosaic_broker.server.callers import Run
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_broker.storage.store import epoch
-from mosaic_broker.supervision import queries
+from mosaic_broker.supervision import choices, queries
 from mosaic_broker.tasks import conflicts, dependencies, holdings, queue, reviews
 from mosaic_broker.tasks import queries as task_queries
 from mosaic_broker.tasks.cards import Card
@@ -156,6 +156,8 @@ class Stall(NamedTuple):
     why: str
     run: Run | None = None
     hangs: bool = False
+    #: The tasks that it cannot move until its decisions are answered.
+    held_up: frozenset[str | None] = frozenset()
 
     @property
     def episode(self) -> str:
@@ -177,7 +179,8 @@ def survey(tx: Ledger, business: Business, activities: Mapping[str, Activity]) -
     running = {role for role, stall in still.items() if stall and stall.run}
     owed = defaultdict[str, list[Move]](list)
     for move in sorted(moves_of(tx, business), key=lambda move: move.at):
-        if HUMAN not in move.roles and all(still.get(role, True) for role in move.roles):
+        movers = [still[role] for role in move.roles if role in still]
+        if HUMAN not in move.roles and all(each and move.id not in each.held_up for each in movers):
             held = (role for role in move.roles if role in running)
             owed[next(held, move.roles[0])].append(move)
     return [
@@ -193,7 +196,7 @@ def survey(tx: Ledger, business: Business, activities: Mapping[str, Activity]) -
 def _stillness(
     tx: Ledger, business: Business, role: str, activities: Mapping[str, Activity]
 ) -> Stall | None:
-    """None if the role is at work, has a wake-up due, or waits for the human."""
+    """None if the role is at work, has a wake-up due, or cannot go on without the human."""
     seat = business.seat(role)
     timeout = seconds(seat.settings.stall_after)
     if not (run := run_queries.holding_run(tx, business.id, role)):
@@ -212,8 +215,9 @@ def _stillness(
         # A plain command need never call the bus, so its silence alone says nothing.
         hangs = run.harness != "command"
         return Stall(business.id, role, [], seen.at, timeout, "gives no sign of life", run, hangs)
-    asked = state == "waiting" and decision_queries.count_open(tx, business.id, role)
-    if not seen.note and (state == "limited" or asked):
+    has_asked = state == "waiting" and not seen.note
+    held_up = frozenset(choices.held_up(tx, business, role) if has_asked else ())
+    if None in held_up or (state == "limited" and not seen.note):
         return None
-    why = f"is {state}, {note}" if note else "is idle"
-    return Stall(business.id, role, [], seen.worked_at, timeout, why, run)
+    why = f"is {state}, {note}" if note and not held_up else "is idle"
+    return Stall(business.id, role, [], seen.worked_at, timeout, why, run, held_up=held_up)

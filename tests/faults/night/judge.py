@@ -123,11 +123,18 @@ class Judge:
             others = self.night.plan.keys() - self.landings.values() - {name}
             is_stacked = "stacked" in self.night.plan[name]["flaws"]
             return bool(others if is_stacked else others & set(self.night.plan[name]["after"]))
+        if found := re.search(r"waits for you to answer (\w+)", text):
+            asked = [item for item in needs if item.id.startswith(found[1])]
+            has_a_key = "secret" in self.night.plan[name]["flaws"]
+            for_a_cap = any("spend" in item.text and self._is_capped(item.who) for item in asked)
+            return for_a_cap or (has_a_key and any("private key" in item.text for item in asked))
         if found := re.search(r"(?i)waits for (pm|reviewer|coder2?)\b", text):
-            is_capped = self.night.served[found[1]] * TOKENS >= self.night.cap - TOKENS
             is_asked = any(item.who == found[1] and "spend" in item.text for item in needs)
-            return is_capped and is_asked
+            return self._is_capped(found[1]) and is_asked
         return False
+
+    def _is_capped(self, role):
+        return self.night.served[role] * TOKENS >= self.night.cap - TOKENS
 
     def no_approval_was_lost(self):
         """An author has had to offer a task again only for a fault of the candidate's."""
