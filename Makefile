@@ -28,7 +28,7 @@ test-toolchains: .tools/toolchains/ready
 	$(BIN)/python -m tests.support.ordinary --toolchains -m pytest -pno:cacheprovider \
 		-m toolchains -n 2 --dist worksteal tests/toolchains $(ONLY)
 
-test-web: .venv/ready .tools/oidc/ready
+test-web: .venv/ready .tools/oidc/ready .tools/github.json
 	$(BIN)/pytest -n 2 -m web $(ONLY)
 
 test-pythons: .tools/lowest/ready .tools/conda/ready
