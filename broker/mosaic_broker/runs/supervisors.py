@@ -51,9 +51,9 @@ _RETRY_SECONDS = 5
 _KILL_AFTER_SECONDS = 10
 
 _LINES, _WIDTH = 12, 200
-#: How `busctl` opens a refusal.
 _FULL_DISK = re.compile(r"DiskFull|No space left|quota exceeded")
 _LEAST_FREE_BYTES = 2**20
+#: How `busctl` opens a refusal.
 _PREFIX = re.compile(r"^busctl: (\w+: )?", re.MULTILINE)
 
 
