@@ -92,7 +92,7 @@ async def _see_work(
 
 
 async def _look(broker: Broker, business: Business, pause: float) -> None:
-    activities = broker.activities
+    activities, began = broker.activities, time.time()
 
     def survey(tx: Ledger, _: object) -> tuple[list[stalls.Stall], list[str]]:
         found = stalls.survey(tx, business, activities)
@@ -101,6 +101,9 @@ async def _look(broker: Broker, business: Business, pause: float) -> None:
     found, outdated = await broker.read_long(survey)
     for id in outdated:
         await broker.note(partial(escalation.withdraw, business=business, id=id))
+    # The survey ran in a thread, and a run may have gone back to work meanwhile.
+    resumed = {run for run, seen in activities.items() if seen.worked_at > began}
+    found = [each for each in found if not (each.run and each.run.id in resumed)]
     due = {
         each.run.id: each for each in found if each.run and time.time() > each.since + each.timeout
     }
