@@ -1,6 +1,8 @@
 """What the desk and the daemon refuse, and what `verify` makes evident."""
 
 import json
+import os
+import subprocess
 
 import httpx
 import pytest
@@ -12,6 +14,8 @@ from mosaic_broker.server.callers import WEB, Human
 from mosaic_broker.storage.stores import open_stores
 from mosaic_schema import errors
 from mosaic_schema.actions import LANDING
+from tests.support.ordinary import NOBODY
+from tests.support.packages import need
 from tests.support.world import until
 from tests.web.browsers import ASSERT, Phone
 
@@ -118,6 +122,19 @@ def test_an_enrolment_link_works_once_and_a_removed_key_is_logged_out(world, bro
     files = [*world.bus_file.parent.iterdir(), *world.places.operator_socket.parent.glob("web.*")]
     stored = b"".join(file.read_bytes() for file in files)
     assert not [secret for secret in secrets if secret.encode() in stored]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+def test_another_users_server_on_localhost_gains_nothing_from_the_cookie(phone):
+    (cookie,) = (each for each in phone.context.cookies() if "login" in each["name"])
+
+    def status(path, user):
+        asking = [need("curl"), "-so", os.devnull, "-w", "%{http_code}", phone.origin + path]
+        asking += ["--cookie", f"{cookie['name']}={cookie['value']}"]
+        return subprocess.run(asking, user=user, env={}, capture_output=True, text=True).stdout
+
+    assert [status(path, 0) for path in ("/", "/events")] == ["200", "200"]
+    assert [status(path, NOBODY) for path in ("/", "/events")] == ["303", "401"]
 
 
 def test_a_flood_of_logins_is_refused_and_does_not_lock_the_human_out(phone):

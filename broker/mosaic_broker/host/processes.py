@@ -190,3 +190,14 @@ def mosaic_program() -> Path:
 
 DAEMON = module_command("mosaic_broker.daemon.entry")
 BUSCTL = module_command("mosaic_broker.cli.entry")
+
+
+def user_of_connection(port: int, server_port: int) -> int | None:
+    """Who holds the client's end of a TCP connection on this machine. None if that is unclear."""
+    users, ends = set(), (f":{port:04X}", f":{server_port:04X}")
+    for table in Path("/proc/net").glob("tcp*"):
+        for line in table.read_text().splitlines()[1:]:
+            _, local, remote, _, _, _, _, user, _, inode, *_ = line.split()
+            if (local[-5:], remote[-5:]) == ends and inode != "0":  # A closed one has no inode.
+                users.add(int(user))
+    return users.pop() if len(users) == 1 else None

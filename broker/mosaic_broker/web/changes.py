@@ -32,7 +32,7 @@ def endpoint(desk: Desk) -> Callable[[Request], Awaitable[Response]]:
     async def handle(request: Request) -> Response:
         seen = request.headers.get("x-edition")
         for _ in range(_POLLS):
-            if not desk.logins.find(request.cookies.get(desk.cookie(), "")):
+            if not desk.login_of(request):
                 return JSONResponse({"message": LOGGED_OUT}, 401)
             try:
                 now = await trio.to_thread.run_sync(edition, abandon_on_cancel=True)

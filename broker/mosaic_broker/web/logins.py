@@ -2,6 +2,9 @@
 
 The digest of each login's cookie is kept beside the operator's socket, where no confined run can
 reach it. So a login outlives a restart of the desk, and not one of the machine.
+
+A browser gives the cookies of `localhost` to a server on any port. So a login there counts only on
+connections of the Unix user who opened it.
 """
 
 import hashlib
@@ -42,6 +45,8 @@ class Login(NamedTuple):
     passkey: str | None
     #: After OIDC, the provider and who it said that this is.
     account: tuple[str, str] | None = None
+    #: At `localhost`, the Unix user whose connection opened it.
+    user: int | None = None
 
 
 class Logins:
@@ -78,13 +83,13 @@ class Logins:
                 raise SignatureRefused("That login is used or has expired. Try again.")
             self._answered[body] = ends
 
-    def by_passkey(self, keys: list[Passkey], challenge: bytes, assertion: Credential) -> str:
+    def signer(self, keys: list[Passkey], challenge: bytes, assertion: Credential) -> Passkey:
         # Only the holder of a passkey knows its id, so a flood cannot lock the human out.
         if all(key.credential_id != assertion.get("id") for key in keys):
             self.count_attempt()
         key = ceremonies.signer(keys, challenge, assertion)
         self.spend(challenge)
-        return self.open(key.fingerprint)
+        return key
 
     def count_attempt(self) -> None:
         with self._lock:
@@ -93,11 +98,11 @@ class Logins:
                 raise HTTPException(429, "There have been too many attempts. Wait a minute.")
             self._attempts.append(now)
 
-    def open(self, passkey: str | None, account: tuple[str, str] | None = None) -> str:
+    def open(self, passkey: str | None, account: tuple[str, str] | None, user: int | None) -> str:
         """Returns the cookie's value."""
         with self._lock:
             token = ceremonies.new_token()
-            login = Login(time.time() + SESSION_SECONDS, passkey, account)
+            login = Login(time.time() + SESSION_SECONDS, passkey, account, user)
             self._keep(self._sessions | {ceremonies.digest(token): login})
         return token
 

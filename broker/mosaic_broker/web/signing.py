@@ -72,7 +72,7 @@ def enrol(visit: Visit) -> Response:
     name = " ".join(given.name.split()) or "A passkey"
     if given.credential:
         key = visit.bus.enrol(given.token, name, desk.site.origin, given.credential)
-        return visit.with_cookie(JSONResponse({}), desk.logins.open(key.fingerprint))
+        return visit.logged_in(JSONResponse({}), key.fingerprint)
     options = {
         "challenge": encoded(ceremonies.enrolment_challenge(given.token)),
         "rp": {"id": ceremonies.relying_party(desk.site.origin), "name": "Mosaic Bus"},
@@ -122,12 +122,12 @@ def login(visit: Visit) -> Response:
         challenge = logins.challenge()
         options = _assertion_options(visit, challenge)
         return JSONResponse({"options": options, "challenge": msgspec.to_builtins(challenge)})
-    token = logins.by_passkey(visit.keys, given.challenge, given.assertion)
-    return visit.with_cookie(JSONResponse({}), token)
+    key = logins.signer(visit.keys, given.challenge, given.assertion)
+    return visit.logged_in(JSONResponse({}), key.fingerprint)
 
 
 def logout(visit: Visit) -> Response:
-    visit.desk.logins.close(visit.token)
+    visit.desk.logins.close(visit.request.cookies.get(visit.desk.cookie(), ""))
     return visit.with_cookie(JSONResponse({}), "", seconds=0)
 
 
@@ -146,7 +146,7 @@ def oidc_finish(visit: Visit) -> Response:
         account = provider.finish(state, dict(visit.request.query_params))
     except ValueError:
         raise HTTPException(403, "That login did not begin here. Try again.") from None
-    return visit.with_cookie(RedirectResponse(onward, 303), desk.logins.open(None, account))
+    return visit.logged_in(RedirectResponse(onward, 303), None, account)
 
 
 def draft(visit: Visit) -> Response:

@@ -13,8 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
+from mosaic_broker.host import processes
 from mosaic_broker.host.bus import LocalBus
-from mosaic_broker.web.logins import SESSION_SECONDS, Logins, Provider
+from mosaic_broker.web.logins import SESSION_SECONDS, Login, Logins, Provider
 from mosaic_broker.web.site import Site
 from mosaic_broker.web.templating import frame, render
 from mosaic_schema import errors
@@ -49,6 +50,16 @@ class Desk:
         prefix = "__Host-" if self.site.is_secure else ""
         return f"{prefix}mosaic-{name}-{self.site.port}"
 
+    def user_of(self, request: Request) -> int | None:
+        """Over HTTPS it is only ever the proxy's, and the cookie goes to no other server."""
+        if self.site.is_secure or not request.client:
+            return None
+        return processes.user_of_connection(request.client.port, request.scope["server"][1])
+
+    def login_of(self, request: Request) -> Login | None:
+        login = self.logins.find(request.cookies.get(self.cookie(), ""))
+        return login if login and login.user == self.user_of(request) else None
+
 
 @dataclass
 class Visit:
@@ -75,12 +86,8 @@ class Visit:
         """Those that count at this address."""
         return self.desk.site.keys(self.passkeys)
 
-    @property
-    def token(self) -> str:
-        return self.request.cookies.get(self.desk.cookie(), "")
-
     def is_logged_in(self) -> bool:
-        if not (login := self.desk.logins.find(self.token)):
+        if not (login := self.desk.login_of(self.request)):
             return False
         return login.passkey in (None, *(key.fingerprint for key in self.keys))
 
@@ -101,6 +108,12 @@ class Visit:
     def page(self, name: str, **context: Any) -> Response:
         around = frame(self.request, self.bus, self.team)
         return HTMLResponse(render(name, **around, **context))
+
+    def logged_in(
+        self, response: Response, passkey: str | None, account: tuple[str, str] | None = None
+    ) -> Response:
+        token = self.desk.logins.open(passkey, account, self.desk.user_of(self.request))
+        return self.with_cookie(response, token)
 
     def with_cookie(
         self, response: Response, value: str, name: str = "login", seconds: int = SESSION_SECONDS
