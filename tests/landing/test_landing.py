@@ -111,6 +111,20 @@ def test_a_standing_approval_skips_the_question_but_never_for_the_teams_rules(wo
     assert "denied" in landing.returned(rules)
 
 
+def test_no_standing_approval_lands_a_task_that_the_human_has_denied(world, landing):
+    world.set_variables({"suites": ["true"]})
+    ref = landing.approved("cart")
+    landing.answer(ref, "deny")
+    landing.returned(ref)
+    world.busctl("standing", "landings", "--uses", 2, "--for", "1h")
+    again = landing.push("cart", "touch till", start="HEAD")
+    landing.coder.request_review(ref, again)
+    world.desk.give_verdict(ref, "approve", again)
+    assert [each.kind for each in landing.question(ref, count=2).change.concerns] == ["denied"]
+    world.wait_for("task.closed", subject=landing.approved("other"))
+    assert landing.files("main") == ["README.md", "other"]
+
+
 @pytest.mark.boundary
 def test_suites_run_after_the_setup_with_no_secret_no_bus_and_no_way_to_main(
     world, remote, landing

@@ -47,7 +47,7 @@ _SCRIPT = re.compile(
     r"(?:^|[;&|]\s*)(?:(?:\w*sh|python[\d.]*|node|ruby|perl) +|(?=\S*/))([\w./-]+)"
 )
 
-DENIED = Concern("denied", "A person has closed its last pull request without merging it.")
+DENIED = Concern("denied", "A person has denied its last landing, or closed its pull request.")
 
 
 class Entry(NamedTuple):

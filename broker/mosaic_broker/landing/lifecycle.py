@@ -152,7 +152,7 @@ class Details(Struct, frozen=True, rename="camel", omit_defaults=True):
     #: The forge has made another tree of it than the one that was tested.
     differs: bool = False
     pull: Pull | None = None
-    #: A person has closed a pull request of the task's unmerged.
+    #: A person has denied a landing of the task, or closed its pull request unmerged.
     denied: bool = False
     undo: Undo | None = None
 

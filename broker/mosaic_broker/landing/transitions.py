@@ -189,7 +189,7 @@ def send_back(
         )
         author, body = review_of(tx, step).requested_by, "\n".join(filter(None, lines))
         delivery.notify(tx, bus, author, "REVIEW-RESULT", body, task_ref=step.ref)
-    take(tx, business, step, "return", note=str(failure))
+    take(tx, business, step, "return", note=str(failure), denied=denied or step.details.denied)
     return None
 
 
