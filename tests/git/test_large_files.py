@@ -179,6 +179,8 @@ def test_a_project_with_no_remote_exchanges_content_through_sync(world):
     team = Team(world, LANDING | {"suites": ["grep -x new new.bin || test ! -e new.bin"]})
     assert team.coder.must("cat logo.bin") == "the logo"
     team.land(team.approved("art", "printf new > new.bin"))
+    assert world.busctl("backup", world.root / "backup").returncode == 0
+    assert stored(world.root / "backup" / "saved-remotes" / "acme" / "shop.git") == ["new"]
     person_adds(world, "late.bin", "late", push=False)
     world.git("config", "user.name", "Operator")
     world.git("config", "user.email", "operator@example.invalid")

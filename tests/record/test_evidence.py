@@ -12,7 +12,8 @@ from mosaic_broker.host.bus import LocalBus
 from mosaic_broker.host.places import bus_file, reports_file
 from mosaic_broker.storage.store import Checkpoint, link
 from mosaic_broker.storage.verify import verify
-from mosaic_schema.errors import DaemonUnreachable
+from mosaic_schema.errors import ApprovalLapsed, DaemonUnreachable, DecisionRequired
+from tests.support.teams import LANDING, Team
 from tests.support.world import World
 
 
@@ -171,6 +172,52 @@ def test_a_backup_taken_under_load_restores(world, coder):
     assert bodies == ["Note 0", "Note 1", "Note 2"]
     fill(world, world.launch("coder"))
     assert world.busctl("verify", "--json").json["reports"]["rows"] == 6
+
+
+def test_a_restore_brings_back_no_approval_that_was_spent_or_withdrawn_since(world, coder):
+    def approved(run):
+        with pytest.raises(DecisionRequired) as held:
+            run.act("deploy", "prod")
+        return world.desk.resolve(held.value.details["decision"], "approve").id
+
+    once, grant = approved(coder), world.desk.grant_standing("coder", "spend", "*", 5, 3600).id
+    assert world.busctl("backup", world.root / "backup").returncode == 0
+    coder.act("deploy", "prod", once)
+    world.desk.withdraw_standing(grant)
+    world.stop_daemon()
+    world.restore(world.root / "backup")
+    world.start_daemon()
+
+    for action, id in (("deploy", once), ("spend", grant)):
+        with pytest.raises(ApprovalLapsed):
+            coder.act(action, "prod", id)
+    assert world.desk.list_standing().approvals == []
+    later = approved(coder)
+    world.restart()
+    assert coder.act("deploy", "prod", later).decision == later
+    assert world.busctl("verify").returncode == 0
+
+
+@pytest.mark.parametrize("fate", ["lost", "damaged", "made anew", "moved on"])
+def test_a_restore_has_the_landed_work_of_a_project_with_no_remote(world, fate):
+    world.commit_project()
+    team, remote = Team(world, LANDING), world.places.data / "remotes" / "acme" / "shop.git"
+    team.land(team.approved("cart"))
+    assert world.busctl("backup", world.root / "backup").returncode == 0
+    if fate == "moved on":
+        team.land(team.approved("till"))
+    world.stop_daemon()
+    if fate != "moved on":
+        shutil.rmtree(remote / "objects" if fate == "damaged" else remote)
+    if fate == "made anew":
+        world.git("clone", "--bare", ".", remote)
+    world.restore(world.root / "backup")
+    world.start_daemon()
+
+    assert world.busctl("sync").returncode == 0
+    landed = [name for name in ("cart", "till") if (world.project / name).exists()]
+    assert landed == (["cart", "till"] if fate == "moved on" else ["cart"])
+    assert len(list(remote.parent.glob("*.replaced-*"))) == (fate in ("damaged", "made anew"))
 
 
 @pytest.mark.parametrize("file", [bus_file, reports_file])

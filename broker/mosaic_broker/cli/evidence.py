@@ -115,7 +115,7 @@ def checkpoint() -> None:
 @verb("backup /mnt/backups/monday")
 @click.argument("directory", type=click.Path(path_type=Path))
 def backup(directory: Path) -> int:
-    """Copy both stores while serving, and verify the copy."""
+    """Copy both stores and the team's own repositories while serving, and verify the stores."""
     bus = connection()
     directory = directory.resolve()
     before = Checkpoint.all_in(bus.checkpoint().checkpoint)

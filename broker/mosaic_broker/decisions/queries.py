@@ -9,7 +9,7 @@ from mosaic_broker.decisions import endings, lifecycle
 from mosaic_broker.server import lookup
 from mosaic_broker.server.callers import Actor
 from mosaic_broker.server.queries import NO_OUTCOME, starting_with
-from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.ledger import RESTORED, Ledger
 from mosaic_broker.storage.pending import candidates
 from mosaic_schema.decisions import Decision, DecisionKind, Option
 from mosaic_schema.git import Changeset
@@ -32,6 +32,9 @@ _KIND = """ifnull(d.kind, CASE
         AND instr(d.question, 'May ' || d.raised_by_role || ' reach ') = 1 THEN 'host'
     WHEN d.action = 'spend' AND instr(d.question, 'Today''s cap for ') = 1 THEN 'cap'
     ELSE 'approval' END)"""
+# A restore ends every approval, since it may have been spent or withdrawn after the backup.
+_LAPSES_AT = f"""(SELECT min(c.lapses_at, ifnull(min(at), c.lapses_at))
+    FROM meta WHERE key = '{RESTORED}' AND seq > c.seq)"""
 _FROM = "FROM decisions d LEFT JOIN decision_events c ON c.decision = d.id AND c.op != 'seen'"
 #: The fields of a `Decision`, then those of `lifecycle.Facts`, then the closing row's `seq`.
 _SELECT = f"""
@@ -39,9 +42,9 @@ _SELECT = f"""
         target, route_to, question, options, recommendation, task_ref, requirement_ref,
         supersedes, expires_at, NULL,
         EXISTS (SELECT 1 FROM decision_events WHERE decision = d.id AND op = 'seen'),
-        c.at, c."by", c.choice, c.note, c.lapses_at, {_KIND}, change, NULL, NULL,
+        c.at, c."by", c.choice, c.note, {_LAPSES_AT}, {_KIND}, change, NULL, NULL,
 
-        action IS NULL, c.op, c.approves, expires_at, c.lapses_at,
+        action IS NULL, c.op, c.approves, expires_at, {_LAPSES_AT},
         EXISTS (SELECT 1 FROM standing_approvals WHERE decision = d.id AND op = 'withdrawn'),
         ifnull((SELECT uses FROM standing_approvals WHERE decision = d.id), 1)
             - (SELECT count(*) FROM approval_uses WHERE decision = d.id)

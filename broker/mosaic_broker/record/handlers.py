@@ -111,7 +111,7 @@ async def back_up(session: Session, request: Backup) -> AsyncGenerator[Reply, No
 
     async def copy() -> None:
         try:
-            await trio.to_thread.run_sync(stores.back_up, files, directory)
+            await trio.to_thread.run_sync(stores.back_up, files, directory, broker.config.data_root)
         except Exception as error:
             refusals.append(as_refusal(error))
         over.set()

@@ -6,6 +6,7 @@ while there is one, commits are taken in only when the operator vouches for them
 """
 
 import fcntl
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,10 +21,45 @@ from mosaic_broker.repositories.git import Git
 from mosaic_broker.repositories.remotes import HEADS, Listing
 
 _OPERATORS = "refs/mosaic/operator"
+#: Their folder in a backup. It has a name of its own, so that a restore copies over no repository.
+SAVED = "saved-remotes"
 
 
 def team_remote_path(data_root: Path, business: str, project: str) -> Path:
     return data_root / "remotes" / business / f"{project}.git"
+
+
+def back_up_all(data_root: Path, backup: Path) -> None:
+    for path in data_root.glob("remotes/*/*.git"):
+        copy = private_folder(backup / SAVED / path.parent.name) / path.name
+        _clone(path, copy, "--mirror")
+        if (path / "lfs" / "objects").exists():
+            shutil.copytree(path / "lfs" / "objects", copy / "lfs" / "objects")
+
+
+def restore_all(data_root: Path) -> None:
+    """Puts each saved repository in its place, unless the one there has its landed work."""
+    for saved in sorted(data_root.glob(f"{SAVED}/*/*.git")):
+        path = team_remote_path(data_root, saved.parent.name, saved.stem)
+        landed = Git.bare(saved).ask_blocking("rev-parse", "--verify", "HEAD") or "HEAD"
+        if Git.bare(path).ask_blocking("rev-list", "--objects", "--quiet", landed) is not None:
+            continue
+        # Nobody knows any more whether a run has shared the checkout.
+        (private_folder(path.with_suffix(".shared")) / "restored").touch()
+        if path.exists():
+            path.rename(tempfile.mkdtemp(prefix=f"{path.name}.replaced-", dir=path.parent))
+        saved.rename(path)
+    shutil.rmtree(data_root / SAVED, ignore_errors=True)
+
+
+def _clone(source: Path, target: Path, kind: str) -> Git:
+    # --no-local copies objects. Through a hard link, a run could change the source's.
+    Git.at().run_blocking("clone", "--no-local", kind, "--", source, target)
+    git = Git.bare(target)
+    git.run_blocking("config", "--remove-section", "remote.origin")
+    git.run_blocking("config", "receive.autogc", "false")
+    (target / "hooks").mkdir(exist_ok=True)
+    return git
 
 
 @dataclass(frozen=True)
@@ -36,12 +72,7 @@ class TeamRemote:
         if self.path.exists():
             return False
         with files.draft_folder(self.path) as scratch:
-            # --no-local copies objects. Through a hard link, a run could change the operator's.
-            Git.at().run_blocking("clone", "--no-local", "--bare", "--", self.checkout.top, scratch)
-            git = Git.bare(scratch)
-            git.run_blocking("config", "--remove-section", "remote.origin")
-            git.run_blocking("config", "receive.autogc", "false")
-            (scratch / "hooks").mkdir(exist_ok=True)
+            git = _clone(self.checkout.top, scratch, "--bare")
             # The operator may be on any branch just now.
             listing = Listing.parse(Git.at().run_blocking("ls-remote", scratch))
             if listing.refs:

@@ -18,6 +18,8 @@ from mosaic_broker.storage.store import Head, Store, epoch, link, timestamp
 RECALL = "SELECT value FROM meta WHERE key = ? ORDER BY seq DESC LIMIT 1"
 #: The key in `meta` that gives the format of its own row, and of each row after it.
 FORMAT = "schema_version"
+#: The key in `meta` of each start on a restored backup.
+RESTORED = "restored"
 _CLOCK = "clock_went_back"
 _JITTER_SECONDS = 1
 # Format 1 took its digest over the triggers' layout too.

@@ -1,7 +1,8 @@
 """Opens everything that the daemon stores, and backs it up.
 
 A lock on each folder is taken first, which keeps a second daemon out. A backup is made while the
-daemon serves, and before each upgrade. It is laid out as a data root is.
+daemon serves, and before each upgrade. It is laid out as a data root is, with a mark by which the
+first start on it knows that it is a restore.
 """
 
 import fcntl
@@ -16,16 +17,18 @@ from pathlib import Path
 import apsw
 
 from mosaic_broker.host.places import bus_file, private_folder, reports_file
+from mosaic_broker.repositories import team_remote
 from mosaic_broker.storage import database, migrations, pending, search
 from mosaic_broker.storage.derived import Derived
-from mosaic_broker.storage.ledger import Ledger
+from mosaic_broker.storage.ledger import RESTORED, Ledger
 from mosaic_broker.storage.reports import ReportStore
-from mosaic_schema.errors import DiskFull, InvalidParameter, Refusal, StoreRefused
+from mosaic_schema.errors import DiskFull, GitFailed, InvalidParameter, Refusal, StoreRefused
 
 #: The key in `meta` for the runtime root in use. It is "." when that is the data root, which
 #: keeps a backup valid wherever it is restored.
 RUNTIME_ROOT = "runtime_root"
 _REPORTS_FORMAT = "reports_format"
+_BACKUP_MARK = "is-backup"
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +97,11 @@ def open_stores(
             latest = str(migrations.REPORTS.latest)
             if (ledger.recall(_REPORTS_FORMAT) or "1") != latest:
                 ledger.append("meta", key=_REPORTS_FORMAT, value=latest)
+            if (mark := bus.with_name(_BACKUP_MARK)).exists():
+                log.info("this store is restored from a backup, so its approvals lapse now")
+                team_remote.restore_all(data_root)
+                ledger.append("meta", key=RESTORED, value=str(ledger.head.seq))
+                mark.unlink()
             index.open(ledger, examine=True)
             stack.callback(index.close)
             words.open(ledger, examine=False)  # It is large, and is examined in the background.
@@ -133,10 +141,11 @@ def backup_files(bus: Path, reports: Path, directory: Path) -> dict[Path, Path]:
     return {source: target for source, target in files.items() if source.exists()}
 
 
-def back_up(files: dict[Path, Path], directory: Path) -> None:
+def back_up(files: dict[Path, Path], directory: Path, remotes_of: Path | None = None) -> None:
     """Copies each file to its place in `directory`. Blocks, so it is for a thread.
 
-    Leaves a whole backup, or no file.
+    With a data root as `remotes_of`, the team's own repositories there are copied too. They come
+    last, and so have every landing that the record names. Leaves a whole backup, or no file.
     """
     made = []
     try:
@@ -147,11 +156,16 @@ def back_up(files: dict[Path, Path], directory: Path) -> None:
             made.append(target.parent)
             with closing(database.connect(source, writable=False)) as db:
                 db.execute("PRAGMA synchronous = FULL; VACUUM INTO ?", (str(target),))
-        for folder in (*made, directory, directory.parent):
-            descriptor = os.open(folder, os.O_RDONLY)
+            if target == bus_file(directory):
+                target.with_name(_BACKUP_MARK).touch()
+        if remotes_of:
+            made.append(directory / team_remote.SAVED)
+            team_remote.back_up_all(remotes_of, directory)
+        for path in (*directory.rglob("*"), directory, directory.parent):
+            descriptor = os.open(path, os.O_RDONLY)
             os.fsync(descriptor)
             os.close(descriptor)
-    except (OSError, ValueError, apsw.Error) as error:
+    except (OSError, ValueError, apsw.Error, GitFailed) as error:
         for folder in made:
             shutil.rmtree(folder, ignore_errors=True)
         if isinstance(error, apsw.FullError):
