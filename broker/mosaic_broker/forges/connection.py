@@ -19,7 +19,7 @@ import msgspec
 import trio
 
 from mosaic_broker.host.destinations import is_loopback
-from mosaic_broker.host.http_replies import Reply, ReplyTooLong, exchange, is_token
+from mosaic_broker.host.http_replies import Reply, ReplyTooLong, cause_of, exchange, is_token
 from mosaic_schema.errors import ForgeRefused, Refusal, RemoteUnavailable
 from mosaic_schema.inert import one_line
 
@@ -219,8 +219,7 @@ class Connection:
         except (httpx.TimeoutException, trio.TooSlowError):
             raise self.unavailable(f"was silent for {self._seconds:g} s (`git.timeout`)") from None
         except httpx.HTTPError as error:
-            cause = one_line(self.scrubbed(str(error)), 200) or "it hung up"
-            raise self.unavailable(f"cannot be reached ({cause})") from None
+            raise self.unavailable(f"cannot be reached ({cause_of(error)})") from None
 
     def _limited(self) -> RemoteUnavailable:
         until = time.strftime("%H:%M UTC", time.gmtime(self.memory.limited_until))

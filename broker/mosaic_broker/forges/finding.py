@@ -11,6 +11,7 @@ from mosaic_broker.config.model import Business, Config, Project
 from mosaic_broker.config.variables import Settings, seconds
 from mosaic_broker.forges.interface import Forge
 from mosaic_broker.repositories.checkouts import Checkout
+from mosaic_broker.repositories.git import is_true
 from mosaic_broker.repositories.remotes import is_local, on_the_web
 
 if TYPE_CHECKING:
@@ -75,13 +76,12 @@ async def connected(
     from mosaic_broker.forges.gitea import Gitea
     from mosaic_broker.forges.github import GitHub
 
-    http = {
-        key.rpartition(".")[2]: value for key, value in checkout.settings if key.startswith("http.")
-    }
+    on_the_site = (checkout.remote or "").startswith(f"{site.root}/")
+    http = await checkout.http_settings(str(checkout.remote) if on_the_site else site.root)
     network = Network(
         http.get("proxy") or None,
         os.environ.get("GIT_SSL_CAINFO") or http.get("sslcainfo"),
-        http.get("sslverify", "").lower() not in ("false", "no", "off", "0"),
+        is_true(http.get("sslverify", "true")),
     )
     timeout, hosted = seconds(settings.git_timeout), _GITHUB.fullmatch(site.root)
     async with aclosing(Connection(site.root, token, network, timeout)) as connection:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mosaic_broker.host import files
 from mosaic_broker.host.places import has_repository
-from mosaic_broker.repositories.git import Git, Settings
+from mosaic_broker.repositories.git import Git, Settings, listed_settings, query
 from mosaic_broker.repositories.remotes import is_local, without_password
 
 
@@ -27,10 +27,8 @@ class Checkout:
             return None
         # Read as a plain file where it is one: a run that shared the root may have left a redirect.
         source = ["--file", ".git/config"] if (top / ".git").is_dir() else ["--local"]
-        listed = Git.at(top).ask_blocking("config", *source, "--list", "-z") or ""
-        entries = (entry.partition("\n") for entry in listed.split("\0") if entry)
-        settings = tuple((key, value if given else "true") for key, given, value in entries)
-        return cls(top, root.relative_to(top), settings)
+        listed = Git.at(top).ask_blocking("config", *source, "--list", "-z")
+        return cls(top, root.relative_to(top), tuple(listed_settings(listed)))
 
     @property
     def remote_name(self) -> str:
@@ -74,6 +72,14 @@ class Checkout:
         """For a new repository that is to exchange objects with this one."""
         hashes = dict(self.settings).get("extensions.objectformat", "sha1")
         return ["--quiet", "--template=", f"--object-format={hashes}"]
+
+    async def http_settings(self, url: str) -> dict[str, str]:
+        """Those of `http.*` that git would use at the address."""
+        if not (own := [each for each in self.settings if each[0].startswith("http.")]):
+            return {}
+        asked = ("config", "--file", "-", "-z", "--get-urlmatch", "http", url)
+        listed = await query("/", *asked, input=os.fsencode(as_settings(own)))
+        return {key.removeprefix("http."): value for key, value in listed_settings(listed)}
 
     def settings_without_secrets(self) -> str:
         """As the text of a configuration file."""

@@ -53,6 +53,16 @@ def configured(settings: Settings) -> dict[str, str]:
     return env
 
 
+def listed_settings(listed: str | None) -> list[tuple[str, str]]:
+    """From the output of `git config -z`. A key with no value is true."""
+    entries = (entry.partition("\n") for entry in (listed or "").split("\0") if entry)
+    return [(key, value if has_value else "true") for key, has_value, value in entries]
+
+
+def is_true(setting: str) -> bool:
+    return setting.lower() not in ("", "false", "no", "off", "0")
+
+
 def environment(*settings: tuple[str, str]) -> dict[str, str]:
     return QUIET | {
         "PATH": os.environ.get("PATH", os.defpath),
@@ -163,5 +173,4 @@ async def settings(top: Path) -> list[tuple[str, str]]:
     """A clone's own. No link or include is followed, since it could lead out of the sandbox."""
     text = await trio.to_thread.run_sync(files.read_below, top, ".git/config")
     asked = ("config", "--file", "-", "--no-includes", "--list", "-z")
-    listed = await query("/", *asked, input=text or b"")
-    return [entry.partition("\n")[::2] for entry in (listed or "").split("\0") if entry]
+    return listed_settings(await query("/", *asked, input=text or b""))

@@ -22,6 +22,7 @@ from trio_websocket import ConnectionClosed, HandshakeError, WebSocketConnection
 from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Business, Config
 from mosaic_broker.host.backoff import Backoff
+from mosaic_broker.host.http_replies import cause_of
 from mosaic_broker.integrations.channels import Undelivered
 from mosaic_schema import __version__
 from mosaic_schema.errors import InvalidConfiguration
@@ -116,8 +117,10 @@ class Rest:
         try:
             async with httpx.AsyncClient(timeout=_SECONDS, verify=trust()) as client:
                 return await client.request(method, self.url + path, json=body, headers=headers)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise Failed(f"Discord cannot be reached ({type(error).__name__})") from None
+        except httpx.InvalidURL:
+            raise Failed("Discord cannot be reached, since its address is not valid") from None
+        except httpx.HTTPError as error:
+            raise Failed(f"Discord cannot be reached ({cause_of(error)})") from None
 
 
 _shared = cache(Rest)

@@ -20,6 +20,7 @@ import httpx
 import trio
 
 from mosaic_broker.host import destinations
+from mosaic_broker.host.http_replies import cause_of
 from mosaic_broker.launcher.proxy import logins
 from mosaic_broker.launcher.proxy.clients import Client, Headers, end_to_end
 from mosaic_broker.launcher.proxy.logins import MALFORMED, Content, Login, Token
@@ -295,4 +296,4 @@ class Lender:
             ) as client:
                 return client.post(url, json=body)
         except httpx.HTTPError as error:
-            raise Unreachable(f"The login server {to.host}", type(error).__name__) from None
+            raise Unreachable(f"The login server {to.host}", cause_of(error)) from None

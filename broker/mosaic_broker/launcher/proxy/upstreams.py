@@ -12,6 +12,7 @@ import httpx
 import trio
 
 from mosaic_broker.host.destinations import Destination
+from mosaic_broker.host.http_replies import cause_of
 from mosaic_broker.launcher.proxy.clients import CHUNK_BYTES, Client, Headers
 from mosaic_broker.launcher.proxy.policies import Unreachable
 
@@ -81,7 +82,7 @@ class Upstreams:
             try:
                 reply = await self._transports[proxy].handle_async_request(onward)
             except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-                why = str(error) or "it gave no answer"
+                why = cause_of(error)
             else:
                 async with aclosing(reply):
                     yield reply

@@ -17,7 +17,7 @@ import trio
 
 from mosaic_broker.host.backoff import Backoff
 from mosaic_broker.host.destinations import is_loopback
-from mosaic_broker.host.http_replies import Reply, ReplyTooLong, exchange, is_token
+from mosaic_broker.host.http_replies import Reply, ReplyTooLong, cause_of, exchange, is_token
 from mosaic_broker.tasks.vikunja import api
 from mosaic_broker.tasks.vikunja.api import Endpoint, Info, Page, Problem
 from mosaic_schema.errors import NotFound, Refusal, TrackerRefused, TrackerUnavailable
@@ -98,7 +98,7 @@ class Transport:
                 ) from None
             except _UNSENT as error:
                 again = backoff.failures < _RECONNECTS
-                cause = f"cannot be reached ({str(error) or 'no reply'})"
+                cause = f"cannot be reached ({cause_of(error)})"
             except httpx.HTTPError as error:
                 cause = f"broke off its answer ({type(error).__name__})"
             else:
