@@ -320,7 +320,11 @@ class Operator(Interface):
         Nothing, evidence.Checkpointed, "operator", "read", "The present end of both chains."
     )
     backup = Method(
-        evidence.Backup, evidence.Copied, "operator", "stream", "Copies both stores into a folder."
+        evidence.Backup,
+        evidence.Copied,
+        "operator",
+        "stream",
+        "Copies the stores and the team's repositories into a folder.",
     )
     adopt_reports = Method(
         Nothing,

@@ -4,6 +4,7 @@ A run can put a link or a pipe where the bus expects a file or a folder. The fun
 in their names follow no link beneath their `top`. A file is replaced whole or not at all.
 """
 
+import json
 import os
 import shutil
 import stat
@@ -12,9 +13,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path, PurePath
+from typing import TypeVar
+
+import msgspec
 
 from mosaic_broker.host.places import private_folder
 
+T = TypeVar("T")
+
+#: How a program says that the disk is full.
+FULL_DISK = "No space left|quota exceeded"
 _LONGEST_BYTES = 4 * 1024 * 1024
 
 
@@ -32,6 +40,27 @@ def replace(path: Path, content: bytes, *, mode: int = 0o600, sync: bool = False
     except OSError:
         os.unlink(draft)
         raise
+
+
+def sync(path: Path) -> None:
+    """A file's content, or a folder's entries."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def as_json(value: object) -> bytes:
+    """Unlike msgspec's own JSON, this can hold a path or a variable that is not UTF-8."""
+    return json.dumps(msgspec.to_builtins(value)).encode()
+
+
+def read_json(path: Path, kind: type[T]) -> T | None:
+    """What `as_json` wrote. None if the file is missing or damaged."""
+    with suppress(OSError, ValueError, msgspec.ValidationError):
+        return msgspec.convert(json.loads(path.read_bytes()), kind)
+    return None
 
 
 @contextmanager

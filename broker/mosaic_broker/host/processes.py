@@ -11,7 +11,7 @@ import site
 import sys
 import sysconfig
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -170,6 +170,22 @@ class Process:
         self.descriptor = -1
 
 
+class TcpSocket(NamedTuple):
+    port: int
+    #: Of its other end. It is 0 for a socket that listens.
+    peer_port: int
+    user: int
+
+
+def tcp_sockets() -> Iterator[TcpSocket]:
+    """Those that some process holds, in this network namespace."""
+    for table in Path("/proc/net").glob("tcp*"):
+        for line in table.read_text().splitlines()[1:]:
+            _, own, peer, _, _, _, _, user, _, inode, *_ = line.split()
+            if inode != "0":
+                yield TcpSocket(int(own[-4:], 16), int(peer[-4:], 16), int(user))
+
+
 def user_name() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
@@ -190,14 +206,3 @@ def mosaic_program() -> Path:
 
 DAEMON = module_command("mosaic_broker.daemon.entry")
 BUSCTL = module_command("mosaic_broker.cli.entry")
-
-
-def user_of_connection(port: int, server_port: int) -> int | None:
-    """Who holds the client's end of a TCP connection on this machine. None if that is unclear."""
-    users, ends = set(), (f":{port:04X}", f":{server_port:04X}")
-    for table in Path("/proc/net").glob("tcp*"):
-        for line in table.read_text().splitlines()[1:]:
-            _, local, remote, _, _, _, _, user, _, inode, *_ = line.split()
-            if (local[-5:], remote[-5:]) == ends and inode != "0":  # A closed one has no inode.
-                users.add(int(user))
-    return users.pop() if len(users) == 1 else None

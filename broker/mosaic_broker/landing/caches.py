@@ -8,13 +8,11 @@ When a candidate had to download something, the default branch may need that too
 the branch has moved, its commands are run again to bring the cache up to date.
 """
 
-import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import trio
 from msgspec import Struct
 from msgspec.structs import replace
@@ -91,12 +89,10 @@ class Cache:
             self._save(replace(state, wanted=commands))
 
     def _state(self) -> _State:
-        with suppress(OSError, ValueError):
-            return msgspec.convert(json.loads(self._file.read_bytes()), _State)
-        return _State()
+        return files.read_json(self._file, _State) or _State()
 
     def _save(self, state: _State) -> None:
-        files.replace(self._file, json.dumps(msgspec.to_builtins(state)).encode())
+        files.replace(self._file, files.as_json(state))
 
 
 async def remove(folder: Path) -> None:

@@ -9,7 +9,15 @@ import trio
 from mosaic_broker.forges.text import without_commands
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.host import children
-from mosaic_broker.repositories.git import INERT, QUIET, Git, configured, last_words
+from mosaic_broker.repositories.git import (
+    INERT,
+    QUIET,
+    Git,
+    configured,
+    is_true,
+    last_words,
+    listed_settings,
+)
 from mosaic_schema.errors import SigningFailed
 from mosaic_schema.inert import one_line
 
@@ -46,21 +54,18 @@ class Committer:
         own = Git.bare(
             origin.checkout.git_dir, env | {"GIT_COMMON_DIR": str(origin.checkout.common_dir)}
         )
-        listed = await own.ask("config", "-z", "--get-regexp", _SETTINGS) or ""
+        listed = await own.ask("config", "-z", "--get-regexp", _SETTINGS)
         settings = {
             "user.name": origin.business.human,
             "user.email": shell.get("EMAIL") or f"operator@{origin.business.id}.invalid",
         }
-        for entry in filter(None, listed.split("\0")):
-            key, has_value, value = entry.partition("\n")
-            settings[key] = value if has_value else "true"
+        settings.update(listed_settings(listed))
         env |= configured([*settings.items(), *INERT, ("core.fsync", "committed")])
         return cls(Git.bare(origin.mirror.path, env), settings)
 
     @property
     def signs(self) -> bool:
-        setting = self.settings.get("commit.gpgsign", "")
-        return setting.lower() not in ("", "false", "no", "off", "0")
+        return is_true(self.settings.get("commit.gpgsign", ""))
 
     async def commit(self, tree: str, parents: list[str], text: str) -> str:
         """Raises SigningFailed, so that nothing lands unsigned."""

@@ -17,6 +17,7 @@ from mosaic_broker.config.variables import seconds
 from mosaic_broker.git import changesets
 from mosaic_broker.git.origins import Origin
 from mosaic_broker.host import children
+from mosaic_broker.host.files import FULL_DISK, as_json
 from mosaic_broker.host.places import private_folder
 from mosaic_broker.host.waiting import locked
 from mosaic_broker.landing.caches import Cache, remove
@@ -177,7 +178,7 @@ class MergeCheck:
         if files:
             names = files.decode(errors="replace").replace("\0", "\n")[:_OUTPUT_CHARACTERS]
             raise Failed(f"{conflict}, in these files.", names)
-        if re.search("No space left|quota exceeded|Input/output error|Read-only file", merged.err):
+        if re.search(f"{FULL_DISK}|Input/output error|Read-only file", merged.err):
             raise GitFailed(f"git merge failed: {last_words(merged.err)}")
         raise Failed("It cannot be merged.", merged.err)
 
@@ -275,7 +276,7 @@ class MergeCheck:
         ran = await children.run(
             scripts.RUNNER,
             self._env,
-            input=job.encoded(),
+            input=as_json(job),
             deadline=trio.current_time() + limit + _GRACE_SECONDS,
             umask=self._shell.umask,
             watch=watch,

@@ -7,11 +7,10 @@ carries all of a task's rounds. People may act on it at any time, so each look s
 """
 
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
 
 import trio
 from msgspec.structs import replace
@@ -25,6 +24,7 @@ from mosaic_broker.git.pushes import Update
 from mosaic_broker.landing import lifecycle, pull_transitions, removals, transitions
 from mosaic_broker.landing.lifecycle import ClosePull, Failure, Pull, Step
 from mosaic_broker.landing.pull_transitions import Wait
+from mosaic_broker.landing.snapshots import Snapshot
 from mosaic_broker.repositories.remotes import HEADS, Listing
 from mosaic_broker.requirements import reading as requirements
 from mosaic_broker.server.broker import Broker
@@ -47,14 +47,9 @@ _SETTLING_SECONDS = 3
 
 
 @dataclass
-class Proposal:
-    """One look at a landing's pull request. `remote` was listed after `step` was read."""
+class Proposal(Snapshot):
+    """One look at a landing's pull request."""
 
-    broker: Broker
-    origin: Origin
-    step: Step
-    remote: Listing
-    branch: str
     forge: Forge
     rules: Rules
     #: What this look has read.
@@ -105,12 +100,6 @@ class Proposal:
             return False
         return change.commit == self._tip == self._pull.head
 
-    async def _report(self, rule: Callable[..., object], *arguments: Any, **fields: Any) -> bool:
-        work = transitions.report(rule, self.origin.business, self.step, *arguments, **fields)
-        taken = await self.broker.bus.submit(work)
-        self.step = taken or self.step
-        return bool(taken and taken.is_the_drivers)
-
     async def see_merge(self) -> bool:
         """Reads the pull request. Returns whether that has changed the landing."""
         pull = self.step.pull
@@ -119,7 +108,7 @@ class Proposal:
             return False
         self._found = found = await self.forge.pull_request(number)
         if not pull.number:
-            await self._report(pull_transitions.found, number, found.url)
+            await self.report(pull_transitions.found, number, found.url)
         elif found.state == "merged" and found.base == self.branch:
             await self._arrive(found)
         else:
@@ -138,11 +127,11 @@ class Proposal:
             if each.id not in pull.heard
         ]
         if found.state != "open":
-            await self._report(pull_transitions.closed, new)
+            await self.report(pull_transitions.closed, new)
         elif self._tip and self._tip not in (pull.head, pull.pushing, pull.theirs):
             await self._see_push(self._tip)
         elif new:
-            await self._report(pull_transitions.remarked, new)
+            await self.report(pull_transitions.remarked, new)
         else:
             return False
         return True
@@ -157,7 +146,7 @@ class Proposal:
         how = transitions.words_of_arrival(self.step, self.branch, commit)
         if found.merged_by and not self.step.may_have_arrived:
             how += f" {one_line(found.merged_by, 80)} merged it on the forge."
-        await self._report(pull_transitions.merged, commit, how, as_tested=as_tested)
+        await self.report(pull_transitions.merged, commit, how, as_tested=as_tested)
         if not stands:  # A person has forced the branch since.
             await removals.look(self.broker, self.origin, [self.step])
 
@@ -175,24 +164,24 @@ class Proposal:
         ours = pull.head or pull.pushing or self._base
         changes = {await changesets.fingerprint(mirror.git, self._base, end) for end in (ours, tip)}
         if len(changes) == 1 and not pull.theirs:
-            await self._report(pull_transitions.updated, tip)
+            await self.report(pull_transitions.updated, tip)
             return
         asked = ("log", "-20", "--no-merges", "--format=%an <%ae>", tip, "--not", ours, self._base)
         authors = [
             one_line(each, 200) for each in (await mirror.git.ask(*asked) or "").splitlines()
         ]
         is_in = await mirror.contains(self.step.candidate, tip)
-        await self._report(pull_transitions.pushed_to, tip, authors, is_in=is_in)
+        await self.report(pull_transitions.pushed_to, tip, authors, is_in=is_in)
 
     async def open(self, change: Changeset) -> None:
         """Or brings the open one up to this commit."""
         tip = self._tip
-        if not await self._report(pull_transitions.begin, change, tip):
+        if not await self.report(pull_transitions.begin, change, tip):
             return
         pull, ref = self._pull, HEADS + self._pull.branch
         if tip != change.commit:
             if refused := await self.origin.push(None, [Update(ref, tip, change.commit)]):
-                await self._report(transitions.refused, refused[ref])
+                await self.report(transitions.refused, refused[ref])
                 return
         title, body = _description(self.broker.read(), self.step, change)
         body = self._without_secrets(body)
@@ -201,14 +190,14 @@ class Proposal:
         else:
             number = await self.forge.open_pull_request(pull.branch, self.branch, title, body)
         url = pull.url or (await self.forge.pull_request(number)).url
-        await self._report(pull_transitions.opened, number, url)
+        await self.report(pull_transitions.opened, number, url)
 
     async def merge_or_wait(self) -> None:
         """For the driver, once the landing is approved."""
         if (checks := await self._checks()) is None:
             return
         if wait := await self._wait(checks):
-            await self._report(pull_transitions.waits, wait)
+            await self.report(pull_transitions.waits, wait)
             return
         method = self.rules.method_for(self.origin.project.settings.landing_method)
         assert method
@@ -217,11 +206,11 @@ class Proposal:
         # Only a fast-forward names the base that it expects, so this is asked as late as can be.
         if (await self.origin.refresh(None)).refs.get(HEADS + self.branch) != self._base:
             return
-        if await self._report(transitions.begin_push):
+        if await self.report(transitions.begin_push):
             try:
                 await self.forge.merge(number, head, method, message)
             except MergeRefused as refusal:
-                await self._report(transitions.refused, str(refusal))
+                await self.report(transitions.refused, str(refusal))
 
     async def look(self) -> None:
         """For a landing that waits. It goes back to the driver when there is something to do."""
@@ -236,11 +225,11 @@ class Proposal:
             is_stale = self._base != step.details.head and not (wait and wait.awaited == "person")
             is_due = is_stale or not wait
             if wait and not is_due:
-                await self._report(pull_transitions.waits, wait)
+                await self.report(pull_transitions.waits, wait)
         else:
             is_due = step.stage == "blocked"
         if is_due:
-            await self._report(lifecycle.resume)
+            await self.report(lifecycle.resume)
 
     async def _checks(self) -> list[Check] | None:
         """The required ones, or else all. None after a failure, which is now dealt with."""
@@ -257,9 +246,9 @@ class Proposal:
         if own := [each for each in failed if _job(each) not in on_the_branch]:
             failure = await self._failure(own, head)
             failure = replace(failure, why=f"On its pull request, {failure.why} {self._pull.url}")
-            await self._report(transitions.send_back, failure)
+            await self.report(transitions.send_back, failure)
         elif self.step.stage not in ("blocked", "asked", "refused"):
-            await self._report(transitions.blocked, await self._failure(failed, head), head=base)
+            await self.report(transitions.blocked, await self._failure(failed, head), head=base)
         return None
 
     async def _failure(self, failed: list[Check], head: str) -> Failure:

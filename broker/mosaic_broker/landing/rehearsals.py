@@ -1,11 +1,8 @@
 """What is kept of a project's last rehearsal, for `doctor`, for `setup` and for landings."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from mosaic_broker.config.model import Seat
@@ -47,17 +44,17 @@ def decisive_settings(seat: Seat) -> dict[str, Any]:
 
 
 def last(data_root: Path, business: str, project: str) -> Rehearsal | None:
-    return _read(_folder(data_root, business) / f"{project}.json")
+    return files.read_json(_folder(data_root, business) / f"{project}.json", Rehearsal)
 
 
 def once_allowed(data_root: Path, business: str) -> list[str]:
-    found = map(_read, sorted(_folder(data_root, business).glob("*.json")))
+    saved = sorted(_folder(data_root, business).glob("*.json"))
+    found = (files.read_json(file, Rehearsal) for file in saved)
     return [host for each in found if each for host in each.once_allowed]
 
 
 def save(data_root: Path, business: str, project: str, rehearsal: Rehearsal) -> None:
-    text = json.dumps(msgspec.to_builtins(rehearsal))
-    files.replace(_folder(data_root, business) / f"{project}.json", text.encode())
+    files.replace(_folder(data_root, business) / f"{project}.json", files.as_json(rehearsal))
 
 
 def forget(data_root: Path, business: str) -> None:
@@ -68,9 +65,3 @@ def forget(data_root: Path, business: str) -> None:
 
 def _folder(data_root: Path, business: str) -> Path:
     return data_root / "rehearsals" / business
-
-
-def _read(file: Path) -> Rehearsal | None:
-    with suppress(OSError, ValueError):
-        return msgspec.convert(json.loads(file.read_bytes()), Rehearsal)
-    return None

@@ -16,6 +16,7 @@ from mosaic_broker.config import credentials
 from mosaic_broker.config.variables import seconds, settings_of
 from mosaic_broker.host import children
 from mosaic_broker.host.bus import LocalBus
+from mosaic_broker.host.files import as_json
 from mosaic_broker.host.places import Places, private_folder, role_home
 from mosaic_broker.launcher import environment, scripts
 from mosaic_broker.launcher.commands import Command
@@ -151,7 +152,7 @@ class Preparation:
         )
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         async with children.started(scripts.RUNNER, **pipes) as runner:
-            out, _ = await trio.to_thread.run_sync(runner.communicate, job.encoded())
+            out, _ = await trio.to_thread.run_sync(runner.communicate, as_json(job))
         last = scripts.endings(out, runner.returncode)[-1]
         if last.status != 0:
             how = "outlasted `suites.deadline`" if last.status is None else "failed"

@@ -1,11 +1,9 @@
 """How the operator launches, kept so that a run which the daemon starts is the same."""
 
-import json
 import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -16,8 +14,6 @@ from mosaic_broker.launcher import environment, package_managers
 from mosaic_broker.launcher.preparation import Options
 from mosaic_schema.runs import LaunchPlan
 
-T = TypeVar("T")
-
 
 class Shell(Struct):
     """What a run takes from the operator's shell, less whatever could be a secret."""
@@ -27,7 +23,7 @@ class Shell(Struct):
 
     @classmethod
     def recall(cls, data_root: Path) -> "Shell":
-        return _read(_shell_file(data_root), cls) or cls()
+        return files.read_json(_shell_file(data_root), cls) or cls()
 
     @classmethod
     def remember(cls, data_root: Path, private: Collection[str]) -> None:
@@ -69,7 +65,7 @@ def remember_options(data_root: Path, options: Options) -> None:
 
 def as_last_time(data_root: Path, options: Options) -> Options:
     """The role's last detached launch, with whatever `options` set on top."""
-    last = _read(_options_file(data_root, options), Options) or options
+    last = files.read_json(_options_file(data_root, options), Options) or options
     given = {name: value for name, value in msgspec.structs.asdict(options).items() if value}
     return msgspec.structs.replace(last, **given)
 
@@ -82,14 +78,8 @@ def _options_file(data_root: Path, options: Options) -> Path:
     return data_root / "launches" / str(options.business) / f"{options.role}.json"
 
 
-def _read(file: Path, kind: type[T]) -> T | None:
-    with suppress(OSError, ValueError, msgspec.ValidationError):
-        return msgspec.convert(json.loads(file.read_bytes()), kind)
-    return None
-
-
 def _write(file: Path, value: Struct) -> None:
     """Synced, because it is needed most after a power cut."""
-    text = json.dumps(msgspec.to_builtins(value))
-    if not file.exists() or file.read_text() != text:
-        files.replace(file, text.encode(), sync=True)
+    content = files.as_json(value)
+    if not file.exists() or file.read_bytes() != content:
+        files.replace(file, content, sync=True)

@@ -67,9 +67,6 @@ class Job(Struct, kw_only=True):
     runtime: str
     remote: str | None
 
-    def encoded(self) -> bytes:
-        return json.dumps(msgspec.to_builtins(self)).encode()
-
 
 class Began(Struct, tag=True):
     script: str
@@ -224,7 +221,7 @@ def _hidden_in(output: str, sandbox: Sandbox, job: Job) -> list[str]:
 
 
 def _report(report: Began | Ended | NotStarted) -> None:
-    print(json.dumps(msgspec.to_builtins(report)), flush=True)
+    print(files.as_json(report).decode(), flush=True)
 
 
 def _enter_scope(job: Job) -> Limits | None:
@@ -234,7 +231,7 @@ def _enter_scope(job: Job) -> Limits | None:
         return Limits.set(settings.memory_megabytes, settings.processes)
     if scopes.has_manager():
         with tempfile.TemporaryFile() as given:
-            given.write(job.encoded())
+            given.write(files.as_json(job))
             given.seek(0)
             os.dup2(given.fileno(), 0)
         argv = [*scopes.for_run("scripts"), *RUNNER, _IN_SCOPE]

@@ -19,7 +19,7 @@ import trio
 from mosaic_broker.config import credentials
 from mosaic_broker.config.model import Config
 from mosaic_broker.config.variables import T3
-from mosaic_broker.host import processes
+from mosaic_broker.host import files, processes
 from mosaic_broker.host.places import Places
 from mosaic_broker.host.processes import Process
 from mosaic_broker.host.spools import Spool, spools
@@ -51,7 +51,7 @@ _RETRY_SECONDS = 5
 _KILL_AFTER_SECONDS = 10
 
 _LINES, _WIDTH = 12, 200
-_FULL_DISK = re.compile(r"DiskFull|No space left|quota exceeded")
+_FULL_DISK = re.compile(f"DiskFull|{files.FULL_DISK}")
 _LEAST_FREE_BYTES = 2**20
 #: How `busctl` opens a refusal.
 _PREFIX = re.compile(r"^busctl: (\w+: )?", re.MULTILINE)

@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from mosaic_broker.config.model import Business, Project
-from mosaic_broker.host import destinations
+from mosaic_broker.host import destinations, processes
 from mosaic_broker.host.destinations import Destination
 from mosaic_broker.landing.rehearsals import Problem
 from mosaic_broker.launcher.scripts import Ended
@@ -26,8 +26,6 @@ _NO_PROGRAM = re.compile(
 )
 _NO_CONNECTION = re.compile(r"(?i)refused|(could ?n.t|failed to|unable to|cannot) connect")
 _ON_LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1)\W{0,4}(?:port\W)?(\d{2,5})\b")
-#: A socket's state in /proc/net/tcp.
-_LISTENING = "0A"
 _SHOWN = 5
 
 
@@ -37,7 +35,8 @@ def hosts_wanted(ended: Ended, allowed: list[str]) -> list[RefuseHost]:
     entries = list(map(destinations.entry, allowed))
     if ended.traffic.used is not None and _NO_CONNECTION.search(ended.output):
         named = set(map(int, _ON_LOOPBACK.findall(ended.output)))
-        for port in sorted(named & _ports_in_use()):
+        served = {each.port for each in processes.tcp_sockets() if not each.peer_port}
+        for port in sorted(named & served):
             server = Destination("127.0.0.1", port)
             if not destinations.allows(entries, server):
                 wanted.append(RefuseHost(str(server)))
@@ -141,15 +140,3 @@ def _of_programs(ended: Ended, project: Project) -> Iterator[Problem]:
             f"`{ended.script}` needs the program {', '.join(missing)}, which is not on your PATH.",
             f"{fix} {other_commands(project)}".strip(),
         )
-
-
-def _ports_in_use() -> set[int]:
-    """Those on which a server of this machine listens."""
-    ports = set()
-    for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
-        if table.exists():
-            for line in table.read_text().splitlines():
-                _, address, _, state, *_ = line.split()
-                if state == _LISTENING:
-                    ports.add(int(address.rpartition(":")[2], 16))
-    return ports

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import apsw
 
+from mosaic_broker.host.files import sync
 from mosaic_broker.host.places import bus_file, private_folder, reports_file
 from mosaic_broker.repositories import team_remote
 from mosaic_broker.storage import database, migrations, pending, search
@@ -162,9 +163,7 @@ def back_up(files: dict[Path, Path], directory: Path, remotes_of: Path | None = 
             made.append(directory / team_remote.SAVED)
             team_remote.back_up_all(remotes_of, directory)
         for path in (*directory.rglob("*"), directory, directory.parent):
-            descriptor = os.open(path, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
+            sync(path)
     except (OSError, ValueError, apsw.Error, GitFailed) as error:
         for folder in made:
             shutil.rmtree(folder, ignore_errors=True)

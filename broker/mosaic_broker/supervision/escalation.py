@@ -131,7 +131,7 @@ def _is_known(tx: Ledger, stall: Stall) -> bool:
     if stall.moves and not stall.hangs and all(move.kind == "decision" for move in stall.moves):
         return True
     if not stall.run and (last := run_queries.latest_run(tx, stall.business, stall.role)):
-        return bool(run_queries.latest_event(tx, last, "session.ended")[1].get("gaveUp"))
+        return bool(run_queries.latest_body(tx, last, "session.ended").get("gaveUp"))
     measures = queries.measures(tx, f"{stall.business}/{stall.role}")
     asked = (body["decision"] for kind, _, body in measures if kind == "stall.escalated")
     return any(decision_queries.get(tx, id).state == "open" for id in asked)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from mosaic_broker.config.model import Business
-from mosaic_broker.decisions import queries as decision_queries
 from mosaic_broker.landing import lifecycle as landing
 from mosaic_broker.landing.lifecycle import Step
 from mosaic_broker.landing.transitions import TRIES_BEFORE_TELLING
@@ -23,7 +22,7 @@ from mosaic_schema.briefs import Item, Landed, Progress
 from mosaic_schema.decisions import Decision
 from mosaic_schema.egress import Spent
 from mosaic_schema.inert import one_line, short
-from mosaic_schema.wire import BUS, HUMAN
+from mosaic_schema.wire import HUMAN
 
 _TITLE, _REASON = 60, 400
 
@@ -136,11 +135,7 @@ def _add_tasks(tx: Ledger, business: Business, since: str, parts: _Parts) -> Non
     undone = {
         ref: at for at, ref, _ in queries.events_since(tx, business.id, "landing.undone", since)
     }
-    asked = {
-        choices.task_of(business, decision): decision
-        for decision in decision_queries.unclosed_for(tx, None, 0)
-        if decision.business == business.id
-    }
+    asked = {role: choices.held_up(tx, business, role) for role in business.roles}
     for project in business.projects.values():
         for card in task_queries.board(tx, business.id, project.task_prefix):
             part = parts.under(card.requirement_ref)
@@ -153,7 +148,7 @@ def _add_tasks(tx: Ledger, business: Business, since: str, parts: _Parts) -> Non
                 part.done += 1
             at = max(queries.last_change(tx, business.id, card.ref)[1], undone.get(card.ref, ""))
             if card.state != "done":
-                items, words = part.waiting, _why(tx, business, card, asked.get(card.ref))
+                items, words = part.waiting, _why(tx, business, card, asked)
                 words = f"was undone, and {words}" if is_undone else words
             elif at < since or (state == "done" and step and step.has_landed and step.branch):
                 continue
@@ -170,8 +165,10 @@ def _add_tasks(tx: Ledger, business: Business, since: str, parts: _Parts) -> Non
             items.append(Item(business.id, "task", card.ref, at, text))
 
 
-def _why(tx: Ledger, business: Business, card: Card, asked: Decision | None) -> str:
-    """What an open task is waiting for. `asked` is an open decision about it."""
+def _why(
+    tx: Ledger, business: Business, card: Card, asked: dict[str, dict[str | None, Decision]]
+) -> str:
+    """What an open task is waiting for. `asked` has what `held_up` gives for each role."""
     step = queue.landing_of(tx, business.id, card, queue.entry(tx, business.id, card.ref))
     if step and (stuck := why_stuck(step)):
         return stuck
@@ -184,22 +181,19 @@ def _why(tx: Ledger, business: Business, card: Card, asked: Decision | None) -> 
         return f"waits for you to approve its {need}"
     if conflicts.open_conflict(tx, business.id, card.ref):
         return "waits, because the tracker and the bus disagree about it"
-    if asked and asked.raised_by_role != BUS:
-        return _for_answer(tx, business, asked)
-    if found := stalls.next_on_task(tx, business, card):
-        roles, verb = found
-        if len(roles) == 1 and roles != [HUMAN]:
-            if asked := choices.held_up(tx, business, roles[0]).get(card.ref):
-                return _for_answer(tx, business, asked)
+    roles, verb = stalls.next_on_task(tx, business, card) or ([], None)
+    for role, decisions in asked.items():
+        # One that does not name the task holds it up only if its raiser alone can move the task.
+        decision = decisions.get(card.ref)
+        if decision and (roles == [role] or choices.task_of(business, decision)):
+            whom = _whom(tx, business, [decision.route_to])
+            return f"waits for {whom} to answer {short(decision.id)}"
+    if roles:
         return f"waits for {_whom(tx, business, roles)} to {verb} it"
     first = step.details.after if step and not step.is_over else []
     if others := first or dependencies.waiting_for(tx, business.id, card.ref):
         return "waits for task " + ", ".join(ref.rpartition("/")[2] for ref in others)
     return "is with the bus, to be tested or landed" if step else "is yours to do"
-
-
-def _for_answer(tx: Ledger, business: Business, asked: Decision) -> str:
-    return f"waits for {_whom(tx, business, [asked.route_to])} to answer {short(asked.id)}"
 
 
 def _whom(tx: Ledger, business: Business, roles: list[str]) -> str:

@@ -51,10 +51,12 @@ class Desk:
         return f"{prefix}mosaic-{name}-{self.site.port}"
 
     def user_of(self, request: Request) -> int | None:
-        """Over HTTPS it is only ever the proxy's, and the cookie goes to no other server."""
+        """Who holds the connection's other end. Over HTTPS that is only ever the proxy."""
         if self.site.is_secure or not request.client:
             return None
-        return processes.user_of_connection(request.client.port, request.scope["server"][1])
+        ends = request.client.port, request.scope["server"][1]
+        users = {each.user for each in processes.tcp_sockets() if each[:2] == ends}
+        return users.pop() if len(users) == 1 else None
 
     def login_of(self, request: Request) -> Login | None:
         login = self.logins.find(request.cookies.get(self.cookie(), ""))

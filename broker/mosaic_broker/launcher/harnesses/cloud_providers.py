@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mosaic_broker.repositories.remotes import without_password
+
 Environment = Mapping[str, str]
 
 _MODELS = (
@@ -172,7 +174,7 @@ def advice(business: dict[str, Any], environ: Environment) -> str | None:
         if not set(entries) <= set(values.get(key, ())):
             wanted[key] = list(dict.fromkeys([*values.get(key, ()), *entries]))
     if access.base_url and "model.baseUrl" not in values:
-        wanted["model.baseUrl"] = _without_password(access.base_url)
+        wanted["model.baseUrl"] = without_password(access.base_url)
     lacking = {
         service: reference
         for service, reference in access.credentials.items()
@@ -187,12 +189,6 @@ def advice(business: dict[str, Any], environ: Environment) -> str | None:
         return None
     opening = f"This shell uses {cloud.name} ({cloud.switch}), and a run does not yet."
     return " ".join([opening, *steps, "Then run `busctl reload`."])
-
-
-def _without_password(url: str) -> str:
-    scheme, separator, rest = url.partition("://")
-    host, slash, path = rest.partition("/")
-    return scheme + separator + host.rpartition("@")[2] + slash + path
 
 
 def _by_address(

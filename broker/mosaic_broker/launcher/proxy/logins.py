@@ -14,7 +14,6 @@ Each file is in the harness's own format, which its `Subscription` knows.
 import fcntl
 import hashlib
 import json
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -173,8 +172,4 @@ def save(file: Path, content: Content) -> None:
 def _write(file: Path, data: bytes) -> None:
     files.replace(file, data, sync=True)
     for folder in file.parents[:2]:  # Its own folder may be new.
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        files.sync(folder)
