@@ -188,7 +188,7 @@ def test_a_providers_login_lasts_only_while_its_subject_is_listed(stopped):
             system |= {"web.oidc.issuer": "https://id.test", "web.oidc.subjects": subjects}
         return Logins(Site.of(stopped.places, None))
 
-    token = logins("owner").open(None, ("https://id.test", "owner"))
+    token = logins("owner").open(None, ("https://id.test", "owner"), None)
     assert logins("other", "owner").find(token)
     assert not logins("other").find(token)
     assert not logins("owner").find(token)

@@ -99,6 +99,14 @@ def test_a_whole_evening_and_morning_need_no_terminal(world, phone):
     page.get_by_label("What has changed").fill("It is in the vault.")
     phone.tap("Unblock")
     expect(page.locator("header .pill")).to_have_text("to do")
+    unfold(phone, "Comment, or cancel the task")
+    page.get_by_label("Your comment").fill("The bank has said no.")
+    phone.tap("Comment")
+    expect(page.locator("article").last).to_contain_text("The bank has said no.")
+    page.get_by_label("Why it is not wanted").fill("We take cash.")
+    confirm(phone, "Cancel the task")
+    expect(page.locator("header .pill")).to_have_text("cancelled")
+    assert world.events("task.cancelled")[-1].body["reason"] == "We take cash."
 
     refusing = hook(remote, "pre-receive", "grep -q refs/heads/main && exit 1; exit 0")
     tab(phone, "Waiting")
