@@ -15,6 +15,8 @@ LandingState = Literal[
     "queued", "checking", "tested", "waiting", "blocked", "approved", "pushing", "retrying",
     "refused", "proposing", "proposed", "overdue", "landed", "undone", "returned",
 ]  # fmt: skip
+#: How the note of a `returned` landing starts, if its task has changed and nothing has failed.
+CALLED_OFF = "It was called off"
 Verdict = Literal["approve", "changes"]
 
 Ref = Annotated[Id, Meta(description="The task's number, or its whole reference.")]

@@ -23,7 +23,7 @@ from mosaic_broker.server.lifecycles import Lifecycle
 from mosaic_broker.storage.ledger import Ledger
 from mosaic_schema.git import Changeset
 from mosaic_schema.inert import quoted
-from mosaic_schema.tasks import Landing, LandingState
+from mosaic_schema.tasks import CALLED_OFF, Landing, LandingState
 from mosaic_schema.wire import BUS
 
 #: The topic that each step touches.
@@ -384,7 +384,7 @@ def call_off(tx: Ledger, business: Business, ref: str, why: str) -> None:
     if not step or step.is_over:
         _wake_followers(tx, business, ref)
     elif not (step.may_have_arrived or step.details.undo):
-        take(tx, business, step, "return", note=f"It was called off: {why}.")
+        take(tx, business, step, "return", note=f"{CALLED_OFF}: {why}.")
 
 
 def write(tx: Ledger, step: Step, kind: str | None = None) -> None:

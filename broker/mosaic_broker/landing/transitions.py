@@ -44,7 +44,7 @@ from mosaic_schema.decisions import Allowed, Decision
 from mosaic_schema.egress import RefuseHost
 from mosaic_schema.git import Changeset, Concern
 from mosaic_schema.inert import one_line, quoted, short
-from mosaic_schema.tasks import Round, UndoTask
+from mosaic_schema.tasks import CALLED_OFF, Round, UndoTask
 from mosaic_schema.wire import BUS, HUMAN
 
 _AFTER_A_FAILURE, _AFTER_A_REFUSAL = Backoff(1, 60), Backoff(2, 1800, factor=4)
@@ -535,7 +535,7 @@ def goes_on(tx: Ledger, business: Business, step: Step) -> bool:
     """Calls it off, if its task has changed while it could not be."""
     if step.details.undo or _is_wanted(tx, step):
         return True
-    take(tx, business, step, "return", note="It was called off: the task has changed.")
+    take(tx, business, step, "return", note=f"{CALLED_OFF}: the task has changed.")
     return False
 
 

@@ -7,7 +7,7 @@ from mosaic_schema.briefs import Listed
 from mosaic_schema.decisions import Decision
 from mosaic_schema.inert import short
 from mosaic_schema.runs import RoleStatus
-from mosaic_schema.tasks import Landing, Task
+from mosaic_schema.tasks import CALLED_OFF, Landing, Task
 from mosaic_schema.wire import BUS, HUMAN
 
 #: A state has the first tone whose pattern it contains. `undone` has none, though it has `done`.
@@ -93,7 +93,7 @@ def can_retry(task: Task) -> bool:
     if not (found := task.landing):
         return False
     if found.state == "returned":
-        return task.state == "in-progress" and not (found.note or "").startswith("It was called")
+        return task.state == "in-progress" and not (found.note or "").startswith(CALLED_OFF)
     is_held = found.state == "waiting" and not found.decision
     return is_held or found.state in ("blocked", "retrying", "refused", "proposed", "overdue")
 

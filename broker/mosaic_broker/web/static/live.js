@@ -29,10 +29,7 @@ function isBeingRead(part) {
 
 function markReplaced(part) {
   if (part.querySelector(".replaced")) return;
-  const latest = new URL(location);
-  for (const name of ["candidate", "offset"]) latest.searchParams.delete(name);
-  latest.hash = "";
-  const link = make("a", { href: part.dataset.latest ?? latest }, "See what is there now");
+  const link = make("a", { href: part.dataset.latest }, "See what is there now");
   part.prepend(make("p", { className: "warning replaced", role: "alert" }, "This was replaced while you read it. ", link));
   for (const button of part.querySelectorAll("form[data-sign] button")) button.disabled = true;
 }
