@@ -211,7 +211,7 @@ def test_closing_it_is_a_denial_that_no_standing_approval_overrides(forge, team)
     forge.set_state(pull.number, "closed")
     assert "closed its pull request" in team.returned(ref)
     team.again(ref, "cart", "echo 2 > cart")
-    assert "closed its last pull request" in team.question(ref).question
+    assert "closed its pull request" in team.question(ref).question
     assert [each.state for each in forge.pulls()] == ["closed", "open"]
 
 

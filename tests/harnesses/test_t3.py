@@ -155,9 +155,9 @@ def test_mail_waits_for_an_archived_thread_an_absent_t3_and_the_wake_budget(
     model.hears()
     assert "And the till." in model.uses("read_mail")
     seat.rests()
-    assert len(world.events("wake.sent")) == 1
 
     pm.send("coder", "And the shelf.")
     until(lambda: "woken too often" in repr(world.events("message.failed")))
+    assert len(world.events("wake.sent")) == 1
     assert model.requests.empty()
     assert "you have mail" in seat.told("Go on.")
