@@ -1,5 +1,7 @@
 """A failure goes to whoever can mend it. Field cases 83 to 85."""
 
+import shutil
+
 import pytest
 
 from mosaic_schema import errors
@@ -79,6 +81,57 @@ def test_trouble_of_the_remote_or_a_credential_costs_no_approval(world, remote, 
     world.wait_for("task.closed", subject=refs[2])
     assert not mail_to(world, "coder", "chmod") + mail_to(world, "human", "chmod")
     assert (len(world.events("landing.asked")), world.events("landing.returned")) == (3, [])
+
+
+@pytest.mark.parametrize(
+    ("command", "trouble"),
+    [
+        ("merge --quiet", "echo 'fatal: write error. Out of diskspace' >&2; exit 128"),
+        ("merge --quiet", "kill -9 $$"),
+        ("--numstat", "kill -9 $$"),
+        ("push --porcelain", '"$git" "$@" >/dev/null; kill -9 $$'),
+    ],
+)
+def test_git_that_fails_for_the_machines_sake_costs_no_approval(world, landing, command, trouble):
+    landing.grant()
+    landing.push("a")
+    (programs := world.root / "programs").mkdir()
+    (programs / "git").write_text(
+        f"""#!/bin/sh
+        git={shutil.which("git")}
+        case "$*" in *"{command}"*) if rm {programs}/due 2>/dev/null; then {trouble}; fi; esac
+        exec "$git" "$@"
+        """
+    )
+    (programs / "git").chmod(0o700)
+    (programs / "due").touch()
+    world.env["PATH"] = f"{programs}:{world.env['PATH']}"
+    world.restart()
+    landing.verdict(ref := landing.coder.request_review(landing.started("a"), "a").ref)
+    world.wait_for("task.closed", subject=ref)
+    assert (len(world.events("landing.retrying")), world.events("landing.returned")) == (1, [])
+
+
+def test_a_candidate_that_no_machine_could_check_out_goes_to_its_author(landing):
+    landing.coder.must(
+        "git switch -qc a; blob=$(git hash-object -w --stdin </dev/null)\n"
+        f"git update-index --add --cacheinfo 100644,$blob,{'a' * 300}\n"
+        "git commit -qm Long; git push -q origin a"
+    )
+    ref = landing.coder.request_review(landing.started("a"), "a").ref
+    assert "File name too long" in landing.returned(ref)
+
+
+def test_suites_that_lacked_room_are_the_authors_only_if_they_lack_it_again(world, landing):
+    (folder := world.root / "state").mkdir()
+    fill = "head -c1 /dev/zero >/dev/full"
+    for_a_while = f"echo >>{folder}/tries; test $(wc -l <{folder}/tries) -gt 2 || {fill}"
+    suites = [f"test ! -e a || {{ {for_a_while}; }}", f"test ! -e b || {fill}"]
+    world.set_variables({"suites": suites, "sandbox.writable": [str(folder)]})
+    landing.grant()
+    landing.landed("a")
+    assert "disk was full" in world.events("landing.retrying")[0].body["excerpt"]
+    assert "No space left" in landing.returned(landing.approved("b"))
 
 
 def test_retry_tries_a_returned_or_a_refused_candidate_with_no_new_review(world, remote, landing):

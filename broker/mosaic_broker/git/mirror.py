@@ -16,7 +16,7 @@ from mosaic_broker.repositories.checkouts import Checkout
 from mosaic_broker.repositories.git import Git, last_words
 from mosaic_broker.repositories.large_files import Store
 from mosaic_broker.repositories.remotes import HEADS, TAGS, Listing
-from mosaic_schema.errors import RemoteUnavailable, WrongCandidate
+from mosaic_schema.errors import GitFailed, RemoteUnavailable, WrongCandidate
 
 #: Under this, a ref for each commit that a decision or a review is about. No run is shown these.
 KEPT = "refs/mosaic/"
@@ -83,7 +83,10 @@ class Mirror:
             *(f"--force-with-lease={each.ref}:{each.old or ''}" for each in updates),
             *("--", access.url, *(f"{each.new or ''}:{each.ref}" for each in updates)),
         ]
-        ran = await self._git_with(access).attempt(*arguments, silence=timeout)
+        try:
+            ran = await self._git_with(access).attempt(*arguments, silence=timeout)
+        except GitFailed as killed:
+            raise RemoteUnavailable(f"The push may have arrived. {killed.message}") from None
         rows = [line.split("\t") for line in os.fsdecode(ran.out).split("\n") if line[1:2] == "\t"]
         if ran.status is None or any("remote failure" in summary for *_, summary in rows):
             raise RemoteUnavailable(

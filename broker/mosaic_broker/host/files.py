@@ -22,7 +22,7 @@ from mosaic_broker.host.places import private_folder
 T = TypeVar("T")
 
 #: How a program says that the disk is full.
-FULL_DISK = "No space left|quota exceeded"
+FULL_DISK = "No space left|Out of diskspace|quota exceeded|disk is full"
 _LONGEST_BYTES = 4 * 1024 * 1024
 
 

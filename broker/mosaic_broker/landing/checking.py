@@ -7,6 +7,7 @@ those are run against it too.
 """
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -129,7 +130,7 @@ class Check(Snapshot):
             change.suites = await self._result(check, commit, results)
         except Failed as failed:
             change.suites = f"failed: {failed.failure.why}"
-            await self._find_fault(check, failed, found)
+            await self._find_fault(check, commit, failed, found)
             return
         flaky = check.flaky
         if altered and settings.suites:
@@ -150,7 +151,9 @@ class Check(Snapshot):
         results[key] = self.step.details.results.get(key) or await check.test(commit)
         return results[key]
 
-    async def _find_fault(self, check: MergeCheck, failed: Failed, found: dict[str, Any]) -> None:
+    async def _find_fault(
+        self, check: MergeCheck, commit: str, failed: Failed, found: dict[str, Any]
+    ) -> None:
         step = self.step
         where = "On the revert" if step.details.undo else "On the merge"
         failure = replace(failed.failure, why=f"{where}, {failed.failure.why}")
@@ -162,8 +165,12 @@ class Check(Snapshot):
                 await check.test(self.head)
         except Failed as alone:
             await self.report(transitions.blocked, alone.failure, **found)
-        else:
-            await self.report(transitions.to_blame, failure)
+            return
+        if failed.lacked_room:  # The branch had room. Work that fills the disk itself fails again.
+            with suppress(Failed):
+                await check.test(commit)
+                raise errors.DiskFull("The disk was full while the suites ran. Free more room.")
+        await self.report(transitions.to_blame, failure)
 
     async def _changes_nothing(self) -> None:
         """If it did change something at an earlier check, somebody has put that on the branch."""

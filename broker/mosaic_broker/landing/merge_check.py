@@ -38,6 +38,8 @@ from mosaic_schema.runs import LaunchPlan
 _OUTPUT_CHARACTERS = 6000
 #: The runner keeps the deadline itself. One that outstays it by this much is stuck.
 _GRACE_SECONDS = 30
+#: What git says of a commit that no machine could merge. Any other failure is not the author's.
+_UNMERGEABLE = re.compile("invalid path|File name too long|unrelated histories")
 #: A rehearsal ends with this, where an agent's commit would run such a hook.
 HOOK = 'cd "./$(git rev-parse --show-cdup)" && "$(git rev-parse --git-path hooks)/pre-commit"'
 
@@ -47,6 +49,10 @@ class Failed(Exception):
 
     def __init__(self, why: str, details: str = "", refused: Sequence[RefuseHost] = ()) -> None:
         self.failure, self.refused = Failure(why, details), list(refused)
+
+    @property
+    def lacked_room(self) -> bool:
+        return bool(re.search(FULL_DISK, self.failure.details))
 
 
 class MergeCheck:
@@ -178,9 +184,9 @@ class MergeCheck:
         if files:
             names = files.decode(errors="replace").replace("\0", "\n")[:_OUTPUT_CHARACTERS]
             raise Failed(f"{conflict}, in these files.", names)
-        if re.search(f"{FULL_DISK}|Input/output error|Read-only file", merged.err):
-            raise GitFailed(f"git merge failed: {last_words(merged.err)}")
-        raise Failed("It cannot be merged.", merged.err)
+        if _UNMERGEABLE.search(merged.err):
+            raise Failed("It cannot be merged.", merged.err)
+        raise GitFailed(f"git merge failed: {last_words(merged.err)}")
 
     async def _commit(self, tree: str, *parents: str) -> str:
         named = (word for parent in parents for word in ("-p", parent))

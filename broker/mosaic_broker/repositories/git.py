@@ -9,6 +9,7 @@ must reach a remote, or act as the operator, passes another environment.
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -92,8 +93,15 @@ class Git:
         return ["git", *self.where, *map(str, arguments)]
 
     async def attempt(self, *arguments: object, **limits: Any) -> children.Ran:
-        """Does not raise when git fails. The `limits` are those of `children.run`."""
-        return await children.run(self.command(*arguments), self.env, umask=self.umask, **limits)
+        """The `limits` are those of `children.run`.
+
+        Raises only if git is killed, since that is no answer, and its output may be cut short.
+        """
+        ran = await children.run(self.command(*arguments), self.env, umask=self.umask, **limits)
+        # With SIGPIPE, git ends itself when a remote hangs up.
+        if ran.status and ran.status < 0 and ran.status != -signal.SIGPIPE:
+            raise GitFailed("git was killed, perhaps for lack of memory. Try again.")
+        return ran
 
     async def read(self, *arguments: object, **limits: Any) -> bytes:
         ran = await self.attempt(*arguments, **limits)
@@ -105,9 +113,8 @@ class Git:
         return os.fsdecode(await self.read(*arguments, **limits)).rstrip("\n")
 
     async def ask(self, *arguments: object, **limits: Any) -> str | None:
-        with suppress(GitFailed):
-            return await self.run(*arguments, **limits)
-        return None
+        ran = await self.attempt(*arguments, **limits)
+        return os.fsdecode(ran.out).rstrip("\n") if ran.status == 0 else None
 
     def run_blocking(
         self, *arguments: object, seconds: float | None = None, terminal: bool = False
@@ -152,7 +159,7 @@ async def query(folder: str | Path, *arguments: str, input: bytes = b"") -> str 
     env = environment() | {"GIT_ALLOW_PROTOCOL": "none", "GIT_CONFIG_NOSYSTEM": "0"}
     with trio.move_on_after(_DEADLINE_SECONDS):
         async with _AT_ONCE:
-            with suppress(OSError, ValueError):
+            with suppress(OSError, ValueError, GitFailed):
                 ran = await Git.at(folder, env).attempt(
                     *arguments, input=input, limit=_OUTPUT_BYTES
                 )
