@@ -1,6 +1,9 @@
 """A real OpenTelemetry Collector, the one inside otel-tui, takes the record as the manual says."""
 
+import os
 import re
+import signal
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -21,6 +24,17 @@ def answers(address):
         return False
 
 
+@contextmanager
+def collector(world, port):
+    listening = ("--host", "127.0.0.1", "--http", port, "--grpc", 0, "--disable-internal-metrics")
+    with Screen(world, need("otel-tui"), *listening, width=200) as screen:
+        pid = int(screen.tmux("display-message", "-p", "#{pane_pid}"))
+        try:
+            yield screen
+        finally:
+            os.kill(pid, signal.SIGKILL)  # It outlives its terminal.
+
+
 def test_each_batch_is_accepted_and_each_run_is_drawn(world, coder, pm):
     need("curl")
     for _ in range(1200):
@@ -32,9 +46,8 @@ def test_each_batch_is_accepted_and_each_run_is_drawn(world, coder, pm):
     (sending,) = re.findall(r"```sh\n(busctl export --format otlp-lines.*?)```", manual, re.DOTALL)
     sending = sending.replace("http://127.0.0.1:4318/v1/traces", address)
     assert address in sending
-    listening = ("--host", "127.0.0.1", "--http", port, "--grpc", 0, "--disable-internal-metrics")
 
-    with Screen(world, need("otel-tui"), *listening, width=200) as screen:
+    with collector(world, port) as screen:
         until(lambda: answers(address))
         sent = world.execute("sh", "-c", sending)
         assert (sent.returncode, sent.stderr) == (0, "")
