@@ -1,11 +1,9 @@
 """A failure goes to whoever can mend it. Field cases 83 to 85."""
 
-import shutil
-
 import pytest
 
 from mosaic_schema import errors
-from tests.support.teams import hook
+from tests.support.teams import git_that_first, hook
 from tests.support.world import until
 
 
@@ -95,17 +93,9 @@ def test_trouble_of_the_remote_or_a_credential_costs_no_approval(world, remote, 
 def test_git_that_fails_for_the_machines_sake_costs_no_approval(world, landing, command, trouble):
     landing.grant()
     landing.push("a")
-    (programs := world.root / "programs").mkdir()
-    (programs / "git").write_text(
-        f"""#!/bin/sh
-        git={shutil.which("git")}
-        case "$*" in *"{command}"*) if rm {programs}/due 2>/dev/null; then {trouble}; fi; esac
-        exec "$git" "$@"
-        """
-    )
-    (programs / "git").chmod(0o700)
-    (programs / "due").touch()
-    world.env["PATH"] = f"{programs}:{world.env['PATH']}"
+    (due := world.root / "due").touch()
+    once = f"if rm {due} 2>/dev/null; then {trouble}; fi"
+    world.env["PATH"] = git_that_first(world, command, once)
     world.restart()
     landing.verdict(ref := landing.coder.request_review(landing.started("a"), "a").ref)
     world.wait_for("task.closed", subject=ref)

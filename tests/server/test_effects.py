@@ -16,6 +16,7 @@ from mosaic_schema.evidence import Backup
 from mosaic_schema.operator import Operator
 from tests.support.packages import need
 from tests.support.runs import states
+from tests.support.teams import git_that_first
 from tests.support.world import until
 
 
@@ -65,14 +66,9 @@ def test_a_stop_that_a_crash_cut_short_is_finished(world, coder):
 def cloning(world, starts):
     """A launch that is in its first clone. Calling it lets the clone go on."""
     gate = socket.create_server(str(world.root / "gate"), family=socket.AF_UNIX)
-    (folder := world.root / "slow").mkdir()
     wait = f"import socket; s = socket.socket(1); s.connect('{world.root}/gate'); s.recv(1)"
-    script = f'case "$*" in *--no-local*--bare*) python -c "{wait}";; esac\n'
-    (folder / "git").write_text(f'#!/bin/sh\n{script}exec {shutil.which("git")} "$@"\n')
-    (folder / "git").chmod(0o755)
-    launcher = world.spawn(
-        "busctl", "launch", "coder", env={"PATH": f"{folder}:{world.env['PATH']}"}
-    )
+    path = git_that_first(world, "--no-local*--bare", f'python -c "{wait}"')
+    launcher = world.spawn("busctl", "launch", "coder", env={"PATH": path})
     with gate, gate.accept()[0] as held:
         yield launcher, held.close
 

@@ -1,6 +1,7 @@
 """Confined runs in their own clones, and the steps by which their work reaches main."""
 
 import re
+import shutil
 from functools import cached_property
 
 from mosaic_schema.errors import WrongTaskState
@@ -33,6 +34,18 @@ class Latch:
 
     def open(self):
         (self.folder / "shut").unlink()
+
+
+def git_that_first(world, words, script):
+    """A PATH whose git runs `script` before a command like `words`. `$git` is the real one."""
+    pattern = words.replace(" ", "?")
+    (folder := world.root / "git-first").mkdir()
+    (folder / "git").write_text(
+        f"#!/bin/sh\ngit={shutil.which('git')}\n"
+        f'case "$*" in *{pattern}*) {script};; esac\nexec "$git" "$@"\n'
+    )
+    (folder / "git").chmod(0o755)
+    return f"{folder}:{world.env['PATH']}"
 
 
 def hook(remote, name, script):
