@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tests.support.packages import need
-from tests.support.teams import LANDING, Team, decision_in
+from tests.support.teams import LANDING, Team, decision_in, git_that_first
 
 TRACK = "git lfs track '*.bin' >/dev/null"
 
@@ -207,3 +207,12 @@ def test_a_silent_remote_does_not_hold_up_a_first_clone(world, remote, team, ste
     assert launched.stdout.strip() == "A shop."
     assert "silent for 1 s" in launched.stderr
     assert "`git.timeout`" in launched.stderr
+
+
+@pytest.mark.parametrize("command", ["fetch --progress", "lfs fetch"])
+def test_a_git_that_is_killed_does_not_hold_up_a_first_clone(world, remote, team, command):
+    person_adds(world, "logo.bin", "the logo")
+    env = {"PATH": git_that_first(world, command, "kill -9 $$")}
+    launched = world.busctl("launch", "coder", "--clone", "--", "cat", "README.md", env=env)
+    assert launched.stdout.strip() == "A shop."
+    assert "git was killed" in launched.stderr

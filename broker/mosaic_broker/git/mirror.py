@@ -16,7 +16,7 @@ from mosaic_broker.repositories.checkouts import Checkout
 from mosaic_broker.repositories.git import Git, last_words
 from mosaic_broker.repositories.large_files import Store
 from mosaic_broker.repositories.remotes import HEADS, TAGS, Listing
-from mosaic_schema.errors import GitFailed, RemoteUnavailable, WrongCandidate
+from mosaic_schema.errors import RemoteUnavailable, WrongCandidate
 
 #: Under this, a ref for each commit that a decision or a review is about. No run is shown these.
 KEPT = "refs/mosaic/"
@@ -83,10 +83,7 @@ class Mirror:
             *(f"--force-with-lease={each.ref}:{each.old or ''}" for each in updates),
             *("--", access.url, *(f"{each.new or ''}:{each.ref}" for each in updates)),
         ]
-        try:
-            ran = await self._git_with(access).attempt(*arguments, silence=timeout)
-        except GitFailed as killed:
-            raise RemoteUnavailable(f"The push may have arrived. {killed.message}") from None
+        ran = await self._git_with(access).reach(*arguments, silence=timeout)
         rows = [line.split("\t") for line in os.fsdecode(ran.out).split("\n") if line[1:2] == "\t"]
         if ran.status is None or any("remote failure" in summary for *_, summary in rows):
             raise RemoteUnavailable(
@@ -110,7 +107,7 @@ class Mirror:
     async def refuses_pushes(self, access: Access, timeout: float, ref: str) -> str | None:
         """Why the remote would take no push with this access. Nothing is sent."""
         options = ("--dry-run", "--no-verify", "--force", "--recurse-submodules=no")
-        ran = await self._git_with(access).attempt(
+        ran = await self._git_with(access).reach(
             "push", *options, "--", access.url, ref, silence=timeout
         )
         return None if ran.status == 0 else access.scrubbed(last_words(ran.err))
@@ -169,7 +166,7 @@ class Mirror:
         return Listing.parse(listed).refs
 
     async def _remote(self, access: Access, timeout: float, *arguments: str) -> str:
-        ran = await self._git_with(access).attempt(*arguments, silence=timeout)
+        ran = await self._git_with(access).reach(*arguments, silence=timeout)
         if ran.status != 0:
             said = access.scrubbed(last_words(ran.err))
             cause = (

@@ -62,7 +62,7 @@ def say(words: str) -> None:
 
 async def _fill(clone: Path, checkout: Checkout, access: Access, timeout: float) -> None:
     async def ask_remote(*arguments: str) -> str:
-        ran = await Git.at(clone, access.env).attempt(*arguments, silence=timeout)
+        ran = await Git.at(clone, access.env).reach(*arguments, silence=timeout)
         if ran.status is None:
             raise RemoteUnavailable(
                 f"it was silent for {timeout:g} s. If it is only slow, raise `git.timeout`."

@@ -21,7 +21,7 @@ import trio
 
 from mosaic_broker.host import children, files
 from mosaic_broker.repositories.remotes import HEADS
-from mosaic_schema.errors import GitFailed
+from mosaic_schema.errors import GitFailed, RemoteUnavailable
 
 Settings = Iterable[tuple[str, str]]
 Env = Mapping[str, str] | None
@@ -102,6 +102,13 @@ class Git:
         if ran.status and ran.status < 0 and ran.status != -signal.SIGPIPE:
             raise GitFailed("git was killed, perhaps for lack of memory. Try again.")
         return ran
+
+    async def reach(self, *arguments: object, silence: float) -> children.Ran:
+        """`attempt`, for a command that talks to a remote, which may have acted all the same."""
+        try:
+            return await self.attempt(*arguments, silence=silence)
+        except GitFailed as killed:
+            raise RemoteUnavailable(f"The remote's answer is unknown: {killed.message}") from None
 
     async def read(self, *arguments: object, **limits: Any) -> bytes:
         ran = await self.attempt(*arguments, **limits)

@@ -255,7 +255,7 @@ class Transfers:
 
     async def _lfs(self, repository: Path, *arguments: str) -> children.Ran:
         env = self.access.env | {"GIT_LFS_FORCE_PROGRESS": "1"}
-        return await Git.at(repository, env).attempt("lfs", *arguments, silence=self.timeout)
+        return await Git.at(repository, env).reach("lfs", *arguments, silence=self.timeout)
 
     def _failure(self, ran: children.Ran, what: str) -> RemoteUnavailable | LargeFilesRefused:
         opening = f"The Git LFS store of {self.access.url} did not {what}"
